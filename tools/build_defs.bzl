@@ -1,0 +1,82 @@
+"""The macros that every BUILD file uses. Attributes not named here go to the native rule."""
+
+load(":fatbin.bzl", "cuda_fatbin", "embedded_fatbin")
+
+_COPTS = ["-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-pthread", "-fPIC"]
+
+_C_COPTS = _COPTS + ["-std=c11", "-fvisibility=hidden"]
+
+# Optimising GoogleTest's templates costs more time than the tests would save.
+_TEST_COPTS = _COPTS + ["-std=c++17", "-O0"]
+
+_LINKOPTS = ["-pthread"]
+
+# A relocated program in bin/ finds its shared libraries in lib/.
+_PROGRAM_LINKOPTS = _LINKOPTS + ["-Wl,-rpath,$$ORIGIN/../lib"]
+
+def tl_library(name, copts = [], linkopts = [], **kwargs):
+    """A C11 library, linked statically into whatever uses it."""
+    native.cc_library(
+        name = name,
+        copts = _C_COPTS + copts,
+        linkopts = _LINKOPTS + linkopts,
+        linkstatic = True,
+        **kwargs
+    )
+
+def tl_binary(name, copts = [], linkopts = [], **kwargs):
+    """A C11 program."""
+    native.cc_binary(
+        name = name,
+        copts = _C_COPTS + copts,
+        linkopts = _PROGRAM_LINKOPTS + linkopts,
+        linkstatic = True,
+        **kwargs
+    )
+
+def tl_test_library(name, copts = [], deps = [], **kwargs):
+    """A C++17 library for tests, on GoogleTest."""
+    native.cc_library(
+        name = name,
+        testonly = True,
+        copts = _TEST_COPTS + copts,
+        linkstatic = True,
+        deps = deps + [Label("@googletest//:gtest")],
+        **kwargs
+    )
+
+def tl_test(name, copts = [], linkopts = [], deps = [], **kwargs):
+    """A C++17 GoogleTest program. Its name ends in _test, which is how a bundle tells it apart."""
+    if not name.endswith("_test"):
+        fail("the name of a tl_test must end in _test, but it is '%s'" % name)
+    native.cc_test(
+        name = name,
+        copts = _TEST_COPTS + copts,
+        linkopts = _PROGRAM_LINKOPTS + linkopts,
+        linkstatic = True,
+        deps = deps + [Label("@googletest//:gtest_main")],
+        **kwargs
+    )
+
+def tl_cuda_fatbin(name, src, symbol, archs, hdrs = [], copts = [], **kwargs):
+    """A C library that defines `const unsigned char SYMBOL[]`, a fatbin aligned to 64 bytes.
+
+    Args:
+      name: the library's name.
+      src: the .cu file.
+      symbol: the array's name.
+      archs: what to compile for, such as "80" or "90a" for SASS and "ptx80" for PTX.
+      hdrs: the files that src includes, by their workspace paths.
+      copts: more options for nvcc.
+      **kwargs: passed to tl_library.
+    """
+
+    # Without the tag, //... would run nvcc a second time, in the target configuration.
+    internal = {
+        "tags": ["manual"],
+        "testonly": kwargs.get("testonly"),
+        "visibility": ["//visibility:private"],
+    }
+    cuda_fatbin(name = name + "_image", src = src, hdrs = hdrs, archs = archs, copts = copts, **internal)
+    embedded_fatbin(name = name + "_source", fatbin = name + "_image", symbol = symbol, **internal)
+    tl_library(name = name, srcs = [name + "_source"], **kwargs)
