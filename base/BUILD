@@ -1,0 +1,16 @@
+load("//tools:build_defs.bzl", "tl_library")
+
+tl_library(
+    name = "base",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//driver:__subpackages__",
+        "//kernels:__pkg__",
+        "//pool:__pkg__",
+        "//scheduler:__pkg__",
+        "//semaphores:__pkg__",
+        "//tests/shim:__pkg__",
+    ],
+    deps = ["//include:tideline"],
+)

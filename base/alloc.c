@@ -1,0 +1,40 @@
+#include "base/alloc.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool (*_Atomic hook)(void);
+
+void tl_set_alloc_hook(bool (*should_fail)(void)) { atomic_store(&hook, should_fail); }
+
+static bool refused(void) {
+  bool (*should_fail)(void) = atomic_load_explicit(&hook, memory_order_acquire);
+  return should_fail && should_fail();
+}
+
+void *tl_malloc(size_t size) { return refused() ? NULL : malloc(size ? size : 1); }
+
+void *tl_calloc(size_t count, size_t size) {
+  return refused() ? NULL : calloc(count ? count : 1, size);
+}
+
+void tl_free(void *memory) { free(memory); }
+
+tl_status tl_grow(void *array, size_t *capacity, size_t count, size_t item_size) {
+  size_t grown = *capacity < 4 ? 4 : *capacity * 2;
+  if (grown < count) {
+    grown = count;
+  }
+  size_t bytes = 0;
+  void *items = NULL;
+  memcpy((void *)&items, array, sizeof items);
+  if (__builtin_mul_overflow(grown, item_size, &bytes) || refused() ||
+      !(items = realloc(items, bytes))) {
+    return TL_FAIL(TL_OUT_OF_MEMORY, "out of host memory for %zu items of %zu bytes", count,
+                   item_size);
+  }
+  memcpy(array, (void *)&items, sizeof items);
+  *capacity = grown;
+  return TL_OK;
+}

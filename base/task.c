@@ -1,0 +1,54 @@
+#include "base/task.h"
+
+#include <string.h>
+
+static _Thread_local struct {
+  tl_task_queue tasks;
+  bool running;
+} deferred;
+
+void tl_task_push(tl_task_queue *queue, tl_task *task) {
+  task->next = NULL;
+  if (queue->first) {
+    queue->last->next = task;
+  } else {
+    queue->first = task;
+  }
+  queue->last = task;
+}
+
+tl_task *tl_task_pop(tl_task_queue *queue) {
+  tl_task *task = queue->first;
+  if (task) {
+    queue->first = task->next;
+  }
+  return task;
+}
+
+void tl_defer(tl_task *task, void (*run)(tl_task *task)) {
+  task->run = run;
+  tl_task_push(&deferred.tasks, task);
+}
+
+void tl_run_deferred(void) {
+  if (!deferred.tasks.first || deferred.running) {
+    return;
+  }
+  // Tasks fail other work, which must not change what tl_last_error() tells this caller.
+  char message[TL_MESSAGE_SIZE];
+  const size_t size = strlen(tl_last_error()) + 1;
+  memcpy(message, tl_last_error(), size);
+  deferred.running = true;
+  for (tl_task *task = tl_task_pop(&deferred.tasks); task; task = tl_task_pop(&deferred.tasks)) {
+    task->run(task);
+  }
+  deferred.running = false;
+  if (strcmp(message, tl_last_error()) != 0) {
+    tl_set_message("%s", message);
+  }
+}
+
+tl_status tl_return(tl_status status) {
+  tl_run_deferred();
+  return status;
+}

@@ -1,0 +1,20 @@
+load("//tools:build_defs.bzl", "tl_library")
+
+tl_library(
+    name = "driver",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    linkopts = ["-ldl"],
+    visibility = [
+        "//driver/emulator:__pkg__",
+        "//kernels:__pkg__",
+        "//pool:__pkg__",
+        "//scheduler:__pkg__",
+        "//semaphores:__pkg__",
+        "//tests/shim:__pkg__",
+    ],
+    deps = [
+        "//base",
+        "@cuda//:headers",
+    ],
+)

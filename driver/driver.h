@@ -1,0 +1,78 @@
+// The one table of CUDA calls. The loader fills it from libcuda, and the emulator from the CPU.
+#ifndef DRIVER_DRIVER_H_
+#define DRIVER_DRIVER_H_
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+#include "base/status.h"
+#include "driver/twin.h"
+
+// X(field, symbol, version): `version` is that of the symbol's PFN typedef, and the one that the
+// loader asks for, since a newer version may have another signature. Fields have their own names
+// because cuda.h turns many symbols into macros; paste or stringify `symbol` before it expands.
+#define TL_DRIVER_REQUIRED(X)                                        \
+  X(init, cuInit, 2000)                                              \
+  X(driver_get_version, cuDriverGetVersion, 2020)                    \
+  X(get_error_name, cuGetErrorName, 6000)                            \
+  X(device_get_count, cuDeviceGetCount, 2000)                        \
+  X(device_get, cuDeviceGet, 2000)                                   \
+  X(device_get_name, cuDeviceGetName, 2000)                          \
+  X(device_get_attribute, cuDeviceGetAttribute, 2000)                \
+  X(device_total_mem, cuDeviceTotalMem, 3020)                        \
+  X(primary_ctx_retain, cuDevicePrimaryCtxRetain, 7000)              \
+  X(primary_ctx_release, cuDevicePrimaryCtxRelease, 11000)           \
+  X(ctx_get_current, cuCtxGetCurrent, 4000)                          \
+  X(ctx_push_current, cuCtxPushCurrent, 4000)                        \
+  X(ctx_pop_current, cuCtxPopCurrent, 4000)                          \
+  X(ctx_get_priority_range, cuCtxGetStreamPriorityRange, 5050)       \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, 10010) \
+  X(stream_create, cuStreamCreateWithPriority, 5050)                 \
+  X(stream_destroy, cuStreamDestroy, 4000)                           \
+  X(stream_synchronize, cuStreamSynchronize, 2000)                   \
+  X(stream_wait_event, cuStreamWaitEvent, 3020)                      \
+  X(event_create, cuEventCreate, 2000)                               \
+  X(event_destroy, cuEventDestroy, 4000)                             \
+  X(event_record, cuEventRecord, 2000)                               \
+  X(event_query, cuEventQuery, 2000)                                 \
+  X(event_synchronize, cuEventSynchronize, 2000)                     \
+  X(mem_get_info, cuMemGetInfo, 3020)                                \
+  X(mem_alloc, cuMemAlloc, 3020)                                     \
+  X(mem_free, cuMemFree, 3020)                                       \
+  X(mem_host_register, cuMemHostRegister, 6050)                      \
+  X(mem_host_unregister, cuMemHostUnregister, 4000)                  \
+  X(memcpy_htod_async, cuMemcpyHtoDAsync, 3020)                      \
+  X(memcpy_dtoh_async, cuMemcpyDtoHAsync, 3020)                      \
+  X(memcpy_dtod_async, cuMemcpyDtoDAsync, 3020)                      \
+  X(module_load_data, cuModuleLoadDataEx, 2010)                      \
+  X(module_unload, cuModuleUnload, 2000)                             \
+  X(module_get_function, cuModuleGetFunction, 2000)                  \
+  X(func_get_attribute, cuFuncGetAttribute, 2020)                    \
+  X(func_set_attribute, cuFuncSetAttribute, 9000)                    \
+  X(launch_kernel, cuLaunchKernel, 4000)
+
+// NULL where the driver is too old.
+#define TL_DRIVER_OPTIONAL(X)                            \
+  X(pool_create, cuMemPoolCreate, 11020)                 \
+  X(pool_destroy, cuMemPoolDestroy, 11020)               \
+  X(pool_set_attribute, cuMemPoolSetAttribute, 11020)    \
+  X(pool_get_attribute, cuMemPoolGetAttribute, 11020)    \
+  X(pool_trim_to, cuMemPoolTrimTo, 11020)                \
+  X(mem_alloc_from_pool, cuMemAllocFromPoolAsync, 11020) \
+  X(mem_free_async, cuMemFreeAsync, 11020)               \
+  X(launch_kernel_ex, cuLaunchKernelEx, 11060)
+
+typedef struct tl_driver {
+#define TL_DRIVER_FIELD(field, symbol, version) PFN_##symbol##_v##version field;
+  TL_DRIVER_REQUIRED(TL_DRIVER_FIELD)
+  TL_DRIVER_OPTIONAL(TL_DRIVER_FIELD)
+#undef TL_DRIVER_FIELD
+
+  // The emulator's additions, NULL with libcuda.
+  // Gives a function the CPU code that stands in for it. `twin` must outlive the module.
+  CUresult (*attach_twin)(CUfunction function, const tl_twin *twin);
+  // Tells the checker that the calling thread is about to touch registered host memory.
+  void (*note_host_access)(const void *memory, size_t size, bool write);
+} tl_driver;
+
+#endif  // DRIVER_DRIVER_H_

@@ -1,0 +1,72 @@
+#include "driver/loader.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "base/math.h"
+
+// The first form of cuGetProcAddress, which every driver since 11.3 exports under that name.
+typedef CUresult (*lookup_function)(const char *symbol, void **out_address, int version,
+                                    cuuint64_t flags);
+
+typedef struct entry {
+  const char *symbol;
+  size_t offset;
+  int version;
+  bool required;
+} entry;
+
+#define REQUIRED(field, symbol, version) {#symbol, offsetof(tl_driver, field), version, true},
+#define OPTIONAL(field, symbol, version) {#symbol, offsetof(tl_driver, field), version, false},
+static const entry entries[] = {TL_DRIVER_REQUIRED(REQUIRED) TL_DRIVER_OPTIONAL(OPTIONAL)};
+
+static tl_status fill(const char *path, void *library, tl_driver *driver) {
+  lookup_function lookup = (lookup_function)dlsym(library, "cuGetProcAddress");
+  if (!lookup) {
+    return TL_FAIL(TL_UNAVAILABLE, "no usable NVIDIA driver: %s is older than CUDA 11.3", path);
+  }
+  for (size_t i = 0; i < TL_COUNT_OF(entries); ++i) {
+    const entry *wanted = &entries[i];
+    void *address = NULL;
+    const CUresult result =
+        lookup(wanted->symbol, &address, wanted->version, CU_GET_PROC_ADDRESS_LEGACY_STREAM);
+    if (result != CUDA_SUCCESS) {
+      address = NULL;
+    }
+    if (!address && wanted->required) {
+      return TL_FAIL(TL_UNAVAILABLE,
+                     "no usable NVIDIA driver: %s has no %s at version %d (result %d)", path,
+                     wanted->symbol, wanted->version, (int)result);
+    }
+    memcpy((char *)driver + wanted->offset, (void *)&address, sizeof address);
+  }
+  return TL_OK;
+}
+
+tl_status tl_driver_load(const char *path, tl_driver *out_driver) {
+  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (!library) {
+    return TL_FAIL(TL_UNAVAILABLE,
+                   "no NVIDIA driver: %s. To run on the CPU, set TIDELINE_DRIVER=emulator",
+                   dlerror());
+  }
+  tl_driver driver = {0};
+  const tl_status status = fill(path, library, &driver);
+  if (status != TL_OK) {
+    dlclose(library);
+    return status;
+  }
+  *out_driver = driver;
+  return TL_OK;
+}
+
+tl_status tl_driver_cuda(const tl_driver **out_driver) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;  // Guards loading `driver`.
+  static tl_driver driver;
+  pthread_mutex_lock(&lock);
+  const tl_status status = driver.init ? TL_OK : tl_driver_load("libcuda.so.1", &driver);
+  pthread_mutex_unlock(&lock);
+  *out_driver = &driver;
+  return status;
+}

@@ -1,0 +1,61 @@
+// A device: one GPU, real or emulated.
+#ifndef TIDELINE_DEVICE_H_
+#define TIDELINE_DEVICE_H_
+
+#include "tideline/status.h"
+
+typedef enum tl_driver_kind {
+  TL_DRIVER_DEFAULT = 0,  // TIDELINE_DRIVER ("cuda" or "emulator") if it is set, otherwise CUDA.
+  TL_DRIVER_CUDA = 1,
+  TL_DRIVER_EMULATOR = 2,
+} tl_driver_kind;
+
+typedef enum tl_device_flags {
+  // Ready work has finished when submit returns. TIDELINE_LEGACY_SYNC=1 also sets it.
+  TL_DEVICE_LEGACY_SYNC = 1 << 0,
+  // Memory comes from cuMemAlloc, even where the driver has pools. TIDELINE_NO_POOLS=1 also sets
+  // it.
+  TL_DEVICE_NO_POOLS = 1 << 1,
+} tl_device_flags;
+
+typedef struct tl_device_options {
+  size_t struct_size;
+  tl_driver_kind driver;
+  uint32_t ordinal;
+  uint64_t flags;         // tl_device_flags
+  uint64_t pinned_limit;  // The most host bytes pinned for staging. 0 means 256 MiB.
+} tl_device_options;
+
+// What a device can do, and the paths that it took. The strings live as long as the device.
+typedef struct tl_device_info {
+  size_t struct_size;
+  const char *name;
+  tl_driver_kind driver;    // Never TL_DRIVER_DEFAULT.
+  uint32_t driver_version;  // 13000 for CUDA 13.0.
+  uint32_t ordinal;
+  uint32_t compute_capability;  // 90 for sm_90.
+  uint64_t multiprocessors;
+  uint64_t memory_bytes;
+  uint64_t flags;             // The tl_device_flags in force, whether asked for or detected.
+  const char *sync_reason;    // Why it is, or is not, in legacy sync.
+  const char *memory_reason;  // Why it does, or does not, use the driver's pools.
+} tl_device_info;
+
+// How many GPUs the driver has. TL_UNAVAILABLE when there is no driver or no GPU.
+TL_API tl_status tl_device_count(tl_driver_kind driver, uint32_t *out_count);
+
+// Opens a GPU on its primary context and loads the kernels, which may block behind work that is
+// already running there. TL_UNAVAILABLE when there is no driver or no such GPU.
+TL_API tl_status tl_device_open(const tl_device_options *options, tl_device **out_device);
+
+// Cancels parked work, blocks until issued work has finished, and releases the handle. Objects made
+// from the device stay valid until they are released, but its queues refuse new work.
+TL_API void tl_device_close(tl_device *device);
+
+// Set out_info->struct_size first.
+TL_API tl_status tl_device_get_info(tl_device *device, tl_device_info *out_info);
+
+// TL_OK, or TL_DEVICE_LOST with the error that lost it.
+TL_API tl_status tl_device_check(tl_device *device);
+
+#endif  // TIDELINE_DEVICE_H_

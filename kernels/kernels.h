@@ -1,0 +1,57 @@
+// The library's GPU code: loading it, choosing launches for some work, and issuing them.
+#ifndef KERNELS_KERNELS_H_
+#define KERNELS_KERNELS_H_
+
+#include "driver/context.h"
+#include "tideline/matmul.h"
+
+// The kernels of one device. Immutable once loaded, so any thread may use it.
+typedef struct tl_kernels tl_kernels;
+
+// Loads and resolves every kernel now, because doing so later would stall behind running work.
+// `context` must outlive the result. Both enter the context themselves.
+tl_status tl_kernels_load(tl_context *context, tl_kernels **out_kernels);
+void tl_kernels_unload(tl_kernels *kernels);
+
+// The calls below that take a stream run inside a scope of the context.
+
+// Byte i of the range becomes byte i % 4 of `pattern`, little-endian. Any address; `size` is not 0.
+tl_status tl_kernels_fill(const tl_kernels *kernels, CUstream stream, uint64_t address,
+                          uint64_t size, uint32_t pattern);
+
+// Keeps the stream busy for at least this long.
+tl_status tl_kernels_delay(const tl_kernels *kernels, CUstream stream, uint64_t duration_ns);
+
+// One checked matmul on device addresses: C = alpha * A * B + beta * C. m, n and batch are between
+// 1 and 2^31 - 1, and C is row-major. With k = 0, A and B are not read; with beta = 0, C is not.
+// Addresses are aligned to their elements, and to nothing more.
+typedef struct tl_gemm {
+  uint64_t a, b, c;
+  uint64_t lda, ldb, ldc;                 // In elements, and never 0 where they are used.
+  uint64_t stride_a, stride_b, stride_c;  // In elements.
+  uint32_t m, n, k, batch;
+  float alpha, beta;
+  uint8_t input_type, output_type;  // tl_type: the output is the input's, or f32.
+  bool a_transposed, b_transposed;
+} tl_gemm;
+
+// The launches that run a set of independent matmuls. Used by one thread at a time.
+typedef struct tl_gemm_batch tl_gemm_batch;
+
+// Chooses the launches. `*batch` is NULL, or an earlier batch whose host memory is reused; it stays
+// the caller's to destroy after a failure too. `repeated` says that the batch will be issued many
+// times, which makes a table in device memory worth its upload sooner.
+tl_status tl_gemm_batch_plan(const tl_kernels *kernels, const tl_gemm *gemms, size_t count,
+                             bool repeated, tl_gemm_batch **batch);
+void tl_gemm_batch_destroy(tl_gemm_batch *batch);
+
+size_t tl_gemm_batch_launch_count(const tl_gemm_batch *batch);
+
+// The bytes that must be in device memory, 256-byte aligned, before the batch is issued. Gives 0 if
+// everything travels in kernel parameters. One upload serves every later issue on the same stream.
+size_t tl_gemm_batch_table(const tl_gemm_batch *batch, const void **out_bytes);
+
+// Makes no heap allocation. `table` is the address of the uploaded table, if there is one.
+tl_status tl_gemm_batch_issue(tl_gemm_batch *batch, CUstream stream, uint64_t table);
+
+#endif  // KERNELS_KERNELS_H_
