@@ -79,14 +79,6 @@ _NVCC_SCRIPT = """#!/bin/sh
 exec '{nvcc}' -ccbin '{cxx}' "$@"
 """
 
-def _cuda_include_folder(ctx, nvcc):
-    root = ctx.path(nvcc).dirname.dirname
-    for name in ["targets/x86_64-linux/include", "include"]:
-        folder = root.get_child(name)
-        if folder.get_child("cuda.h").exists:
-            return folder
-    fail("%s has no cuda.h under %s; set TIDELINE_NVCC=pinned to install a toolkit" % (nvcc, root))
-
 def _cuda_repository_impl(ctx):
     nvcc = _locate(ctx, "nvcc")
     cxx = _locate(ctx, "g++")
@@ -98,9 +90,9 @@ def _cuda_repository_impl(ctx):
     ctx.file("nvcc", _NVCC_SCRIPT.format(version = version, nvcc = nvcc, cxx = cxx))
 
     # Host code gets the Driver API alone: including the runtime's headers fails to compile.
-    folder = _cuda_include_folder(ctx, nvcc)
+    folder = _locate(ctx, "cuda-include")
     for header in ["cuda.h", "cudaTypedefs.h"]:
-        _copy(ctx, folder.get_child(header), "include/" + header)
+        _copy(ctx, folder + "/" + header, "include/" + header)
     ctx.file("BUILD", _CUDA_BUILD, executable = False)
 
 _cuda_repository = repository_rule(implementation = _cuda_repository_impl, environ = _ENVIRON)
