@@ -9,8 +9,9 @@ tl_library(
         "//kernels:__pkg__",
         "//pool:__pkg__",
         "//scheduler:__pkg__",
+        "//scheduler/hazards:__pkg__",
         "//semaphores:__pkg__",
-        "//tests/shim:__pkg__",
+        "//tests/shim:__subpackages__",
     ],
     deps = ["//include:tideline"],
 )
