@@ -1,0 +1,106 @@
+// The epilogue of every matmul kernel. Warps leave alpha times their sums in shared memory, in
+// whatever order suits them; the block then adds the slices and beta * C, and stores whole rows.
+#ifndef KERNELS_EPILOGUE_CUH_
+#define KERNELS_EPILOGUE_CUH_
+
+#include "kernels/ptx.cuh"
+#include "kernels/shapes.h"
+
+template <class Shape>
+TL_INLINE uint32_t sums_offset(uint32_t slice, uint32_t row, uint32_t column) {
+  return ((slice * Shape::kM + row) * TL_SUMS_PITCH(Shape::kN) + column) * 4;
+}
+
+// Adds in a fixed order, so that results repeat.
+template <class Shape>
+TL_INLINE float4 add_slices(uint32_t row, uint32_t column) {
+  float4 total = shared_at<float4>(sums_offset<Shape>(0, row, column));
+#pragma unroll
+  for (int slice = 1; slice < Shape::kSlices; slice++) {
+    const float4 part = shared_at<float4>(sums_offset<Shape>(slice, row, column));
+    total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
+  }
+  return total;
+}
+
+// Elements of C, one or four at a time.
+template <class Type>
+struct Output {
+  static TL_INLINE float load(uint64_t at) { return Type::widen(load_global<uint16_t>(at)); }
+
+  static TL_INLINE void store(uint64_t at, float value) {
+    store_global(at, static_cast<uint16_t>(Type::narrow(value, 0)));
+  }
+
+  static TL_INLINE float4 load_four(uint64_t at) {
+    const uint2 bits = load_global<uint2>(at);
+    return {Type::widen(bits.x), Type::widen(bits.x >> 16), Type::widen(bits.y),
+            Type::widen(bits.y >> 16)};
+  }
+
+  static TL_INLINE void store_four(uint64_t at, float4 values) {
+    store_global(at, uint2{Type::narrow(values.x, values.y), Type::narrow(values.z, values.w)});
+  }
+};
+
+template <>
+struct Output<F32> {
+  static TL_INLINE float load(uint64_t at) { return load_global<float>(at); }
+  static TL_INLINE void store(uint64_t at, float value) { store_global(at, value); }
+  static TL_INLINE float4 load_four(uint64_t at) { return load_global<float4>(at); }
+  static TL_INLINE void store_four(uint64_t at, float4 values) { store_global(at, values); }
+};
+
+// A thread stores four neighbouring columns: at once if they are aligned and all inside C.
+template <class Shape, class Type>
+TL_INLINE void store_tile_as(const tl_gemm_tile &tile) {
+  using C = Output<Type>;
+  constexpr uint32_t kRowThreads = Shape::kN / 4;
+  constexpr uint32_t kRowStep = Shape::kThreads / kRowThreads;
+  const uint32_t column = threadIdx.x % kRowThreads * 4;
+  if (column >= tile.n) {
+    return;
+  }
+  uint32_t row = threadIdx.x / kRowThreads;
+  uint64_t at = tile.c + row * tile.c_pitch + column * Type::kBytes;
+  const uint64_t step = kRowStep * tile.c_pitch;
+  const float beta = tile.beta;
+  const bool whole = column + 4 <= tile.n &&
+                     tl_gemm_alignment(tile.flags, TL_GEMM_C_ALIGNMENT_SHIFT) >= 4 * Type::kBytes;
+  if (whole) {
+#pragma unroll 2
+    for (; row < tile.m; row += kRowStep, at += step) {
+      float4 sums = add_slices<Shape>(row, column);
+      if (beta != 0) {
+        const float4 old = C::load_four(at);
+        sums = {fmaf(beta, old.x, sums.x), fmaf(beta, old.y, sums.y), fmaf(beta, old.z, sums.z),
+                fmaf(beta, old.w, sums.w)};
+      }
+      C::store_four(at, sums);
+    }
+    return;
+  }
+#pragma unroll 1
+  for (; row < tile.m; row += kRowStep, at += step) {
+    const float4 four = add_slices<Shape>(row, column);
+    const float sums[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+    for (uint32_t i = 0; i < 4; i++) {
+      const uint64_t element = at + i * Type::kBytes;
+      if (column + i < tile.n) {
+        C::store(element, beta != 0 ? fmaf(beta, C::load(element), sums[i]) : sums[i]);
+      }
+    }
+  }
+}
+
+template <class Shape>
+TL_INLINE void store_tile(const tl_gemm_tile &tile) {
+  if (Shape::Input::kBytes == 4 || tile.flags & TL_GEMM_F32_OUTPUT) {
+    store_tile_as<Shape, F32>(tile);
+  } else {
+    store_tile_as<Shape, typename Shape::Input>(tile);
+  }
+}
+
+#endif  // KERNELS_EPILOGUE_CUH_

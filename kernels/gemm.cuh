@@ -1,0 +1,129 @@
+// The body of a grouped matmul kernel: find the tile, pipeline its panels, and store it.
+//
+// A family supplies the arithmetic of one warp, as a class Math<Shape, PanelA, PanelB>:
+//   Math(place)                      starts with zero sums
+//   accumulate(a, b, k_left)         adds the product of the panels at these shared offsets
+//   leave_sums(place, alpha)         writes alpha times the sums for the epilogue
+#ifndef KERNELS_GEMM_CUH_
+#define KERNELS_GEMM_CUH_
+
+#include "kernels/epilogue.cuh"
+#include "kernels/panel.cuh"
+#include "kernels/shapes.h"
+
+template <class Input_, int m, int n, int k, int warps_m, int warps_n, int slices, int stages>
+struct TileShape {
+  using Input = Input_;
+  static constexpr int kM = m, kN = n, kK = k;
+  static constexpr int kWarpsM = warps_m, kWarpsN = warps_n, kSlices = slices, kStages = stages;
+  static constexpr int kWarpM = m / warps_m, kWarpN = n / warps_n, kWarpK = k / slices;
+  static constexpr int kThreads = 32 * warps_m * warps_n * slices;
+  static constexpr int kPanelABytes = TL_PANEL_BYTES(m, k, Input::kBytes);
+  static constexpr int kStageBytes = kPanelABytes + TL_PANEL_BYTES(n, k, Input::kBytes);
+};
+
+// Where a thread's warp works within the tile.
+struct Place {
+  uint32_t row, column, slice, lane;
+};
+
+template <class Shape>
+TL_INLINE Place thread_place() {
+  constexpr uint32_t kSliceWarps = Shape::kWarpsM * Shape::kWarpsN;
+  const uint32_t warp = threadIdx.x / 32;
+  // Tiles at an edge idle the same warps. Rotating the parts spreads that over the warp schedulers.
+  const uint32_t part = (warp + blockIdx.x) % kSliceWarps;
+  return {part % Shape::kWarpsM * Shape::kWarpM, part / Shape::kWarpsM * Shape::kWarpN,
+          Shape::kSlices == 1 ? 0 : warp / kSliceWarps, threadIdx.x % 32};
+}
+
+template <class Shape, template <class, class, class> class Math, bool kATransposed,
+          bool kBTransposed>
+TL_INLINE void multiply_tile(const tl_gemm_tile &tile) {
+  using PanelA = Panel<Shape, Shape::kM, !kATransposed>;
+  using PanelB = Panel<Shape, Shape::kN, kBTransposed>;
+  PanelCopier<Shape, PanelA> a(tile.a, tile.a_pitch,
+                               tl_gemm_alignment(tile.flags, TL_GEMM_A_ALIGNMENT_SHIFT), tile.m,
+                               tile.k);
+  PanelCopier<Shape, PanelB> b(tile.b, tile.b_pitch,
+                               tl_gemm_alignment(tile.flags, TL_GEMM_B_ALIGNMENT_SHIFT), tile.n,
+                               tile.k);
+  const Place place = thread_place<Shape>();
+  const bool has_work = place.row < tile.m && place.column < tile.n;
+  Math<Shape, PanelA, PanelB> math(place);
+
+  // Copies run kLead ahead of the arithmetic, into the stage that the last round finished with.
+  // The first rounds only copy, which keeps the copying code in the kernel once.
+  constexpr int kLead = (Shape::kStages - 1) * Shape::kK;
+  const int k = tile.k;
+  uint32_t stage = 0;
+#pragma unroll 1
+  for (int k_done = -kLead; k_done < k; k_done += Shape::kK) {
+    if (k_done >= 0) {
+      wait_for_copies<Shape::kStages - 2>();
+      __syncthreads();
+    }
+    if (k_done < k - kLead) {
+      a.copy_next(stage);
+      b.copy_next(stage + Shape::kPanelABytes);
+    }
+    commit_copies();
+    stage = stage == (Shape::kStages - 1) * Shape::kStageBytes ? 0 : stage + Shape::kStageBytes;
+    if (k_done >= 0 && has_work) {
+      math.accumulate(stage, stage + Shape::kPanelABytes, k - k_done);
+    }
+    // Stepping past a k that is close to 2^31 would overflow.
+    if (k_done >= k - Shape::kK) {
+      break;
+    }
+  }
+  __syncthreads();
+  if (has_work) {
+    math.leave_sums(place, tile.alpha);
+  }
+}
+
+template <int kBytes>
+struct Parameter {
+  tl_gemm_header header;
+  char table[kBytes - sizeof(tl_gemm_header)];
+};
+
+template <class Shape, template <class, class, class> class Math>
+TL_INLINE void run_block(const tl_gemm_header &header, const char *inline_table) {
+  const char *table = header.table ? reinterpret_cast<const char *>(header.table) : inline_table;
+  const tl_gemm_tile tile =
+      tl_gemm_locate(&header, table, blockIdx.x, Shape::kM, Shape::kN, Shape::Input::kBytes);
+  switch (tile.flags & (TL_GEMM_A_TRANSPOSED | TL_GEMM_B_TRANSPOSED)) {
+    case 0:
+      multiply_tile<Shape, Math, false, false>(tile);
+      break;
+    case TL_GEMM_B_TRANSPOSED:
+      multiply_tile<Shape, Math, false, true>(tile);
+      break;
+    case TL_GEMM_A_TRANSPOSED:
+      multiply_tile<Shape, Math, true, false>(tile);
+      break;
+    default:
+      multiply_tile<Shape, Math, true, true>(tile);
+  }
+  __syncthreads();
+  store_tile<Shape>(tile);
+}
+
+// Defines the entries PREFIX_NAME_CLASS for one row of kernels/shapes.h.
+#define TL_GEMM_KERNEL(prefix, Input, Math, name, m, n, k, warps_m, warps_n, slices, stages, \
+                       blocks, classes, ...)                                                 \
+  using prefix##_##name = TileShape<Input, m, n, k, warps_m, warps_n, slices, stages>;       \
+  TL_GEMM_ENTRIES_##classes(prefix##_##name, Math, blocks)
+
+#define TL_GEMM_ENTRY(Shape, Math, blocks, size_class)                                        \
+  extern "C" __global__ void __launch_bounds__(Shape::kThreads, blocks) Shape##_##size_class( \
+      const __grid_constant__ Parameter<TL_GEMM_CLASS_BYTES_##size_class> parameter) {        \
+    run_block<Shape, Math>(parameter.header, parameter.table);                                \
+  }
+#define TL_GEMM_ENTRIES_1(...) TL_GEMM_ENTRY(__VA_ARGS__, 0)
+#define TL_GEMM_ENTRIES_2(...) TL_GEMM_ENTRIES_1(__VA_ARGS__) TL_GEMM_ENTRY(__VA_ARGS__, 1)
+#define TL_GEMM_ENTRIES_3(...) TL_GEMM_ENTRIES_2(__VA_ARGS__) TL_GEMM_ENTRY(__VA_ARGS__, 2)
+
+#endif  // KERNELS_GEMM_CUH_

@@ -1,0 +1,5 @@
+// The bf16 family.
+#include "kernels/mma.cuh"
+
+#define KERNEL(...) TL_GEMM_KERNEL(tl_gemm_bf16, Bf16, MmaMath, __VA_ARGS__)
+TL_MMA_SHAPES(KERNEL)

@@ -1,0 +1,5 @@
+// The f16 family.
+#include "kernels/mma.cuh"
+
+#define KERNEL(...) TL_GEMM_KERNEL(tl_gemm_f16, F16, MmaMath, __VA_ARGS__)
+TL_MMA_SHAPES(KERNEL)

@@ -1,0 +1,56 @@
+// Launches of the fill and delay kernels, and their twins.
+#include <errno.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/math.h"
+#include "kernels/module.h"
+
+enum { FILL_THREADS = 256, FILL_BYTES_PER_BLOCK = FILL_THREADS * 64, FILL_BLOCKS_PER_SM = 32 };
+
+tl_status tl_kernels_fill(const tl_kernels *kernels, CUstream stream, uint64_t address,
+                          uint64_t size, uint32_t pattern) {
+  tl_context *context = kernels->context;
+  const uint64_t blocks = tl_min(tl_ceil_div(size, FILL_BYTES_PER_BLOCK),
+                                 tl_max(context->caps.multiprocessors, 1) * FILL_BLOCKS_PER_SM);
+  void *parameters[] = {&address, &size, &pattern};
+  return TL_CU(context, launch_kernel, kernels->fill, (unsigned)blocks, 1, 1, FILL_THREADS, 1, 1, 0,
+               stream, parameters, NULL);
+}
+
+tl_status tl_kernels_delay(const tl_kernels *kernels, CUstream stream, uint64_t duration_ns) {
+  void *parameters[] = {&duration_ns};
+  return TL_CU(kernels->context, launch_kernel, kernels->delay, 1, 1, 1, 1, 1, 1, 0, stream,
+               parameters, NULL);
+}
+
+static void run_fill(const tl_twin_launch *launch) {
+  uint64_t address, size;
+  uint32_t pattern;
+  memcpy(&address, launch->parameters[0], sizeof address);
+  memcpy(&size, launch->parameters[1], sizeof size);
+  memcpy(&pattern, launch->parameters[2], sizeof pattern);
+  unsigned char *bytes = launch->touch(launch, address, size, 1, size, true);
+  if (!bytes) {
+    return;
+  }
+  memcpy(bytes, &pattern, tl_min(size, sizeof pattern));
+  for (uint64_t done = sizeof pattern; done < size; done *= 2) {
+    memcpy(bytes + done, bytes, tl_min(done, size - done));
+  }
+}
+
+static void run_delay(const tl_twin_launch *launch) {
+  const uint64_t second = 1000000000;
+  uint64_t duration_ns;
+  memcpy(&duration_ns, launch->parameters[0], sizeof duration_ns);
+  struct timespec left = {(time_t)(duration_ns / second), (long)(duration_ns % second)};
+  while (nanosleep(&left, &left) != 0 && errno == EINTR) {
+  }
+}
+
+static const size_t fill_sizes[] = {sizeof(uint64_t), sizeof(uint64_t), sizeof(uint32_t)};
+static const size_t delay_sizes[] = {sizeof(uint64_t)};
+
+const tl_twin tl_fill_twin = {run_fill, NULL, TL_COUNT_OF(fill_sizes), fill_sizes};
+const tl_twin tl_delay_twin = {run_delay, NULL, TL_COUNT_OF(delay_sizes), delay_sizes};
