@@ -14,10 +14,10 @@ TL_INLINE uint32_t sums_offset(uint32_t slice, uint32_t row, uint32_t column) {
 // Adds in a fixed order, so that results repeat.
 template <class Shape>
 TL_INLINE float4 add_slices(uint32_t row, uint32_t column) {
-  float4 total = shared_at<float4>(sums_offset<Shape>(0, row, column));
+  float4 total = shared_at<float4>(shared_base() + sums_offset<Shape>(0, row, column));
 #pragma unroll
   for (int slice = 1; slice < Shape::kSlices; slice++) {
-    const float4 part = shared_at<float4>(sums_offset<Shape>(slice, row, column));
+    const float4 part = shared_at<float4>(shared_base() + sums_offset<Shape>(slice, row, column));
     total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
   }
   return total;

@@ -2,7 +2,7 @@
 //
 // A family supplies the arithmetic of one warp, as a class Math<Shape, PanelA, PanelB>:
 //   Math(place)                      starts with zero sums
-//   accumulate(a, b, k_left)         adds the product of the panels at these shared offsets
+//   accumulate(a, b, k_left)         adds the product of the panels at these shared addresses
 //   leave_sums(place, alpha)         writes alpha times the sums for the epilogue
 #ifndef KERNELS_GEMM_CUH_
 #define KERNELS_GEMM_CUH_
@@ -11,12 +11,14 @@
 #include "kernels/panel.cuh"
 #include "kernels/shapes.h"
 
-template <class Input_, int m, int n, int k, int warps_m, int warps_n, int slices, int stages>
+template <class Input_, int m, int n, int k, int warps_m, int warps_n, int slices, int stages,
+          bool turn>
 struct TileShape {
   using Input = Input_;
   static constexpr int kM = m, kN = n, kK = k;
   static constexpr int kWarpsM = warps_m, kWarpsN = warps_n, kSlices = slices, kStages = stages;
   static constexpr int kWarpM = m / warps_m, kWarpN = n / warps_n, kWarpK = k / slices;
+  static constexpr bool kTurn = turn;
   static constexpr int kThreads = 32 * warps_m * warps_n * slices;
   static constexpr int kPanelABytes = TL_PANEL_BYTES(m, k, Input::kBytes);
   static constexpr int kStageBytes = kPanelABytes + TL_PANEL_BYTES(n, k, Input::kBytes);
@@ -40,14 +42,14 @@ TL_INLINE Place thread_place() {
 template <class Shape, template <class, class, class> class Math, bool kATransposed,
           bool kBTransposed>
 TL_INLINE void multiply_tile(const tl_gemm_tile &tile) {
-  using PanelA = Panel<Shape, Shape::kM, !kATransposed>;
-  using PanelB = Panel<Shape, Shape::kN, kBTransposed>;
-  PanelCopier<Shape, PanelA> a(tile.a, tile.a_pitch,
-                               tl_gemm_alignment(tile.flags, TL_GEMM_A_ALIGNMENT_SHIFT), tile.m,
-                               tile.k);
-  PanelCopier<Shape, PanelB> b(tile.b, tile.b_pitch,
-                               tl_gemm_alignment(tile.flags, TL_GEMM_B_ALIGNMENT_SHIFT), tile.n,
-                               tile.k);
+  using PanelA = Panel<Shape, Shape::kM, !kATransposed && !Shape::kTurn>;
+  using PanelB = Panel<Shape, Shape::kN, kBTransposed && !Shape::kTurn>;
+  Copier<Shape, PanelA, !kATransposed> a(tile.a, tile.a_pitch,
+                                         tl_gemm_alignment(tile.flags, TL_GEMM_A_ALIGNMENT_SHIFT),
+                                         tile.m, tile.k);
+  Copier<Shape, PanelB, kBTransposed> b(tile.b, tile.b_pitch,
+                                        tl_gemm_alignment(tile.flags, TL_GEMM_B_ALIGNMENT_SHIFT),
+                                        tile.n, tile.k);
   const Place place = thread_place<Shape>();
   const bool has_work = place.row < tile.m && place.column < tile.n;
   Math<Shape, PanelA, PanelB> math(place);
@@ -56,7 +58,8 @@ TL_INLINE void multiply_tile(const tl_gemm_tile &tile) {
   // The first rounds only copy, which keeps the copying code in the kernel once.
   constexpr int kLead = (Shape::kStages - 1) * Shape::kK;
   const int k = tile.k;
-  uint32_t stage = 0;
+  const bool whole_chunks = a.has_whole_chunks() && b.has_whole_chunks();
+  uint32_t stage = shared_base(), stage_index = 0;
 #pragma unroll 1
   for (int k_done = -kLead; k_done < k; k_done += Shape::kK) {
     if (k_done >= 0) {
@@ -64,11 +67,19 @@ TL_INLINE void multiply_tile(const tl_gemm_tile &tile) {
       __syncthreads();
     }
     if (k_done < k - kLead) {
-      a.copy_next(stage);
-      b.copy_next(stage + Shape::kPanelABytes);
+      if (whole_chunks) {
+        a.copy_whole_chunks(stage);
+        b.copy_whole_chunks(stage + Shape::kPanelABytes);
+      } else {
+        a.copy(stage);
+        b.copy(stage + Shape::kPanelABytes);
+      }
+      a.advance();
+      b.advance();
     }
     commit_copies();
-    stage = stage == (Shape::kStages - 1) * Shape::kStageBytes ? 0 : stage + Shape::kStageBytes;
+    stage_index = stage_index == Shape::kStages - 1 ? 0 : stage_index + 1;
+    stage += stage_index == 0 ? (1 - Shape::kStages) * Shape::kStageBytes : Shape::kStageBytes;
     if (k_done >= 0 && has_work) {
       math.accumulate(stage, stage + Shape::kPanelABytes, k - k_done);
     }
@@ -112,9 +123,9 @@ TL_INLINE void run_block(const tl_gemm_header &header, const char *inline_table)
 }
 
 // Defines the entries PREFIX_NAME_CLASS for one row of kernels/shapes.h.
-#define TL_GEMM_KERNEL(prefix, Input, Math, name, m, n, k, warps_m, warps_n, slices, stages, \
-                       blocks, classes, ...)                                                 \
-  using prefix##_##name = TileShape<Input, m, n, k, warps_m, warps_n, slices, stages>;       \
+#define TL_GEMM_KERNEL(prefix, Input, Math, name, m, n, k, warps_m, warps_n, slices, stages, turn, \
+                       blocks, classes, ...)                                                       \
+  using prefix##_##name = TileShape<Input, m, n, k, warps_m, warps_n, slices, stages, turn>;       \
   TL_GEMM_ENTRIES_##classes(prefix##_##name, Math, blocks)
 
 #define TL_GEMM_ENTRY(Shape, Math, blocks, size_class)                                        \

@@ -13,7 +13,7 @@ struct Strip {
     return Panel::kAlongK ? position * Panel::kPitch + k * 4 : k * Panel::kPitch + position * 4;
   }
 
-  // Loads four values of k, from the offset of this thread's first element.
+  // Loads four values of k, from the address of this thread's first element.
   static TL_INLINE void load(uint32_t first, float (&values)[4][kCount]) {
 #pragma unroll
     for (int load = 0; load < kCount; load++) {
@@ -49,8 +49,8 @@ class FmaMath {
 
   TL_INLINE void leave_sums(const Place &place, float alpha) const {
     const uint32_t first =
-        sums_offset<Shape>(place.slice, place.row + A::position(lane_m(place), 0),
-                           place.column + B::position(lane_n(place), 0));
+        shared_base() + sums_offset<Shape>(place.slice, place.row + A::position(lane_m(place), 0),
+                                           place.column + B::position(lane_n(place), 0));
 #pragma unroll
     for (int i = 0; i < kRows; i++) {
 #pragma unroll

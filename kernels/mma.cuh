@@ -61,8 +61,9 @@ class MmaMath {
   }
 
   TL_INLINE void leave_sums(const Place &place, float alpha) const {
-    const uint32_t first = sums_offset<Shape>(place.slice, place.row + place.lane / 4,
-                                              place.column + place.lane % 4 * 2);
+    const uint32_t first =
+        shared_base() + sums_offset<Shape>(place.slice, place.row + place.lane / 4,
+                                           place.column + place.lane % 4 * 2);
 #pragma unroll
     for (int i = 0; i < kRows; i++) {
 #pragma unroll

@@ -15,20 +15,23 @@ extern const unsigned char tl_utility_image[], tl_gemm_f32_image[], tl_gemm_f16_
 const size_t tl_gemm_class_bytes[] = {TL_GEMM_CLASS_BYTES_0, TL_GEMM_CLASS_BYTES_1,
                                       TL_GEMM_CLASS_BYTES_2};
 
-#define SHAPE(prefix, type, bytes, name, m, n, k, warps_m, warps_n, slices, stages, blocks, ...) \
-  {prefix #name,                                                                                 \
-   type,                                                                                         \
-   m,                                                                                            \
-   n,                                                                                            \
-   32 * (warps_m) * (warps_n) * (slices),                                                        \
-   TL_SHARED_BYTES(m, n, k, slices, stages, bytes),                                              \
+#define SHAPE(prefix, type, bytes, name, m, n, k, warps_m, warps_n, slices, stages, turn, blocks, \
+              ...)                                                                                \
+  {prefix #name,                                                                                  \
+   type,                                                                                          \
+   m,                                                                                             \
+   n,                                                                                             \
+   32 * (warps_m) * (warps_n) * (slices),                                                         \
+   TL_SHARED_BYTES(m, n, k, slices, stages, bytes),                                               \
    __VA_ARGS__},
 #define F32_SHAPE(...) SHAPE("tl_gemm_f32_", TL_F32, 4, __VA_ARGS__)
 #define F16_SHAPE(...) SHAPE("tl_gemm_f16_", TL_F16, 2, __VA_ARGS__)
 #define BF16_SHAPE(...) SHAPE("tl_gemm_bf16_", TL_BF16, 2, __VA_ARGS__)
 
+// NOLINTBEGIN(bugprone-branch-clone): TL_LARGER of two equal sizes.
 static const tl_gemm_shape shapes[] = {TL_F32_SHAPES(F32_SHAPE) TL_MMA_SHAPES(F16_SHAPE)
                                            TL_MMA_SHAPES(BF16_SHAPE)};
+// NOLINTEND(bugprone-branch-clone)
 
 static const unsigned char *const family_images[TL_FAMILY_COUNT] = {
     [TL_F32] = tl_gemm_f32_image, [TL_F16] = tl_gemm_f16_image, [TL_BF16] = tl_gemm_bf16_image};

@@ -2,10 +2,12 @@
 #ifndef KERNELS_PANEL_CUH_
 #define KERNELS_PANEL_CUH_
 
+#include <type_traits>
+
 #include "kernels/ptx.cuh"
 
-// A panel keeps the operand's own orientation, in rows of 16-byte chunks. `kExtent` is its share of
-// m or n, and `kAlongK` says that its rows run along k.
+// A panel has rows of 16-byte chunks. `kExtent` is its share of m or n, and `kAlongK` says that its
+// rows run along k.
 template <class Shape, int kExtent, bool kAlongK_>
 struct Panel {
   static constexpr bool kAlongK = kAlongK_;
@@ -30,7 +32,9 @@ class PanelCopier {
  public:
   TL_INLINE PanelCopier(uint64_t address, uint64_t pitch, uint32_t alignment, uint32_t extent,
                         uint32_t k)
-      : pass_bytes_(pitch * kRowStep), alignment_(alignment) {
+      : pass_bytes_(pitch * kRowStep),
+        alignment_(alignment),
+        whole_chunks_(alignment == 16 && (Panel::kAlongK ? k : extent) % kChunkElements == 0) {
     const uint32_t row = threadIdx.x / kChunks;
     const uint32_t chunk = threadIdx.x % kChunks;
     source_ = address + row * pitch + chunk * 16;
@@ -39,7 +43,15 @@ class PanelCopier {
     columns_left_ = (Panel::kAlongK ? k : extent) - chunk * kChunkElements;
   }
 
-  TL_INLINE void copy_next(uint32_t panel) {
+  // The common case, and the same for a whole block: chunks are aligned, and no row ends inside
+  // one.
+  TL_INLINE bool has_whole_chunks() const { return whole_chunks_; }
+
+  TL_INLINE void copy_whole_chunks(uint32_t panel) const {
+    copy_pieces<16>(panel + target_, columns_left_ > 0 ? 16 : 0);
+  }
+
+  TL_INLINE void copy(uint32_t panel) const {
     // Each piece is aligned, and wholly inside or wholly outside the row.
     const uint32_t bytes = max(0, min(columns_left_, kChunkElements)) * Panel::kElementBytes;
     const uint32_t sizes = bytes | alignment_;
@@ -53,6 +65,9 @@ class PanelCopier {
     } else {
       copy_halfwords(target, bytes);
     }
+  }
+
+  TL_INLINE void advance() {
     if constexpr (Panel::kAlongK) {
       source_ += Panel::kRowBytes;
       columns_left_ -= Shape::kK;
@@ -110,7 +125,59 @@ class PanelCopier {
 
   uint64_t source_, pass_bytes_;
   uint32_t target_, alignment_;
+  bool whole_chunks_;
   int rows_left_, columns_left_;  // From this thread's first chunk to the operand's edges.
 };
+
+// The same for an f32 operand whose rows run along k, into panels whose rows do not. It copies
+// single elements: a warp takes a sector from each of four rows, and spreads them over all the
+// banks.
+template <class Shape, class Panel>
+class TurningCopier {
+ public:
+  TL_INLINE TurningCopier(uint64_t address, uint64_t pitch, uint32_t /*alignment*/, uint32_t extent,
+                          uint32_t k)
+      : pass_bytes_(pitch * kRowStep) {
+    const uint32_t row = threadIdx.x / kRun;
+    const uint32_t column = threadIdx.x % kRun;
+    source_ = address + row * pitch + column * 4;
+    target_ = column * Panel::kPitch + row * 4;
+    rows_left_ = extent - row;
+    columns_left_ = k - column;
+  }
+
+  TL_INLINE bool has_whole_chunks() const { return true; }
+  TL_INLINE void copy_whole_chunks(uint32_t panel) const { copy(panel); }
+
+  TL_INLINE void copy(uint32_t panel) const {
+    uint64_t source = source_;
+#pragma unroll
+    for (int row = 0; row < Panel::kRowBytes / 4; row += kRowStep, source += pass_bytes_) {
+#pragma unroll
+      for (int column = 0; column < Shape::kK; column += kRun) {
+        copy_async<4>(panel + target_ + column * Panel::kPitch + row * 4, source + column * 4,
+                      row < rows_left_ && column < columns_left_);
+      }
+    }
+  }
+
+  TL_INLINE void advance() {
+    source_ += Shape::kK * 4;
+    columns_left_ -= Shape::kK;
+  }
+
+ private:
+  static constexpr int kRun = 8;
+  static constexpr int kRowStep = Shape::kThreads / kRun;
+  static_assert(Panel::kElementBytes == 4 && Panel::kRowBytes / 4 % kRowStep == 0);
+
+  uint64_t source_, pass_bytes_;
+  uint32_t target_;
+  int rows_left_, columns_left_;
+};
+
+template <class Shape, class Panel, bool kOperandAlongK>
+using Copier = std::conditional_t<kOperandAlongK == Panel::kAlongK, PanelCopier<Shape, Panel>,
+                                  TurningCopier<Shape, Panel>>;
 
 #endif  // KERNELS_PANEL_CUH_

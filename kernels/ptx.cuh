@@ -4,18 +4,15 @@
 
 #include "kernels/table.h"
 
-TL_INLINE char *shared_memory() {
+// The address of the block's shared memory.
+TL_INLINE uint32_t shared_base() {
   extern __shared__ __align__(128) char memory[];
-  return memory;
-}
-
-TL_INLINE uint32_t shared_address(uint32_t offset) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(shared_memory())) + offset;
+  return static_cast<uint32_t>(__cvta_generic_to_shared(memory));
 }
 
 template <class T>
-TL_INLINE T &shared_at(uint32_t offset) {
-  return *reinterpret_cast<T *>(shared_memory() + offset);
+TL_INLINE T &shared_at(uint32_t shared) {
+  return *static_cast<T *>(__cvta_shared_to_generic(shared));
 }
 
 template <class T>
@@ -28,19 +25,19 @@ TL_INLINE void store_global(uint64_t address, T value) {
   *static_cast<T *>(__cvta_global_to_generic(address)) = value;
 }
 
-// Starts a copy to an offset in shared memory. Unless `valid`, it reads nothing and writes zeros.
+// Starts a copy to shared memory. Unless `valid`, it reads nothing and writes zeros.
 template <int kBytes>
-TL_INLINE void copy_async(uint32_t offset, uint64_t source, bool valid) {
+TL_INLINE void copy_async(uint32_t shared, uint64_t source, bool valid) {
   if constexpr (kBytes == 16) {
     asm volatile(
         "{ .reg .pred p; setp.eq.u32 p, %2, 0;"
-        "  cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }" ::"r"(shared_address(offset)),
+        "  cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }" ::"r"(shared),
         "l"(source), "r"(uint32_t{valid})
         : "memory");
   } else {
     asm volatile(
         "{ .reg .pred p; setp.eq.u32 p, %2, 0;"
-        "  cp.async.ca.shared.global [%0], [%1], %3, p; }" ::"r"(shared_address(offset)),
+        "  cp.async.ca.shared.global [%0], [%1], %3, p; }" ::"r"(shared),
         "l"(source), "r"(uint32_t{valid}), "n"(kBytes)
         : "memory");
   }
@@ -54,18 +51,18 @@ TL_INLINE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
-// Four 8x8 matrices of 16-bit elements. Each lane gives the offset of one row.
+// Four 8x8 matrices of 16-bit elements. Each lane gives the shared address of one row.
 template <bool kTranspose>
-TL_INLINE void load_matrices(uint32_t offset, uint32_t (&out)[4]) {
+TL_INLINE void load_matrices(uint32_t shared, uint32_t (&out)[4]) {
   if constexpr (kTranspose) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
-                 : "r"(shared_address(offset))
+                 : "r"(shared)
                  : "memory");
   } else {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
-                 : "r"(shared_address(offset))
+                 : "r"(shared)
                  : "memory");
   }
 }

@@ -2,27 +2,29 @@
 #ifndef KERNELS_SHAPES_H_
 #define KERNELS_SHAPES_H_
 
-// X(name, m, n, k, warps_m, warps_n, slices, stages, blocks, classes, tile_cost, k_cost)
+// X(name, m, n, k, warps_m, warps_n, slices, stages, turn, blocks, classes, tile_cost, k_cost)
 //
 //   m, n, k           the tile, and how much of k one pipeline stage holds; powers of two
 //   warps_m, warps_n  how warps divide the tile
 //   slices            how many such sets of warps divide each stage's k
+//   turn              f32 only: transpose rows that run along k while copying them. That takes
+//                     more copies, and gives the arithmetic fewer register bank conflicts
 //   blocks            how many blocks the registers of a multiprocessor must hold
 //   classes           how many parameter size classes have an entry; each costs compile time
 //   tile_cost, k_cost the planner's estimate of a busy multiprocessor's cycles: for each tile, and
 //                     for each 16 of its k
 //
 // Each list has a shape that fits 48 KiB of shared memory.
-#define TL_F32_SHAPES(X)                            \
-  X(small, 32, 32, 32, 1, 1, 4, 4, 4, 3, 300, 256)  \
-  X(medium, 64, 64, 16, 2, 2, 1, 3, 5, 3, 500, 760) \
-  X(large, 128, 128, 16, 2, 2, 1, 4, 2, 2, 2500, 2720)
+#define TL_F32_SHAPES(X)                                   \
+  X(small, 32, 32, 32, 1, 1, 4, 4, false, 4, 3, 300, 256)  \
+  X(medium, 64, 64, 16, 2, 2, 1, 3, false, 5, 3, 500, 760) \
+  X(large, 128, 128, 16, 2, 2, 1, 4, true, 2, 2, 2500, 2720)
 
-#define TL_MMA_SHAPES(X)                              \
-  X(small, 32, 32, 128, 1, 1, 4, 5, 2, 2, 600, 64)    \
-  X(medium, 64, 64, 64, 2, 2, 1, 3, 4, 3, 700, 120)   \
-  X(large, 128, 128, 64, 2, 4, 1, 3, 2, 3, 2000, 256) \
-  X(huge, 128, 256, 64, 2, 4, 1, 3, 1, 2, 6000, 420)
+#define TL_MMA_SHAPES(X)                                     \
+  X(small, 32, 32, 128, 1, 1, 4, 5, false, 2, 3, 600, 64)    \
+  X(medium, 64, 64, 64, 2, 2, 1, 3, false, 4, 3, 700, 120)   \
+  X(large, 128, 128, 64, 2, 4, 1, 3, false, 2, 3, 2000, 256) \
+  X(huge, 128, 256, 64, 2, 4, 1, 3, false, 1, 2, 6000, 420)
 
 #define TL_LARGER(a, b) ((a) > (b) ? (a) : (b))
 

@@ -81,33 +81,39 @@ TL_INLINE uint32_t tl_gemm_alignment(uint32_t flags, int shift) {
   return 1U << ((flags >> shift) & 7);
 }
 
+TL_INLINE uint32_t tl_gemm_at_most(uint32_t value, uint32_t limit) {
+  return value < limit ? value : limit;
+}
+
 // One round of the search looks at 256 problems, with independent loads spread over a warp.
 enum { TL_GEMM_PROBE_BITS = 8, TL_GEMM_LANES = 32 };
 
-// How many of this lane's probes, `1 << shift` problems apart, start at or before `tile`.
+// How many of this lane's probes, `1 << shift` problems apart, start at or before `tile`. Those
+// past the end look at the last problem, which saves a branch for each.
 TL_INLINE uint32_t tl_gemm_probe(const uint32_t *starts, uint32_t count, int shift, uint32_t tile,
                                  uint32_t lane) {
   uint32_t found = 0;
   TL_UNROLL
   for (uint32_t probe = 0; probe < 1U << TL_GEMM_PROBE_BITS; probe += TL_GEMM_LANES) {
     const uint32_t index = (probe + lane) << shift;
-    found += (index < count ? starts[index] : UINT32_MAX) <= tile;
+    found += starts[tl_gemm_at_most(index, count - 1)] <= tile;
   }
   return found;
 }
 
-TL_INLINE uint32_t tl_gemm_probe_warp(const uint32_t *starts, uint32_t count, int shift,
-                                      uint32_t tile) {
+// The last of the probed problems that starts at or before `tile`, as the first one does.
+TL_INLINE uint32_t tl_gemm_search_round(const uint32_t *starts, uint32_t count, int shift,
+                                        uint32_t tile) {
 #ifdef __CUDACC__
-  return __reduce_add_sync(~0U,
-                           tl_gemm_probe(starts, count, shift, tile, threadIdx.x % TL_GEMM_LANES));
+  const uint32_t found = __reduce_add_sync(
+      ~0U, tl_gemm_probe(starts, count, shift, tile, threadIdx.x % TL_GEMM_LANES));
 #else
   uint32_t found = 0;
-  for (uint32_t lane = 0; lane < TL_GEMM_LANES && lane < count; lane++) {
+  for (uint32_t lane = 0; lane < TL_GEMM_LANES; lane++) {
     found += tl_gemm_probe(starts, count, shift, tile, lane);
   }
-  return found;
 #endif
+  return tl_gemm_at_most(found - 1, (count - 1) >> shift) << shift;
 }
 
 // The index of the problem that owns `tile`. On the device, whole warps call it with one tile.
@@ -116,13 +122,16 @@ TL_INLINE uint32_t tl_gemm_find(const tl_gemm_header *header, const char *table,
     return tile / header->tiles_each;
   }
   const uint32_t *starts = (const uint32_t *)(table + tl_gemm_starts_offset(header));
+  if (header->count <= 1U << TL_GEMM_PROBE_BITS) {
+    return tl_gemm_search_round(starts, header->count, 0, tile);
+  }
   int shift = 0;
   while ((header->count - 1) >> shift >> TL_GEMM_PROBE_BITS) {
     shift += TL_GEMM_PROBE_BITS;
   }
   uint32_t index = 0;
   for (; shift >= 0; shift -= TL_GEMM_PROBE_BITS) {
-    index += (tl_gemm_probe_warp(starts + index, header->count - index, shift, tile) - 1) << shift;
+    index += tl_gemm_search_round(starts + index, header->count - index, shift, tile);
   }
   return index;
 }
@@ -139,10 +148,6 @@ typedef struct tl_gemm_tile {
 // Tiles go down the columns of a band this many tiles high, so that the blocks which run together
 // share rows of A and columns of B in L2.
 enum { TL_GEMM_BAND = 16 };
-
-TL_INLINE uint32_t tl_gemm_at_most(uint32_t value, uint32_t limit) {
-  return value < limit ? value : limit;
-}
 
 TL_INLINE tl_gemm_tile tl_gemm_locate(const tl_gemm_header *header, const char *table,
                                       uint32_t tile_index, uint32_t tile_m, uint32_t tile_n,
