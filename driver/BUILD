@@ -11,7 +11,7 @@ tl_library(
         "//pool:__pkg__",
         "//scheduler:__pkg__",
         "//semaphores:__pkg__",
-        "//tests/shim:__pkg__",
+        "//tests/shim:__subpackages__",
     ],
     deps = [
         "//base",

@@ -1,0 +1,22 @@
+load("//tools:build_defs.bzl", "tl_library")
+
+tl_library(
+    name = "emulator",
+    srcs = glob(
+        [
+            "*.c",
+            "*.h",
+        ],
+        exclude = ["emulator.h"],
+    ),
+    hdrs = ["emulator.h"],
+    visibility = [
+        "//scheduler:__pkg__",
+        "//tests/shim:__subpackages__",
+    ],
+    deps = [
+        "//base",
+        "//driver",
+        "//include:tideline",
+    ],
+)

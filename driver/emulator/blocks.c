@@ -1,0 +1,245 @@
+// The life of blocks, and whether an access falls within it.
+#include <stdlib.h>
+#include <string.h>
+
+#include "driver/emulator/memory.h"
+
+// Device memory is poisoned a granule at a time, on first touch, so that its size costs nothing.
+#define GRANULE (16 * TL_KIB)
+
+// A NaN as f16 and as bf16 and, twice over, as f32.
+#define POISON 0x7fa5
+
+#define FREES_KEPT 1024
+
+// What is needed to explain a bad access to a block that may be gone.
+typedef struct lifetime {
+  emu_range range;
+  uint64_t born_serial, freed_serial;
+  emu_moment born;
+  uint32_t freed_by;
+} lifetime;
+
+static emu_node *live, *mapped;
+static tl_chain blocks = {&blocks, &blocks};
+static lifetime recent_frees[FREES_KEPT];
+static uint64_t free_count;
+
+static lifetime lifetime_of(const emu_block *block) {
+  return (lifetime){block->live.range, block->born_serial, block->freed_serial, block->born,
+                    block->freed_by};
+}
+
+static void count(const emu_block *block, int64_t change) {
+  tl_emulator_ledger *ledger = &block->device->ledger;
+  const uint64_t bytes = block->live.range.width * change;
+  if (block->is_host) {
+    ledger->registrations += change;
+    ledger->registered_bytes += bytes;
+    ledger->peak_registered_bytes = tl_max(ledger->peak_registered_bytes, ledger->registered_bytes);
+  } else {
+    ledger->allocations += change;
+    ledger->allocated_bytes += bytes;
+    ledger->peak_allocated_bytes = tl_max(ledger->peak_allocated_bytes, ledger->allocated_bytes);
+  }
+}
+
+emu_block *tl_emu_block_create(emu_device *device, uint64_t address, uint64_t size, bool is_host) {
+  emu_block *block = calloc(1, sizeof *block + (is_host ? 0 : tl_ceil_div(size, GRANULE * 8)));
+  if (!block) {
+    return NULL;
+  }
+  block->live.range = block->mapped.range = tl_emu_dense(address, size);
+  block->refs = 1;
+  block->is_host = is_host;
+  block->device = device;
+  block->born_serial = ++tl_emu.serial;
+  block->freed_serial = UINT64_MAX;
+  tl_emu_tree_insert(&live, &block->live);
+  tl_chain_append(&blocks, &block->link);
+  count(block, 1);
+  return block;
+}
+
+void tl_emu_block_map(emu_block *block) {
+  tl_emu_tree_insert(&mapped, &block->mapped);
+  block->is_mapped = true;
+}
+
+void tl_emu_block_release(emu_block *block) {
+  if (--block->refs == 0) {
+    tl_chain_remove(&block->link);
+    free(block);
+  }
+}
+
+void tl_emu_block_free(emu_block *block, uint32_t slot) {
+  tl_emu_tree_remove(&live, &block->live);
+  block->freed_serial = ++tl_emu.serial;
+  block->freed_by = slot;
+  recent_frees[free_count++ % FREES_KEPT] = lifetime_of(block);
+  count(block, -1);
+}
+
+void tl_emu_block_unmap(emu_block *block, const emu_stamp *stamp, const char *what) {
+  if (block->is_mapped) {
+    if (stamp) {
+      tl_emu_history_check(&(emu_access){stamp, what, block->mapped.range, true}, true);
+    }
+    tl_emu_history_forget(&block->mapped.range);
+    tl_emu_tree_remove(&mapped, &block->mapped);
+    block->is_mapped = false;
+  }
+  tl_emu_block_release(block);
+}
+
+emu_block *tl_emu_block_find(const emu_range *range) {
+  return (emu_block *)tl_emu_tree_find(live, range, 0);
+}
+
+bool tl_emu_block_is_mapped(const emu_range *range) { return tl_emu_tree_find(mapped, range, 0); }
+
+// Keeps the block that an access of this serial meant: the last one at its address before it.
+static void consider(lifetime candidate, uint64_t address, uint64_t serial, lifetime *best) {
+  if (candidate.range.start <= address && address < candidate.range.end &&
+      candidate.born_serial < serial && candidate.born_serial > best->born_serial) {
+    *best = candidate;
+  }
+}
+
+// Reports why an access is not to valid memory. Only a faulty program pays for the search.
+static void explain(const char *what, const emu_stamp *stamp, uint64_t serial,
+                    const emu_range *range) {
+  lifetime meant = {0};
+  TL_CHAIN_EACH(link, &blocks) {
+    consider(lifetime_of(TL_CONTAINER(link, emu_block, link)), range->start, serial, &meant);
+  }
+  for (uint64_t i = 0; i < tl_min(free_count, FREES_KEPT); i++) {
+    consider(recent_frees[i], range->start, serial, &meant);
+  }
+  const char *who = tl_emu_slot_name(stamp->at.slot);
+  const emu_text touched = tl_emu_range_text(range);
+  if (meant.born_serial == 0) {
+    tl_emu_report(TL_FINDING_OUT_OF_BOUNDS, "%s on %s touches %s, which starts in no allocation",
+                  what, who, touched.text);
+    return;
+  }
+  const emu_text block = tl_emu_range_text(&meant.range);
+  if (meant.freed_serial < serial) {
+    tl_emu_report(TL_FINDING_USE_AFTER_FREE,
+                  "%s on %s touches %s, but was issued after %s freed the %s", what, who,
+                  touched.text, tl_emu_slot_name(meant.freed_by), block.text);
+  } else if (range->end > meant.range.end) {
+    tl_emu_report(TL_FINDING_OUT_OF_BOUNDS, "%s on %s touches %s, past the end of the %s", what,
+                  who, touched.text, block.text);
+  } else {
+    const bool early = !tl_emu_follows(stamp, meant.born);
+    tl_emu_report(early ? TL_FINDING_USE_BEFORE_ALLOC : TL_FINDING_UNORDERED_FREE,
+                  "%s on %s touches %s, but is not ordered %s of the %s on %s", what, who,
+                  touched.text, early ? "after the alloc" : "before the free", block.text,
+                  tl_emu_slot_name(early ? meant.born.slot : meant.freed_by));
+  }
+}
+
+CUresult tl_emu_check_device_range(const emu_stream *stream, uint64_t address, uint64_t size) {
+  const emu_block *block = (emu_block *)tl_emu_tree_at(live, address);
+  if (block && size <= block->live.range.end - address) {
+    return CUDA_SUCCESS;
+  }
+  const emu_range range = tl_emu_dense(address, tl_min(size, UINT64_MAX - address));
+  explain(tl_emu_call_name, &stream->issued, tl_emu.serial + 1, &range);
+  return CUDA_ERROR_INVALID_VALUE;
+}
+
+static void poison_run(emu_block *block, uint64_t start, uint64_t end) {
+  static uint16_t pattern[GRANULE / 2];
+  for (size_t i = 0; !pattern[TL_COUNT_OF(pattern) - 1]; i++) {
+    pattern[i] = POISON;
+  }
+  const emu_range *whole = &block->mapped.range;
+  for (uint64_t i = (start - whole->start) / GRANULE; whole->start + i * GRANULE < end; i++) {
+    if (!(block->poisoned[i / 8] >> i % 8 & 1)) {
+      block->poisoned[i / 8] |= 1 << i % 8;
+      memcpy((void *)(whole->start + i * GRANULE), pattern,
+             tl_min(GRANULE, whole->width - i * GRANULE));
+    }
+  }
+}
+
+static void poison(emu_block *block, const emu_range *range) {
+  if (range->pitch - range->width < GRANULE) {
+    poison_run(block, range->start, range->end);
+    return;
+  }
+  for (uint64_t row = range->start; row < range->end; row += range->pitch) {
+    poison_run(block, row, row + range->width);
+  }
+}
+
+// A copy has been checked for these at its call.
+static bool kernel_may_touch(emu_op *op, const emu_block *block, const emu_range *range,
+                             bool write) {
+  const bool foreign =
+      block->device != op->device && !(block->host_flags & CU_MEMHOSTREGISTER_PORTABLE);
+  if (!foreign && !(write && (block->host_flags & CU_MEMHOSTREGISTER_READ_ONLY))) {
+    return true;
+  }
+  if (!op->reported) {
+    const emu_text touched = tl_emu_range_text(range);
+    tl_emu_report(foreign ? TL_FINDING_WRONG_CONTEXT : TL_FINDING_MISUSE,
+                  "%s on %s %s %s, which %s", op->what, tl_emu_slot_name(op->stamp.at.slot),
+                  write ? "writes" : "reads", touched.text,
+                  foreign ? "belongs to another device" : "is registered read-only");
+  }
+  op->reported = true;
+  return false;
+}
+
+bool tl_emu_access(emu_op *op, const emu_range *range, bool write, bool is_kernel) {
+  emu_node *node = tl_emu_tree_at(mapped, range->start);
+  emu_block *block = node ? TL_CONTAINER(node, emu_block, mapped) : NULL;
+  if (!block || range->end > node->range.end || op->serial < block->born_serial ||
+      op->serial > block->freed_serial || !tl_emu_follows(&op->stamp, block->born)) {
+    if (!op->reported) {
+      explain(op->what, &op->stamp, op->serial, range);
+    }
+    op->reported = true;
+    return false;
+  }
+  if (is_kernel && !kernel_may_touch(op, block, range, write)) {
+    return false;
+  }
+  const emu_access access = {&op->stamp, op->what, *range, write};
+  op->reported = op->reported || tl_emu_history_check(&access, false);
+  tl_emu_history_record(&access);
+  if (!block->is_host) {
+    poison(block, range);
+  }
+  return true;
+}
+
+void tl_emu_note_host_access(const void *memory, size_t size, bool write) {
+  EMU_LOCKED();
+  emu_access access = {.stamp = &tl_emu.host, .what = "an access", .write = write};
+  // No stream can reach memory that is not registered.
+  if (tl_emu_strided((uintptr_t)memory, size, 1, 0, &access.range) &&
+      tl_emu_block_is_mapped(&access.range)) {
+    tl_emu.host.at.tick++;
+    tl_emu_history_check(&access, false);
+    tl_emu_history_record(&access);
+  }
+}
+
+void tl_emu_blocks_sweep(emu_device *device, void (*drop)(emu_block *block)) {
+  TL_CHAIN_EACH(link, &blocks) {
+    emu_block *block = TL_CONTAINER(link, emu_block, link);
+    if (block->device == device && block->freed_serial == UINT64_MAX) {
+      const emu_text leaked = tl_emu_range_text(&block->live.range);
+      tl_emu_report(TL_FINDING_LEAK, "device %u was released with %s still %s", device->ordinal,
+                    leaked.text, block->is_host ? "registered" : "allocated");
+      drop(block);
+    }
+  }
+}
+
+void tl_emu_blocks_reset(void) { free_count = 0; }

@@ -1,0 +1,27 @@
+// Sets of unused addresses, in which neighbours merge and the lowest fit is taken first.
+#ifndef DRIVER_EMULATOR_EXTENTS_H_
+#define DRIVER_EMULATOR_EXTENTS_H_
+
+#include "base/chain.h"
+#include "driver/emulator/ranges.h"
+
+// Each extent has a tick, from which it may be used. A merged one has the later tick.
+typedef struct emu_extents {
+  emu_node *tree;    // Weighted by size.
+  tl_chain by_tick;  // Oldest first.
+} emu_extents;
+
+void tl_emu_extents_init(emu_extents *set);
+void tl_emu_extents_clear(emu_extents *set);
+
+// `tick` is no lower than any before. False if there is no memory to remember the extent.
+bool tl_emu_extents_give(emu_extents *set, uint64_t start, uint64_t size, uint64_t tick);
+
+// The address of `size` bytes from the lowest extent that fits. 0 if there is none, or if its tick
+// is after `tick`.
+uint64_t tl_emu_extents_take(emu_extents *set, uint64_t size, uint64_t tick);
+
+// Removes the oldest extent, unless its tick is after `tick`.
+bool tl_emu_extents_take_oldest(emu_extents *set, uint64_t tick, emu_range *out_range);
+
+#endif  // DRIVER_EMULATOR_EXTENTS_H_

@@ -1,0 +1,126 @@
+// The accesses that have run, by slot, for finding those that a later one does not follow.
+//
+// Of two accesses to the same range from one slot only the later is kept: whatever does not follow
+// the earlier does not follow the later either.
+#include <stdlib.h>
+
+#include "driver/emulator/memory.h"
+
+// Beyond this, a log forgets its oldest record although someone may still race with it.
+#define MAX_RECORDS 65536
+#define PRUNE_EVERY 64
+
+typedef struct record {
+  emu_node node;  // Its weight is its tick.
+  tl_chain link;
+  const char *what;
+} record;
+
+typedef struct access_log {
+  emu_node *tree;
+  tl_chain by_tick;  // Oldest first. Set up by the first record.
+  uint32_t count, until_prune;
+} access_log;
+
+static access_log logs[EMU_MAX_SLOTS][2];  // Reads, then writes.
+
+static void unlink_record(access_log *log, record *item) {
+  tl_emu_tree_remove(&log->tree, &item->node);
+  tl_chain_remove(&item->link);
+  log->count--;
+}
+
+static void forget_until(access_log *log, uint64_t tick, uint32_t max_count) {
+  TL_CHAIN_EACH(link, &log->by_tick) {
+    record *item = TL_CONTAINER(link, record, link);
+    if (item->node.weight > tick && log->count <= max_count) {
+      break;
+    }
+    unlink_record(log, item);
+    free(item);
+  }
+}
+
+// The last tick of the slot that every access still to come will follow.
+static uint64_t horizon(uint32_t slot) {
+  uint64_t tick = tl_emu_seen(&tl_emu.host, slot);
+  for (uint32_t other = 1; other < tl_emu_slot_end(); other++) {
+    const emu_op *oldest = tl_emu_slot_stream(other)->first;
+    if (oldest) {
+      tick = tl_min(tick, tl_emu_seen(&oldest->stamp, slot));
+    }
+  }
+  return tick;
+}
+
+void tl_emu_history_record(const emu_access *access) {
+  const emu_moment at = access->stamp->at;
+  access_log *log = &logs[at.slot][access->write];
+  if (log->count == 0) {
+    tl_chain_init(&log->by_tick);
+  }
+  record *item = (record *)tl_emu_tree_equal(log->tree, &access->range);
+  if (item && item->node.weight == at.tick) {
+    return;
+  }
+  if (item) {
+    unlink_record(log, item);
+  } else if (!(item = malloc(sizeof *item))) {
+    return;
+  }
+  if (log->until_prune-- == 0) {
+    log->until_prune = PRUNE_EVERY;
+    forget_until(log, horizon(at.slot), MAX_RECORDS);
+  }
+  *item = (record){.node = {.range = access->range, .weight = at.tick}, .what = access->what};
+  tl_emu_tree_insert(&log->tree, &item->node);
+  tl_chain_append(&log->by_tick, &item->link);
+  log->count++;
+}
+
+static void report(const emu_access *access, bool is_free, const record *other, uint32_t other_slot,
+                   bool other_writes) {
+  const uint32_t slot = access->stamp->at.slot;
+  const bool with_host = slot == EMU_HOST_SLOT || other_slot == EMU_HOST_SLOT;
+  const tl_emulator_finding_kind race = with_host ? TL_FINDING_HOST_RACE : TL_FINDING_RACE;
+  const char *verb = access->write ? "writes" : "reads";
+  const emu_text ours = tl_emu_range_text(&access->range);
+  const emu_text theirs = tl_emu_range_text(&other->node.range);
+  uint64_t byte = 0;
+  tl_emu_overlap(&access->range, &other->node.range, &byte);
+  tl_emu_report(
+      is_free ? TL_FINDING_UNORDERED_FREE : race,
+      "%s on %s %s %s, but is not ordered after %s on %s, which %s %s; they meet at 0x%" PRIx64,
+      access->what, tl_emu_slot_name(slot), is_free ? "frees" : verb, ours.text, other->what,
+      tl_emu_slot_name(other_slot), other_writes ? "writes" : "reads", theirs.text, byte);
+}
+
+bool tl_emu_history_check(const emu_access *access, bool is_free) {
+  for (uint32_t slot = 0; slot < tl_emu_slot_end(); slot++) {
+    const uint64_t unseen = tl_emu_seen(access->stamp, slot) + 1;
+    for (int writes = 1; writes >= !access->write; writes--) {
+      const emu_node *other = tl_emu_tree_find(logs[slot][writes].tree, &access->range, unseen);
+      if (other) {
+        report(access, is_free, (const record *)other, slot, writes);
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+void tl_emu_history_forget(const emu_range *range) {
+  for (uint32_t slot = 0; slot < tl_emu_slot_end(); slot++) {
+    for (access_log *log = logs[slot]; log < logs[slot] + 2; log++) {
+      for (record *item; (item = (record *)tl_emu_tree_find(log->tree, range, 0));) {
+        unlink_record(log, item);
+        free(item);
+      }
+    }
+  }
+}
+
+void tl_emu_history_reset(void) {
+  const emu_range everything = tl_emu_dense(0, UINT64_MAX);
+  tl_emu_history_forget(&everything);
+}

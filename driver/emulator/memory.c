@@ -1,0 +1,215 @@
+// A device's address space, and the calls that allocate and register outside stream order.
+#include "driver/emulator/memory.h"
+
+#include <sys/mman.h>
+
+// A multiple of every page size.
+#define PAGE (64 * TL_KIB)
+
+static bool map_arena(emu_device *device) {
+  // Room to spare, so that it is memory that runs out and not addresses.
+  const uint64_t size = tl_round_up(device->memory_bytes * 2, PAGE) + 1024 * TL_MIB;
+  void *arena =
+      mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (arena == MAP_FAILED) {
+    return false;
+  }
+  if (!tl_emu_extents_give(&device->unused, (uintptr_t)arena, size, 0)) {
+    munmap(arena, size);
+    return false;
+  }
+  device->arena = arena;
+  device->arena_bytes = size;
+  return true;
+}
+
+uint64_t tl_emu_addresses_take(emu_device *device, uint64_t size) {
+  return device->arena || map_arena(device) ? tl_emu_extents_take(&device->unused, size, 0) : 0;
+}
+
+void tl_emu_addresses_give(emu_device *device, uint64_t address, uint64_t size) {
+  if (size >= TL_MIB) {
+    const uint64_t first = tl_round_up(address, PAGE);
+    madvise((void *)first, (address + size) / PAGE * PAGE - first, MADV_DONTNEED);
+  }
+  (void)tl_emu_extents_give(&device->unused, address, size, 0);  // At worst they stay unused.
+}
+
+bool tl_emu_can_reserve(const emu_device *device, uint64_t size) {
+  return size <= device->memory_bytes - device->ledger.reserved_bytes;
+}
+
+void tl_emu_reserve(emu_device *device, uint64_t size) {
+  tl_emulator_ledger *ledger = &device->ledger;
+  ledger->reserved_bytes += size;
+  ledger->peak_reserved_bytes = tl_max(ledger->peak_reserved_bytes, ledger->reserved_bytes);
+}
+
+// Unmaps a block that the host has freed, and takes back its memory.
+static void reclaim(emu_block *block, const emu_stamp *stamp) {
+  if (block->pool) {
+    tl_emu_pool_take_back(block, (emu_moment){0});
+  } else if (!block->is_host) {
+    const uint64_t size = tl_emu_footprint(block->live.range.width);
+    block->device->ledger.reserved_bytes -= size;
+    tl_emu_addresses_give(block->device, block->live.range.start, size);
+  }
+  tl_emu_block_unmap(block, stamp, tl_emu_call_name);
+}
+
+void tl_emu_discard(emu_block *block) {
+  tl_emu_block_free(block, EMU_HOST_SLOT);
+  reclaim(block, NULL);
+}
+
+// The driver happens to wait for the device here, but does not promise to. So the free is judged
+// by what the host had seen when it made the call.
+static CUresult free_from_host(emu_block *block) {
+  emu_device *device = block->device;
+  emu_stamp stamp = tl_emu_stamp_copy(&tl_emu.host);
+  tl_emu_block_free(block, EMU_HOST_SLOT);
+  if (block->pool) {
+    tl_emu_await(block->born);
+  } else {
+    tl_emu_await_device(device);
+  }
+  reclaim(block, device->lost ? NULL : &stamp);
+  tl_emu_stamp_release(&stamp);
+  return device->lost;
+}
+
+static CUresult find_to_free(emu_device *device, uint64_t address, bool is_host,
+                             emu_block **out_block) {
+  const emu_range byte = tl_emu_dense(address, 1);
+  emu_block *block = tl_emu_block_find(&byte);
+  if (block && block->is_host == is_host && block->live.range.start == address) {
+    *out_block = block;
+    const bool portable = block->host_flags & CU_MEMHOSTREGISTER_PORTABLE;
+    return portable ? CUDA_SUCCESS : tl_emu_need_context_of(block->device);
+  }
+  // On a lost device a free both works and fails, and the caller may well try again.
+  EMU_TRY(device->lost);
+  return EMU_REFUSE(is_host ? CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED : CUDA_ERROR_INVALID_VALUE,
+                    TL_FINDING_BAD_FREE, "0x%" PRIx64 " is not the start of a live %s", address,
+                    is_host ? "registration" : "allocation");
+}
+
+CUresult tl_emu_block_to_free(emu_device *device, uint64_t address, emu_block **out_block) {
+  return find_to_free(device, address, false, out_block);
+}
+
+bool tl_emu_check_free_follows_alloc(const emu_block *block, const emu_stamp *stamp) {
+  if (tl_emu_follows(stamp, block->born)) {
+    return true;
+  }
+  const emu_text freed = tl_emu_range_text(&block->live.range);
+  tl_emu_report(TL_FINDING_USE_BEFORE_ALLOC,
+                "%s on %s frees %s, but is not ordered after their alloc on %s", tl_emu_call_name,
+                tl_emu_slot_name(stamp->at.slot), freed.text, tl_emu_slot_name(block->born.slot));
+  return false;
+}
+
+CUresult tl_emu_mem_get_info(size_t *out_free, size_t *out_total) {
+  EMU_CALL(mem_get_info);
+  emu_device *device = NULL;
+  EMU_TRY(tl_emu_need_working_context(&device));
+  tl_emu_pools_settle(device, false);
+  if (out_free) {
+    *out_free = device->memory_bytes - device->ledger.reserved_bytes;
+  }
+  if (out_total) {
+    *out_total = device->memory_bytes;
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult tl_emu_mem_alloc(CUdeviceptr *out_address, size_t size) {
+  EMU_CALL(mem_alloc);
+  EMU_REQUIRE(out_address);
+  emu_device *device = NULL;
+  EMU_TRY(tl_emu_need_working_context(&device));
+  if (size == 0) {
+    return EMU_REFUSE(CUDA_ERROR_INVALID_VALUE, TL_FINDING_ZERO_SIZE, "the size is 0");
+  }
+  tl_emu_pools_settle(device, false);
+  if (size > device->memory_bytes || !tl_emu_can_reserve(device, tl_emu_footprint(size))) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  const uint64_t address = tl_emu_addresses_take(device, tl_emu_footprint(size));
+  if (!address) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  emu_block *block = tl_emu_block_create(device, address, size, false);
+  if (!block) {
+    tl_emu_addresses_give(device, address, tl_emu_footprint(size));
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  tl_emu_reserve(device, tl_emu_footprint(size));
+  tl_emu_block_map(block);
+  *out_address = address;
+  return CUDA_SUCCESS;
+}
+
+CUresult tl_emu_mem_free(CUdeviceptr address) {
+  EMU_CALL(mem_free);
+  emu_device *device = NULL;
+  emu_block *block = NULL;
+  EMU_TRY(tl_emu_need_context(&device));
+  EMU_TRY(find_to_free(device, address, false, &block));
+  tl_emu_check_free_follows_alloc(block, &tl_emu.host);
+  return free_from_host(block);
+}
+
+CUresult tl_emu_mem_host_register(void *memory, size_t size, unsigned flags) {
+  EMU_CALL(mem_host_register);
+  EMU_REQUIRE(memory);
+  emu_device *device = NULL;
+  EMU_TRY(tl_emu_need_working_context(&device));
+  if (size == 0) {
+    return EMU_REFUSE(CUDA_ERROR_INVALID_VALUE, TL_FINDING_ZERO_SIZE, "the size is 0");
+  }
+  emu_range range;
+  if (!tl_emu_strided((uintptr_t)memory, size, 1, 0, &range)) {
+    return EMU_INVALID("%zu bytes at %p pass the end of the address space", size, memory);
+  }
+  if (flags & ~(unsigned)(CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
+                          CU_MEMHOSTREGISTER_READ_ONLY)) {
+    return EMU_INVALID("the flags 0x%x are not supported", flags);
+  }
+  if ((flags & CU_MEMHOSTREGISTER_READ_ONLY) && !device->model->read_only_registration) {
+    return CUDA_ERROR_NOT_SUPPORTED;
+  }
+  // Not a finding: asking is how a program learns that someone else has pinned the memory.
+  if (tl_emu_block_is_mapped(&range)) {
+    return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+  }
+  emu_block *block = tl_emu_block_create(device, range.start, size, true);
+  if (!block) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  block->host_flags = flags;
+  tl_emu_block_map(block);
+  return CUDA_SUCCESS;
+}
+
+CUresult tl_emu_mem_host_unregister(void *memory) {
+  EMU_CALL(mem_host_unregister);
+  emu_device *device = NULL;
+  emu_block *block = NULL;
+  EMU_TRY(tl_emu_need_context(&device));
+  EMU_TRY(find_to_free(device, (uintptr_t)memory, true, &block));
+  return free_from_host(block);
+}
+
+void tl_emu_memory_close(emu_device *device) { tl_emu_blocks_sweep(device, tl_emu_discard); }
+
+void tl_emu_memory_reset(void) {
+  for (emu_device *device = tl_emu.devices; device < tl_emu.devices + tl_emu.device_count;
+       device++) {
+    tl_emu_extents_clear(&device->unused);
+    if (device->arena) {
+      munmap(device->arena, device->arena_bytes);
+    }
+  }
+  tl_emu_blocks_reset();
+}

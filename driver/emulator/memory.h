@@ -1,0 +1,105 @@
+// Device allocations and host registrations, and the checks on every access to them.
+//
+// A block is seen in two ways. It is *live* from the call that makes it to the call that frees it,
+// which is what later calls are checked against. It is *mapped* from when its alloc runs to when
+// its free runs, which is what running operations are checked against.
+#ifndef DRIVER_EMULATOR_MEMORY_H_
+#define DRIVER_EMULATOR_MEMORY_H_
+
+#include "driver/emulator/streams.h"
+
+#define EMU_ALIGNMENT 256
+
+typedef struct emu_pool emu_pool;
+
+typedef struct emu_block {
+  emu_node live, mapped;  // The same range, in the two trees.
+  tl_chain link;          // In the chain of all blocks.
+  uint32_t refs;          // One until its free has run, and one until its alloc has.
+  bool is_mapped;
+  bool is_host;
+  unsigned host_flags;
+  emu_device *device;
+  emu_pool *pool;  // While it is live, if it came from one.
+  emu_moment born;
+  uint64_t born_serial;
+  uint64_t freed_serial;  // UINT64_MAX while it is live.
+  uint32_t freed_by;      // A slot.
+  uint8_t poisoned[];     // Of device memory: a bit for each granule that has been touched.
+} emu_block;
+
+// ---- blocks.c ----
+
+// A live block that is not mapped yet, counted in the ledger. NULL if there is no memory.
+emu_block *tl_emu_block_create(emu_device *device, uint64_t address, uint64_t size, bool is_host);
+void tl_emu_block_map(emu_block *block);
+void tl_emu_block_release(emu_block *block);
+
+// Ends a block's life, and leaves the caller with that reference.
+void tl_emu_block_free(emu_block *block, uint32_t slot);
+
+// Unmaps a freed block and releases it. With a stamp, it reports the accesses that do not come
+// before the free.
+void tl_emu_block_unmap(emu_block *block, const emu_stamp *stamp, const char *what);
+
+// The lowest live block that shares a byte with the range, or NULL.
+emu_block *tl_emu_block_find(const emu_range *range);
+bool tl_emu_block_is_mapped(const emu_range *range);
+
+// Checks a call's device range against the live blocks.
+CUresult tl_emu_check_device_range(const emu_stream *stream, uint64_t address, uint64_t size);
+
+// Checks and records a running operation's access. False if it is not valid memory.
+bool tl_emu_access(emu_op *op, const emu_range *range, bool write, bool is_kernel);
+
+void tl_emu_blocks_sweep(emu_device *device, void (*drop)(emu_block *block));
+void tl_emu_blocks_reset(void);
+
+// ---- memory.c ----
+
+// The address space that a block of device memory takes.
+static inline uint64_t tl_emu_footprint(uint64_t size) { return tl_round_up(size, EMU_ALIGNMENT); }
+
+// Addresses, and the device's memory, are handed out apart, as they are behind page tables.
+uint64_t tl_emu_addresses_take(emu_device *device, uint64_t size);  // 0 if there are none.
+void tl_emu_addresses_give(emu_device *device, uint64_t address, uint64_t size);
+bool tl_emu_can_reserve(const emu_device *device, uint64_t size);
+void tl_emu_reserve(emu_device *device, uint64_t size);
+
+// Frees a live block now, and takes back its memory.
+void tl_emu_discard(emu_block *block);
+
+// The live device block that starts at `address`, for a call that frees it.
+CUresult tl_emu_block_to_free(emu_device *device, uint64_t address, emu_block **out_block);
+
+// Reports a free that does not follow its alloc. True if it does.
+bool tl_emu_check_free_follows_alloc(const emu_block *block, const emu_stamp *stamp);
+
+void tl_emu_memory_close(emu_device *device);
+void tl_emu_memory_reset(void);
+
+// ---- pools.c ----
+
+// Takes back a block that is being freed at `when`.
+void tl_emu_pool_take_back(emu_block *block, emu_moment when);
+
+// Counts the frees that the host has seen. At a synchronise, also applies release thresholds.
+void tl_emu_pools_settle(emu_device *device, bool synchronised);
+void tl_emu_pools_close(emu_device *device);
+
+// ---- history.c ----
+
+typedef struct emu_access {
+  const emu_stamp *stamp;
+  const char *what;
+  emu_range range;
+  bool write;
+} emu_access;
+
+// Reports a conflicting access that does not come before this one. True if there is one.
+bool tl_emu_history_check(const emu_access *access, bool is_free);
+void tl_emu_history_record(const emu_access *access);
+void tl_emu_history_forget(const emu_range *range);
+void tl_emu_history_reset(void);
+
+#endif  // DRIVER_EMULATOR_MEMORY_H_

@@ -1,0 +1,25 @@
+// Modules and their functions. An image is never read: a function's code is its twin.
+#ifndef DRIVER_EMULATOR_MODULES_H_
+#define DRIVER_EMULATOR_MODULES_H_
+
+#include "driver/emulator/streams.h"
+
+#define EMU_MAX_BLOCK_THREADS 1024
+
+typedef struct emu_module {
+  emu_object object;
+  tl_chain functions;
+  uint64_t launches;  // That have not ended.
+  bool unloading;
+} emu_module;
+
+typedef struct emu_function {
+  emu_object object;
+  tl_chain link;
+  emu_module *module;
+  const char *name;  // It lives until the machine is reset, since findings may come much later.
+  const tl_twin *twin;
+  int shared_limit;
+} emu_function;
+
+#endif  // DRIVER_EMULATOR_MODULES_H_
