@@ -15,7 +15,7 @@
 #include "tideline/emulator.h"
 
 // cuda.h gives the signature, and the table the code.
-#define CU(symbol) reinterpret_cast<decltype(&symbol)>(shim_emulator_entry(#symbol))
+#define CU(symbol) reinterpret_cast<decltype(&(symbol))>(shim_emulator_entry(#symbol))
 #define OK(result) EXPECT_EQ(static_cast<int>(result), 0)
 
 constexpr uint64_t kMiB = 1 << 20;
