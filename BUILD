@@ -1,3 +1,10 @@
 # The library's code is in the folders below this one; docs/building.md describes the build.
 
 exports_files([".clang-tidy"])
+
+# The whole library. Programs include only its public headers, "tideline/...".
+alias(
+    name = "tideline",
+    actual = "//scheduler",
+    visibility = ["//visibility:public"],
+)

@@ -2,10 +2,7 @@
 
 #include <string.h>
 
-static _Thread_local struct {
-  tl_task_queue tasks;
-  bool running;
-} deferred;
+static _Thread_local tl_task_queue deferred;
 
 void tl_task_push(tl_task_queue *queue, tl_task *task) {
   task->next = NULL;
@@ -27,22 +24,20 @@ tl_task *tl_task_pop(tl_task_queue *queue) {
 
 void tl_defer(tl_task *task, void (*run)(tl_task *task)) {
   task->run = run;
-  tl_task_push(&deferred.tasks, task);
+  tl_task_push(&deferred, task);
 }
 
 void tl_run_deferred(void) {
-  if (!deferred.tasks.first || deferred.running) {
+  if (!deferred.first) {
     return;
   }
   // Tasks fail other work, which must not change what tl_last_error() tells this caller.
   char message[TL_MESSAGE_SIZE];
   const size_t size = strlen(tl_last_error()) + 1;
   memcpy(message, tl_last_error(), size);
-  deferred.running = true;
-  for (tl_task *task = tl_task_pop(&deferred.tasks); task; task = tl_task_pop(&deferred.tasks)) {
+  for (tl_task *task = tl_task_pop(&deferred); task; task = tl_task_pop(&deferred)) {
     task->run(task);
   }
-  deferred.running = false;
   if (strcmp(message, tl_last_error()) != 0) {
     tl_set_message("%s", message);
   }

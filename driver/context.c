@@ -13,8 +13,7 @@ static const char *result_name(const tl_driver *driver, CUresult result) {
   return driver->get_error_name(result, &name) == CUDA_SUCCESS && name ? name : "an unknown error";
 }
 
-// These leave the context unusable for the rest of the process. So does the driver's own exit (4).
-static bool is_fatal(CUresult result) {
+bool tl_result_is_fatal(CUresult result) {
   const int code = (int)result;
   return code == 4 || code == 214 || code == 226 || code == 700 || code == 702 || code == 710 ||
          (code >= 714 && code <= 719) || code == 721 || code == 810 || code == 911;
@@ -32,11 +31,15 @@ static void tell_listeners(tl_task *task) {
 }
 
 tl_status tl_context_fail(tl_context *context, CUresult result, const char *call) {
-  const char *name = result_name(context->driver, result);
-  if (!is_fatal(result)) {
-    return TL_FAIL(result == CUDA_ERROR_OUT_OF_MEMORY ? TL_OUT_OF_MEMORY : TL_DRIVER_ERROR,
-                   "%s failed with %s (%d)", call, name, (int)result);
+  if (tl_result_is_fatal(result)) {
+    return tl_context_lose(context, result, call);
   }
+  return TL_FAIL(result == CUDA_ERROR_OUT_OF_MEMORY ? TL_OUT_OF_MEMORY : TL_DRIVER_ERROR,
+                 "%s failed with %s (%d)", call, result_name(context->driver, result), (int)result);
+}
+
+tl_status tl_context_lose(tl_context *context, CUresult result, const char *call) {
+  const char *name = result_name(context->driver, result);
   tl_error *error = tl_error_capture(TL_FAIL(TL_DEVICE_LOST, "device %u is lost: %s gave %s (%d)",
                                              context->ordinal, call, name, (int)result));
   tl_error *first = NULL;

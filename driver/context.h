@@ -63,9 +63,15 @@ void tl_context_leave(tl_scope *scope);
 // For code that gives resources back, and so goes on whatever happens: tries twice.
 void tl_context_enter_to_clean_up(tl_context *context, tl_scope *out_scope);
 
+// Whether the result leaves the context unusable for good. The driver's own exit counts too.
+bool tl_result_is_fatal(CUresult result);
+
 // Turns a failed driver call into a status and a message. A fatal one marks the device lost and
 // defers the listeners' task.
 tl_status tl_context_fail(tl_context *context, CUresult result, const char *call);
+
+// The same, for a failure that leaves the library unable to tell whether work has finished.
+tl_status tl_context_lose(tl_context *context, CUresult result, const char *call);
 
 static inline tl_status tl_context_result(tl_context *context, CUresult result, const char *call) {
   return result == CUDA_SUCCESS ? TL_OK : tl_context_fail(context, result, call);

@@ -143,22 +143,22 @@ void tl_hazards_destroy(tl_hazards *hazards) {
   tl_free(hazards);
 }
 
-uint32_t tl_hazards_place(tl_hazards *hazards, size_t first, size_t count, uint32_t floor) {
-  if (!hazards->any_contested) {
-    return floor;
-  }
-  // Every query comes before any record, since a command does not conflict with itself.
-  const slice *slices = hazards->slices + first;
-  uint32_t level = floor;
-  for (size_t i = 0; i < count; i++) {
-    for (size_t j = 0; j < slices[i].count; j++) {
-      level = tl_level_tree_query(hazards->nodes, hazards->spans[slices[i].first + j], level);
-    }
-  }
-  for (size_t i = 0; i < count; i++) {
-    for (size_t j = 0; j < slices[i].count; j++) {
-      tl_level_tree_record(hazards->nodes, hazards->spans[slices[i].first + j], level);
+uint32_t tl_hazards_lowest(const tl_hazards *hazards, size_t first, size_t count) {
+  uint32_t level = 0;
+  for (size_t i = first; hazards->any_contested && i < first + count; i++) {
+    const slice spans = hazards->slices[i];
+    for (size_t j = 0; j < spans.count; j++) {
+      level = tl_level_tree_query(hazards->nodes, hazards->spans[spans.first + j], level);
     }
   }
   return level;
+}
+
+void tl_hazards_place(tl_hazards *hazards, size_t first, size_t count, uint32_t level) {
+  for (size_t i = first; hazards->any_contested && i < first + count; i++) {
+    const slice spans = hazards->slices[i];
+    for (size_t j = 0; j < spans.count; j++) {
+      tl_level_tree_record(hazards->nodes, hazards->spans[spans.first + j], level);
+    }
+  }
 }

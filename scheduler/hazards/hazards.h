@@ -37,9 +37,12 @@ tl_status tl_hazards_prepare(const tl_access *accesses, size_t access_count, siz
                              tl_hazards **hazards);
 void tl_hazards_destroy(tl_hazards *hazards);
 
-// Places the next command, which owns `count` accesses from index `first`. Gives the lowest level,
-// at least `floor`, that is above every earlier command that it conflicts with. Two commands
-// conflict if they share a byte that either writes. Levels must stay below UINT32_MAX.
-uint32_t tl_hazards_place(tl_hazards *hazards, size_t first, size_t count, uint32_t floor);
+// For the next command, which owns `count` accesses from index `first`: the lowest level above
+// every placed command that it conflicts with. Two commands conflict if they share a byte that
+// either writes.
+uint32_t tl_hazards_lowest(const tl_hazards *hazards, size_t first, size_t count);
+
+// Places that command at `level`, which is below UINT32_MAX.
+void tl_hazards_place(tl_hazards *hazards, size_t first, size_t count, uint32_t level);
 
 #endif  // SCHEDULER_HAZARDS_HAZARDS_H_

@@ -48,7 +48,10 @@ tl_status shim_hazards_prepare(shim_hazards *shim, const shim_access *accesses, 
 }
 
 uint32_t shim_hazards_place(shim_hazards *shim, size_t first, size_t count, uint32_t floor) {
-  return tl_hazards_place(shim->hazards, first, count, floor);
+  const uint32_t lowest = tl_hazards_lowest(shim->hazards, first, count);
+  const uint32_t level = lowest > floor ? lowest : floor;
+  tl_hazards_place(shim->hazards, first, count, level);
+  return level;
 }
 
 void shim_hazards_set_alloc_hook(bool (*should_fail)(void)) { tl_set_alloc_hook(should_fail); }

@@ -1,0 +1,56 @@
+#include "base/clock.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <time.h>
+
+#include "base/math.h"
+
+enum { NS_PER_S = 1000000000, SPIN_NS = 200000, YIELD_AFTER_NS = 20000 };
+
+uint64_t tl_now_ns(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
+
+uint64_t tl_deadline(uint64_t timeout_ns) {
+  uint64_t deadline = TL_FOREVER;
+  if (timeout_ns == TL_FOREVER || __builtin_add_overflow(tl_now_ns(), timeout_ns, &deadline)) {
+    return TL_FOREVER;
+  }
+  return deadline;
+}
+
+void tl_cond_init(pthread_cond_t *cond) {
+  pthread_condattr_t attributes;
+  pthread_condattr_init(&attributes);
+  pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+  pthread_cond_init(cond, &attributes);
+  pthread_condattr_destroy(&attributes);
+}
+
+bool tl_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline) {
+  if (deadline == TL_FOREVER) {
+    pthread_cond_wait(cond, mutex);
+    return true;
+  }
+  const struct timespec until = {(time_t)(deadline / NS_PER_S), (long)(deadline % NS_PER_S)};
+  return pthread_cond_timedwait(cond, mutex, &until) != ETIMEDOUT;
+}
+
+tl_spinner tl_spinner_start(uint64_t deadline) {
+  const uint64_t now = tl_now_ns();
+  return (tl_spinner){now, tl_min(deadline, now + SPIN_NS)};
+}
+
+bool tl_spinner_again(const tl_spinner *spinner) {
+  const uint64_t now = tl_now_ns();
+  if (now >= spinner->end) {
+    return false;
+  }
+  if (now - spinner->start > YIELD_AFTER_NS) {
+    sched_yield();
+  }
+  return true;
+}

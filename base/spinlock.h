@@ -1,0 +1,34 @@
+// A one-byte lock for short sections of objects that are made by the million. Zero is unlocked.
+#ifndef BASE_SPINLOCK_H_
+#define BASE_SPINLOCK_H_
+
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <time.h>
+
+typedef atomic_bool tl_spinlock;
+
+// One step of a wait for another thread's short section. It ends up sleeping, so that a real-time
+// waiter cannot starve that thread.
+static inline void tl_back_off(unsigned attempt) {
+  if (attempt >= 256) {
+    nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
+  } else if (attempt >= 64) {
+    sched_yield();
+  }
+}
+
+static inline void tl_spin_lock(tl_spinlock *lock) {
+  for (unsigned attempt = 0; atomic_exchange_explicit(lock, true, memory_order_acquire);) {
+    while (atomic_load_explicit(lock, memory_order_relaxed)) {
+      tl_back_off(attempt++);
+    }
+  }
+}
+
+static inline void tl_spin_unlock(tl_spinlock *lock) {
+  atomic_store_explicit(lock, false, memory_order_release);
+}
+
+#endif  // BASE_SPINLOCK_H_

@@ -1,0 +1,129 @@
+#include "base/workers.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+#include "base/alloc.h"
+#include "base/refcount.h"
+
+struct tl_workers {
+  tl_refcount refs;      // The owner's, and one for each thread.
+  pthread_mutex_t lock;  // Guards the rest.
+  pthread_cond_t posted;
+  tl_task_queue tasks;
+  size_t spare;  // Threads with no task, less the tasks that are queued.
+  bool stopping;
+  pthread_t *threads;  // Those that are still to be joined.
+  size_t thread_count, thread_capacity;
+};
+
+static _Thread_local bool is_worker;
+
+tl_status tl_workers_create(tl_workers **out_workers) {
+  tl_workers *workers = tl_calloc(1, sizeof *workers);
+  if (!workers) {
+    return TL_NO_HOST_MEMORY("worker threads");
+  }
+  atomic_init(&workers->refs, 1);
+  pthread_mutex_init(&workers->lock, NULL);
+  pthread_cond_init(&workers->posted, NULL);
+  *out_workers = workers;
+  return TL_OK;
+}
+
+static void drop(tl_workers *workers) {
+  if (tl_unref(&workers->refs)) {
+    pthread_cond_destroy(&workers->posted);
+    pthread_mutex_destroy(&workers->lock);
+    tl_free(workers);
+  }
+}
+
+static void *work(void *argument) {
+  tl_workers *workers = argument;
+  is_worker = true;
+  pthread_mutex_lock(&workers->lock);
+  while (workers->tasks.first || !workers->stopping) {
+    tl_task *task = tl_task_pop(&workers->tasks);
+    if (!task) {
+      pthread_cond_wait(&workers->posted, &workers->lock);
+      continue;
+    }
+    pthread_mutex_unlock(&workers->lock);
+    task->run(task);
+    tl_run_deferred();
+    pthread_mutex_lock(&workers->lock);
+    ++workers->spare;
+  }
+  --workers->spare;
+  pthread_mutex_unlock(&workers->lock);
+  drop(workers);
+  return NULL;
+}
+
+static tl_status start_thread(tl_workers *workers) {
+  if (!workers->stopping) {
+    TL_TRY(TL_RESERVE(workers->threads, workers->thread_capacity, workers->thread_count + 1));
+  }
+  // The thread inherits a full mask, so the program's signal handlers never run on it.
+  sigset_t all;
+  sigset_t previous;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &previous);
+  pthread_t thread;
+  const int error = pthread_create(&thread, NULL, work, workers);
+  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  if (error) {
+    return TL_FAIL(TL_OUT_OF_MEMORY, "could not start a thread (error %d)", error);
+  }
+  tl_ref(&workers->refs);
+  pthread_setname_np(thread, "tideline");
+  if (workers->stopping) {
+    pthread_detach(thread);
+  } else {
+    workers->threads[workers->thread_count++] = thread;
+  }
+  ++workers->spare;
+  return TL_OK;
+}
+
+tl_status tl_workers_post(tl_workers *workers, tl_task *task, void (*run)(tl_task *task)) {
+  pthread_mutex_lock(&workers->lock);
+  const tl_status status = workers->spare ? TL_OK : start_thread(workers);
+  if (status == TL_OK) {
+    --workers->spare;
+    task->run = run;
+    tl_task_push(&workers->tasks, task);
+    pthread_cond_signal(&workers->posted);
+  }
+  pthread_mutex_unlock(&workers->lock);
+  return status;
+}
+
+static void stop(tl_workers *workers, bool join) {
+  pthread_mutex_lock(&workers->lock);
+  pthread_t *threads = workers->threads;
+  const size_t count = workers->thread_count;
+  workers->threads = NULL;
+  workers->thread_count = workers->thread_capacity = 0;
+  workers->stopping = true;
+  pthread_cond_broadcast(&workers->posted);
+  pthread_mutex_unlock(&workers->lock);
+  for (size_t i = 0; i < count; ++i) {
+    if (join) {
+      pthread_join(threads[i], NULL);
+    } else {
+      pthread_detach(threads[i]);
+    }
+  }
+  tl_free(threads);
+}
+
+void tl_workers_stop(tl_workers *workers) { stop(workers, !is_worker); }
+
+void tl_workers_release(tl_workers *workers) {
+  if (workers) {
+    stop(workers, false);
+    drop(workers);
+  }
+}

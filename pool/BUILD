@@ -1,0 +1,18 @@
+load("//tools:build_defs.bzl", "tl_library")
+
+tl_library(
+    name = "pool",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//scheduler:__pkg__",
+        "//tests/shim:__subpackages__",
+    ],
+    deps = [
+        "//base",
+        "//driver",
+        "//semaphores",
+        "@jemalloc",
+    ],
+    alwayslink = True,
+)

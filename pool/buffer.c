@@ -1,0 +1,173 @@
+#include "pool/buffer.h"
+
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "pool/use_set.h"
+
+static tl_buffer_state state_of(const tl_buffer *buffer) {
+  return atomic_load_explicit(&buffer->state, memory_order_acquire);
+}
+
+static void set_state(tl_buffer *buffer, tl_buffer_state state) {
+  atomic_store_explicit(&buffer->state, state, memory_order_release);
+}
+
+tl_buffer *tl_buffer_new(const tl_lanes *device, uint64_t size) {
+  tl_buffer *buffer = tl_malloc(sizeof *buffer);
+  if (buffer) {
+    *buffer = (tl_buffer){.refs = 1, .size = size, .device = device};
+    tl_chain_init(&buffer->named_by);
+  }
+  return buffer;
+}
+
+void tl_buffer_unlock(tl_buffer *buffer) {
+  const bool dead = buffer->dropped && tl_chain_empty(&buffer->named_by);
+  if (dead || (state_of(buffer) == TL_BUFFER_FREED && buffer->blockers == 0)) {
+    if (buffer->block) {
+      tl_pool_give(buffer->block, &buffer->uses);
+      buffer->block = NULL;
+    }
+    tl_marks_clear(&buffer->uses);
+  }
+  tl_spin_unlock(&buffer->lock);
+  if (dead) {
+    tl_error_release(buffer->error);
+    tl_free(buffer);
+  }
+}
+
+tl_status tl_buffer_refuse_locked(const tl_buffer *buffer) {
+  static const char *const problems[] = {
+      [TL_BUFFER_UNBOUND] = "has no memory yet: its alloc has not been issued",
+      [TL_BUFFER_BOUND] = "already has a free submitted",
+      [TL_BUFFER_FREED] = "has been freed",
+      [TL_BUFFER_TEMPORARY] = "is a temporary: its list frees it",
+  };
+  const tl_buffer_state state = state_of(buffer);
+  if (state == TL_BUFFER_FAILED) {
+    return tl_error_report(buffer->error);
+  }
+  return TL_FAIL(state == TL_BUFFER_UNBOUND ? TL_NOT_READY : TL_INVALID_STATE,
+                 "the buffer of %" PRIu64 " bytes %s", buffer->size, problems[state]);
+}
+
+tl_status tl_buffer_bind(tl_buffer *buffer, tl_pool *pool, tl_lane *lane) {
+  tl_block *block = NULL;
+  if (buffer->size) {
+    TL_TRY(tl_pool_take(pool, lane, buffer->size, &block));
+  }
+  tl_spin_lock(&buffer->lock);
+  if (block) {
+    buffer->block = block;
+    buffer->address = block->address;
+    buffer->birth = tl_lane_mark(lane);
+    // A block from another lane's heap is not covered by that heap's invariant.
+    if (tl_heap_of(block)->lane != lane) {
+      tl_marks_add(&buffer->uses, buffer->birth);
+    }
+  }
+  set_state(buffer, TL_BUFFER_BOUND);
+  TL_CHAIN_EACH(link, &buffer->named_by) { tl_use_settle(TL_CONTAINER(link, tl_use, link)); }
+  tl_spin_unlock(&buffer->lock);
+  return TL_OK;
+}
+
+void tl_buffer_fail_locked(tl_buffer *buffer, tl_error *error) {
+  if (state_of(buffer) == TL_BUFFER_UNBOUND) {
+    buffer->error = tl_error_retain(error);
+    set_state(buffer, TL_BUFFER_FAILED);
+    TL_CHAIN_EACH(link, &buffer->named_by) { tl_use_settle(TL_CONTAINER(link, tl_use, link)); }
+  }
+}
+
+void tl_buffer_fail(tl_buffer *buffer, tl_error *error) {
+  tl_spin_lock(&buffer->lock);
+  tl_buffer_fail_locked(buffer, error);
+  tl_spin_unlock(&buffer->lock);
+}
+
+tl_status tl_buffer_claim_free(tl_buffer *buffer) {
+  tl_status status = TL_OK;
+  tl_spin_lock(&buffer->lock);
+  if (state_of(buffer) == TL_BUFFER_FREED) {
+    status = tl_buffer_refuse_locked(buffer);
+  } else if (buffer->free_submitted) {
+    status = TL_FAIL(TL_INVALID_STATE,
+                     "the buffer of %" PRIu64 " bytes already has a free submitted", buffer->size);
+  } else {
+    buffer->free_submitted = true;
+  }
+  tl_spin_unlock(&buffer->lock);
+  return status;
+}
+
+void tl_buffer_revoke_free(tl_buffer *buffer) {
+  tl_spin_lock(&buffer->lock);
+  buffer->free_submitted = false;
+  tl_spin_unlock(&buffer->lock);
+}
+
+tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site) {
+  tl_spin_lock(&buffer->lock);
+  if (state_of(buffer) != TL_BUFFER_BOUND || (buffer->free_submitted && !site->set)) {
+    const tl_status status = tl_buffer_refuse_locked(buffer);
+    tl_spin_unlock(&buffer->lock);
+    return status;
+  }
+  set_state(buffer, TL_BUFFER_FREED);
+  if (buffer->block && tl_heap_of(buffer->block)->lane != site->lane) {
+    tl_marks_add(&buffer->uses, tl_lane_mark(site->lane));
+  }
+  TL_CHAIN_EACH(link, &buffer->named_by) { tl_use_freed(TL_CONTAINER(link, tl_use, link), site); }
+  tl_buffer_unlock(buffer);
+  return TL_OK;
+}
+
+tl_status tl_buffer_add_use(tl_buffer *buffer, tl_lane *lane) {
+  tl_status status = TL_OK;
+  tl_spin_lock(&buffer->lock);
+  if (state_of(buffer) == TL_BUFFER_BOUND) {
+    tl_marks_add(&buffer->uses, tl_lane_mark(lane));
+  } else {
+    status = tl_buffer_refuse_locked(buffer);
+  }
+  tl_spin_unlock(&buffer->lock);
+  return status;
+}
+
+void tl_buffer_drop(tl_buffer *buffer) {
+  if (buffer && tl_unref(&buffer->refs)) {
+    tl_spin_lock(&buffer->lock);
+    buffer->dropped = true;
+    tl_buffer_unlock(buffer);
+  }
+}
+
+void tl_buffer_retain(tl_buffer *buffer) {
+  if (buffer) {
+    tl_ref(&buffer->refs);
+  }
+}
+
+void tl_buffer_release(tl_buffer *buffer) {
+  tl_buffer_drop(buffer);
+  tl_run_deferred();
+}
+
+uint64_t tl_buffer_size(const tl_buffer *buffer) { return buffer ? buffer->size : 0; }
+
+tl_status tl_buffer_address(tl_buffer *buffer, uint64_t *out_address) {
+  TL_REQUIRE(buffer);
+  TL_REQUIRE(out_address);
+  if (state_of(buffer) != TL_BUFFER_BOUND) {
+    tl_spin_lock(&buffer->lock);
+    const tl_status status =
+        state_of(buffer) == TL_BUFFER_BOUND ? TL_OK : tl_buffer_refuse_locked(buffer);
+    tl_spin_unlock(&buffer->lock);
+    TL_TRY(status);
+  }
+  *out_address = buffer->address;
+  return TL_OK;
+}

@@ -1,0 +1,63 @@
+// The sub-allocator: good fit in constant time over slabs of addresses, with all of its records on
+// the host. It knows nothing of streams, locks or the driver.
+#ifndef POOL_FIT_H_
+#define POOL_FIT_H_
+
+#include "base/chain.h"
+#include "semaphores/marks.h"
+#include "tideline/memory.h"
+
+// Sizes fall into powers of two, each cut into TL_FIT_STEPS bins.
+enum { TL_FIT_STEP_BITS = 4, TL_FIT_STEPS = 1 << TL_FIT_STEP_BITS, TL_FIT_POWERS = 40 };
+
+// The largest size that has a bin: 256 TiB.
+#define TL_FIT_MAX_SIZE ((uint64_t)1 << 48)
+
+typedef struct tl_fit tl_fit;
+
+// A run of a slab. The blocks of a slab tile it in address order, and no two free ones touch, so a
+// free block with no neighbours is a whole slab.
+typedef struct tl_block {
+  uint64_t address, size;
+  struct tl_block *before, *after;
+  struct tl_block *next, *previous;  // In its bin while it is free; otherwise its user's.
+  tl_fit *fit;
+  uint16_t bin;
+  bool free;
+  tl_marks uses;  // Its user's.
+} tl_block;
+
+// Zero is empty.
+struct tl_fit {
+  uint64_t free_bytes;
+  uint64_t idle_bytes;  // In slabs that are wholly free.
+  tl_block *spare;      // Unused records, linked by `next`.
+  uint64_t powers;      // A bit for each word of `steps` that is not zero.
+  uint16_t steps[TL_FIT_POWERS + 1];
+  tl_block *bins[(TL_FIT_POWERS + 1) * TL_FIT_STEPS];
+};
+
+// Makes sure that the next tl_fit_add_slab() and tl_fit_take() have the records that they need.
+tl_status tl_fit_reserve(tl_fit *fit);
+
+static inline bool tl_fit_is_reserved(const tl_fit *fit) { return fit->spare && fit->spare->next; }
+
+// Sizes and addresses are multiples of TL_BUFFER_ALIGNMENT, and sizes are not 0.
+void tl_fit_add_slab(tl_fit *fit, uint64_t address, uint64_t size);
+
+// NULL if it finds no room. The quick search may overlook a block that is under 7% larger than
+// `size`; the thorough one overlooks nothing.
+tl_block *tl_fit_take(tl_fit *fit, uint64_t size, bool thorough);
+
+void tl_fit_give(tl_block *block);
+
+// Forgets the largest slab that is wholly free. False if there is none.
+bool tl_fit_remove_slab(tl_fit *fit, uint64_t *out_address, uint64_t *out_size);
+
+// Frees the records of a fit that has no slabs.
+void tl_fit_destroy(tl_fit *fit);
+
+// Checks every invariant that can be seen from the free blocks. NULL, or what is wrong.
+const char *tl_fit_validate(const tl_fit *fit);
+
+#endif  // POOL_FIT_H_

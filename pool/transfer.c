@@ -1,0 +1,193 @@
+#include "pool/transfer.h"
+
+#include <sched.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/spinlock.h"
+
+// One thread copies about a sixth of what the bus carries. A thread is worth starting for a few
+// chunks.
+enum { MOST_THREADS = 8, CHUNKS_PER_THREAD = 2 };
+
+typedef struct pipeline {
+  const tl_transfer *transfer;
+  uint64_t chunk_size;
+  _Atomic uint64_t next_offset;
+  tl_error *_Atomic error;
+
+  pthread_mutex_t lock;  // Guards `helpers`.
+  pthread_cond_t finished;
+  size_t helpers;
+} pipeline;
+
+typedef struct helper {
+  tl_task task;
+  pipeline *work;
+} helper;
+
+void tl_transfer_gate_close(tl_transfer_gate *gate) {
+  gate->closed = true;
+  for (unsigned attempt = 0; gate->copying; ++attempt) {
+    tl_back_off(attempt);
+  }
+}
+
+static tl_status copy_on_host(const tl_transfer *transfer, const tl_piece *piece, uint64_t offset,
+                              size_t size) {
+  tl_transfer_gate always_open = {0};
+  tl_transfer_gate *gate = transfer->gate ? transfer->gate : &always_open;
+  char *host = (char *)transfer->host + offset;
+  tl_staging_note_access(transfer->staging, piece, size, !transfer->download);
+  ++gate->copying;
+  const bool open = !gate->closed;
+  if (open) {
+    memcpy(transfer->download ? host : piece->memory, transfer->download ? piece->memory : host,
+           size);
+  }
+  --gate->copying;
+  return open ? TL_OK : TL_FAIL(TL_CANCELLED, "the transfer was cancelled");
+}
+
+// Moves one chunk. `*in_flight` is the thread's previous upload, which it waits for here so that it
+// never has more than two pieces.
+static tl_status move_chunk(const tl_transfer *transfer, uint64_t offset, size_t size,
+                            tl_mark *in_flight) {
+  tl_lane *lane = transfer->lane;
+  const uint64_t address = transfer->address + offset;
+  tl_piece *piece = NULL;
+  TL_TRY(tl_staging_take(transfer->staging, size, &piece));
+  tl_status status = TL_OK;
+  tl_marks uses = {0};
+  if (transfer->download) {
+    status = TL_CU(lane->context, memcpy_dtoh_async, piece->memory, address, size, lane->stream);
+    status = status == TL_OK ? tl_mark_wait(tl_lane_mark(lane), TL_FOREVER) : status;
+    status = status == TL_OK ? copy_on_host(transfer, piece, offset, size) : status;
+  } else if ((status = copy_on_host(transfer, piece, offset, size)) == TL_OK) {
+    status = TL_CU(lane->context, memcpy_htod_async, address, piece->memory, size, lane->stream);
+    tl_marks_add(&uses, tl_lane_mark(lane));
+  }
+  tl_staging_give(transfer->staging, piece, &uses);
+  if (status == TL_OK && !transfer->download && size < transfer->size) {
+    const tl_mark previous = *in_flight;
+    *in_flight = tl_lane_mark(lane);
+    TL_TRY(tl_mark_record(*in_flight));
+    return tl_mark_wait(previous, TL_FOREVER);
+  }
+  return status;
+}
+
+// Threads take chunks in turn, so one's host copy overlaps the others' time on the bus.
+static void move_chunks(pipeline *work) {
+  const tl_transfer *transfer = work->transfer;
+  tl_mark in_flight = {0};
+  tl_scope scope;
+  tl_status status = tl_context_enter(transfer->lane->context, &scope);
+  while (status == TL_OK && !work->error) {
+    const uint64_t offset = atomic_fetch_add(&work->next_offset, work->chunk_size);
+    if (offset >= transfer->size) {
+      break;
+    }
+    status =
+        move_chunk(transfer, offset, tl_min(work->chunk_size, transfer->size - offset), &in_flight);
+  }
+  tl_context_leave(&scope);
+  if (status != TL_OK) {
+    tl_error *error = tl_error_capture(status);
+    if (!atomic_compare_exchange_strong(&work->error, &(tl_error *){NULL}, error)) {
+      tl_error_release(error);
+    }
+  }
+}
+
+static void help(tl_task *task) {
+  pipeline *work = TL_CONTAINER(task, helper, task)->work;
+  move_chunks(work);
+  pthread_mutex_lock(&work->lock);
+  --work->helpers;
+  pthread_cond_signal(&work->finished);
+  pthread_mutex_unlock(&work->lock);
+}
+
+static size_t thread_count(const pipeline *work) {
+  const uint64_t wanted = work->transfer->size / work->chunk_size / CHUNKS_PER_THREAD;
+  cpu_set_t cpus;
+  if (wanted < 2 || sched_getaffinity(0, sizeof cpus, &cpus) != 0) {
+    return 1;
+  }
+  return tl_min(tl_min(wanted, MOST_THREADS), (uint64_t)CPU_COUNT(&cpus));
+}
+
+tl_status tl_transfer_run(const tl_transfer *transfer) {
+  pipeline work = {.transfer = transfer,
+                   .chunk_size = tl_staging_chunk_size(transfer->staging),
+                   .lock = PTHREAD_MUTEX_INITIALIZER,
+                   .finished = PTHREAD_COND_INITIALIZER};
+  helper helpers[MOST_THREADS];
+  const size_t threads = thread_count(&work);
+  pthread_mutex_lock(&work.lock);
+  // A helper that cannot be started only makes the transfer slower.
+  for (size_t i = 1; i < threads; ++i) {
+    helpers[i].work = &work;
+    work.helpers +=
+        tl_workers_post(transfer->lane->owner->workers, &helpers[i].task, help) == TL_OK;
+  }
+  pthread_mutex_unlock(&work.lock);
+  move_chunks(&work);
+  pthread_mutex_lock(&work.lock);
+  while (work.helpers) {
+    pthread_cond_wait(&work.finished, &work.lock);
+  }
+  pthread_mutex_unlock(&work.lock);
+  pthread_cond_destroy(&work.finished);
+  pthread_mutex_destroy(&work.lock);
+  const tl_status status = tl_error_report(work.error);
+  tl_error_release(work.error);
+  return status;
+}
+
+tl_status tl_snapshot_take(tl_staging *staging, const void *source, uint64_t size,
+                           tl_snapshot *out_snapshot) {
+  const size_t chunk_size = tl_staging_chunk_size(staging);
+  tl_snapshot snapshot = {0};
+  tl_piece **end = &snapshot.pieces;
+  for (uint64_t offset = 0; offset < size; offset += chunk_size, end = &(*end)->next) {
+    if (!(*end = tl_staging_hold(staging, tl_min(chunk_size, size - offset)))) {
+      tl_snapshot_give(staging, &snapshot, NULL);
+      if (!(snapshot.pageable = tl_malloc(size))) {
+        return TL_NO_HOST_MEMORY("the copy of an upload's source");
+      }
+      memcpy(snapshot.pageable, source, size);
+      break;
+    }
+  }
+  uint64_t offset = 0;
+  for (const tl_piece *piece = snapshot.pieces; piece; piece = piece->next, offset += chunk_size) {
+    const size_t part = tl_min(chunk_size, size - offset);
+    tl_staging_note_access(staging, piece, part, true);
+    memcpy(piece->memory, (const char *)source + offset, part);
+  }
+  *out_snapshot = snapshot;
+  return TL_OK;
+}
+
+tl_status tl_snapshot_upload(const tl_staging *staging, const tl_snapshot *snapshot, tl_lane *lane,
+                             uint64_t address, uint64_t size) {
+  const size_t chunk_size = tl_staging_chunk_size(staging);
+  uint64_t offset = 0;
+  for (const tl_piece *piece = snapshot->pieces; piece; piece = piece->next, offset += chunk_size) {
+    TL_TRY(TL_CU(lane->context, memcpy_htod_async, address + offset, piece->memory,
+                 tl_min(chunk_size, size - offset), lane->stream));
+  }
+  return TL_OK;
+}
+
+void tl_snapshot_give(tl_staging *staging, tl_snapshot *snapshot, const tl_marks *uses) {
+  while (snapshot->pieces) {
+    tl_piece *piece = snapshot->pieces;
+    snapshot->pieces = piece->next;
+    tl_staging_give(staging, piece, uses);
+  }
+  tl_free(snapshot->pageable);
+  snapshot->pageable = NULL;
+}

@@ -1,0 +1,45 @@
+// Copies between pageable host memory and the device, through staging.
+#ifndef POOL_TRANSFER_H_
+#define POOL_TRANSFER_H_
+
+#include "pool/staging.h"
+
+// Lets one thread stop another's transfer from touching the caller's memory. Zero is open.
+typedef struct tl_transfer_gate {
+  atomic_bool closed;
+  atomic_uint copying;
+} tl_transfer_gate;
+
+// Blocks for at most one chunk's host copy. No host copy starts afterwards.
+void tl_transfer_gate_close(tl_transfer_gate *gate);
+
+typedef struct tl_transfer {
+  tl_staging *staging;
+  tl_lane *lane;
+  void *host;
+  uint64_t address, size;  // The size is not 0.
+  bool download;
+  tl_transfer_gate *gate;  // May be NULL.
+} tl_transfer;
+
+// Copies chunk by chunk at the present end of the lane, on several threads if there are many
+// chunks. An upload returns when its last chunk is issued, and a download after its last host copy.
+// An upload of one chunk blocks only at the pinned cap.
+tl_status tl_transfer_run(const tl_transfer *transfer);
+
+// Data that was copied at a call, for later uploads: in pinned pieces, or else in pageable memory.
+typedef struct tl_snapshot {
+  tl_piece *pieces;
+  void *pageable;
+} tl_snapshot;
+
+tl_status tl_snapshot_take(tl_staging *staging, const void *source, uint64_t size,
+                           tl_snapshot *out_snapshot);
+
+// Issues the upload of a snapshot that is in pinned pieces, inside a scope of the context.
+tl_status tl_snapshot_upload(const tl_staging *staging, const tl_snapshot *snapshot, tl_lane *lane,
+                             uint64_t address, uint64_t size);
+
+void tl_snapshot_give(tl_staging *staging, tl_snapshot *snapshot, const tl_marks *uses);
+
+#endif  // POOL_TRANSFER_H_

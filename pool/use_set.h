@@ -1,0 +1,85 @@
+// The buffers that one list names, and the work of that list that may still use them.
+//
+// A submission stamps the set, not its buffers, so it costs the same however many there are. A free
+// looks at the sets that name the buffer; a set that is cleared hands its stamps to its buffers.
+#ifndef POOL_USE_SET_H_
+#define POOL_USE_SET_H_
+
+#include "pool/buffer.h"
+#include "semaphores/semaphore.h"
+
+// One buffer in one set. It keeps the buffer alive.
+typedef struct tl_use {
+  tl_chain link;  // In the buffer's `named_by`.
+  tl_buffer *buffer;
+  tl_use_set *set;
+  uint64_t address;  // Once the buffer is bound.
+
+  // The recorder's.
+  bool allocates, frees;
+  uint32_t temporary;  // Its number among the list's temporaries, if it does both.
+
+  // Changed with both the buffer and the set locked.
+  bool unbound, failed, freed;
+  bool blocking;                // It is one of the buffer's `blockers`.
+  const tl_lane *freed_before;  // An in-order lane on which later work comes after the free.
+} tl_use;
+
+// Uses never move: chunk i holds TL_FIRST_USE_CHUNK << i of them.
+enum { TL_FIRST_USE_CHUNK = 4, TL_USE_CHUNKS = 28 };
+
+struct tl_use_set {
+  // The recorder's, and immutable from the first tl_use_set_begin() until the set is cleared.
+  tl_use *chunks[TL_USE_CHUNKS];
+  uint32_t count;
+  uint32_t *index;  // A hash table from buffer to 1 + its number, once there are many.
+  uint32_t index_size;
+  tl_marks births;  // Of the buffers that were bound when they were added.
+
+  pthread_mutex_t lock;  // Guards the rest.
+  uint32_t unbound, failed, blocking;
+  _Atomic uint32_t freed;
+  tl_marks late_births;  // Of the others. Immutable once none is unbound.
+  tl_chain waiters;      // Of tl_waiter: submissions that are parked on unbound buffers.
+  size_t pending;        // Submissions that have begun and not ended.
+  tl_marks ends;
+};
+
+static inline tl_use *tl_use_at(const tl_use_set *set, uint32_t number) {
+  const uint32_t shifted = number + TL_FIRST_USE_CHUNK;
+  const unsigned top = 31U - (unsigned)__builtin_clz(shifted);
+  return &set->chunks[top - (unsigned)__builtin_ctz(TL_FIRST_USE_CHUNK)][shifted - (1U << top)];
+}
+
+static inline bool tl_use_is_temporary(const tl_use *use) { return use->allocates && use->frees; }
+
+// `set` is zeroed.
+void tl_use_set_init(tl_use_set *set);
+void tl_use_set_destroy(tl_use_set *set);
+
+// Gives the buffer's number, adding it if it is new. Refuses a buffer that has been freed.
+// `allocates` says that this list holds the buffer's alloc.
+tl_status tl_use_set_add(tl_use_set *set, tl_buffer *buffer, bool allocates, uint32_t *out_number);
+
+// Notes that the list frees the buffer. If it allocates it too, no other list may have named it.
+tl_status tl_use_set_add_free(tl_use *use);
+
+// Forgets the uses from `count` on; with 0 the set is as new. No submission is pending.
+void tl_use_set_truncate(tl_use_set *set, uint32_t count);
+
+// Begins a submission, unless a buffer has been freed. The waiter is notified, perhaps within this
+// call, once every buffer is bound or one has failed.
+tl_status tl_use_set_begin(tl_use_set *set, tl_waiter *waiter);
+
+// Orders the lane after the allocs, for a submission that has been notified. Fails if the lane is
+// already past a free of one of the buffers.
+tl_status tl_use_set_follow(tl_use_set *set, tl_lane *lane);
+
+// Ends a submission, whose uses all come before `mark`.
+void tl_use_set_end(tl_use_set *set, tl_waiter *waiter, tl_mark mark);
+
+// For the buffer, which is locked: it has been bound or has failed, or it has been freed.
+void tl_use_settle(tl_use *use);
+void tl_use_freed(tl_use *use, const tl_free_site *site);
+
+#endif  // POOL_USE_SET_H_

@@ -1,0 +1,208 @@
+#include "scheduler/device.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/arguments.h"
+#include "driver/emulator/emulator.h"
+#include "driver/loader.h"
+#include "scheduler/queue.h"
+#include "semaphores/semaphore.h"
+
+// An empty variable counts as unset.
+static const char *variable(const char *name) {
+  const char *value = getenv(name);  // NOLINT(concurrency-mt-unsafe): there is no other way.
+  return value && *value ? value : NULL;
+}
+
+static tl_status read_switch(const char *name, bool *out_on) {
+  const char *value = variable(name);
+  *out_on = value && strcmp(value, "1") == 0;
+  if (value && !*out_on && strcmp(value, "0") != 0) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "%s is '%s', and must be 0 or 1", name, value);
+  }
+  return TL_OK;
+}
+
+static tl_status choose_driver(tl_driver_kind *kind, const tl_driver **out_driver) {
+  if (*kind == TL_DRIVER_DEFAULT) {
+    const char *name = variable("TIDELINE_DRIVER");
+    if (name && strcmp(name, "cuda") != 0 && strcmp(name, "emulator") != 0) {
+      return TL_FAIL(TL_INVALID_ARGUMENT, "TIDELINE_DRIVER is '%s', and must be cuda or emulator",
+                     name);
+    }
+    *kind = name && strcmp(name, "emulator") == 0 ? TL_DRIVER_EMULATOR : TL_DRIVER_CUDA;
+  }
+  if (*kind == TL_DRIVER_CUDA) {
+    return tl_driver_cuda(out_driver);
+  }
+  if (*kind != TL_DRIVER_EMULATOR) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "driver is %d, which is not a tl_driver_kind", (int)*kind);
+  }
+  *out_driver = tl_emulator_driver();
+  return TL_OK;
+}
+
+tl_status tl_device_count(tl_driver_kind driver, uint32_t *out_count) {
+  TL_REQUIRE(out_count);
+  const tl_driver *table = NULL;
+  TL_TRY(choose_driver(&driver, &table));
+  return tl_context_count(table, out_count);
+}
+
+static tl_status choose_paths(uint64_t flags, const tl_capabilities *caps, tl_device_info *info) {
+  bool legacy_variable = false;
+  bool no_pools_variable = false;
+  TL_TRY(read_switch("TIDELINE_LEGACY_SYNC", &legacy_variable));
+  TL_TRY(read_switch("TIDELINE_NO_POOLS", &no_pools_variable));
+  info->flags = flags | (legacy_variable ? TL_DEVICE_LEGACY_SYNC : 0) |
+                (no_pools_variable || !caps->pools ? TL_DEVICE_NO_POOLS : 0);
+  info->sync_reason = flags & TL_DEVICE_LEGACY_SYNC ? "legacy sync: the options ask for it"
+                      : legacy_variable             ? "legacy sync: TIDELINE_LEGACY_SYNC=1"
+                                                    : "asynchronous: the default";
+  info->memory_reason = !caps->pools ? "cuMemAlloc: the device or its driver has no memory pools"
+                        : flags & TL_DEVICE_NO_POOLS ? "cuMemAlloc: the options ask for no pools"
+                        : no_pools_variable          ? "cuMemAlloc: TIDELINE_NO_POOLS=1"
+                                            : "a private driver pool: the device has pools";
+  return TL_OK;
+}
+
+static tl_status start(tl_device *device, tl_device_options options) {
+  const uint64_t unknown = options.flags & ~(uint64_t)(TL_DEVICE_LEGACY_SYNC | TL_DEVICE_NO_POOLS);
+  if (unknown) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "unknown device flags 0x%" PRIx64, unknown);
+  }
+  const tl_driver *driver = NULL;
+  TL_TRY(choose_driver(&options.driver, &driver));
+  TL_TRY(tl_context_open(driver, options.ordinal, &device->context));
+  const tl_capabilities *caps = &device->context->caps;
+  device->info = (tl_device_info){.name = caps->name,
+                                  .driver = options.driver,
+                                  .driver_version = caps->driver_version,
+                                  .ordinal = options.ordinal,
+                                  .compute_capability = caps->compute_capability,
+                                  .multiprocessors = caps->multiprocessors,
+                                  .memory_bytes = caps->memory_bytes};
+  TL_TRY(choose_paths(options.flags, caps, &device->info));
+  TL_TRY(tl_lanes_create(device->context, &device->lanes));
+  TL_TRY(tl_staging_create(device->lanes,
+                           options.pinned_limit ? options.pinned_limit : TL_DEFAULT_PINNED_LIMIT,
+                           &device->staging));
+  TL_TRY(tl_pool_new(device->lanes, !(device->info.flags & TL_DEVICE_NO_POOLS), &device->pool));
+  return tl_kernels_load(device->context, &device->kernels);
+}
+
+tl_status tl_device_open(const tl_device_options *options, tl_device **out_device) {
+  TL_REQUIRE(out_device);
+  tl_device_options chosen;
+  TL_TRY(TL_READ_STRUCT(tl_device_options, pinned_limit, options, &chosen));
+  tl_device *device = tl_calloc(1, sizeof *device);
+  if (!device) {
+    return TL_NO_HOST_MEMORY("a device");
+  }
+  atomic_init(&device->refs, 1);
+  pthread_mutex_init(&device->lock, NULL);
+  tl_chain_init(&device->queues);
+  const tl_status status = start(device, chosen);
+  if (status == TL_OK) {
+    *out_device = device;
+  } else {
+    tl_device_drop(device);
+  }
+  return tl_return(status);
+}
+
+tl_device *tl_device_hold(tl_device *device) {
+  tl_ref(&device->refs);
+  return device;
+}
+
+static void destroy(tl_task *task) {
+  tl_device *device = TL_CONTAINER(task, tl_device, destroy_task);
+  if (device->kernels) {
+    tl_kernels_unload(device->kernels);
+  }
+  tl_staging_destroy(device->staging);
+  tl_pool_drop(device->pool);
+  tl_lanes_drop(device->lanes);
+  tl_context_release(device->context);
+  pthread_mutex_destroy(&device->lock);
+  tl_free(device);
+}
+
+void tl_device_drop(tl_device *device) {
+  if (tl_unref(&device->refs)) {
+    tl_defer(&device->destroy_task, destroy);
+  }
+}
+
+// Takes the first queue off the device's chain, with a reference. NULL if there are none.
+static tl_queue *detach_queue(tl_device *device) {
+  tl_queue *queue = NULL;
+  pthread_mutex_lock(&device->lock);
+  while (!queue && !tl_chain_empty(&device->queues)) {
+    queue = TL_CONTAINER(device->queues.next, tl_queue, link);
+    tl_chain_remove(&queue->link);
+    queue = tl_try_ref(&queue->refs) ? queue : NULL;
+  }
+  pthread_mutex_unlock(&device->lock);
+  return queue;
+}
+
+void tl_device_close(tl_device *device) {
+  if (!device) {
+    return;
+  }
+  tl_error *cancelled =
+      tl_error_capture(TL_FAIL(TL_CANCELLED, "the device was closed while the work was parked"));
+  pthread_mutex_lock(&device->lock);
+  device->closed = true;
+  TL_CHAIN_EACH(link, &device->queues) {
+    tl_queue_close(TL_CONTAINER(link, tl_queue, link), cancelled);
+  }
+  pthread_mutex_unlock(&device->lock);
+  tl_error_release(cancelled);
+  tl_run_deferred();
+  for (tl_queue *queue = NULL; (queue = detach_queue(device));) {
+    (void)tl_queue_await_issue(queue, TL_FOREVER, &(tl_mark){0});
+    tl_queue_drop(queue);
+  }
+  tl_lanes_drain(device->lanes);
+  tl_lanes_retire(device->lanes);
+  tl_run_deferred();
+  tl_workers_stop(device->lanes->workers);
+  tl_device_drop(device);
+  tl_run_deferred();
+}
+
+tl_status tl_device_get_info(tl_device *device, tl_device_info *out_info) {
+  TL_REQUIRE(device);
+  TL_REQUIRE(out_info);
+  return TL_WRITE_STRUCT(tl_device_info, memory_reason, &device->info, out_info);
+}
+
+tl_status tl_device_check(tl_device *device) {
+  TL_REQUIRE(device);
+  tl_lanes_retire(device->lanes);
+  return tl_return(tl_context_check(device->context));
+}
+
+tl_pool *tl_device_pool(tl_device *device) { return device ? device->pool : NULL; }
+
+tl_status tl_device_choose_pool(tl_device *device, tl_pool **pool) {
+  if (!*pool) {
+    *pool = device->pool;
+  } else if ((*pool)->lanes != device->lanes) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "alloc: the pool belongs to another device");
+  }
+  return TL_OK;
+}
+
+tl_status tl_semaphore_create(tl_device *device, const tl_semaphore_options *options,
+                              tl_semaphore **out_semaphore) {
+  TL_REQUIRE(device);
+  TL_REQUIRE(out_semaphore);
+  return tl_return(tl_semaphore_new(device->lanes, options, out_semaphore));
+}

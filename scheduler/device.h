@@ -1,0 +1,38 @@
+// A device from the inside: what its queues and lists share.
+#ifndef SCHEDULER_DEVICE_H_
+#define SCHEDULER_DEVICE_H_
+
+#include "kernels/kernels.h"
+#include "pool/pool.h"
+#include "pool/staging.h"
+#include "tideline/device.h"
+
+// Shared by reference count: the caller has one reference, and each queue and list has one.
+struct tl_device {
+  tl_refcount refs;
+  tl_task destroy_task;
+  tl_device_info info;
+  tl_context *context;
+  tl_lanes *lanes;
+  tl_kernels *kernels;
+  tl_pool *pool;
+  tl_staging *staging;
+
+  pthread_mutex_t lock;  // Guards the rest. Taken before a queue's lock.
+  tl_chain queues;       // Does not own them.
+  bool closed;
+};
+
+tl_device *tl_device_hold(tl_device *device);
+
+// Safe under any lock: destruction is deferred.
+void tl_device_drop(tl_device *device);
+
+// Gives the device's own pool for NULL, and refuses another device's.
+tl_status tl_device_choose_pool(tl_device *device, tl_pool **pool);
+
+static inline bool tl_device_is_legacy(const tl_device *device) {
+  return device->info.flags & TL_DEVICE_LEGACY_SYNC;
+}
+
+#endif  // SCHEDULER_DEVICE_H_

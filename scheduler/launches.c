@@ -1,0 +1,134 @@
+#include "scheduler/launches.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+
+typedef enum batch_state { UNPLANNED, PLANNED_FOR_ONCE, PLANNED_FOR_REPEATS } batch_state;
+
+typedef struct batch {
+  batch_state state;
+  tl_gemm_batch *plan;
+  tl_block *table;
+} batch;
+
+struct tl_launches {
+  tl_launches *next;
+  tl_lane *lane;
+  batch *batches;  // All of its capacity is initialised.
+  tl_gemm *gemms;  // With the addresses that the batches were planned for.
+  size_t batch_capacity, gemm_capacity;
+};
+
+static tl_status launches_for(tl_program *program, tl_lane *lane, tl_launches **out_launches) {
+  tl_launches *launches = program->launches;
+  while (launches && launches->lane != lane) {
+    launches = launches->next;
+  }
+  if (!launches) {
+    if (!(launches = tl_calloc(1, sizeof *launches))) {
+      return TL_NO_HOST_MEMORY("a list's launches");
+    }
+    launches->lane = lane;
+    launches->next = program->launches;
+    while (!atomic_compare_exchange_weak(&program->launches, &launches->next, launches)) {
+    }
+  }
+  TL_TRY(TL_RESERVE(launches->gemms, launches->gemm_capacity, program->gemm_count));
+  const size_t initialised = launches->batch_capacity;
+  TL_TRY(TL_RESERVE(launches->batches, launches->batch_capacity, program->batch_count));
+  for (size_t i = initialised; i < launches->batch_capacity; ++i) {
+    launches->batches[i] = (batch){0};
+  }
+  *out_launches = launches;
+  return TL_OK;
+}
+
+static void forget(batch *planned, tl_lane *lane) {
+  if (planned->table) {
+    tl_pool_give_after(planned->table, lane);
+  }
+  planned->table = NULL;
+  planned->state = UNPLANNED;
+}
+
+// Writes the step's matmuls with their addresses. True if they were `planned` with the same ones.
+static bool resolve(const tl_program *program, const tl_step *step, tl_block *const *temporaries,
+                    bool planned, tl_gemm *gemms) {
+  for (uint32_t i = 0; i < step->count; ++i) {
+    const tl_command *command = tl_program_command(program, step, i);
+    const bool reads = command->access_count > 1;
+    const uint64_t c = tl_program_address(program, command, 0, temporaries);
+    const uint64_t a = reads ? tl_program_address(program, command, 1, temporaries) : 0;
+    const uint64_t b = reads ? tl_program_address(program, command, 2, temporaries) : 0;
+    planned = planned && gemms[i].a == a && gemms[i].b == b && gemms[i].c == c;
+    gemms[i] = command->gemm;
+    gemms[i].a = a;
+    gemms[i].b = b;
+    gemms[i].c = c;
+  }
+  return planned;
+}
+
+static tl_status upload_table(tl_device *device, tl_lane *lane, batch *planned) {
+  const void *bytes = NULL;
+  const size_t size = tl_gemm_batch_table(planned->plan, &bytes);
+  if (size == 0) {
+    return TL_OK;
+  }
+  TL_TRY(tl_pool_take(device->pool, lane, size, &planned->table));
+  tl_snapshot snapshot;
+  TL_TRY(tl_snapshot_take(device->staging, bytes, size, &snapshot));
+  const uint64_t address = planned->table->address;
+  const tl_status status =
+      snapshot.pieces ? tl_snapshot_upload(device->staging, &snapshot, lane, address, size)
+                      : tl_transfer_run(&(tl_transfer){device->staging, lane, snapshot.pageable,
+                                                       address, size, false, NULL});
+  tl_snapshot_give(device->staging, &snapshot,
+                   &(tl_marks){.count = 1, .few = {tl_lane_mark(lane)}});
+  return status;
+}
+
+tl_status tl_launches_issue(tl_program *program, const tl_step *step, tl_lane *lane,
+                            tl_block *const *temporaries, tl_queue_counters *counters) {
+  tl_launches *launches = NULL;
+  TL_TRY(launches_for(program, lane, &launches));
+  batch *planned = &launches->batches[step->batch];
+  tl_gemm *gemms = &launches->gemms[step->first_gemm];
+  const bool same = planned->state == UNPLANNED || step->names_temporary
+                        ? resolve(program, step, temporaries, planned->state != UNPLANNED, gemms)
+                        : true;
+  // The second time shows that the list is replayed, which pays for a table on the device.
+  if (!same || planned->state != PLANNED_FOR_REPEATS) {
+    forget(planned, lane);
+    TL_TRY(tl_gemm_batch_plan(program->device->kernels, gemms, step->count, same, &planned->plan));
+    TL_TRY(upload_table(program->device, lane, planned));
+    planned->state = same ? PLANNED_FOR_REPEATS : PLANNED_FOR_ONCE;
+  }
+  TL_TRY(tl_gemm_batch_issue(planned->plan, lane->stream,
+                             planned->table ? planned->table->address : 0));
+  counters->dispatches += step->count;
+  counters->launches += tl_gemm_batch_launch_count(planned->plan);
+  return TL_OK;
+}
+
+void tl_launches_clear(tl_launches *first) {
+  for (tl_launches *launches = first; launches; launches = launches->next) {
+    for (size_t i = 0; i < launches->batch_capacity; ++i) {
+      forget(&launches->batches[i], launches->lane);
+    }
+  }
+}
+
+void tl_launches_destroy(tl_launches *first) {
+  while (first) {
+    tl_launches *launches = first;
+    first = launches->next;
+    for (size_t i = 0; i < launches->batch_capacity; ++i) {
+      tl_gemm_batch_destroy(launches->batches[i].plan);
+    }
+    tl_free(launches->batches);
+    tl_free(launches->gemms);
+    tl_free(launches);
+  }
+}

@@ -1,0 +1,206 @@
+#include "scheduler/list.h"
+
+#include <inttypes.h>
+
+#include "base/alloc.h"
+
+// Levels and the numbers of accesses must fit in 32 bits.
+enum { MAX_COMMANDS = 1 << 28 };
+
+tl_status tl_list_create(tl_device *device, tl_list **out_list) {
+  TL_REQUIRE(device);
+  TL_REQUIRE(out_list);
+  tl_list *list = tl_calloc(1, sizeof *list);
+  if (!list) {
+    return TL_NO_HOST_MEMORY("a list");
+  }
+  list->device = tl_device_hold(device);
+  pthread_mutex_init(&list->lock, NULL);
+  *out_list = list;
+  return TL_OK;
+}
+
+void tl_list_release(tl_list *list) {
+  if (list) {
+    tl_program_drop(list->program);
+    tl_device_drop(list->device);
+    pthread_mutex_destroy(&list->lock);
+    tl_free(list);
+    tl_run_deferred();
+  }
+}
+
+void tl_list_reset(tl_list *list) {
+  if (!list) {
+    return;
+  }
+  pthread_mutex_lock(&list->lock);
+  // Jobs drop the program once they are issued, so it can usually be reused while they still run.
+  if (list->program && list->program->refs == 1) {
+    tl_program_clear(list->program);
+  } else {
+    tl_program_drop(list->program);
+    list->program = NULL;
+  }
+  list->submitted = false;
+  pthread_mutex_unlock(&list->lock);
+  tl_run_deferred();
+}
+
+tl_status tl_check_range(const char *command, const char *operand, const tl_buffer *buffer,
+                         uint64_t offset, uint64_t size) {
+  if (!buffer) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "%s: the buffer of %s is NULL", command, operand);
+  }
+  if (offset > buffer->size || size > buffer->size - offset) {
+    return TL_FAIL(TL_OUT_OF_RANGE,
+                   "%s: %s needs %" PRIu64 " bytes from offset %" PRIu64
+                   ", but its buffer has %" PRIu64,
+                   command, operand, size, offset, buffer->size);
+  }
+  return TL_OK;
+}
+
+// Makes room for one more command.
+static tl_status prepare(tl_list *list, const char *name, size_t access_count) {
+  if (list->submitted) {
+    return TL_FAIL(TL_INVALID_STATE, "%s: the list has been submitted; reset it first", name);
+  }
+  if (!list->program) {
+    TL_TRY(tl_program_create(list->device, &list->program));
+  }
+  tl_program *program = list->program;
+  if (program->command_count == MAX_COMMANDS) {
+    return TL_FAIL(TL_OUT_OF_RANGE, "%s: a list can have %d commands", name, MAX_COMMANDS);
+  }
+  TL_TRY(TL_RESERVE(program->commands, program->command_capacity, program->command_count + 1));
+  return TL_RESERVE(program->accesses, program->access_capacity,
+                    program->access_count + access_count);
+}
+
+static tl_status name_buffer(tl_program *program, const char *command, const char *operand,
+                             tl_buffer *buffer, uint32_t *out_use) {
+  if (buffer->device != program->device->lanes) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "%s: %s belongs to another device", command, operand);
+  }
+  const tl_status status = tl_use_set_add(&program->uses, buffer, false, out_use);
+  return status == TL_OK ? TL_OK : TL_FAIL(status, "%s: %s: %s", command, operand, tl_last_error());
+}
+
+static tl_status record_locked(tl_list *list, const char *name, const tl_command *command,
+                               const tl_operand *operands, size_t count) {
+  TL_TRY(prepare(list, name, count));
+  tl_program *program = list->program;
+  const uint32_t known_buffers = program->uses.count;
+  size_t end = program->access_count;
+  for (const tl_operand *operand = operands; count > 0; --count, ++operand) {
+    uint32_t use = 0;
+    const tl_status status =
+        operand->buffer ? name_buffer(program, name, operand->name, operand->buffer, &use) : TL_OK;
+    if (status != TL_OK) {
+      tl_use_set_truncate(&program->uses, known_buffers);
+      return status;
+    }
+    if (!operand->unused) {
+      program->accesses[end++] = (tl_access){operand->region, use, operand->write};
+    }
+  }
+  if (command) {
+    tl_command *added = &program->commands[program->command_count++];
+    *added = *command;
+    added->first_access = (uint32_t)program->access_count;
+    added->access_count = (uint32_t)(end - program->access_count);
+    program->access_count = end;
+  }
+  return TL_OK;
+}
+
+tl_status tl_list_record(tl_list *list, const char *name, const tl_command *command,
+                         const tl_operand *operands, size_t count) {
+  pthread_mutex_lock(&list->lock);
+  const tl_status status = record_locked(list, name, command, operands, count);
+  pthread_mutex_unlock(&list->lock);
+  return status;
+}
+
+static tl_status alloc_locked(tl_list *list, tl_pool *pool, tl_buffer *buffer) {
+  uint32_t use = 0;
+  TL_TRY(prepare(list, "alloc", 0));
+  tl_program *program = list->program;
+  TL_TRY(tl_use_set_add(&program->uses, buffer, true, &use));
+  program->commands[program->command_count++] =
+      (tl_command){.kind = TL_COMMAND_ALLOC, .memory = {use, tl_pool_hold(pool)}};
+  ++program->allocs;
+  return TL_OK;
+}
+
+tl_status tl_list_alloc(tl_list *list, tl_pool *pool, uint64_t size, tl_buffer **out_buffer) {
+  TL_REQUIRE(list);
+  TL_REQUIRE(out_buffer);
+  TL_TRY(tl_device_choose_pool(list->device, &pool));
+  if (size > INT64_MAX) {
+    return TL_FAIL(TL_OUT_OF_RANGE, "alloc: %" PRIu64 " bytes is more than 2^63 - 1", size);
+  }
+  tl_buffer *buffer = tl_buffer_new(list->device->lanes, size);
+  if (!buffer) {
+    return TL_NO_HOST_MEMORY("a buffer");
+  }
+  pthread_mutex_lock(&list->lock);
+  const tl_status status = alloc_locked(list, pool, buffer);
+  pthread_mutex_unlock(&list->lock);
+  if (status == TL_OK) {
+    *out_buffer = buffer;
+  } else {
+    tl_buffer_drop(buffer);
+  }
+  return status;
+}
+
+static tl_status free_locked(tl_list *list, tl_buffer *buffer) {
+  uint32_t number = 0;
+  TL_TRY(prepare(list, "free", 0));
+  tl_program *program = list->program;
+  TL_TRY(name_buffer(program, "free", "its buffer", buffer, &number));
+  tl_use *use = tl_use_at(&program->uses, number);
+  TL_TRY(tl_use_set_add_free(use));
+  if (use->allocates) {
+    use->temporary = program->temporaries++;
+  }
+  program->commands[program->command_count++] =
+      (tl_command){.kind = TL_COMMAND_FREE, .memory.use = number};
+  ++program->frees;
+  return TL_OK;
+}
+
+tl_status tl_list_free(tl_list *list, tl_buffer *buffer) {
+  TL_REQUIRE(list);
+  TL_REQUIRE(buffer);
+  pthread_mutex_lock(&list->lock);
+  const tl_status status = free_locked(list, buffer);
+  pthread_mutex_unlock(&list->lock);
+  return status;
+}
+
+static tl_status begin_locked(tl_list *list, tl_run *run) {
+  if (!list->program) {
+    TL_TRY(tl_program_create(list->device, &list->program));
+  }
+  if (!list->submitted) {
+    TL_TRY(tl_program_plan(list->program));
+  } else if (!tl_program_is_repeatable(list->program)) {
+    return TL_FAIL(TL_INVALID_STATE, "the list cannot be submitted again, because %s",
+                   list->program->allocs > list->program->temporaries
+                       ? "one of its allocs outlives it"
+                       : "it frees a buffer that it did not allocate");
+  }
+  TL_TRY(tl_run_begin(run, list->program));
+  list->submitted = true;
+  return TL_OK;
+}
+
+tl_status tl_list_begin_run(tl_list *list, tl_run *run) {
+  pthread_mutex_lock(&list->lock);
+  const tl_status status = begin_locked(list, run);
+  pthread_mutex_unlock(&list->lock);
+  return status;
+}

@@ -1,0 +1,36 @@
+// A list from the inside, and the steps that recording any command goes through.
+#ifndef SCHEDULER_LIST_H_
+#define SCHEDULER_LIST_H_
+
+#include "scheduler/run.h"
+#include "tideline/list.h"
+
+struct tl_list {
+  tl_device *device;
+  pthread_mutex_t lock;  // Guards the rest, and the program until it has been submitted.
+  tl_program *program;   // NULL until it is needed.
+  bool submitted;
+};
+
+// One range that a command names.
+typedef struct tl_operand {
+  const char *name;  // For messages.
+  tl_buffer *buffer;
+  tl_region region;
+  bool write;
+  bool unused;  // Its buffer, which may be NULL, is named, but none of its bytes are touched.
+} tl_operand;
+
+// Refuses `size` bytes from `offset` unless they lie within the buffer.
+tl_status tl_check_range(const char *command, const char *operand, const tl_buffer *buffer,
+                         uint64_t offset, uint64_t size);
+
+// Appends a command with its checked operands, target first, or changes nothing. If `command` is
+// NULL there is nothing to run, and the list only names the buffers.
+tl_status tl_list_record(tl_list *list, const char *name, const tl_command *command,
+                         const tl_operand *operands, size_t count);
+
+// Plans the list the first time, and begins a run of it.
+tl_status tl_list_begin_run(tl_list *list, tl_run *run);
+
+#endif  // SCHEDULER_LIST_H_

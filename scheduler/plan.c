@@ -1,0 +1,127 @@
+// Gives each command of a program a level, and turns the levels into steps.
+//
+// Matmuls take odd levels, and those of one level share launches. All other commands take even
+// levels, and those of one level are issued one by one in the order that they were recorded, so
+// they may depend on each other.
+#include <string.h>
+
+#include "base/alloc.h"
+#include "scheduler/program.h"
+
+typedef struct planner {
+  tl_program *program;
+  uint32_t *born, *used;  // For each buffer: the level of its alloc, and of its last use. Or NULL.
+  uint32_t barrier, last_free, last_host, highest;
+} planner;
+
+static uint32_t higher(uint32_t a, uint32_t b) { return a > b ? a : b; }
+static uint32_t even_from(uint32_t level) { return (level + 1) & ~1U; }
+
+static uint32_t place_access(planner *plan, const tl_command *command) {
+  tl_program *program = plan->program;
+  const tl_access *accesses = &program->accesses[command->first_access];
+  const uint32_t above =
+      tl_hazards_lowest(program->hazards, command->first_access, command->access_count);
+  uint32_t level = higher(plan->barrier, above & ~1U);
+  for (uint32_t i = 0; plan->born && i < command->access_count; ++i) {
+    level = higher(level, plan->born[accesses[i].buffer]);
+  }
+  if (command->kind == TL_COMMAND_MATMUL) {
+    level |= 1;
+  } else if (command->kind == TL_COMMAND_DOWNLOAD ||
+             (command->kind == TL_COMMAND_UPLOAD && command->host.borrowed)) {
+    // Borrowed host ranges may overlap too, so these keep their order.
+    level = plan->last_host = higher(level, plan->last_host);
+  }
+  tl_hazards_place(program->hazards, command->first_access, command->access_count, level);
+  for (uint32_t i = 0; plan->used && i < command->access_count; ++i) {
+    plan->used[accesses[i].buffer] = higher(plan->used[accesses[i].buffer], level);
+  }
+  return level;
+}
+
+static uint32_t place(planner *plan, const tl_command *command) {
+  switch (command->kind) {
+    case TL_COMMAND_ALLOC: {
+      // Never above an earlier free, so that the list needs no more memory than it would in order.
+      const uint32_t use = command->memory.use;
+      return plan->born[use] = plan->used[use] = higher(plan->barrier, plan->last_free);
+    }
+    case TL_COMMAND_FREE: {
+      const uint32_t level = higher(plan->barrier, even_from(plan->used[command->memory.use]));
+      plan->last_free = higher(plan->last_free, level);
+      return level;
+    }
+    case TL_COMMAND_DELAY:
+      return plan->barrier = even_from(plan->highest);
+    default:
+      return place_access(plan, command);
+  }
+}
+
+// A counting sort, which keeps the recorded order within a level.
+static void sort_by_level(tl_program *program, uint32_t highest) {
+  uint32_t *starts = program->scratch;
+  memset(starts, 0, (highest + 2) * sizeof *starts);
+  for (size_t i = 0; i < program->command_count; ++i) {
+    ++starts[program->commands[i].level + 1];
+  }
+  for (uint32_t level = 1; level <= highest; ++level) {
+    starts[level] += starts[level - 1];
+  }
+  for (size_t i = 0; i < program->command_count; ++i) {
+    program->order[starts[program->commands[i].level]++] = (uint32_t)i;
+  }
+}
+
+static bool names_temporary(const tl_program *program, const tl_command *command) {
+  for (uint32_t i = 0; program->temporaries && i < command->access_count; ++i) {
+    const uint32_t use = program->accesses[command->first_access + i].buffer;
+    if (tl_use_is_temporary(tl_use_at(&program->uses, use))) {
+      return true;
+    }
+  }
+  return false;
+}
+
+static void make_steps(tl_program *program) {
+  program->step_count = program->batch_count = program->gemm_count = 0;
+  uint32_t batch_level = 0;
+  for (uint32_t i = 0; i < program->command_count; ++i) {
+    const tl_command *command = &program->commands[program->order[i]];
+    const bool is_matmul = command->kind == TL_COMMAND_MATMUL;
+    if (!is_matmul || command->level != batch_level) {
+      program->steps[program->step_count++] =
+          (tl_step){i, 0, (uint32_t)program->batch_count, (uint32_t)program->gemm_count, false};
+      program->batch_count += is_matmul;
+      batch_level = command->level;
+    }
+    tl_step *step = &program->steps[program->step_count - 1];
+    ++step->count;
+    step->names_temporary |= names_temporary(program, command);
+    program->gemm_count += is_matmul;
+  }
+}
+
+tl_status tl_program_plan(tl_program *program) {
+  const size_t count = program->command_count;
+  const size_t buffers = program->uses.count;
+  TL_TRY(TL_RESERVE(program->order, program->order_capacity, count));
+  TL_TRY(TL_RESERVE(program->steps, program->step_capacity, count));
+  TL_TRY(TL_RESERVE(program->scratch, program->scratch_capacity, 2 * tl_max(count, buffers) + 4));
+  TL_TRY(tl_hazards_prepare(program->accesses, program->access_count, buffers, &program->hazards));
+  planner plan = {.program = program};
+  if (program->allocs || program->frees) {
+    memset(program->scratch, 0, 2 * buffers * sizeof *program->scratch);
+    plan.born = program->scratch;
+    plan.used = program->scratch + buffers;
+  }
+  for (size_t i = 0; i < count; ++i) {
+    tl_command *command = &program->commands[i];
+    command->level = place(&plan, command);
+    plan.highest = higher(plan.highest, command->level);
+  }
+  sort_by_level(program, plan.highest);
+  make_steps(program);
+  return TL_OK;
+}

@@ -1,0 +1,52 @@
+#include "scheduler/program.h"
+
+#include "base/alloc.h"
+#include "scheduler/launches.h"
+
+tl_status tl_program_create(tl_device *device, tl_program **out_program) {
+  tl_program *program = tl_calloc(1, sizeof *program);
+  if (!program) {
+    return TL_NO_HOST_MEMORY("a list");
+  }
+  atomic_init(&program->refs, 1);
+  program->device = tl_device_hold(device);
+  tl_use_set_init(&program->uses);
+  *out_program = program;
+  return TL_OK;
+}
+
+void tl_program_clear(tl_program *program) {
+  for (size_t i = 0; i < program->command_count; ++i) {
+    tl_command *command = &program->commands[i];
+    if (command->kind == TL_COMMAND_ALLOC) {
+      tl_pool_drop(command->memory.pool);
+    } else if (command->kind == TL_COMMAND_UPLOAD) {
+      tl_snapshot_give(program->device->staging, &command->host.snapshot, &program->uses.ends);
+    }
+  }
+  tl_launches_clear(program->launches);
+  tl_use_set_truncate(&program->uses, 0);
+  program->command_count = program->access_count = 0;
+  program->allocs = program->frees = program->temporaries = 0;
+}
+
+static void destroy(tl_task *task) {
+  tl_program *program = TL_CONTAINER(task, tl_program, destroy_task);
+  tl_program_clear(program);
+  tl_launches_destroy(program->launches);
+  tl_use_set_destroy(&program->uses);
+  tl_hazards_destroy(program->hazards);
+  tl_free(program->commands);
+  tl_free(program->accesses);
+  tl_free(program->order);
+  tl_free(program->steps);
+  tl_free(program->scratch);
+  tl_device_drop(program->device);
+  tl_free(program);
+}
+
+void tl_program_drop(tl_program *program) {
+  if (program && tl_unref(&program->refs)) {
+    tl_defer(&program->destroy_task, destroy);
+  }
+}

@@ -1,0 +1,103 @@
+// A program: the commands of a list, and the order that they are issued in.
+#ifndef SCHEDULER_PROGRAM_H_
+#define SCHEDULER_PROGRAM_H_
+
+#include "pool/transfer.h"
+#include "pool/use_set.h"
+#include "scheduler/device.h"
+#include "scheduler/hazards/hazards.h"
+
+typedef enum tl_command_kind {
+  TL_COMMAND_ALLOC,
+  TL_COMMAND_FREE,
+  TL_COMMAND_FILL,
+  TL_COMMAND_COPY,
+  TL_COMMAND_UPLOAD,
+  TL_COMMAND_DOWNLOAD,
+  TL_COMMAND_MATMUL,
+  TL_COMMAND_DELAY,
+} tl_command_kind;
+
+// Its operands are the program's accesses from `first_access`: the target first, then the sources.
+typedef struct tl_command {
+  tl_command_kind kind;
+  uint32_t first_access, access_count;
+  uint32_t level;  // Odd for matmuls, and even for everything else.
+  union {
+    struct {
+      uint32_t use;
+      tl_pool *pool;  // Retained. NULL for a free.
+    } memory;
+    uint32_t pattern;
+    struct {
+      void *borrowed;  // NULL if the data is in the snapshot.
+      tl_snapshot snapshot;
+    } host;
+    tl_gemm gemm;  // Without its addresses. With k = 0 the only operand is C.
+    uint64_t duration_ns;
+  };
+} tl_command;
+
+// One command, or the matmuls of one level.
+typedef struct tl_step {
+  uint32_t first, count;       // In the program's `order`.
+  uint32_t batch, first_gemm;  // For matmuls: how many batches and matmuls come before it.
+  bool names_temporary;
+} tl_step;
+
+typedef struct tl_launches tl_launches;
+
+// Shared by its list and that list's jobs. Once it is planned, only `uses` and `launches` change.
+typedef struct tl_program {
+  tl_refcount refs;
+  tl_device *device;
+  tl_task destroy_task;
+
+  tl_use_set uses;
+  tl_command *commands;
+  tl_access *accesses;  // Their `buffer` is a number in `uses`.
+  size_t command_count, access_count;
+  size_t command_capacity, access_capacity;
+  uint32_t allocs, frees, temporaries;  // Temporaries count in all three.
+
+  // The plan.
+  uint32_t *order;
+  tl_step *steps;
+  size_t step_count, batch_count, gemm_count;
+  uint32_t *scratch;
+  size_t order_capacity, step_capacity, scratch_capacity;
+  tl_hazards *hazards;
+
+  tl_launches *_Atomic launches;  // One for each lane that has run it. Only ever pushed to.
+} tl_program;
+
+tl_status tl_program_create(tl_device *device, tl_program **out_program);
+
+// Safe under any lock: destruction is deferred.
+void tl_program_drop(tl_program *program);
+
+// Empties a program that nothing else refers to, and keeps its host memory.
+void tl_program_clear(tl_program *program);
+
+// Orders the commands into steps.
+tl_status tl_program_plan(tl_program *program);
+
+static inline bool tl_program_is_repeatable(const tl_program *program) {
+  return program->allocs == program->temporaries && program->frees == program->temporaries;
+}
+
+static inline const tl_command *tl_program_command(const tl_program *program, const tl_step *step,
+                                                   uint32_t index) {
+  return &program->commands[program->order[step->first + index]];
+}
+
+// Where an operand is, given the blocks of one run's temporaries.
+static inline uint64_t tl_program_address(const tl_program *program, const tl_command *command,
+                                          uint32_t operand, tl_block *const *temporaries) {
+  const tl_access *access = &program->accesses[command->first_access + operand];
+  const tl_use *use = tl_use_at(&program->uses, access->buffer);
+  return (tl_use_is_temporary(use) ? temporaries[use->temporary]->address : use->address) +
+         access->region.offset;
+}
+
+#endif  // SCHEDULER_PROGRAM_H_

@@ -1,0 +1,165 @@
+// Checks a matmul, and records it in the form that the kernels take.
+#include <inttypes.h>
+
+#include "base/arguments.h"
+#include "scheduler/list.h"
+
+enum { C, A, B };
+
+// One matrix as it is stored.
+typedef struct stored {
+  const tl_matrix *matrix;
+  uint64_t rows, columns, ld;
+} stored;
+
+static const char *type_name(tl_type type) {
+  return type == TL_F32 ? "f32" : type == TL_F16 ? "f16" : "bf16";
+}
+
+static stored store(const tl_matrix *matrix, uint64_t rows, uint64_t columns) {
+  const bool transposed = matrix->layout == TL_TRANSPOSED;
+  const uint64_t width = transposed ? rows : columns;
+  return (stored){matrix, transposed ? columns : rows, width, matrix->ld ? matrix->ld : width};
+}
+
+// The bytes from the first element to the end of the last. False if they overflow.
+static bool extent_of(const stored *form, uint64_t batch, uint64_t element, uint64_t *out_bytes) {
+  uint64_t blocks = 0;
+  uint64_t total = 0;
+  return !__builtin_mul_overflow(batch - 1, form->matrix->stride, &blocks) &&
+         !__builtin_mul_overflow(form->rows - 1, form->ld, &total) &&
+         !__builtin_add_overflow(total, blocks, &total) &&
+         !__builtin_add_overflow(total, form->columns, &total) &&
+         !__builtin_mul_overflow(total, element, out_bytes);
+}
+
+static tl_status describe(const char *name, const stored *form, uint64_t batch,
+                          tl_operand *out_operand) {
+  const tl_matrix *matrix = form->matrix;
+  if ((unsigned)matrix->type > TL_BF16 || (unsigned)matrix->layout > TL_TRANSPOSED) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "matmul: %s has an unknown type (%d) or layout (%d)", name,
+                   (int)matrix->type, (int)matrix->layout);
+  }
+  out_operand->name = name;
+  out_operand->buffer = matrix->buffer;
+  out_operand->unused = form->rows == 0 || form->columns == 0 || batch == 0;
+  if (out_operand->unused) {
+    return matrix->buffer ? tl_check_range("matmul", name, matrix->buffer, matrix->offset, 0)
+                          : TL_OK;
+  }
+  const uint64_t element = matrix->type == TL_F32 ? 4 : 2;
+  if (form->ld < form->columns) {
+    return TL_FAIL(TL_INVALID_ARGUMENT,
+                   "matmul: %s has ld %" PRIu64 ", less than its stored rows of %" PRIu64
+                   " elements",
+                   name, form->ld, form->columns);
+  }
+  if (matrix->offset & (element - 1)) {
+    return TL_FAIL(TL_INVALID_ARGUMENT,
+                   "matmul: %s has offset %" PRIu64 ", not a multiple of its %" PRIu64
+                   "-byte elements",
+                   name, matrix->offset, element);
+  }
+  uint64_t extent = 0;
+  if (!extent_of(form, batch, element, &extent)) {
+    return TL_FAIL(TL_OUT_OF_RANGE,
+                   "matmul: the size of %s overflows: %" PRIu64 " by %" PRIu64 " with ld %" PRIu64
+                   ", %" PRIu64 " times with stride %" PRIu64,
+                   name, form->rows, form->columns, form->ld, batch, matrix->stride);
+  }
+  TL_TRY(tl_check_range("matmul", name, matrix->buffer, matrix->offset, extent));
+  // A step that is never taken may be anything, so it must not be multiplied.
+  const uint64_t width = form->columns * element;
+  out_operand->region = (tl_region){matrix->offset, width,
+                                    form->rows,     form->rows > 1 ? form->ld * element : width,
+                                    batch,          batch > 1 ? matrix->stride * element : 0};
+  return TL_OK;
+}
+
+static tl_status check_shape(const tl_matmul *matmul) {
+  if ((matmul->m | matmul->n | matmul->k | matmul->batch) > INT32_MAX) {
+    return TL_FAIL(TL_OUT_OF_RANGE,
+                   "matmul: m %" PRIu64 ", n %" PRIu64 ", k %" PRIu64 " and batch %" PRIu64
+                   " must each be below 2^31",
+                   matmul->m, matmul->n, matmul->k, matmul->batch);
+  }
+  return TL_OK;
+}
+
+static tl_status check_together(const tl_matmul *matmul, const tl_operand *operands) {
+  const tl_type input = matmul->a.type;
+  if (matmul->b.type != input || (matmul->c.type != input && matmul->c.type != TL_F32)) {
+    return TL_FAIL(TL_INVALID_ARGUMENT,
+                   "matmul: A is %s, B is %s and C is %s; A and B must have one type, and C that "
+                   "type or f32",
+                   type_name(input), type_name(matmul->b.type), type_name(matmul->c.type));
+  }
+  const tl_operand *c = &operands[C];
+  if (c->unused) {
+    return TL_OK;
+  }
+  if (matmul->batch > 1 && tl_region_overlaps_itself(&c->region)) {
+    return TL_FAIL(TL_INVALID_ARGUMENT,
+                   "matmul: the %" PRIu64 " batch entries of C overlap, with stride %" PRIu64,
+                   matmul->batch, matmul->c.stride);
+  }
+  for (const tl_operand *source = &operands[A]; source <= &operands[B]; ++source) {
+    if (!source->unused && source->buffer == c->buffer &&
+        tl_regions_overlap(&source->region, &c->region)) {
+      return TL_FAIL(TL_INVALID_ARGUMENT,
+                     "matmul: C at offset %" PRIu64 " overlaps %s at offset %" PRIu64,
+                     c->region.offset, source->name, source->region.offset);
+    }
+  }
+  return TL_OK;
+}
+
+static uint64_t ld_of(const stored *form) { return form->rows > 1 ? form->ld : form->columns; }
+
+tl_status tl_list_matmul(tl_list *list, const tl_matmul *matmul) {
+  TL_REQUIRE(list);
+  TL_REQUIRE(matmul);
+  tl_matmul copy;
+  if (matmul->struct_size != sizeof *matmul) {
+    TL_TRY(TL_READ_STRUCT(tl_matmul, c, matmul, &copy));
+    matmul = &copy;
+  }
+  TL_TRY(check_shape(matmul));
+  const stored forms[] = {[C] = store(&matmul->c, matmul->m, matmul->n),
+                          [A] = store(&matmul->a, matmul->m, matmul->k),
+                          [B] = store(&matmul->b, matmul->k, matmul->n)};
+  // The kernels write C row by row. A transposed C is the product of the transposes, swapped.
+  const bool swap = matmul->c.layout == TL_TRANSPOSED;
+  const stored *left = &forms[swap ? B : A];
+  const stored *right = &forms[swap ? A : B];
+  tl_operand operands[3];
+  TL_TRY(describe("A", &forms[A], matmul->batch, &operands[swap ? B : A]));
+  TL_TRY(describe("B", &forms[B], matmul->batch, &operands[swap ? A : B]));
+  TL_TRY(describe("C", &forms[C], matmul->batch, &operands[C]));
+  const bool reads = matmul->k > 0 && matmul->alpha != 0 && !operands[C].unused;
+  operands[A].unused = operands[B].unused = !reads;
+  operands[A].write = operands[B].write = false;
+  operands[C].write = true;
+  TL_TRY(check_together(matmul, operands));
+
+  const bool batched = matmul->batch > 1;
+  const tl_command command = {
+      .kind = TL_COMMAND_MATMUL,
+      .gemm = {.lda = reads ? ld_of(left) : 0,
+               .ldb = reads ? ld_of(right) : 0,
+               .ldc = ld_of(&forms[C]),
+               .stride_a = batched && reads ? left->matrix->stride : 0,
+               .stride_b = batched && reads ? right->matrix->stride : 0,
+               .stride_c = batched ? matmul->c.stride : 0,
+               .m = (uint32_t)forms[C].rows,
+               .n = (uint32_t)forms[C].columns,
+               .k = reads ? (uint32_t)matmul->k : 0,
+               .batch = (uint32_t)matmul->batch,
+               .alpha = reads ? matmul->alpha : 0,
+               .beta = matmul->beta,
+               .input_type = (uint8_t)matmul->a.type,
+               .output_type = (uint8_t)matmul->c.type,
+               .a_transposed = (left->matrix->layout == TL_TRANSPOSED) != swap,
+               .b_transposed = (right->matrix->layout == TL_TRANSPOSED) != swap}};
+  return tl_list_record(list, "matmul", operands[C].unused ? NULL : &command, operands, 3);
+}

@@ -1,0 +1,17 @@
+load("//tools:build_defs.bzl", "tl_library")
+
+tl_library(
+    name = "semaphores",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//pool:__pkg__",
+        "//scheduler:__pkg__",
+        "//tests/shim:__subpackages__",
+    ],
+    deps = [
+        "//base",
+        "//driver",
+    ],
+    alwayslink = True,
+)

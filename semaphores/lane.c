@@ -1,0 +1,367 @@
+#include "semaphores/lane.h"
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "semaphores/lanes.h"
+
+// Records poll this often, which is what recycles events when nobody waits.
+enum { POLL_INTERVAL = 32, FIRST_RING_SIZE = 64 };
+
+// An event is recorded again only when it has no users: the ring is one, and so is each thread that
+// has it in a driver call. Otherwise that thread would bind to the newer record.
+struct tl_event {
+  CUevent handle;
+  uint32_t users;
+  tl_event *next_spare;
+};
+
+tl_status tl_lane_create(tl_lanes *owner, uint32_t index, int priority, tl_lane **out_lane) {
+  tl_lane *lane = tl_calloc(1, sizeof *lane);
+  if (!lane) {
+    return TL_NO_HOST_MEMORY("a queue");
+  }
+  const tl_status status =
+      TL_CU(owner->context, stream_create, &lane->stream, CU_STREAM_NON_BLOCKING, priority);
+  if (status != TL_OK) {
+    tl_free(lane);
+    return status;
+  }
+  lane->owner = owner;
+  lane->context = owner->context;
+  lane->index = index;
+  lane->priority = priority;
+  pthread_mutex_init(&lane->record_lock, NULL);
+  pthread_mutex_init(&lane->lock, NULL);
+  tl_cond_init(&lane->advanced);
+  *out_lane = lane;
+  return TL_OK;
+}
+
+static tl_event **slot(const tl_lane *lane, uint64_t ticket) {
+  return &lane->ring[ticket & (lane->ring_size - 1)];
+}
+
+static void drop_locked(tl_lane *lane, tl_event *event) {
+  if (--event->users == 0) {
+    event->next_spare = lane->spare;
+    lane->spare = event;
+  }
+}
+
+static void advance_locked(tl_lane *lane, uint64_t ticket) {
+  if (ticket <= lane->completed) {
+    return;
+  }
+  for (uint64_t done = lane->completed + 1; done <= ticket; ++done) {
+    drop_locked(lane, *slot(lane, done));
+  }
+  atomic_store_explicit(&lane->completed, ticket, memory_order_release);
+  pthread_cond_broadcast(&lane->advanced);
+}
+
+void tl_lane_destroy(tl_lane *lane) {
+  advance_locked(lane, lane->recorded);
+  while (lane->spare) {
+    tl_event *event = lane->spare;
+    lane->spare = event->next_spare;
+    TL_CU_UNDO(lane->context, event_destroy, event->handle);
+    tl_free(event);
+  }
+  TL_CU_UNDO(lane->context, stream_destroy, lane->stream);
+  pthread_cond_destroy(&lane->advanced);
+  pthread_mutex_destroy(&lane->lock);
+  pthread_mutex_destroy(&lane->record_lock);
+  tl_free((void *)lane->ring);
+  tl_free(lane);
+}
+
+// The event of a recorded mark, or NULL if the mark is known to have completed.
+static tl_event *borrow_event(tl_mark mark) {
+  tl_event *event = NULL;
+  pthread_mutex_lock(&mark.lane->lock);
+  if (mark.ticket > mark.lane->completed) {
+    event = *slot(mark.lane, mark.ticket);
+    ++event->users;
+  }
+  pthread_mutex_unlock(&mark.lane->lock);
+  return event;
+}
+
+static void return_event(tl_mark mark, tl_event *event, bool completed) {
+  pthread_mutex_lock(&mark.lane->lock);
+  drop_locked(mark.lane, event);
+  if (completed) {
+    advance_locked(mark.lane, mark.ticket);
+  }
+  pthread_mutex_unlock(&mark.lane->lock);
+}
+
+// Queries, or blocks on, a recorded mark. True if it has completed. An event that gives an error
+// twice will never tell whether its work has finished, so that loses the device.
+static bool ask_driver(tl_mark mark, bool block) {
+  tl_context *context = mark.lane->context;
+  tl_event *event = context->lost ? NULL : borrow_event(mark);
+  if (!event) {
+    return tl_mark_seen(mark);
+  }
+  CUresult (*ask)(CUevent) =
+      block ? context->driver->event_synchronize : context->driver->event_query;
+  tl_scope scope;
+  tl_context_enter_to_clean_up(context, &scope);
+  CUresult result = ask(event->handle);
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY && !tl_result_is_fatal(result)) {
+    result = ask(event->handle);
+  }
+  tl_context_leave(&scope);
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) {
+    (void)tl_context_lose(context, result,
+                          block ? tl_driver_names.event_synchronize : tl_driver_names.event_query);
+  }
+  return_event(mark, event, result == CUDA_SUCCESS);
+  return result == CUDA_SUCCESS;
+}
+
+// Finds how far the stream has got in a few queries: steps that double from the oldest ticket.
+static void catch_up(tl_lane *lane) {
+  const uint64_t recorded = lane->recorded;
+  for (uint64_t step = POLL_INTERVAL / 2; lane->completed + step <= recorded; step *= 2) {
+    const uint64_t ticket = lane->completed + step;
+    if (ticket > recorded || !ask_driver((tl_mark){lane, ticket}, false)) {
+      return;
+    }
+  }
+}
+
+static tl_status grow_ring_locked(tl_lane *lane) {
+  const size_t size = lane->ring_size ? lane->ring_size * 2 : FIRST_RING_SIZE;
+  tl_event **ring = (tl_event **)tl_calloc(size, sizeof(tl_event *));
+  if (!ring) {
+    return TL_NO_HOST_MEMORY("a queue's events");
+  }
+  for (uint64_t ticket = lane->completed + 1; ticket <= lane->recorded; ++ticket) {
+    ring[ticket & (size - 1)] = *slot(lane, ticket);
+  }
+  tl_free((void *)lane->ring);
+  lane->ring = ring;
+  lane->ring_size = size;
+  return TL_OK;
+}
+
+// Gives an event with one user, and makes room for it in the ring.
+static tl_status take_event(tl_lane *lane, tl_event **out_event) {
+  pthread_mutex_lock(&lane->lock);
+  tl_status status =
+      lane->recorded - lane->completed < lane->ring_size ? TL_OK : grow_ring_locked(lane);
+  tl_event *event = status == TL_OK ? lane->spare : NULL;
+  if (event) {
+    lane->spare = event->next_spare;
+  }
+  pthread_mutex_unlock(&lane->lock);
+  TL_TRY(status);
+  if (!event) {
+    event = tl_malloc(sizeof *event);
+    if (!event) {
+      return TL_NO_HOST_MEMORY("an event");
+    }
+    status = TL_CU(lane->context, event_create, &event->handle,
+                   CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC);
+    if (status != TL_OK) {
+      tl_free(event);
+      return status;
+    }
+  }
+  event->users = 1;
+  *out_event = event;
+  return TL_OK;
+}
+
+static tl_status record_next(tl_lane *lane) {
+  const uint64_t ticket = lane->recorded + 1;
+  if (ticket % POLL_INTERVAL == 0) {
+    catch_up(lane);
+  }
+  tl_event *event = NULL;
+  TL_TRY(take_event(lane, &event));
+  // From here on, work that another thread puts on the stream may land after this record, so it
+  // must get the next ticket.
+  atomic_store(&lane->claimed, ticket);
+  const tl_status status = TL_CU(lane->context, event_record, event->handle, lane->stream);
+  pthread_mutex_lock(&lane->lock);
+  if (status == TL_OK) {
+    *slot(lane, ticket) = event;
+    atomic_store_explicit(&lane->recorded, ticket, memory_order_release);
+  } else {
+    drop_locked(lane, event);
+  }
+  pthread_mutex_unlock(&lane->lock);
+  return status;
+}
+
+tl_status tl_mark_record(tl_mark mark) {
+  tl_lane *lane = mark.lane;
+  if (!lane || lane->recorded >= mark.ticket) {
+    return TL_OK;
+  }
+  TL_TRY(tl_context_check(lane->context));
+  tl_scope scope;
+  tl_status status = tl_context_enter(lane->context, &scope);
+  pthread_mutex_lock(&lane->record_lock);
+  while (status == TL_OK && lane->recorded < mark.ticket) {
+    status = record_next(lane);
+  }
+  pthread_mutex_unlock(&lane->record_lock);
+  tl_context_leave(&scope);
+  return status;
+}
+
+bool tl_mark_poll(tl_mark mark) {
+  return tl_mark_seen(mark) || (tl_mark_record(mark) == TL_OK && ask_driver(mark, false));
+}
+
+tl_status tl_lane_follow(tl_lane *lane, tl_mark mark) {
+  if (tl_lane_is_after(lane, mark)) {
+    return TL_OK;
+  }
+  TL_TRY(tl_mark_record(mark));
+  tl_event *event = borrow_event(mark);
+  if (!event) {
+    return TL_OK;
+  }
+  tl_scope scope;
+  tl_status status = tl_context_enter(lane->context, &scope);
+  CUresult result = CUDA_SUCCESS;
+  if (status == TL_OK) {
+    result = lane->context->driver->stream_wait_event(lane->stream, event->handle, 0);
+  }
+  tl_context_leave(&scope);
+  return_event(mark, event, false);
+  // A sticky error may be the other device's, which must not lose this one.
+  if (result != CUDA_SUCCESS && mark.lane->context != lane->context) {
+    (void)ask_driver(mark, false);
+    TL_TRY(tl_context_check(mark.lane->context));
+  }
+  TL_TRY(status);
+  TL_TRY(tl_context_result(lane->context, result, tl_driver_names.stream_wait_event));
+  if (mark.lane->owner == lane->owner) {
+    // A racing store of a lower ticket only costs a wait that was not needed.
+    atomic_store(&lane->followed[mark.lane->index], mark.ticket);
+  }
+  return TL_OK;
+}
+
+static bool is_due(const tl_lane *lane, uint64_t ticket) {
+  return lane->completed >= ticket || lane->context->lost;
+}
+
+bool tl_lane_add_completion(tl_lane *lane, tl_completion *completion) {
+  pthread_mutex_lock(&lane->lock);
+  const bool queued = !is_due(lane, completion->ticket);
+  if (queued) {
+    completion->next = NULL;
+    *(lane->first_completion ? &lane->last_completion->next : &lane->first_completion) = completion;
+    lane->last_completion = completion;
+  }
+  pthread_mutex_unlock(&lane->lock);
+  return queued;
+}
+
+void tl_lane_retire(tl_lane *lane) {
+  pthread_mutex_lock(&lane->lock);
+  tl_completion *due = lane->first_completion;
+  size_t count = 0;
+  while (lane->first_completion && is_due(lane, lane->first_completion->ticket)) {
+    lane->first_completion = lane->first_completion->next;
+    ++count;
+  }
+  pthread_mutex_unlock(&lane->lock);
+  for (; count > 0; --count) {
+    tl_completion *next = due->next;
+    due->run(due);
+    due = next;
+  }
+}
+
+// Blocks on the oldest ticket, never on the watched one: a wait for an earlier one may come later.
+static void watch(tl_task *task) {
+  tl_lane *lane = TL_CONTAINER(task, tl_lane, watch_task);
+  for (bool more = true; more;) {
+    pthread_mutex_lock(&lane->lock);
+    const tl_mark oldest = {lane, lane->completed + 1};
+    more = lane->watching = !is_due(lane, lane->watched);
+    pthread_cond_broadcast(&lane->advanced);
+    pthread_mutex_unlock(&lane->lock);
+    tl_lane_retire(lane);
+    if (more && ask_driver(oldest, true)) {
+      catch_up(lane);
+    }
+    tl_run_deferred();
+  }
+  tl_lanes_drop(lane->owner);
+}
+
+tl_status tl_mark_watch(tl_mark mark) {
+  tl_lane *lane = mark.lane;
+  tl_status status = TL_OK;
+  pthread_mutex_lock(&lane->lock);
+  if (mark.ticket > lane->watched && !lane->watching) {
+    status = tl_workers_post(lane->owner->workers, &lane->watch_task, watch);
+    if (status == TL_OK) {
+      tl_lanes_retain(lane->owner);
+      lane->watching = true;
+    }
+  }
+  if (status == TL_OK && mark.ticket > lane->watched) {
+    lane->watched = mark.ticket;
+  }
+  pthread_mutex_unlock(&lane->lock);
+  return status;
+}
+
+// The wait of last resort, when no event can be recorded.
+static tl_status synchronize_stream(tl_lane *lane) {
+  tl_context *context = lane->context;
+  TL_TRY(tl_context_check(context));
+  tl_scope scope;
+  tl_context_enter_to_clean_up(context, &scope);
+  const CUresult result = context->driver->stream_synchronize(lane->stream);
+  tl_context_leave(&scope);
+  return result == CUDA_SUCCESS
+             ? TL_OK
+             : tl_context_lose(context, result, tl_driver_names.stream_synchronize);
+}
+
+static tl_status sleep_until(tl_mark mark, uint64_t deadline) {
+  if (deadline == TL_FOREVER) {
+    (void)ask_driver(mark, true);
+  } else if (tl_now_ns() < deadline) {
+    TL_TRY(tl_mark_watch(mark));
+    pthread_mutex_lock(&mark.lane->lock);
+    while (!is_due(mark.lane, mark.ticket) &&
+           tl_cond_wait_until(&mark.lane->advanced, &mark.lane->lock, deadline)) {
+    }
+    pthread_mutex_unlock(&mark.lane->lock);
+  }
+  return TL_OK;
+}
+
+tl_status tl_mark_wait(tl_mark mark, uint64_t deadline) {
+  if (tl_mark_seen(mark)) {
+    return TL_OK;
+  }
+  const tl_status recorded = tl_mark_record(mark);
+  if (recorded != TL_OK) {
+    return deadline == TL_FOREVER ? synchronize_stream(mark.lane) : recorded;
+  }
+  const tl_spinner spinner = tl_spinner_start(deadline);
+  while (!ask_driver(mark, false)) {
+    if (mark.lane->context->lost || !tl_spinner_again(&spinner)) {
+      TL_TRY(sleep_until(mark, deadline));
+      break;
+    }
+  }
+  if (tl_mark_seen(mark)) {
+    return TL_OK;
+  }
+  TL_TRY(tl_context_check(mark.lane->context));
+  return TL_FAIL(TL_TIMEOUT, "timed out while the queue's work was still running");
+}

@@ -1,0 +1,102 @@
+// A lane: one CUDA stream, and the tickets that tell how far its work has got.
+//
+// Ticket n stands for everything that was on the stream before the lane's nth event record. A
+// ticket can be handed out before that record is made, at no cost; whoever needs the event makes it
+// then. Lanes live as long as their device and are passed from queue to queue, so a (lane, ticket)
+// pair is a plain value that needs no reference. Any thread may call anything here.
+#ifndef SEMAPHORES_LANE_H_
+#define SEMAPHORES_LANE_H_
+
+#include "base/workers.h"
+#include "driver/context.h"
+
+// The most queues that a device can have at once.
+enum { TL_MAX_LANES = 1024 };
+
+typedef struct tl_event tl_event;
+typedef struct tl_lanes tl_lanes;
+
+// Runs, with no lock held, once its ticket has completed or the device is lost.
+typedef struct tl_completion {
+  struct tl_completion *next;
+  uint64_t ticket;
+  void (*run)(struct tl_completion *completion);
+} tl_completion;
+
+typedef struct tl_lane {
+  tl_lanes *owner;
+  tl_context *context;
+  CUstream stream;
+  uint32_t index;  // In its owner.
+  int priority;
+  bool taken;  // By a queue. Guarded by the owner's lock.
+
+  // completed <= recorded <= claimed. A ticket is claimed just before its record is made.
+  _Atomic uint64_t claimed, recorded, completed;
+  pthread_mutex_t record_lock;  // Keeps records in ticket order. Taken before `lock`.
+
+  pthread_mutex_t lock;  // Guards the fields below, and is never held across a driver call.
+  pthread_cond_t advanced;
+  tl_event **ring;  // The event of each ticket in (completed, recorded], at ticket % ring_size.
+  size_t ring_size;
+  tl_event *spare;
+  tl_completion *first_completion, *last_completion;  // In ticket order.
+  uint64_t watched;                                   // The watcher runs until this has completed.
+  bool watching;
+  tl_task watch_task;
+
+  // For each lane of the device, a ticket that this stream already waits for.
+  _Atomic uint64_t followed[TL_MAX_LANES];
+} tl_lane;
+
+typedef struct tl_mark {
+  tl_lane *lane;  // NULL marks nothing.
+  uint64_t ticket;
+} tl_mark;
+
+// Inside a scope of the context.
+tl_status tl_lane_create(tl_lanes *owner, uint32_t index, int priority, tl_lane **out_lane);
+void tl_lane_destroy(tl_lane *lane);
+
+// The mark of everything that is on the stream now.
+static inline tl_mark tl_lane_mark(tl_lane *lane) {
+  return (tl_mark){lane, atomic_load(&lane->claimed) + 1};
+}
+
+// Whether the host already knows that the mark has completed. Makes no driver call.
+static inline bool tl_mark_seen(tl_mark mark) {
+  return !mark.lane ||
+         atomic_load_explicit(&mark.lane->completed, memory_order_acquire) >= mark.ticket;
+}
+
+// Whether work put on `lane` now would run after the mark. Makes no driver call.
+static inline bool tl_lane_is_after(const tl_lane *lane, tl_mark mark) {
+  return mark.lane == lane || tl_mark_seen(mark) ||
+         (mark.lane->owner == lane->owner &&
+          atomic_load(&lane->followed[mark.lane->index]) >= mark.ticket);
+}
+
+// Makes the mark's event record, unless it has been made.
+tl_status tl_mark_record(tl_mark mark);
+
+// Asks the driver whether the mark has completed, recording it first if need be.
+bool tl_mark_poll(tl_mark mark);
+
+// Blocks until the mark has completed. Gives TL_TIMEOUT or TL_DEVICE_LOST; with a deadline of
+// TL_FOREVER it has no other way to fail.
+tl_status tl_mark_wait(tl_mark mark, uint64_t deadline);
+
+// Orders later work on `lane` after the mark, which may be on another device.
+tl_status tl_lane_follow(tl_lane *lane, tl_mark mark);
+
+// Queues a completion for a recorded ticket, no lower than any queued before. False, with nothing
+// queued, if it is already due.
+bool tl_lane_add_completion(tl_lane *lane, tl_completion *completion);
+
+// Runs the completions that are known to be due. Call it with no lock held.
+void tl_lane_retire(tl_lane *lane);
+
+// Has a thread block on the lane's events, and run its completions, up to a recorded mark.
+tl_status tl_mark_watch(tl_mark mark);
+
+#endif  // SEMAPHORES_LANE_H_

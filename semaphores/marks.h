@@ -1,0 +1,33 @@
+// A set of marks with at most one for each lane: the last uses of some memory.
+#ifndef SEMAPHORES_MARKS_H_
+#define SEMAPHORES_MARKS_H_
+
+#include "semaphores/lane.h"
+
+enum { TL_INLINE_MARKS = 2 };
+
+// Zero is empty, and a set may be moved by assignment. Its owner guards it.
+typedef struct tl_marks {
+  uint32_t count, capacity;  // The capacity is 0 while they are inline.
+  union {
+    tl_mark few[TL_INLINE_MARKS];
+    tl_mark *many;
+  };
+} tl_marks;
+
+static inline const tl_mark *tl_marks_items(const tl_marks *marks) {
+  return marks->capacity ? marks->many : marks->few;
+}
+
+// Cannot fail, since freeing depends on it: with no host memory it waits for the mark instead.
+void tl_marks_add(tl_marks *marks, tl_mark mark);
+void tl_marks_merge(tl_marks *marks, const tl_marks *more);
+void tl_marks_clear(tl_marks *marks);
+
+// tl_lane_is_after(), tl_mark_poll(), tl_lane_follow() and tl_mark_wait() for every mark.
+bool tl_marks_precede(const tl_marks *marks, const tl_lane *lane);
+bool tl_marks_poll(const tl_marks *marks);
+tl_status tl_marks_follow(const tl_marks *marks, tl_lane *lane);
+tl_status tl_marks_wait(const tl_marks *marks);
+
+#endif  // SEMAPHORES_MARKS_H_

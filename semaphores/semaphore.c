@@ -1,0 +1,350 @@
+#include "semaphores/semaphore.h"
+
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "base/arguments.h"
+
+const char *tl_semaphore_name(const tl_semaphore *semaphore) {
+  return semaphore->label[0] ? semaphore->label : "unlabelled";
+}
+
+static tl_promise *promise_of(tl_chain *link) { return TL_CONTAINER(link, tl_promise, link); }
+
+static tl_waiter *pop_waiter(tl_min_heap *heap, uint64_t limit) {
+  tl_heap_node *node = tl_min_heap_pop(heap, limit);
+  return node ? TL_CONTAINER(node, tl_waiter, node) : NULL;
+}
+
+static void release_waiters(tl_semaphore *semaphore, uint64_t limit, tl_error *error) {
+  tl_waiter *waiter = NULL;
+  while ((waiter = pop_waiter(&semaphore->parked, limit)) ||
+         (waiter = pop_waiter(&semaphore->watching, limit))) {
+    waiter->state = TL_WAITER_IDLE;
+    waiter->notify(waiter, error);
+  }
+}
+
+static void raise_locked(tl_semaphore *semaphore, uint64_t value) {
+  if (value > semaphore->value) {
+    atomic_store_explicit(&semaphore->value, value, memory_order_release);
+    release_waiters(semaphore, value, NULL);
+  }
+}
+
+// The link of the lowest promise of at least `value`, or the head if there is none. Waits are
+// mostly for the newest promise or for the oldest.
+static tl_chain *first_promise(tl_semaphore *semaphore, uint64_t value) {
+  tl_chain *head = &semaphore->promises;
+  if (tl_chain_empty(head) || promise_of(head->next)->value >= value) {
+    return head->next;
+  }
+  tl_chain *link = head;
+  while (promise_of(link->prev)->value >= value) {
+    link = link->prev;
+  }
+  return link;
+}
+
+// Raises the value by the completed promises of at least `least`, and stops once it is `enough`.
+static void poll_locked(tl_semaphore *semaphore, uint64_t least, uint64_t enough) {
+  tl_mark busy = {0};  // Not complete, so neither are the later tickets of its lane.
+  for (tl_chain *link = first_promise(semaphore, least);
+       link != &semaphore->promises && semaphore->value < enough; link = link->next) {
+    const tl_promise *promise = promise_of(link);
+    if (promise->value <= semaphore->value ||
+        (promise->mark.lane == busy.lane && promise->mark.ticket >= busy.ticket)) {
+      continue;
+    }
+    if (tl_mark_poll(promise->mark)) {
+      raise_locked(semaphore, promise->value);
+    } else {
+      busy = promise->mark;
+    }
+  }
+}
+
+bool tl_semaphore_poll(tl_semaphore *semaphore, uint64_t value) {
+  if (semaphore->value < value) {
+    pthread_mutex_lock(&semaphore->lock);
+    poll_locked(semaphore, value, value);
+    pthread_mutex_unlock(&semaphore->lock);
+  }
+  return semaphore->value >= value;
+}
+
+static void fail_locked(tl_semaphore *semaphore, tl_error *error) {
+  if (semaphore->error) {
+    return;
+  }
+  // A wait whose signal has completed is met, whether or not anybody has looked.
+  poll_locked(semaphore, 0, UINT64_MAX);
+  semaphore->error = tl_error_retain(error);
+  release_waiters(semaphore, UINT64_MAX, error);
+  TL_CHAIN_EACH(link, &semaphore->following) {
+    tl_waiter *waiter = TL_CONTAINER(link, tl_waiter, link);
+    if (waiter->node.key > semaphore->value) {
+      waiter->notify(waiter, error);
+    }
+  }
+}
+
+static void fail(tl_semaphore *semaphore, tl_error *error) {
+  pthread_mutex_lock(&semaphore->lock);
+  fail_locked(semaphore, error);
+  pthread_mutex_unlock(&semaphore->lock);
+}
+
+static tl_status check_signal_locked(tl_semaphore *semaphore, uint64_t value) {
+  poll_locked(semaphore, value, value);
+  if (semaphore->value >= value) {
+    return TL_FAIL(TL_INVALID_STATE,
+                   "cannot signal %" PRIu64 " on semaphore '%s': it has reached %" PRIu64, value,
+                   tl_semaphore_name(semaphore), semaphore->value);
+  }
+  return TL_OK;
+}
+
+tl_status tl_semaphore_check_signal(tl_semaphore *semaphore, uint64_t value) {
+  pthread_mutex_lock(&semaphore->lock);
+  const tl_status status = check_signal_locked(semaphore, value);
+  pthread_mutex_unlock(&semaphore->lock);
+  return status;
+}
+
+static bool is_foreign(const tl_waiter *waiter) {
+  return waiter->mark.lane && waiter->mark.lane->owner != waiter->lane->owner;
+}
+
+static void bind_waiter(tl_semaphore *semaphore, tl_waiter *waiter, tl_mark mark) {
+  waiter->mark = mark;
+  if (is_foreign(waiter)) {
+    tl_lanes_retain(mark.lane->owner);
+  }
+  waiter->state = TL_WAITER_FOLLOWING;
+  tl_chain_append(&semaphore->following, &waiter->link);
+  waiter->notify(waiter, NULL);
+}
+
+// Starts a wait. True if that already ended it.
+static bool settle_locked(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter) {
+  waiter->node.key = value;
+  waiter->state = TL_WAITER_IDLE;
+  waiter->mark = (tl_mark){0};
+  if (!semaphore->error && semaphore->value < value) {
+    return false;
+  }
+  waiter->notify(waiter, semaphore->error);
+  return true;
+}
+
+// The cheapest promise of at least `value` for `lane` to follow: one that it is already after, or
+// else the lowest. The search is short, so that a wait costs the same however many are in flight.
+static const tl_promise *choose_promise(tl_semaphore *semaphore, uint64_t value,
+                                        const tl_lane *lane) {
+  tl_chain *first = first_promise(semaphore, value);
+  tl_chain *link = first;
+  for (int looks = 0; looks < 8 && link != &semaphore->promises; ++looks, link = link->next) {
+    if (tl_lane_is_after(lane, promise_of(link)->mark)) {
+      return promise_of(link);
+    }
+  }
+  return first == &semaphore->promises ? NULL : promise_of(first);
+}
+
+void tl_semaphore_follow(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter) {
+  pthread_mutex_lock(&semaphore->lock);
+  if (!settle_locked(semaphore, value, waiter)) {
+    const tl_promise *promise = choose_promise(semaphore, value, waiter->lane);
+    if (promise) {
+      bind_waiter(semaphore, waiter, promise->mark);
+    } else {
+      waiter->state = TL_WAITER_PARKED;
+      tl_min_heap_insert(&semaphore->parked, &waiter->node);
+    }
+  }
+  pthread_mutex_unlock(&semaphore->lock);
+}
+
+// Any promise of at least `value` could be the first to complete. A watcher passes every earlier
+// ticket on its way, so one mark for each run of a lane's promises is enough.
+static tl_status watch_promises(tl_semaphore *semaphore, uint64_t value) {
+  const tl_lane *watched = NULL;
+  for (tl_chain *link = first_promise(semaphore, value); link != &semaphore->promises;
+       link = link->next) {
+    const tl_mark mark = promise_of(link)->mark;
+    if (mark.lane != watched) {
+      TL_TRY(tl_mark_watch(mark));
+      watched = mark.lane;
+    }
+  }
+  return TL_OK;
+}
+
+tl_status tl_semaphore_watch(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter) {
+  tl_status status = TL_OK;
+  pthread_mutex_lock(&semaphore->lock);
+  poll_locked(semaphore, value, value);
+  if (!settle_locked(semaphore, value, waiter)) {
+    status = watch_promises(semaphore, value);
+    if (status == TL_OK) {
+      waiter->state = TL_WAITER_WATCHING;
+      tl_min_heap_insert(&semaphore->watching, &waiter->node);
+    }
+  }
+  pthread_mutex_unlock(&semaphore->lock);
+  return status;
+}
+
+void tl_semaphore_cancel(tl_semaphore *semaphore, tl_waiter *waiter) {
+  pthread_mutex_lock(&semaphore->lock);
+  if (waiter->state == TL_WAITER_PARKED) {
+    tl_min_heap_remove(&semaphore->parked, &waiter->node);
+  } else if (waiter->state == TL_WAITER_WATCHING) {
+    tl_min_heap_remove(&semaphore->watching, &waiter->node);
+  } else if (waiter->state == TL_WAITER_FOLLOWING) {
+    tl_chain_remove(&waiter->link);
+    if (is_foreign(waiter)) {
+      tl_lanes_drop(waiter->mark.lane->owner);
+    }
+  }
+  waiter->state = TL_WAITER_IDLE;
+  pthread_mutex_unlock(&semaphore->lock);
+}
+
+tl_status tl_semaphore_promise(tl_semaphore *semaphore, tl_promise *promise) {
+  pthread_mutex_lock(&semaphore->lock);
+  const tl_heap_node *watcher = semaphore->watching.least;
+  const tl_status status =
+      watcher && watcher->key <= promise->value ? tl_mark_watch(promise->mark) : TL_OK;
+  if (status == TL_OK) {
+    tl_chain_insert_after(first_promise(semaphore, promise->value)->prev, &promise->link);
+    tl_waiter *waiter = NULL;
+    while ((waiter = pop_waiter(&semaphore->parked, promise->value))) {
+      bind_waiter(semaphore, waiter, promise->mark);
+    }
+  }
+  pthread_mutex_unlock(&semaphore->lock);
+  return status;
+}
+
+void tl_semaphore_keep(tl_semaphore *semaphore, tl_promise *promise) {
+  pthread_mutex_lock(&semaphore->lock);
+  if (!tl_chain_empty(&promise->link)) {
+    tl_chain_remove(&promise->link);
+    raise_locked(semaphore, promise->value);
+  }
+  pthread_mutex_unlock(&semaphore->lock);
+}
+
+void tl_semaphore_break(tl_semaphore *semaphore, tl_promise *promise, tl_error *error) {
+  pthread_mutex_lock(&semaphore->lock);
+  tl_chain_remove(&promise->link);
+  fail_locked(semaphore, error);
+  pthread_mutex_unlock(&semaphore->lock);
+}
+
+static void fail_with_device(tl_task *task) {
+  tl_semaphore *semaphore = TL_CONTAINER(task, tl_semaphore, task);
+  fail(semaphore, semaphore->home->context->lost);
+  tl_semaphore_drop(semaphore);
+}
+
+static void on_loss(tl_loss_listener *listener) {
+  tl_semaphore *semaphore = TL_CONTAINER(listener, tl_semaphore, listener);
+  if (tl_try_ref(&semaphore->refs)) {
+    tl_defer(&semaphore->task, fail_with_device);
+  }
+}
+
+static void destroy(tl_task *task) {
+  tl_semaphore *semaphore = TL_CONTAINER(task, tl_semaphore, task);
+  tl_context_unlisten(semaphore->home->context, &semaphore->listener);
+  tl_lanes_drop(semaphore->home);
+  tl_error_release(semaphore->error);
+  pthread_mutex_destroy(&semaphore->lock);
+  tl_free(semaphore);
+}
+
+void tl_semaphore_drop(tl_semaphore *semaphore) {
+  if (semaphore && tl_unref(&semaphore->refs)) {
+    tl_defer(&semaphore->task, destroy);
+  }
+}
+
+tl_status tl_semaphore_new(tl_lanes *home, const tl_semaphore_options *options,
+                           tl_semaphore **out_semaphore) {
+  tl_semaphore_options chosen;
+  TL_TRY(TL_READ_STRUCT(tl_semaphore_options, initial_value, options, &chosen));
+  tl_semaphore *semaphore = tl_calloc(1, sizeof *semaphore);
+  if (!semaphore) {
+    return TL_NO_HOST_MEMORY("a semaphore");
+  }
+  atomic_init(&semaphore->refs, 1);
+  atomic_init(&semaphore->value, chosen.initial_value);
+  semaphore->home = tl_lanes_retain(home);
+  tl_copy_label(semaphore->label, chosen.label);
+  pthread_mutex_init(&semaphore->lock, NULL);
+  tl_chain_init(&semaphore->promises);
+  tl_chain_init(&semaphore->following);
+  tl_chain_init(&semaphore->listener.link);
+  semaphore->listener.notify = on_loss;
+  const tl_status status = tl_context_listen(home->context, &semaphore->listener);
+  if (status != TL_OK) {
+    tl_semaphore_drop(semaphore);
+    return status;
+  }
+  *out_semaphore = semaphore;
+  return TL_OK;
+}
+
+void tl_semaphore_retain(tl_semaphore *semaphore) {
+  if (semaphore) {
+    tl_ref(&semaphore->refs);
+  }
+}
+
+void tl_semaphore_release(tl_semaphore *semaphore) {
+  tl_semaphore_drop(semaphore);
+  tl_run_deferred();
+}
+
+tl_status tl_semaphore_query(tl_semaphore *semaphore, uint64_t *out_value) {
+  TL_REQUIRE(semaphore);
+  TL_REQUIRE(out_value);
+  pthread_mutex_lock(&semaphore->lock);
+  poll_locked(semaphore, 0, UINT64_MAX);
+  pthread_mutex_unlock(&semaphore->lock);
+  // The poll may have found the device lost.
+  tl_run_deferred();
+  *out_value = semaphore->value;
+  return tl_error_report(semaphore->error);
+}
+
+tl_status tl_semaphore_signal(tl_semaphore *semaphore, uint64_t value) {
+  TL_REQUIRE(semaphore);
+  pthread_mutex_lock(&semaphore->lock);
+  const tl_status status =
+      semaphore->error ? tl_error_report(semaphore->error) : check_signal_locked(semaphore, value);
+  if (status == TL_OK) {
+    raise_locked(semaphore, value);
+  }
+  pthread_mutex_unlock(&semaphore->lock);
+  return tl_return(status);
+}
+
+tl_status tl_semaphore_fail(tl_semaphore *semaphore, tl_status status, const char *message) {
+  TL_REQUIRE(semaphore);
+  if (!tl_status_is_known(status) || status == TL_OK || status == TL_TIMEOUT ||
+      status == TL_NOT_READY) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "a semaphore cannot fail with status %s (%d)",
+                   tl_status_name(status), (int)status);
+  }
+  tl_error *error =
+      tl_error_capture(message ? TL_FAIL(status, "%s", message)
+                               : TL_FAIL(status, "semaphore '%s' was failed by the host",
+                                         tl_semaphore_name(semaphore)));
+  fail(semaphore, error);
+  tl_error_release(error);
+  return tl_return(TL_OK);
+}

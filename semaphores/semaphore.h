@@ -1,0 +1,87 @@
+// A timeline semaphore from the inside: its value, the signals in flight, and who waits for it.
+#ifndef SEMAPHORES_SEMAPHORE_H_
+#define SEMAPHORES_SEMAPHORE_H_
+
+#include "base/min_heap.h"
+#include "semaphores/lanes.h"
+#include "tideline/semaphore.h"
+
+// A signal that has been issued: the semaphore reaches `value` when `mark` completes. It belongs to
+// its submission, which also keeps the mark's device alive.
+typedef struct tl_promise {
+  tl_chain link;
+  uint64_t value;
+  tl_mark mark;
+} tl_promise;
+
+typedef enum tl_waiter_state {
+  TL_WAITER_IDLE,       // In no semaphore.
+  TL_WAITER_PARKED,     // Wants a promise, or the value.
+  TL_WAITER_FOLLOWING,  // Has a promise, and still hears of a failure.
+  TL_WAITER_WATCHING,   // Wants the value itself.
+} tl_waiter_state;
+
+// One wait. It belongs to whoever waits, who cancels it before freeing it. The semaphore's lock
+// guards it in between.
+typedef struct tl_waiter {
+  tl_heap_node node;  // Its key is the value.
+  tl_chain link;
+  tl_waiter_state state;
+  tl_lane *lane;  // The lane that will follow a promise.
+  tl_mark mark;   // The promise's, once there is one. Another device is retained until the cancel.
+
+  // Runs under the semaphore's lock, so it only counts, wakes or defers. `error` is NULL when the
+  // wait is met. A waiter that was met by a promise may be told of an error later.
+  void (*notify)(struct tl_waiter *waiter, tl_error *error);
+} tl_waiter;
+
+struct tl_semaphore {
+  tl_refcount refs;
+  tl_lanes *home;
+  char label[TL_LABEL_SIZE];
+  tl_loss_listener listener;
+  tl_task task;  // For the loss of the device, then for destruction.
+
+  pthread_mutex_t lock;  // Guards the rest. `value` and `error` may be read without it.
+  _Atomic uint64_t value;
+  tl_error *_Atomic error;
+  tl_chain promises;  // By value.
+  tl_min_heap parked, watching;
+  tl_chain following;
+};
+
+tl_status tl_semaphore_new(tl_lanes *home, const tl_semaphore_options *options,
+                           tl_semaphore **out_semaphore);
+
+// Safe under any lock: destruction is deferred.
+void tl_semaphore_drop(tl_semaphore *semaphore);
+
+// Asks the driver about the promises that could reach `value`. True if it has been reached.
+bool tl_semaphore_poll(tl_semaphore *semaphore, uint64_t value);
+
+// Refuses a signal at or below the value reached.
+tl_status tl_semaphore_check_signal(tl_semaphore *semaphore, uint64_t value);
+
+// A queue's wait, with `lane` and `notify` set. It is notified, perhaps within this call, as soon
+// as the value is reached or promised.
+void tl_semaphore_follow(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter);
+
+// A host's wait, with `notify` set. It is notified, perhaps within this call, when the value is
+// reached. Fails if no thread can be started to watch the GPU.
+tl_status tl_semaphore_watch(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter);
+
+// After this the waiter is not notified, and its mark is gone.
+void tl_semaphore_cancel(tl_semaphore *semaphore, tl_waiter *waiter);
+
+// Publishes a promise whose mark has been recorded. If it fails, the promise must be broken.
+tl_status tl_semaphore_promise(tl_semaphore *semaphore, tl_promise *promise);
+
+// Withdraws a promise. Keeping it raises the value; breaking it fails the semaphore, and also suits
+// a promise that was never published.
+void tl_semaphore_keep(tl_semaphore *semaphore, tl_promise *promise);
+void tl_semaphore_break(tl_semaphore *semaphore, tl_promise *promise, tl_error *error);
+
+// Its label, or "unlabelled", for messages.
+const char *tl_semaphore_name(const tl_semaphore *semaphore);
+
+#endif  // SEMAPHORES_SEMAPHORE_H_
