@@ -27,7 +27,7 @@ static tl_status check_size(const char *type, size_t first_size, size_t given_si
 tl_status tl_read_struct(const char *type, size_t first_size, const void *given, void *out,
                          size_t size) {
   const size_t given_size = given ? *(const size_t *)given : 0;
-  if (given_size == size) {
+  if (given && given_size == size) {
     memcpy(out, given, size);
     return TL_OK;
   }

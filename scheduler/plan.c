@@ -10,7 +10,8 @@
 
 typedef struct planner {
   tl_program *program;
-  uint32_t *born, *used;  // For each buffer: the level of its alloc, and of its last use. Or NULL.
+  bool has_memory_commands;
+  uint32_t *born, *used;  // If so, for each buffer: the level of its alloc, and of its last use.
   uint32_t barrier, last_free, last_host, highest;
 } planner;
 
@@ -23,7 +24,7 @@ static uint32_t place_access(planner *plan, const tl_command *command) {
   const uint32_t above =
       tl_hazards_lowest(program->hazards, command->first_access, command->access_count);
   uint32_t level = higher(plan->barrier, above & ~1U);
-  for (uint32_t i = 0; plan->born && i < command->access_count; ++i) {
+  for (uint32_t i = 0; plan->has_memory_commands && i < command->access_count; ++i) {
     level = higher(level, plan->born[accesses[i].buffer]);
   }
   if (command->kind == TL_COMMAND_MATMUL) {
@@ -34,7 +35,7 @@ static uint32_t place_access(planner *plan, const tl_command *command) {
     level = plan->last_host = higher(level, plan->last_host);
   }
   tl_hazards_place(program->hazards, command->first_access, command->access_count, level);
-  for (uint32_t i = 0; plan->used && i < command->access_count; ++i) {
+  for (uint32_t i = 0; plan->has_memory_commands && i < command->access_count; ++i) {
     plan->used[accesses[i].buffer] = higher(plan->used[accesses[i].buffer], level);
   }
   return level;
@@ -110,11 +111,10 @@ tl_status tl_program_plan(tl_program *program) {
   TL_TRY(TL_RESERVE(program->steps, program->step_capacity, count));
   TL_TRY(TL_RESERVE(program->scratch, program->scratch_capacity, 2 * tl_max(count, buffers) + 4));
   TL_TRY(tl_hazards_prepare(program->accesses, program->access_count, buffers, &program->hazards));
-  planner plan = {.program = program};
-  if (program->allocs || program->frees) {
+  planner plan = {program, program->allocs || program->frees, .born = program->scratch,
+                  .used = program->scratch + buffers};
+  if (plan.has_memory_commands) {
     memset(program->scratch, 0, 2 * buffers * sizeof *program->scratch);
-    plan.born = program->scratch;
-    plan.used = program->scratch + buffers;
   }
   for (size_t i = 0; i < count; ++i) {
     tl_command *command = &program->commands[i];
