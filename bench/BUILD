@@ -1,0 +1,64 @@
+load("//tools:build_defs.bzl", "tl_binary", "tl_library")
+
+package(default_visibility = ["//tests/bench:__pkg__"])
+
+_DEVICE = [
+    "device",
+    "peer_cuda",
+    "symbols",
+]
+
+_GEMM_HOST = [
+    "cases",
+    "checker",
+    "values",
+]
+
+# What the programs share and what needs no device: options, files, timing and output.
+tl_library(
+    name = "common",
+    srcs = glob(
+        ["common/*.c"],
+        exclude = ["common/%s.c" % name for name in _DEVICE],
+    ),
+    hdrs = glob(
+        ["common/*.h"],
+        exclude = ["common/%s.h" % name for name in _DEVICE],
+    ),
+    linkopts = ["-lm"],
+    deps = ["//include:tideline"],
+)
+
+# The device under test, and the driver for its peers.
+tl_library(
+    name = "device",
+    srcs = ["common/%s.c" % name for name in _DEVICE],
+    hdrs = ["common/%s.h" % name for name in _DEVICE],
+    linkopts = ["-ldl"],
+    deps = [
+        ":common",
+        "//:tideline",
+        "@cuda//:headers",
+    ],
+)
+
+# The matmul cases, their inputs and their checker.
+tl_library(
+    name = "gemm_cases",
+    srcs = ["gemm/%s.c" % name for name in _GEMM_HOST],
+    hdrs = ["gemm/%s.h" % name for name in _GEMM_HOST],
+    deps = [":common"],
+)
+
+tl_binary(
+    name = "matmul",
+    srcs = glob(
+        ["gemm/*"],
+        exclude = ["gemm/%s.*" % name for name in _GEMM_HOST],
+    ),
+    visibility = ["//visibility:public"],
+    deps = [
+        ":device",
+        ":gemm_cases",
+    ],
+)

@@ -1,0 +1,19 @@
+// The files that a user names on the command line.
+#ifndef BENCH_COMMON_FILE_H_
+#define BENCH_COMMON_FILE_H_
+
+#include "bench/common/error.h"
+
+#define BENCH_FILE_LIMIT_MIB 64
+
+// The path as seen from where the user typed it, which `bazel run` leaves. The caller frees it.
+char *bench_file_resolve(const char *path);
+
+// The file's name without its folder and extension. The caller frees it.
+char *bench_file_stem(const char *path);
+
+// Reads a text file, in UTF-8 or UTF-16, as UTF-8 with no byte order mark and "\n" for every line
+// ending. The caller frees the text. NULL means refused, and the message does not name the file.
+char *bench_file_read_text(const char *path, bench_error *error);
+
+#endif  // BENCH_COMMON_FILE_H_

@@ -1,0 +1,161 @@
+#include "bench/common/options.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "bench/common/csv.h"
+
+enum { COMMON_COUNT = 6, HELP_WIDTH = 80 };
+
+// The common options, and what they collect before it is interpreted.
+typedef struct common_options {
+  bench_option table[COMMON_COUNT];
+  bench_strings cases;
+  bench_strings drivers;
+} common_options;
+
+void bench_strings_add(bench_strings *strings, const char *text, size_t length) {
+  strings->items = bench_resize(strings->items, strings->count + 1, sizeof(char *));
+  strings->items[strings->count++] = memcpy(bench_alloc(length + 1, 1), text, length);
+}
+
+bool bench_strings_contain(const bench_strings *strings, const char *text) {
+  for (size_t i = 0; i < strings->count; ++i) {
+    if (strcmp(strings->items[i], text) == 0) return true;
+  }
+  return false;
+}
+
+void bench_strings_free(bench_strings *strings) {
+  for (size_t i = 0; i < strings->count; ++i) free(strings->items[i]);
+  free(strings->items);
+  *strings = (bench_strings){0};
+}
+
+static void describe_common(bench_options *options, common_options *out) {
+  *out = (common_options){
+      .table = {
+          {"--case", "NAME", "run only this case; repeat it, or use commas", NULL, &out->cases},
+          {"--driver", "NAME", "cuda or emulator; by default a GPU if there is one", NULL,
+           &out->drivers},
+          {"--legacy-sync", NULL, "finish each submission before it returns", &options->legacy_sync,
+           NULL},
+          {"--no-pools", NULL, "take memory from cuMemAlloc", &options->no_pools, NULL},
+          {"--json", NULL, "print one JSON object per line", &options->json, NULL},
+          {"--help", NULL, "print this text", &options->help, NULL},
+      }};
+}
+
+static const bench_option *find_option(const bench_option *table, size_t count, const char *name,
+                                       size_t length) {
+  for (size_t i = 0; i < count; ++i) {
+    if (strncmp(table[i].name, name, length) == 0 && !table[i].name[length]) return &table[i];
+  }
+  return NULL;
+}
+
+static bool collect(const bench_program *program, const common_options *common, int argc,
+                    const char *const *argv, bench_error *error) {
+  for (int i = 1; i < argc; ++i) {
+    const char *word = strcmp(argv[i], "-h") == 0 ? "--help" : argv[i];
+    const size_t length = strcspn(word, "=");
+    const bench_option *option = find_option(common->table, COMMON_COUNT, word, length);
+    if (!option) option = find_option(program->options, program->option_count, word, length);
+    if (!option) {
+      return bench_refuse(error, "%s '%s'; --help lists the options",
+                          *word == '-' ? "unknown option" : "unexpected argument", word);
+    }
+    const char *value = word[length] ? word + length + 1 : NULL;
+    if (option->flag) {
+      if (value) return bench_refuse(error, "%s takes no value", option->name);
+      *option->flag = true;
+      continue;
+    }
+    if (!value && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0) value = argv[++i];
+    if (!value || !*value) {
+      return bench_refuse(error, "%s needs a %s", option->name, option->value_name);
+    }
+    bench_strings_add(option->values, value, strlen(value));
+  }
+  return true;
+}
+
+static bool split_cases(const char *list, bench_strings *cases, bench_error *error) {
+  for (const char *name = list;; ++name) {
+    name += strspn(name, " ");
+    const size_t length = strcspn(name, ",");
+    if (length == 0) return bench_refuse(error, "--case '%s' has an empty name", list);
+    bench_strings_add(cases, name, length);
+    name += length;
+    if (!*name) return true;
+  }
+}
+
+static bool interpret(const common_options *common, bench_options *options, bench_error *error) {
+  static const char *const kDrivers[] = {"cuda", "emulator"};
+  for (size_t i = 0; i < common->drivers.count; ++i) {
+    size_t index = 0;
+    if (!bench_parse_choice("--driver", common->drivers.items[i], kDrivers, BENCH_COUNT(kDrivers),
+                            &index, error)) {
+      return false;
+    }
+    options->driver = index == 0 ? TL_DRIVER_CUDA : TL_DRIVER_EMULATOR;
+  }
+  for (size_t i = 0; i < common->cases.count; ++i) {
+    if (!split_cases(common->cases.items[i], &options->cases, error)) return false;
+  }
+  return true;
+}
+
+bool bench_options_parse(const bench_program *program, int argc, const char *const *argv,
+                         bench_options *out_options, bench_error *error) {
+  *out_options = (bench_options){0};
+  common_options common;
+  describe_common(out_options, &common);
+  const bool ok =
+      collect(program, &common, argc, argv, error) && interpret(&common, out_options, error);
+  bench_strings_free(&common.cases);
+  bench_strings_free(&common.drivers);
+  return ok;
+}
+
+void bench_options_free(bench_options *options) { bench_strings_free(&options->cases); }
+
+bool bench_options_check_cases(const bench_options *options, const bench_strings *known,
+                               bench_error *error) {
+  for (size_t i = 0; i < options->cases.count; ++i) {
+    if (!bench_strings_contain(known, options->cases.items[i])) {
+      return bench_refuse(error, "unknown case '%s'; --help lists the cases",
+                          options->cases.items[i]);
+    }
+  }
+  return true;
+}
+
+static void print_options(const bench_option *table, size_t count, FILE *out) {
+  for (size_t i = 0; i < count; ++i) {
+    const char *value = table[i].value_name ? table[i].value_name : "";
+    fprintf(out, "  %s %-*s %s\n", table[i].name, 16 - (int)strlen(table[i].name), value,
+            table[i].help);
+  }
+}
+
+void bench_options_print_help(const bench_program *program, const bench_strings *cases, FILE *out) {
+  bench_options unused;
+  common_options common;
+  describe_common(&unused, &common);
+  fprintf(out, "Usage: %s [OPTION]...\n%s\n\nOptions:\n", program->name, program->summary);
+  print_options(program->options, program->option_count, out);
+  print_options(common.table, COMMON_COUNT, out);
+  fputs("\nCases:", out);
+  size_t column = HELP_WIDTH;
+  for (size_t i = 0; i < cases->count; ++i) {
+    if (column + 1 + strlen(cases->items[i]) > HELP_WIDTH) {
+      fputs("\n ", out);
+      column = 1;
+    }
+    column += fprintf(out, " %s", cases->items[i]);
+  }
+  fputs("\n\nExit status: 0 on success, 1 for a wrong result or a failure, 2 for bad input.\n",
+        out);
+}

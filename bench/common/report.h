@@ -1,0 +1,61 @@
+// Results, as a table or as JSON Lines. Every line is flushed, so an interrupted run loses nothing.
+#ifndef BENCH_COMMON_REPORT_H_
+#define BENCH_COMMON_REPORT_H_
+
+#include <stdio.h>
+
+#include "bench/common/error.h"
+
+typedef struct bench_column {
+  const char *title;
+  int width;  // Negative aligns to the left.
+} bench_column;
+
+typedef struct bench_cell {
+  char text[256];
+} bench_cell;
+
+// A further JSON field: `text` if there is one, otherwise `number`.
+typedef struct bench_field {
+  const char *key;
+  const char *text;
+  double number;
+} bench_field;
+
+// A number that is not finite is shown as absent.
+typedef struct bench_result {
+  const char *name;
+  const char *unit;
+  bool higher_is_better;
+  double ours;
+  double peer;
+  const char *peer_name;  // NULL when there is no peer.
+  bool correct;
+  const bench_field *fields;
+  size_t field_count;
+} bench_result;
+
+typedef struct bench_report {
+  FILE *out;
+  bool json;
+  const char *device;
+  const char *driver;
+  const bench_column *columns;
+  size_t column_count;
+  size_t rows;
+  bool failed;  // Some result was not correct.
+} bench_report;
+
+// Above 1 when ours is better, and NAN with no peer.
+double bench_result_ratio(const bench_result *result);
+
+bench_cell bench_cell_text(const char *text);
+bench_cell bench_cell_number(double number, int decimals, const char *suffix);
+
+// The table shows `cells`, one for each column; JSON shows `result`.
+void bench_report_add(bench_report *report, const bench_result *result, const bench_cell *cells);
+
+// A line for people, which goes to standard error when the output is JSON.
+void bench_report_note(const bench_report *report, const char *format, ...) BENCH_PRINTF(2);
+
+#endif  // BENCH_COMMON_REPORT_H_

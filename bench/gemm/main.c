@@ -1,0 +1,190 @@
+// //bench:matmul: batches of matmuls through Tideline, beside cuBLAS. See docs/benchmarks.md.
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "bench/common/progress.h"
+#include "bench/gemm/table.h"
+
+// The emulator leaves out cases beyond these, unless --case names them.
+#define EMULATOR_FLOPS 2e9
+#define EMULATOR_FRESH_FLOPS 2e8
+
+#define GIB 0x1p30
+
+typedef struct request {
+  bench_options options;
+  bench_strings shape_files;
+  bool verbose;
+  gemm_cases cases;
+  size_t first_default;  // The cases from here on run when --case names none.
+} request;
+
+typedef struct row {
+  const char *name;
+  const gemm_case *work;
+  bool fresh;
+} row;
+
+typedef struct plan {
+  row *rows;
+  size_t count;
+  bench_strings left_out;
+} plan;
+
+static void add_names(const gemm_case *work, bench_strings *names) {
+  bench_strings_add(names, work->name, strlen(work->name));
+  if (work->fresh_name) bench_strings_add(names, work->fresh_name, strlen(work->fresh_name));
+}
+
+static bool read_request(int argc, char **argv, request *asked, bench_error *error) {
+  const bench_option own[] = {
+      {"--shapes", "FILE", "run the batch in a CSV file: m,n,k,type,layout,count", NULL,
+       &asked->shape_files},
+      {"--verbose", NULL, "list the time of every cuBLAS form", &asked->verbose, NULL},
+  };
+  const bench_program program = {
+      "matmul", "Times batches of matmuls through Tideline, beside cuBLAS, and checks the results.",
+      own, BENCH_COUNT(own)};
+  bool ok = bench_options_parse(&program, argc, (const char *const *)argv, &asked->options, error);
+  gemm_cases_add_built_in(&asked->cases);
+  if (asked->shape_files.count > 0) asked->first_default = asked->cases.count;
+  for (size_t i = 0; ok && !asked->options.help && i < asked->shape_files.count; ++i) {
+    ok = gemm_cases_add_file(&asked->cases, asked->shape_files.items[i], error);
+  }
+  if (!ok) return false;
+
+  bench_strings names = {0};
+  for (size_t i = 0; i < asked->cases.count; ++i) add_names(&asked->cases.items[i], &names);
+  if (asked->options.help) {
+    bench_options_print_help(&program, &names, stdout);
+  } else {
+    ok = bench_options_check_cases(&asked->options, &names, error);
+  }
+  bench_strings_free(&names);
+  return ok;
+}
+
+// The emulator's device memory is the host's too.
+static void require_memory(const bench_device *device, const gemm_case *work) {
+  const gemm_totals totals = gemm_case_totals(work);
+  const double on_device = totals.input_bytes + totals.output_bytes;
+  const double on_host = totals.output_bytes + (bench_device_is_emulated(device) ? on_device : 0);
+  const double host_bytes = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+  if (on_device > (double)device->info.memory_bytes) {
+    bench_exit(BENCH_EXIT_USAGE, "%s needs %.1f GiB of device memory, but %s has %.1f GiB",
+               work->name, on_device / GIB, device->info.name,
+               (double)device->info.memory_bytes / GIB);
+  }
+  if (on_host > host_bytes) {
+    bench_exit(BENCH_EXIT_USAGE, "%s needs %.1f GiB of host memory, but there is %.1f GiB",
+               work->name, on_host / GIB, host_bytes / GIB);
+  }
+}
+
+static void consider(const request *asked, const bench_device *device, size_t index, bool fresh,
+                     plan *rows) {
+  const gemm_case *work = &asked->cases.items[index];
+  const char *name = fresh ? work->fresh_name : work->name;
+  const bench_strings *named = &asked->options.cases;
+  const bool is_named = bench_strings_contain(named, name);
+  const bool by_default = named->count == 0 && index >= asked->first_default;
+  if (!is_named && !by_default && !bench_strings_contain(named, work->name)) return;
+
+  const bool too_slow =
+      !is_named && bench_device_is_emulated(device) &&
+      gemm_case_totals(work).flops > (fresh ? EMULATOR_FRESH_FLOPS : EMULATOR_FLOPS);
+  // A user's file is told that it cannot fit, rather than that it would be slow.
+  if (!too_slow || asked->shape_files.count > 0) require_memory(device, work);
+  if (too_slow) {
+    bench_strings_add(&rows->left_out, name, strlen(name));
+  } else {
+    rows->rows[rows->count++] = (row){name, work, fresh};
+  }
+}
+
+static plan make_plan(const request *asked, const bench_device *device) {
+  plan rows = {.rows = bench_alloc(2 * asked->cases.count, sizeof(row))};
+  for (size_t i = 0; i < asked->cases.count; ++i) {
+    consider(asked, device, i, false, &rows);
+    if (asked->cases.items[i].fresh_name) consider(asked, device, i, true, &rows);
+  }
+  return rows;
+}
+
+static void note_left_out(const bench_report *report, const bench_strings *names) {
+  if (names->count == 0) return;
+  bench_report_note(report,
+                    "\nLeft out as too slow on the emulator (--case NAME runs one anyway):");
+  for (size_t i = 0; i < names->count; ++i) bench_report_note(report, "  %s", names->items[i]);
+}
+
+static void run_rows(gemm_rig *rig, const plan *rows, bool verbose, bench_report *report) {
+  size_t name_width = 0;
+  for (size_t i = 0; i < rows->count; ++i) {
+    if (strlen(rows->rows[i].name) > name_width) name_width = strlen(rows->rows[i].name);
+  }
+  gemm_table_start(report, name_width, rig->legacy == rig->device);
+  for (size_t i = 0; i < rows->count; ++i) {
+    const row *next = &rows->rows[i];
+    bench_progress("%s (%zu of %zu): computing the reference", next->name, i + 1, rows->count);
+    gemm_checker *checker = gemm_checker_create(next->work, &rig->values);
+    gemm_measurement measured;
+    gemm_measure(rig, next->work, checker, next->fresh, &measured);
+    gemm_checker_free(checker);
+    gemm_table_add(report, next->name, next->work, &measured, verbose);
+  }
+  note_left_out(report, &rows->left_out);
+}
+
+static bool open_peer(const bench_device *device, const bench_report *report,
+                      gemm_cublas *out_cublas) {
+  if (bench_device_is_emulated(device)) return false;
+  bench_progress("loading cuBLAS");
+  bench_error error;
+  if (gemm_cublas_open(device->info.ordinal, out_cublas, &error)) return true;
+  bench_report_note(report, "No cuBLAS to compare with: %s", error.message);
+  return false;
+}
+
+static bool run(const request *asked) {
+  bench_report report = {.out = stdout, .json = asked->options.json};
+  bench_device device;
+  bench_device legacy;
+  bench_device_choose(&asked->options, &report, &device);
+  const tl_driver_kind driver = device.info.driver;
+  plan rows = make_plan(asked, &device);
+
+  gemm_rig rig = {.device = &device, .legacy = &device};
+  rig.values.period = driver == TL_DRIVER_EMULATOR ? GEMM_SHORT_PERIOD : GEMM_LONG_PERIOD;
+  if (!(device.info.flags & TL_DEVICE_LEGACY_SYNC)) {
+    bench_device_open(driver, device.info.flags | TL_DEVICE_LEGACY_SYNC, &legacy);
+    rig.legacy = &legacy;
+  }
+  gemm_cublas cublas;
+  const bool constants_right = gemm_check_constants(rig.device) && gemm_check_constants(rig.legacy);
+  if (constants_right) {
+    bench_report_note(&report, "40 matmuls of 60x90 ones by 90x80 twos give 180 everywhere.");
+    if (open_peer(&device, &report, &cublas)) rig.cublas = &cublas;
+    run_rows(&rig, &rows, asked->verbose, &report);
+  }
+
+  if (rig.legacy != rig.device) bench_device_close(&legacy);
+  bench_device_close(&device);
+  if (rig.cublas) gemm_cublas_close(&cublas);
+  gemm_values_free(&rig.values);
+  bench_strings_free(&rows.left_out);
+  free(rows.rows);
+  return bench_check_findings(driver) && constants_right && !report.failed;
+}
+
+int main(int argc, char **argv) {
+  request asked = {0};
+  bench_error error;
+  if (!read_request(argc, argv, &asked, &error)) bench_exit(BENCH_EXIT_USAGE, "%s", error.message);
+  const bool ok = asked.options.help || run(&asked);
+  gemm_cases_free(&asked.cases);
+  bench_strings_free(&asked.shape_files);
+  bench_options_free(&asked.options);
+  return ok ? 0 : BENCH_EXIT_FAILED;
+}

@@ -1,0 +1,24 @@
+load("//tools:build_defs.bzl", "tl_test")
+
+tl_test(
+    name = "bench_common_test",
+    size = "small",
+    srcs = [
+        "csv_test.cc",
+        "options_test.cc",
+        "report_test.cc",
+        "scratch_file.h",
+    ],
+    deps = ["//bench:common"],
+)
+
+tl_test(
+    name = "bench_matmul_test",
+    size = "small",
+    srcs = [
+        "cases_test.cc",
+        "checker_test.cc",
+        "scratch_file.h",
+    ],
+    deps = ["//bench:gemm_cases"],
+)
