@@ -7,6 +7,7 @@
 #include "base/math.h"
 
 enum { NS_PER_S = 1000000000, SPIN_NS = 200000, YIELD_AFTER_NS = 20000 };
+enum { NAP_FRACTION = 64, SHORTEST_NAP_NS = 10000, LONGEST_NAP_NS = 2000000 };
 
 uint64_t tl_now_ns(void) {
   struct timespec now;
@@ -52,5 +53,16 @@ bool tl_spinner_again(const tl_spinner *spinner) {
   if (now - spinner->start > YIELD_AFTER_NS) {
     sched_yield();
   }
+  return true;
+}
+
+bool tl_nap(uint64_t start, uint64_t deadline) {
+  const uint64_t now = tl_now_ns();
+  if (now >= deadline) {
+    return false;
+  }
+  const uint64_t wanted = tl_max((now - start) / NAP_FRACTION, SHORTEST_NAP_NS);
+  const uint64_t length = tl_min(tl_min(wanted, LONGEST_NAP_NS), deadline - now);
+  nanosleep(&(struct timespec){.tv_nsec = (long)length}, NULL);
   return true;
 }

@@ -1,4 +1,4 @@
-// Deadlines on the monotonic clock, and the two ways to wait for one.
+// Deadlines on the monotonic clock, and the ways to wait for one.
 #ifndef BASE_CLOCK_H_
 #define BASE_CLOCK_H_
 
@@ -25,5 +25,9 @@ tl_spinner tl_spinner_start(uint64_t deadline);
 
 // Pauses. False when it is time to sleep instead.
 bool tl_spinner_again(const tl_spinner *spinner);
+
+// Sleeps between two polls of something that has been awaited since `start`: for a 64th of that
+// time, and 2 ms at most. False, without sleeping, once the deadline has passed.
+bool tl_nap(uint64_t start, uint64_t deadline);
 
 #endif  // BASE_CLOCK_H_

@@ -32,7 +32,6 @@ tl_status tl_lane_create(tl_lanes *owner, uint32_t index, int priority, tl_lane 
   lane->priority = priority;
   pthread_mutex_init(&lane->record_lock, NULL);
   pthread_mutex_init(&lane->lock, NULL);
-  tl_cond_init(&lane->advanced);
   *out_lane = lane;
   return TL_OK;
 }
@@ -56,7 +55,6 @@ static void advance_locked(tl_lane *lane, uint64_t ticket) {
     drop_locked(lane, *slot(lane, done));
   }
   atomic_store_explicit(&lane->completed, ticket, memory_order_release);
-  pthread_cond_broadcast(&lane->advanced);
 }
 
 void tl_lane_destroy(tl_lane *lane) {
@@ -68,7 +66,6 @@ void tl_lane_destroy(tl_lane *lane) {
     tl_free(event);
   }
   TL_CU_UNDO(lane->context, stream_destroy, lane->stream);
-  pthread_cond_destroy(&lane->advanced);
   pthread_mutex_destroy(&lane->lock);
   pthread_mutex_destroy(&lane->record_lock);
   tl_free((void *)lane->ring);
@@ -96,26 +93,23 @@ static void return_event(tl_mark mark, tl_event *event, bool completed) {
   pthread_mutex_unlock(&mark.lane->lock);
 }
 
-// Queries, or blocks on, a recorded mark. True if it has completed. An event that gives an error
-// twice will never tell whether its work has finished, so that loses the device.
-static bool ask_driver(tl_mark mark, bool block) {
+// True if a recorded mark has completed. An event that gives an error twice will never tell whether
+// its work has finished, so that loses the device.
+static bool ask_driver(tl_mark mark) {
   tl_context *context = mark.lane->context;
   tl_event *event = context->lost ? NULL : borrow_event(mark);
   if (!event) {
     return tl_mark_seen(mark);
   }
-  CUresult (*ask)(CUevent) =
-      block ? context->driver->event_synchronize : context->driver->event_query;
   tl_scope scope;
   tl_context_enter_to_clean_up(context, &scope);
-  CUresult result = ask(event->handle);
+  CUresult result = context->driver->event_query(event->handle);
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY && !tl_result_is_fatal(result)) {
-    result = ask(event->handle);
+    result = context->driver->event_query(event->handle);
   }
   tl_context_leave(&scope);
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) {
-    (void)tl_context_lose(context, result,
-                          block ? tl_driver_names.event_synchronize : tl_driver_names.event_query);
+    (void)tl_context_lose(context, result, tl_driver_names.event_query);
   }
   return_event(mark, event, result == CUDA_SUCCESS);
   return result == CUDA_SUCCESS;
@@ -126,7 +120,7 @@ static void catch_up(tl_lane *lane) {
   const uint64_t recorded = lane->recorded;
   for (uint64_t step = POLL_INTERVAL / 2; lane->completed + step <= recorded; step *= 2) {
     const uint64_t ticket = lane->completed + step;
-    if (ticket > recorded || !ask_driver((tl_mark){lane, ticket}, false)) {
+    if (ticket > recorded || !ask_driver((tl_mark){lane, ticket})) {
       return;
     }
   }
@@ -163,8 +157,8 @@ static tl_status take_event(tl_lane *lane, tl_event **out_event) {
     if (!event) {
       return TL_NO_HOST_MEMORY("an event");
     }
-    status = TL_CU(lane->context, event_create, &event->handle,
-                   CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC);
+    // Not BLOCKING_SYNC: such a record costs ten times as much, and keeps kernels from overlapping.
+    status = TL_CU(lane->context, event_create, &event->handle, CU_EVENT_DISABLE_TIMING);
     if (status != TL_OK) {
       tl_free(event);
       return status;
@@ -215,7 +209,7 @@ tl_status tl_mark_record(tl_mark mark) {
 }
 
 bool tl_mark_poll(tl_mark mark) {
-  return tl_mark_seen(mark) || (tl_mark_record(mark) == TL_OK && ask_driver(mark, false));
+  return tl_mark_seen(mark) || (tl_mark_record(mark) == TL_OK && ask_driver(mark));
 }
 
 tl_status tl_lane_follow(tl_lane *lane, tl_mark mark) {
@@ -237,7 +231,7 @@ tl_status tl_lane_follow(tl_lane *lane, tl_mark mark) {
   return_event(mark, event, false);
   // A sticky error may be the other device's, which must not lose this one.
   if (result != CUDA_SUCCESS && mark.lane->context != lane->context) {
-    (void)ask_driver(mark, false);
+    (void)ask_driver(mark);
     TL_TRY(tl_context_check(mark.lane->context));
   }
   TL_TRY(status);
@@ -281,20 +275,22 @@ void tl_lane_retire(tl_lane *lane) {
   }
 }
 
-// Blocks on the oldest ticket, never on the watched one: a wait for an earlier one may come later.
+// Polls the oldest ticket, never the watched one: a wait for an earlier one may come later.
 static void watch(tl_task *task) {
   tl_lane *lane = TL_CONTAINER(task, tl_lane, watch_task);
+  uint64_t last_progress = tl_now_ns();
   for (bool more = true; more;) {
     pthread_mutex_lock(&lane->lock);
     const tl_mark oldest = {lane, lane->completed + 1};
     more = lane->watching = !is_due(lane, lane->watched);
-    pthread_cond_broadcast(&lane->advanced);
     pthread_mutex_unlock(&lane->lock);
     tl_lane_retire(lane);
-    if (more && ask_driver(oldest, true)) {
-      catch_up(lane);
-    }
     tl_run_deferred();
+    if (more && !ask_driver(oldest) && !lane->context->lost) {
+      tl_nap(last_progress, TL_FOREVER);
+    } else {
+      last_progress = tl_now_ns();
+    }
   }
   tl_lanes_drop(lane->owner);
 }
@@ -330,20 +326,6 @@ static tl_status synchronize_stream(tl_lane *lane) {
              : tl_context_lose(context, result, tl_driver_names.stream_synchronize);
 }
 
-static tl_status sleep_until(tl_mark mark, uint64_t deadline) {
-  if (deadline == TL_FOREVER) {
-    (void)ask_driver(mark, true);
-  } else if (tl_now_ns() < deadline) {
-    TL_TRY(tl_mark_watch(mark));
-    pthread_mutex_lock(&mark.lane->lock);
-    while (!is_due(mark.lane, mark.ticket) &&
-           tl_cond_wait_until(&mark.lane->advanced, &mark.lane->lock, deadline)) {
-    }
-    pthread_mutex_unlock(&mark.lane->lock);
-  }
-  return TL_OK;
-}
-
 tl_status tl_mark_wait(tl_mark mark, uint64_t deadline) {
   if (tl_mark_seen(mark)) {
     return TL_OK;
@@ -353,15 +335,11 @@ tl_status tl_mark_wait(tl_mark mark, uint64_t deadline) {
     return deadline == TL_FOREVER ? synchronize_stream(mark.lane) : recorded;
   }
   const tl_spinner spinner = tl_spinner_start(deadline);
-  while (!ask_driver(mark, false)) {
-    if (mark.lane->context->lost || !tl_spinner_again(&spinner)) {
-      TL_TRY(sleep_until(mark, deadline));
-      break;
+  while (!ask_driver(mark)) {
+    TL_TRY(tl_context_check(mark.lane->context));
+    if (!tl_spinner_again(&spinner) && !tl_nap(spinner.start, deadline)) {
+      return TL_FAIL(TL_TIMEOUT, "timed out while the queue's work was still running");
     }
   }
-  if (tl_mark_seen(mark)) {
-    return TL_OK;
-  }
-  TL_TRY(tl_context_check(mark.lane->context));
-  return TL_FAIL(TL_TIMEOUT, "timed out while the queue's work was still running");
+  return TL_OK;
 }

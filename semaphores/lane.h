@@ -36,7 +36,6 @@ typedef struct tl_lane {
   pthread_mutex_t record_lock;  // Keeps records in ticket order. Taken before `lock`.
 
   pthread_mutex_t lock;  // Guards the fields below, and is never held across a driver call.
-  pthread_cond_t advanced;
   tl_event **ring;  // The event of each ticket in (completed, recorded], at ticket % ring_size.
   size_t ring_size;
   tl_event *spare;
@@ -96,7 +95,7 @@ bool tl_lane_add_completion(tl_lane *lane, tl_completion *completion);
 // Runs the completions that are known to be due. Call it with no lock held.
 void tl_lane_retire(tl_lane *lane);
 
-// Has a thread block on the lane's events, and run its completions, up to a recorded mark.
+// Has a thread poll the lane's events, and run its completions, up to a recorded mark.
 tl_status tl_mark_watch(tl_mark mark);
 
 #endif  // SEMAPHORES_LANE_H_
