@@ -1,0 +1,36 @@
+load("//tools:build_defs.bzl", "tl_test_library")
+
+package(default_visibility = ["//tests:__subpackages__"])
+
+tl_test_library(
+    name = "support",
+    srcs = [
+        "fixture.cc",
+        "objects.cc",
+        "status.cc",
+    ],
+    hdrs = [
+        "fixture.h",
+        "objects.h",
+        "status.h",
+    ],
+    deps = [
+        ":data",
+        "//:tideline",
+    ],
+)
+
+# These loop over every element of large buffers, so they are worth optimising.
+tl_test_library(
+    name = "data",
+    srcs = [
+        "data.cc",
+        "reference.cc",
+    ],
+    hdrs = [
+        "data.h",
+        "reference.h",
+    ],
+    copts = ["-O2"],
+    deps = ["//include:tideline"],
+)

@@ -1,0 +1,65 @@
+// Random matmuls on the host, and the float64 check of their results.
+#ifndef TESTS_SUPPORT_REFERENCE_H_
+#define TESTS_SUPPORT_REFERENCE_H_
+
+#include <string>
+
+#include "tests/support/data.h"
+#include "tideline/matmul.h"
+
+namespace tl::test {
+
+// How an operand lies in its buffer, in elements.
+struct Placement {
+  tl_layout layout = TL_ROW_MAJOR;
+  uint64_t offset = 0;
+  uint64_t row_padding = 0;
+  uint64_t entry_padding = 0;
+  bool broadcast = false;
+};
+
+struct Problem {
+  Problem(tl_type type, uint64_t m, uint64_t n, uint64_t k)
+      : input(type), output(type), m(m), n(n), k(k) {}
+
+  // Bits 0, 1 and 2 transpose A, B and C.
+  Problem &Transpose(unsigned bits);
+  std::string Describe() const;
+
+  tl_type input, output;
+  uint64_t m, n, k, batch = 1;
+  float alpha = 1, beta = 0;
+  Placement a, b, c;
+};
+
+// Any layout, placement, batch and scaling, with m, n and k from 1 to `largest`.
+Problem RandomProblem(Random &random, tl_type type, uint64_t largest);
+
+uint64_t ElementBytes(tl_type type);
+
+// `count` copies of a value that the type holds exactly.
+Bytes Repeated(tl_type type, uint64_t count, float value);
+
+// The contents of a problem's three buffers. Whatever must not be read is NaN, A and B end with
+// their last element, and C has guard bytes around its rows.
+class Reference {
+ public:
+  Reference(const Problem &problem, Random &random);
+
+  const Bytes &a() const { return a_; }
+  const Bytes &b() const { return b_; }
+  const Bytes &c() const { return c_; }
+
+  tl_matmul Bind(tl_buffer *a, tl_buffer *b, tl_buffer *c) const;
+
+  // Every element is right to within f32 accumulation and one rounding, and no guard has changed.
+  testing::AssertionResult Check(Bytes result) const;
+
+ private:
+  Problem problem_;
+  Bytes a_, b_, c_;
+};
+
+}  // namespace tl::test
+
+#endif  // TESTS_SUPPORT_REFERENCE_H_
