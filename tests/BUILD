@@ -1,0 +1,33 @@
+load("//tools:build_defs.bzl", "tl_test")
+
+INTERNALS = [
+    "fit_test.cc",
+    "loader_test.cc",
+    "min_heap_test.cc",
+]
+
+# The public API, on the emulator and on a GPU.
+tl_test(
+    name = "api_test",
+    size = "medium",
+    srcs = glob(
+        ["*.cc"],
+        exclude = INTERNALS,
+    ),
+    deps = [
+        "//tests/shim:cuda_caller",
+        "//tests/support",
+    ],
+)
+
+tl_test(
+    name = "internals_test",
+    size = "small",
+    srcs = INTERNALS,
+    data = ["//tests/shim:libfake_cuda.so"],
+    linkopts = ["-ldl"],
+    deps = [
+        "//tests/shim:internals",
+        "//tests/support",
+    ],
+)

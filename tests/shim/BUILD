@@ -1,0 +1,45 @@
+load("//tools:build_defs.bzl", "tl_binary", "tl_library")
+
+package(default_visibility = ["//tests:__pkg__"])
+
+tl_library(
+    name = "internals",
+    testonly = True,
+    srcs = [
+        "fit.c",
+        "loader.c",
+        "min_heap.c",
+    ],
+    hdrs = [
+        "fake_cuda.h",
+        "fit.h",
+        "loader.h",
+        "min_heap.h",
+    ],
+    deps = [
+        "//base",
+        "//driver",
+        "//pool",
+    ],
+)
+
+tl_library(
+    name = "cuda_caller",
+    testonly = True,
+    srcs = ["cuda_caller.c"],
+    hdrs = ["cuda_caller.h"],
+    deps = [
+        "//driver",
+        "//driver/emulator",
+    ],
+)
+
+tl_binary(
+    name = "libfake_cuda.so",
+    testonly = True,
+    srcs = [
+        "fake_cuda.c",
+        "fake_cuda.h",
+    ],
+    linkshared = True,
+)
