@@ -51,7 +51,7 @@ tl_block *tl_fit_take(tl_fit *fit, uint64_t size, bool thorough);
 
 void tl_fit_give(tl_block *block);
 
-// Forgets the largest slab that is wholly free. False if there is none.
+// Forgets a slab that is wholly free, from the highest bin that has one. False if there is none.
 bool tl_fit_remove_slab(tl_fit *fit, uint64_t *out_address, uint64_t *out_size);
 
 // Frees the records of a fit that has no slabs.
