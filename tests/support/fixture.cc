@@ -56,6 +56,23 @@ void ExpectNothingHeld() {
   }
 }
 
+// GPU devices that outlive a case. They close after the last one, while the driver is still up.
+struct GpuDevices : testing::Environment {
+  void TearDown() override {
+    for (Device &spare : spares) {
+      spare.reset();
+    }
+    keeper.reset();
+  }
+
+  Device keeper;  // Holds the primary context.
+  Device
+      spares[4];  // Idle and empty, by their flags. Loading the kernels is most of a case's time.
+};
+
+GpuDevices *const gpu_devices =
+    static_cast<GpuDevices *>(testing::AddGlobalTestEnvironment(new GpuDevices));
+
 }  // namespace
 
 void PrintTo(const Mode &mode, std::ostream *out) {
@@ -78,11 +95,10 @@ decltype(testing::ValuesIn(std::vector<Mode>())) Modes(unsigned filter) {
 }
 
 const std::string &WhyNoGpu() {
-  static Device keeper;
   static const std::string reason = [] {
     auto options = Sized<tl_device_options>();
     options.driver = TL_DRIVER_CUDA;
-    const tl_status status = tl_device_open(&options, keeper.out());
+    const tl_status status = tl_device_open(&options, gpu_devices->keeper.out());
     if (status == TL_UNAVAILABLE) {
       return std::string(tl_last_error());
     }
@@ -148,30 +164,49 @@ void DeviceTest::SetUp() {
 }
 
 void DeviceTest::TearDown() {
-  Close();
+  Device *spare = device ? Spare() : nullptr;
+  for (tl_queue *queue : std::initializer_list<tl_queue *>{q1, q2}) {
+    if (spare && queue && tl_queue_finish(queue, kSlow * 10) == TL_TIMEOUT) {
+      spare = nullptr;
+    }
+  }
+  ReleaseObjects();
+  if (spare && !HasFailure() && tl_pool_trim(tl_device_pool(device), 0, nullptr) == TL_OK &&
+      Stats(device).reserved_bytes == 0) {
+    *spare = std::move(device);
+  }
+  device.reset();
   MachineTest::TearDown();
 }
 
 void DeviceTest::Reopen() {
-  Close();
+  ReleaseObjects();
+  device.reset();
   Restart();
   Open();
 }
 
+Device *DeviceTest::Spare() const {
+  return mode().gpu && options.pinned_limit == 0 ? &gpu_devices->spares[options.flags] : nullptr;
+}
+
 void DeviceTest::Open() {
-  REQUIRE_OK(tl_device_open(&options, device.out()));
+  if (Device *spare = Spare(); spare && *spare) {
+    device = std::move(*spare);
+  } else {
+    REQUIRE_OK(tl_device_open(&options, device.out()));
+  }
   q1 = MakeQueue(device, 0, "q1");
   q2 = MakeQueue(device, 0, "q2");
   s = MakeSemaphore(device, 0, "s");
   t = MakeSemaphore(device, 0, "t");
 }
 
-void DeviceTest::Close() {
+void DeviceTest::ReleaseObjects() {
   s.reset();
   t.reset();
   q1.reset();
   q2.reset();
-  device.reset();
 }
 
 Buffer DeviceTest::BufferOf(const Bytes &contents) const {

@@ -73,7 +73,8 @@ class MachineTest : public testing::Test {
   ScopedVariable no_pools_{"TIDELINE_NO_POOLS", nullptr};
 };
 
-// Adds an open device with two in-order queues and two semaphores at 0.
+// Adds an open device with two in-order queues and two semaphores at 0. Its pool is empty. On a GPU
+// it may have served earlier cases.
 class DeviceTest : public MachineTest, public testing::WithParamInterface<Mode> {
  protected:
   void SetUp() override;
@@ -96,8 +97,9 @@ class DeviceTest : public MachineTest, public testing::WithParamInterface<Mode> 
   Semaphore s, t;
 
  private:
+  Device *Spare() const;
   void Open();
-  void Close();
+  void ReleaseObjects();
 };
 
 }  // namespace tl::test
