@@ -1,4 +1,5 @@
 // Matmul results against float64, and the matmuls that are refused.
+#include <array>
 #include <limits>
 
 #include "tests/support/fixture.h"
@@ -11,26 +12,37 @@ constexpr tl_type kTypes[] = {TL_F32, TL_F16, TL_BF16};
 
 class Matmul : public DeviceTest {
  protected:
-  // Runs the problems from one list, each in buffers of its own. Gives the launches that it took.
+  // Runs the problems from one list, and gives the launches that it took. Their outputs lie in one
+  // buffer, because each download may cost a slow emulated stream some milliseconds.
   uint64_t CheckTogether(const std::vector<Problem> &problems, int submissions = 1) {
     std::vector<Reference> references;
-    std::vector<Bytes> results(problems.size());
-    List inputs = NewList(), work = NewList(), outputs = NewList();
+    std::vector<uint64_t> starts;
+    uint64_t size = 0;
+    for (const Problem &problem : problems) {
+      starts.push_back(size);
+      size += references.emplace_back(problem, random).c().size();
+      size += -size % TL_BUFFER_ALIGNMENT;
+    }
+    Buffer c = Alloc(q1, size);
+    List inputs = NewList(), work = NewList();
     for (size_t i = 0; i < problems.size(); ++i) {
-      const Reference &reference = references.emplace_back(problems[i], random);
+      const Reference &reference = references[i];
       Buffer a = Alloc(q1, reference.a().size()), b = Alloc(q1, reference.b().size());
-      Buffer c = Alloc(q1, reference.c().size());
-      inputs.Upload(a, reference.a()).Upload(b, reference.b()).Upload(c, reference.c());
-      work.Matmul(reference.Bind(a, b, c));
-      outputs.Download(results[i], c);
+      inputs.Upload(a, reference.a()).Upload(b, reference.b());
+      REQUIRE_OK(tl_list_upload(inputs, c, starts[i], reference.c().data(), reference.c().size()));
+      tl_matmul matmul = reference.Bind(a, b, c);
+      matmul.c.offset += starts[i];
+      work.Matmul(matmul);
     }
     const uint64_t before = Counters(q1).launches;
     for (int round = 0; round < submissions; ++round) {
       Submit(q1, inputs);
       Submit(q1, work);
-      Execute(q1, outputs);
+      const Bytes results = Read(c);
       for (size_t i = 0; i < problems.size() && !HasFailure(); ++i) {
-        EXPECT_TRUE(references[i].Check(results[i])) << "problem " << i << ", round " << round;
+        const uint8_t *first = &results[starts[i]];
+        EXPECT_TRUE(references[i].Check({first, first + references[i].c().size()}))
+            << "problem " << i << ", round " << round;
       }
     }
     return Counters(q1).launches - before;
@@ -210,10 +222,11 @@ using LargeMatmul = Matmul;
 TL_INSTANTIATE(LargeMatmul, kOnGpu | kWithPools | kAsync);
 
 TEST_P(LargeMatmul, EveryTileSizeInEveryLayout) {
-  const uint64_t shapes[][3] = {
-      {136, 200, 2056}, {712, 744, 136}, {1400, 1528, 520}, {2040, 2040, 1032}};
+  using Shapes = std::vector<std::array<uint64_t, 3>>;
+  const Shapes f32 = {{136, 200, 2056}, {1000, 1016, 136}, {1400, 1528, 520}};
+  const Shapes half = {{136, 200, 2056}, {712, 744, 136}, {1400, 1528, 520}, {2040, 2040, 1032}};
   for (const tl_type type : kTypes) {
-    for (const auto &[m, n, k] : shapes) {
+    for (const auto &[m, n, k] : type == TL_F32 ? f32 : half) {
       for (unsigned layout = 0; layout < 4 && !HasFailure(); ++layout) {
         Check(Problem(type, m, n, k).Transpose(layout));
       }

@@ -16,10 +16,7 @@ std::string TestName() {
 
 uint64_t Seed() {
   const char *given = std::getenv("TIDELINE_EMULATOR_SEED");
-  if (given && *given) {
-    return std::strtoull(given, nullptr, 0);
-  }
-  uint64_t hash = 0;
+  uint64_t hash = given ? std::strtoull(given, nullptr, 0) : 0;
   for (const char letter : TestName()) {
     hash = Random(hash + letter).Next();
   }
@@ -141,8 +138,8 @@ void MachineTest::SetUp() { REQUIRE_OK(tl_emulator_reset(&machine)); }
 void MachineTest::TearDown() {
   ExpectNoFindings();
   ExpectNothingHeld();
-  if (HasFailure()) {
-    std::printf("The seed was %s.\n", std::to_string(machine.seed).c_str());
+  if (const char *given = std::getenv("TIDELINE_EMULATOR_SEED"); given && HasFailure()) {
+    std::printf("To repeat this, set TIDELINE_EMULATOR_SEED=%s.\n", given);
   }
 }
 

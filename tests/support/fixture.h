@@ -8,8 +8,8 @@
 //   }
 //
 // That gives Queues.FillsABuffer/EmulatorAsyncPools, Queues.FillsABuffer/GpuSyncNoPools and six
-// more, so --gtest_filter='*/Gpu*' selects what runs on a GPU. A case's seed comes from its name.
-// It picks the random data and the emulator's schedule; TIDELINE_EMULATOR_SEED replaces it.
+// more, so --gtest_filter='*/Gpu*' selects what runs on a GPU. A case's seed comes from its name
+// and from TIDELINE_EMULATOR_SEED. It picks the random data and the emulator's schedule.
 #ifndef TESTS_SUPPORT_FIXTURE_H_
 #define TESTS_SUPPORT_FIXTURE_H_
 
@@ -21,7 +21,7 @@
 
 // Declares a suite on DeviceTest, or instantiates one that derives from it.
 #define TL_SUITE(name, modes)          \
-  using name = ::tl::test::DeviceTest; \
+  typedef ::tl::test::DeviceTest name; \
   TL_INSTANTIATE(name, modes)
 #define TL_INSTANTIATE(name, modes) \
   INSTANTIATE_TEST_SUITE_P(, name, ::tl::test::Modes(modes), testing::PrintToStringParamName())
