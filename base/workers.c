@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "base/alloc.h"
+#include "base/chain.h"
 #include "base/refcount.h"
 
 struct tl_workers {
@@ -13,6 +14,9 @@ struct tl_workers {
   tl_task_queue tasks;
   size_t spare;  // Threads with no task, less the tasks that are queued.
   bool stopping;
+  tl_task_queue callbacks;
+  tl_task callback_runner;
+  bool calling_back;   // The runner is queued or running, and holds a reference.
   pthread_t *threads;  // Those that are still to be joined.
   size_t thread_count, thread_capacity;
 };
@@ -98,6 +102,36 @@ tl_status tl_workers_post(tl_workers *workers, tl_task *task, void (*run)(tl_tas
   }
   pthread_mutex_unlock(&workers->lock);
   return status;
+}
+
+static void run_callbacks(tl_task *runner) {
+  tl_workers *workers = TL_CONTAINER(runner, tl_workers, callback_runner);
+  for (;;) {
+    pthread_mutex_lock(&workers->lock);
+    tl_task *task = tl_task_pop(&workers->callbacks);
+    workers->calling_back = task != NULL;
+    pthread_mutex_unlock(&workers->lock);
+    if (!task) {
+      break;
+    }
+    task->run(task);
+  }
+  drop(workers);
+}
+
+void tl_workers_call_back(tl_workers *workers, tl_task *task, void (*run)(tl_task *task)) {
+  task->run = run;
+  pthread_mutex_lock(&workers->lock);
+  tl_task_push(&workers->callbacks, task);
+  const bool start = !workers->calling_back;
+  workers->calling_back = true;
+  pthread_mutex_unlock(&workers->lock);
+  if (start) {
+    tl_ref(&workers->refs);
+    if (tl_workers_post(workers, &workers->callback_runner, run_callbacks) != TL_OK) {
+      tl_defer(&workers->callback_runner, run_callbacks);
+    }
+  }
 }
 
 static void stop(tl_workers *workers, bool join) {

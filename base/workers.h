@@ -12,6 +12,10 @@ tl_status tl_workers_create(tl_workers **out_workers);
 // thread is needed and cannot be started.
 tl_status tl_workers_post(tl_workers *workers, tl_task *task, void (*run)(tl_task *task));
 
+// Runs the caller's own code: after the tasks given here before it, and never two at once. It cannot
+// fail. If no thread can be started, this thread takes the tasks on as deferred work.
+void tl_workers_call_back(tl_workers *workers, tl_task *task, void (*run)(tl_task *task));
+
 // Ends the threads once their tasks are done. It waits for that unless the caller is itself a
 // worker, since two of those could wait for each other. Later tasks get threads that end with them.
 void tl_workers_stop(tl_workers *workers);

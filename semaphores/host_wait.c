@@ -65,7 +65,8 @@ static tl_status sleep_on(const request *wait, wake_up *wake_ups, uint64_t deadl
   size_t started = 0;
   for (; started < wait->count && status == TL_OK; ++started) {
     const tl_point point = wait->points[started];
-    wake_ups[started] = (wake_up){.waiter.notify = wake, .sleeper = &host};
+    wake_ups[started] =
+        (wake_up){.waiter = {.notify = wake, .who = "a host thread"}, .sleeper = &host};
     status = tl_semaphore_watch(point.semaphore, point.value, &wake_ups[started].waiter);
   }
   tl_run_deferred();

@@ -260,6 +260,13 @@ static void on_loss(tl_loss_listener *listener) {
 static void destroy(tl_task *task) {
   tl_semaphore *semaphore = TL_CONTAINER(task, tl_semaphore, task);
   tl_context_unlisten(semaphore->home->context, &semaphore->listener);
+  if (semaphore->watching.least) {
+    tl_error *error = tl_error_capture(TL_FAIL(
+        TL_CANCELLED, "semaphore '%s' was released at %" PRIu64 ", before the value was reached",
+        tl_semaphore_name(semaphore), semaphore->value));
+    fail(semaphore, error);
+    tl_error_release(error);
+  }
   tl_lanes_drop(semaphore->home);
   tl_error_release(semaphore->error);
   pthread_mutex_destroy(&semaphore->lock);

@@ -27,8 +27,9 @@ typedef struct tl_waiter {
   tl_heap_node node;  // Its key is the value.
   tl_chain link;
   tl_waiter_state state;
-  tl_lane *lane;  // The lane that will follow a promise.
-  tl_mark mark;   // The promise's, once there is one. Another device is retained until the cancel.
+  const char *who;  // Of a host's wait, for the dump.
+  tl_lane *lane;    // The lane that will follow a promise.
+  tl_mark mark;  // The promise's, once there is one. Another device is retained until the cancel.
 
   // Runs under the semaphore's lock, so it only counts, wakes or defers. `error` is NULL when the
   // wait is met. A waiter that was met by a promise may be told of an error later.

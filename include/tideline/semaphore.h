@@ -40,4 +40,18 @@ TL_API tl_status tl_semaphore_wait_all(const tl_point *points, size_t count, uin
 TL_API tl_status tl_semaphore_wait_any(const tl_point *points, size_t count, uint64_t timeout_ns,
                                        size_t *out_index);
 
+// `message` is empty with TL_OK, and valid until the callback returns.
+typedef void (*tl_callback)(void *user_data, tl_status status, const char *message);
+
+// Calls back exactly once: when the value is reached, when the semaphore fails, or with
+// TL_CANCELLED when its last reference goes. The callbacks of a device run one after another on a
+// thread of the library, outside its locks. They may call anything, but must not wait for a later
+// callback. tl_device_close() waits for those that are due.
+TL_API tl_status tl_semaphore_notify(tl_semaphore *semaphore, uint64_t value, tl_callback callback,
+                                     void *user_data);
+
+// Opens a descriptor that becomes readable at the same moments, for poll, epoll or io_uring. Query
+// the semaphore for the outcome. The caller closes it, at any time.
+TL_API tl_status tl_semaphore_open_fd(tl_semaphore *semaphore, uint64_t value, int *out_fd);
+
 #endif  // TIDELINE_SEMAPHORE_H_
