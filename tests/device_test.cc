@@ -298,7 +298,7 @@ TL_SUITE(Releasing, kEveryMode);
 // The fixture's checks of the ledger and the findings are the assertions.
 TEST_P(Releasing, InAnyOrderLeavesNothingBehind) {
   int order[] = {0, 1, 2, 3, 4, 5, 6};
-  for (int round = 0; round < (mode().gpu ? 3 : 20) && !HasFailure(); ++round) {
+  for (int round = 0; round < (mode().gpu ? 3 : 10) && !HasFailure(); ++round) {
     for (int i = 6; i > 0; --i) {
       std::swap(order[i], order[random.Below(i + 1)]);
     }

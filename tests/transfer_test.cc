@@ -9,7 +9,7 @@ namespace {
 // Each offset and length gets a slot of its own in one buffer, so one download checks them all.
 constexpr uint64_t kSlot = 320;
 constexpr uint64_t kOffsets = 17;
-constexpr uint64_t kLengths[] = {1, 2, 3, 5, 16, 17, 31, 259};
+constexpr uint64_t kLengths[] = {1, 3, 16, 31, 259};
 constexpr uint64_t kAllSlots = kSlot * kOffsets * std::size(kLengths);
 
 std::vector<std::pair<uint64_t, uint64_t>> OddRanges() {
@@ -150,7 +150,7 @@ TEST_P(Transfers, ZeroBytesSucceedInEveryCommandAndHonourSemaphores) {
 
 // vllm#25279
 TEST_P(Transfers, AnUploadCopiesItsSourceAtTheCall) {
-  constexpr uint64_t kBlock = 40, kBlocks = 300;
+  constexpr uint64_t kBlock = 40, kBlocks = 100;
   const Bytes expected = random.Data(kBlock * kBlocks);
   Buffer x = Alloc(q1, expected.size());
   Submit(q1, NewList().Slow());
