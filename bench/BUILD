@@ -1,4 +1,4 @@
-load("//tools:build_defs.bzl", "tl_binary", "tl_library")
+load("//tools:build_defs.bzl", "tl_binary", "tl_cuda_fatbin", "tl_library")
 
 package(default_visibility = ["//tests/bench:__pkg__"])
 
@@ -60,5 +60,30 @@ tl_binary(
     deps = [
         ":device",
         ":gemm_cases",
+    ],
+)
+
+tl_cuda_fatbin(
+    name = "semaphores_peer",
+    src = "semaphores/kernels.cu",
+    hdrs = ["semaphores/work.h"],
+    archs = [
+        "80",
+        "90",
+        "ptx80",
+    ],
+    symbol = "sem_peer_image",
+)
+
+tl_binary(
+    name = "semaphores",
+    srcs = glob([
+        "semaphores/*.c",
+        "semaphores/*.h",
+    ]),
+    visibility = ["//visibility:public"],
+    deps = [
+        ":device",
+        ":semaphores_peer",
     ],
 )

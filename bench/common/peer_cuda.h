@@ -11,10 +11,12 @@
 #define BENCH_CUDA_FUNCTIONS(X)  \
   X(cuCtxSetCurrent)             \
   X(cuDeviceGet)                 \
+  X(cuDeviceGetAttribute)        \
   X(cuDevicePrimaryCtxRelease)   \
   X(cuDevicePrimaryCtxRetain)    \
   X(cuEventCreate)               \
   X(cuEventDestroy)              \
+  X(cuEventQuery)                \
   X(cuEventRecord)               \
   X(cuGetErrorName)              \
   X(cuGraphDestroy)              \
@@ -25,13 +27,23 @@
   X(cuGraphMemcpyNodeGetParams)  \
   X(cuGraphNodeGetType)          \
   X(cuInit)                      \
+  X(cuLaunchKernel)              \
   X(cuMemAlloc)                  \
+  X(cuMemAllocFromPoolAsync)     \
   X(cuMemFree)                   \
+  X(cuMemFreeAsync)              \
   X(cuMemFreeHost)               \
   X(cuMemHostAlloc)              \
+  X(cuMemPoolCreate)             \
+  X(cuMemPoolDestroy)            \
+  X(cuMemPoolSetAttribute)       \
   X(cuMemcpyDtoDAsync)           \
+  X(cuMemcpyDtoHAsync)           \
   X(cuMemcpyHtoDAsync)           \
   X(cuMemsetD8Async)             \
+  X(cuModuleGetFunction)         \
+  X(cuModuleLoadData)            \
+  X(cuModuleUnload)              \
   X(cuPointerGetAttribute)       \
   X(cuStreamBeginCapture)        \
   X(cuStreamCreate)              \
