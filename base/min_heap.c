@@ -68,3 +68,16 @@ tl_heap_node *tl_min_heap_pop(tl_min_heap *heap, uint64_t limit) {
   tl_min_heap_remove(heap, least);
   return least;
 }
+
+const tl_heap_node *tl_min_heap_next(const tl_min_heap *heap, const tl_heap_node *node) {
+  if (node->child) {
+    return node->child;
+  }
+  while (node != heap->least && !node->sibling) {
+    while (node->back->child != node) {
+      node = node->back;
+    }
+    node = node->back;
+  }
+  return node == heap->least ? NULL : node->sibling;
+}

@@ -21,4 +21,7 @@ void tl_min_heap_remove(tl_min_heap *heap, tl_heap_node *node);
 // Removes the least node if its key is at most `limit`, and otherwise gives NULL.
 tl_heap_node *tl_min_heap_pop(tl_min_heap *heap, uint64_t limit);
 
+// Starting from `least`, this visits every node once, in no order. NULL after the last.
+const tl_heap_node *tl_min_heap_next(const tl_min_heap *heap, const tl_heap_node *node);
+
 #endif  // BASE_MIN_HEAP_H_

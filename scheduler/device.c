@@ -8,6 +8,7 @@
 #include "base/arguments.h"
 #include "driver/emulator/emulator.h"
 #include "driver/loader.h"
+#include "scheduler/dump.h"
 #include "scheduler/queue.h"
 #include "semaphores/semaphore.h"
 
@@ -105,8 +106,10 @@ tl_status tl_device_open(const tl_device_options *options, tl_device **out_devic
   atomic_init(&device->refs, 1);
   pthread_mutex_init(&device->lock, NULL);
   tl_chain_init(&device->queues);
+  tl_chain_init(&device->dump_link);
   const tl_status status = start(device, chosen);
   if (status == TL_OK) {
+    tl_dump_add_device(device);
     *out_device = device;
   } else {
     tl_device_drop(device);
@@ -121,6 +124,7 @@ tl_device *tl_device_hold(tl_device *device) {
 
 static void destroy(tl_task *task) {
   tl_device *device = TL_CONTAINER(task, tl_device, destroy_task);
+  tl_dump_remove_device(device);
   if (device->kernels) {
     tl_kernels_unload(device->kernels);
   }

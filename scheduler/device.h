@@ -17,6 +17,7 @@ struct tl_device {
   tl_kernels *kernels;
   tl_pool *pool;
   tl_staging *staging;
+  tl_chain dump_link;  // Guarded by the dump's lock.
 
   pthread_mutex_t lock;  // Guards the rest. Taken before a queue's lock.
   tl_chain queues;       // Does not own them.

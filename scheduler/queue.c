@@ -76,6 +76,10 @@ static void on_loss(tl_loss_listener *listener) {
   }
 }
 
+tl_queue *tl_queue_of_listener(tl_loss_listener *listener) {
+  return listener->notify == on_loss ? TL_CONTAINER(listener, tl_queue, listener) : NULL;
+}
+
 static tl_status attach(tl_queue *queue, int32_t priority) {
   tl_device *device = queue->device;
   const tl_capabilities *caps = &device->context->caps;

@@ -42,6 +42,9 @@ struct tl_queue {
 // Safe under any lock: destruction is deferred.
 void tl_queue_drop(tl_queue *queue);
 
+// The queue that listens, or NULL if something else does.
+tl_queue *tl_queue_of_listener(tl_loss_listener *listener);
+
 // Unlocks the queue after any change to `pending`, `error` or `closed`.
 void tl_queue_unlock(tl_queue *queue);
 

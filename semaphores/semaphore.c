@@ -257,6 +257,10 @@ static void on_loss(tl_loss_listener *listener) {
   }
 }
 
+tl_semaphore *tl_semaphore_of_listener(tl_loss_listener *listener) {
+  return listener->notify == on_loss ? TL_CONTAINER(listener, tl_semaphore, listener) : NULL;
+}
+
 static void destroy(tl_task *task) {
   tl_semaphore *semaphore = TL_CONTAINER(task, tl_semaphore, task);
   tl_context_unlisten(semaphore->home->context, &semaphore->listener);

@@ -82,6 +82,9 @@ tl_status tl_semaphore_promise(tl_semaphore *semaphore, tl_promise *promise);
 void tl_semaphore_keep(tl_semaphore *semaphore, tl_promise *promise);
 void tl_semaphore_break(tl_semaphore *semaphore, tl_promise *promise, tl_error *error);
 
+// The semaphore that listens, or NULL if something else does.
+tl_semaphore *tl_semaphore_of_listener(tl_loss_listener *listener);
+
 // Its label, or "unlabelled", for messages.
 const char *tl_semaphore_name(const tl_semaphore *semaphore);
 

@@ -11,6 +11,7 @@
 #ifndef TIDELINE_TIDELINE_H_
 #define TIDELINE_TIDELINE_H_
 
+#include "tideline/debug.h"
 #include "tideline/device.h"
 #include "tideline/list.h"
 #include "tideline/matmul.h"
