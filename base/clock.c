@@ -40,6 +40,22 @@ bool tl_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t d
   return pthread_cond_timedwait(cond, mutex, &until) != ETIMEDOUT;
 }
 
+// pthread_mutex_timedlock() would follow the wall clock, which can jump.
+bool tl_mutex_lock_until(pthread_mutex_t *mutex, uint64_t deadline) {
+  if (deadline == TL_FOREVER) {
+    pthread_mutex_lock(mutex);
+    return true;
+  }
+  const uint64_t start = tl_now_ns();
+  const tl_spinner spinner = tl_spinner_start(TL_FOREVER);
+  while (pthread_mutex_trylock(mutex) != 0) {
+    if (!tl_spinner_again(&spinner) && !tl_nap(start, tl_max(deadline, start + NS_PER_S / 1000))) {
+      return false;
+    }
+  }
+  return true;
+}
+
 tl_spinner tl_spinner_start(uint64_t deadline) {
   const uint64_t now = tl_now_ns();
   return (tl_spinner){now, tl_min(deadline, now + SPIN_NS)};

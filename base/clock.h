@@ -16,6 +16,9 @@ void tl_cond_init(pthread_cond_t *cond);
 // False once the deadline has passed.
 bool tl_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline);
 
+// False if the mutex is still held at the deadline, or a millisecond from now if that is later.
+bool tl_mutex_lock_until(pthread_mutex_t *mutex, uint64_t deadline);
+
 // The short spin before a sleep, which costs tens of microseconds to wake from.
 typedef struct tl_spinner {
   uint64_t start, end;

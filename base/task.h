@@ -22,8 +22,8 @@ tl_task *tl_task_pop(tl_task_queue *queue);  // NULL if it is empty.
 
 void tl_defer(tl_task *task, void (*run)(tl_task *task));
 
-// Runs this thread's tasks, and those that they defer. Call it with no lock held, and never from a
-// task: that is why the library does not call its own public functions.
+// Runs this thread's tasks, and those that they defer. Call it with no lock held, and not from a
+// deferred task, which would recurse.
 void tl_run_deferred(void);
 
 // The end of a public call: runs the tasks, and returns `status` with its message intact.

@@ -14,6 +14,7 @@ IMAGES = [
     hdrs = glob(["*.cuh"]) + [
         "shapes.h",
         "table.h",
+        "write.h",
     ],
     archs = [
         "80",

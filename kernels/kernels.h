@@ -19,6 +19,11 @@ void tl_kernels_unload(tl_kernels *kernels);
 tl_status tl_kernels_fill(const tl_kernels *kernels, CUstream stream, uint64_t address,
                           uint64_t size, uint32_t pattern);
 
+// Writes host bytes to device memory through kernel parameters. Slower than a copy, but it needs no
+// pinned memory.
+tl_status tl_kernels_write(const tl_kernels *kernels, CUstream stream, uint64_t address,
+                           const void *bytes, uint64_t size);
+
 // Keeps the stream busy for at least this long.
 tl_status tl_kernels_delay(const tl_kernels *kernels, CUstream stream, uint64_t duration_ns);
 

@@ -1,10 +1,11 @@
-// Launches of the fill and delay kernels, and their twins.
+// Launches of the fill, write and delay kernels, and their twins.
 #include <errno.h>
 #include <string.h>
 #include <time.h>
 
 #include "base/math.h"
 #include "kernels/module.h"
+#include "kernels/write.h"
 
 enum { FILL_THREADS = 256, FILL_BYTES_PER_BLOCK = FILL_THREADS * 64, FILL_BLOCKS_PER_SM = 32 };
 
@@ -16,6 +17,20 @@ tl_status tl_kernels_fill(const tl_kernels *kernels, CUstream stream, uint64_t a
   void *parameters[] = {&address, &size, &pattern};
   return TL_CU(context, launch_kernel, kernels->fill, (unsigned)blocks, 1, 1, FILL_THREADS, 1, 1, 0,
                stream, parameters, NULL);
+}
+
+tl_status tl_kernels_write(const tl_kernels *kernels, CUstream stream, uint64_t address,
+                           const void *bytes, uint64_t size) {
+  tl_write_parameter write = {0};
+  void *parameters[] = {&write};
+  for (uint64_t done = 0; done < size; done += write.size) {
+    write.address = address + done;
+    write.size = tl_min(size - done, sizeof write.bytes);
+    memcpy(write.bytes, (const char *)bytes + done, write.size);
+    TL_TRY(TL_CU(kernels->context, launch_kernel, kernels->write, 1, 1, 1, FILL_THREADS, 1, 1, 0,
+                 stream, parameters, NULL));
+  }
+  return TL_OK;
 }
 
 tl_status tl_kernels_delay(const tl_kernels *kernels, CUstream stream, uint64_t duration_ns) {
@@ -40,6 +55,14 @@ static void run_fill(const tl_twin_launch *launch) {
   }
 }
 
+static void run_write(const tl_twin_launch *launch) {
+  const tl_write_parameter *write = launch->parameters[0];
+  void *bytes = launch->touch(launch, write->address, write->size, 1, write->size, true);
+  if (bytes) {
+    memcpy(bytes, write->bytes, write->size);
+  }
+}
+
 static void run_delay(const tl_twin_launch *launch) {
   const uint64_t second = 1000000000;
   uint64_t duration_ns;
@@ -50,7 +73,9 @@ static void run_delay(const tl_twin_launch *launch) {
 }
 
 static const size_t fill_sizes[] = {sizeof(uint64_t), sizeof(uint64_t), sizeof(uint32_t)};
+static const size_t write_sizes[] = {sizeof(tl_write_parameter)};
 static const size_t delay_sizes[] = {sizeof(uint64_t)};
 
 const tl_twin tl_fill_twin = {run_fill, NULL, TL_COUNT_OF(fill_sizes), fill_sizes};
+const tl_twin tl_write_twin = {run_write, NULL, TL_COUNT_OF(write_sizes), write_sizes};
 const tl_twin tl_delay_twin = {run_delay, NULL, TL_COUNT_OF(delay_sizes), delay_sizes};

@@ -1,5 +1,6 @@
-// The fill and delay kernels.
+// The fill, write and delay kernels.
 #include "kernels/ptx.cuh"
+#include "kernels/write.h"
 
 // Aligned vectors cover the middle of the range, and the grid's first threads its two ends. A block
 // has at least 16 threads.
@@ -18,6 +19,12 @@ extern "C" __global__ void tl_fill(uint64_t address, uint64_t size, uint32_t pat
   const uint64_t tail = head + vectors * 16 + thread;
   if (tail < size) {
     store_global(address + tail, static_cast<uint8_t>(pattern >> tail % 4 * 8));
+  }
+}
+
+extern "C" __global__ void tl_write(const __grid_constant__ tl_write_parameter write) {
+  for (uint32_t i = threadIdx.x; i < write.size; i += blockDim.x) {
+    store_global(write.address + i, write.bytes[i]);
   }
 }
 

@@ -128,10 +128,10 @@ tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site) {
 tl_status tl_buffer_add_use(tl_buffer *buffer, tl_lane *lane) {
   tl_status status = TL_OK;
   tl_spin_lock(&buffer->lock);
-  if (state_of(buffer) == TL_BUFFER_BOUND) {
-    tl_marks_add(&buffer->uses, tl_lane_mark(lane));
-  } else {
+  if (state_of(buffer) != TL_BUFFER_BOUND) {
     status = tl_buffer_refuse_locked(buffer);
+  } else if (buffer->block) {
+    tl_marks_add(&buffer->uses, tl_lane_mark(lane));
   }
   tl_spin_unlock(&buffer->lock);
   return status;

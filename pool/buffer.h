@@ -29,7 +29,7 @@ struct tl_buffer {
   uint64_t address;
   tl_block *block;  // NULL for zero bytes.
   tl_mark birth;    // Other lanes follow this before they use the memory.
-  tl_marks uses;    // The last uses that no use set stands for.
+  tl_marks uses;  // The last uses that no use set stands for. Only a block keeps their lanes alive.
   tl_error *error;
   tl_chain named_by;  // Of tl_use.
 };

@@ -68,6 +68,8 @@ static tl_piece *pop(tl_piece **stack) {
 
 static void recycle(tl_staging *staging, tl_piece *piece) {
   tl_marks_clear(&piece->uses);
+  staging->held_chunks -= piece->held;
+  piece->held = false;
   if (!piece->is_chunk) {
     tl_arena_give(staging->arena, piece->memory);
   }
@@ -155,7 +157,8 @@ static tl_status take_chunk(tl_staging *staging, tl_piece **out_piece) {
 // Blocks, with the lock dropped, until some chunk may have become free.
 static tl_status await_chunk(tl_staging *staging) {
   tl_piece **link = &staging->pending;
-  while (*link && !(*link)->is_chunk) {
+  // A list's chunk may be behind any amount of work, and a transfer's only behind its own copy.
+  while (*link && (!(*link)->is_chunk || (*link)->held)) {
     link = &(*link)->next;
   }
   if (!*link) {
@@ -198,6 +201,9 @@ tl_piece *tl_staging_hold(tl_staging *staging, size_t size) {
   }
   pthread_mutex_lock(&staging->lock);
   tl_piece *piece = take_small(staging, size);
+  if (!piece && staging->held_chunks >= staging->chunk_limit / 2) {
+    sweep(staging);
+  }
   if (!piece && staging->held_chunks < staging->chunk_limit / 2 &&
       take_chunk(staging, &piece) == TL_OK && piece) {
     piece->held = true;
@@ -213,8 +219,6 @@ void tl_staging_give(tl_staging *staging, tl_piece *piece, const tl_marks *uses)
     tl_marks_merge(&piece->uses, uses);
   }
   pthread_mutex_lock(&staging->lock);
-  staging->held_chunks -= piece->held;
-  piece->held = false;
   if (piece->uses.count) {
     piece->next = NULL;
     *staging->pending_end = piece;

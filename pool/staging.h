@@ -19,7 +19,7 @@ typedef struct tl_piece {
   struct tl_piece *next;  // Its holder's.
   void *memory;
   bool is_chunk;
-  bool held;  // By a list.
+  bool held;  // By a list, until its last upload has completed.
   tl_marks uses;
 } tl_piece;
 

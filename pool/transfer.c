@@ -146,19 +146,15 @@ tl_status tl_transfer_run(const tl_transfer *transfer) {
   return status;
 }
 
-tl_status tl_snapshot_take(tl_staging *staging, const void *source, uint64_t size,
-                           tl_snapshot *out_snapshot) {
+bool tl_snapshot_pin(tl_staging *staging, const void *source, uint64_t size,
+                     tl_snapshot *out_snapshot) {
   const size_t chunk_size = tl_staging_chunk_size(staging);
   tl_snapshot snapshot = {0};
   tl_piece **end = &snapshot.pieces;
   for (uint64_t offset = 0; offset < size; offset += chunk_size, end = &(*end)->next) {
     if (!(*end = tl_staging_hold(staging, tl_min(chunk_size, size - offset)))) {
       tl_snapshot_give(staging, &snapshot, NULL);
-      if (!(snapshot.pageable = tl_malloc(size))) {
-        return TL_NO_HOST_MEMORY("the copy of an upload's source");
-      }
-      memcpy(snapshot.pageable, source, size);
-      break;
+      return false;
     }
   }
   uint64_t offset = 0;
@@ -168,6 +164,19 @@ tl_status tl_snapshot_take(tl_staging *staging, const void *source, uint64_t siz
     memcpy(piece->memory, (const char *)source + offset, part);
   }
   *out_snapshot = snapshot;
+  return true;
+}
+
+tl_status tl_snapshot_take(tl_staging *staging, const void *source, uint64_t size,
+                           tl_snapshot *out_snapshot) {
+  if (tl_snapshot_pin(staging, source, size, out_snapshot)) {
+    return TL_OK;
+  }
+  *out_snapshot = (tl_snapshot){.pageable = tl_malloc(size)};
+  if (!out_snapshot->pageable) {
+    return TL_NO_HOST_MEMORY("the copy of an upload's source");
+  }
+  memcpy(out_snapshot->pageable, source, size);
   return TL_OK;
 }
 

@@ -36,6 +36,10 @@ typedef struct tl_snapshot {
 tl_status tl_snapshot_take(tl_staging *staging, const void *source, uint64_t size,
                            tl_snapshot *out_snapshot);
 
+// The same, but false where that would use pageable memory.
+bool tl_snapshot_pin(tl_staging *staging, const void *source, uint64_t size,
+                     tl_snapshot *out_snapshot);
+
 // Issues the upload of a snapshot that is in pinned pieces, inside a scope of the context.
 tl_status tl_snapshot_upload(const tl_staging *staging, const tl_snapshot *snapshot, tl_lane *lane,
                              uint64_t address, uint64_t size);

@@ -148,7 +148,7 @@ static void unlink_use(tl_use *use) {
     set->freed -= use->freed;
     pthread_mutex_unlock(&set->lock);
   }
-  if (buffer->state == TL_BUFFER_BOUND) {
+  if (buffer->state == TL_BUFFER_BOUND && buffer->block) {
     tl_marks_merge(&buffer->uses, &set->ends);
   } else if (buffer->state == TL_BUFFER_UNBOUND && use->allocates) {
     tl_error *error = tl_error_capture(TL_FAIL(

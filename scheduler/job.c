@@ -91,7 +91,9 @@ static void break_signals(tl_job *job) {
 // Only once, because the caller may have taken the error from the queue since.
 static void note_failure(tl_job *job) {
   if (!job->failure_noted && !job->queue->error) {
+    pthread_mutex_lock(&job->queue->issued_lock);
     job->queue->error = tl_error_retain(job->error);
+    pthread_mutex_unlock(&job->queue->issued_lock);
   }
   job->failure_noted = true;
 }
@@ -208,14 +210,6 @@ static void complete(tl_completion *completion) {
   drop(job);
 }
 
-static void run_legacy_sync(tl_task *task) {
-  tl_job *job = TL_CONTAINER(task, tl_job, host_task);
-  tl_lane *lane = job->queue->lane;
-  (void)tl_mark_wait((tl_mark){lane, job->completion.ticket}, TL_FOREVER);
-  tl_lane_retire(lane);
-  drop(job);
-}
-
 // ---- Issue ----
 
 static bool is_unreached(const tl_job_wait *wait) {
@@ -237,7 +231,7 @@ static tl_status follow_waits(tl_job *job) {
 
 // Whether anything has to happen when its work completes, or could make it fail before then.
 static bool needs_completion(const tl_job *job) {
-  bool needed = job->signal_count > 0 || tl_device_is_legacy(job->queue->device);
+  bool needed = job->signal_count > 0;
   for (size_t i = 0; i < job->wait_count && !needed; ++i) {
     needed = is_unreached(&job->waits[i]);
   }
@@ -269,50 +263,64 @@ static tl_status publish(tl_job *job) {
   tl_chain_append(&queue->issued, &job->link);
   pthread_mutex_unlock(&queue->issued_lock);
   job->completion = (tl_completion){.ticket = end.ticket, .run = complete};
-  if (tl_device_is_legacy(queue->device)) {
-    defer(job, &job->host_task, run_legacy_sync);
-  }
   if (!tl_lane_add_completion(queue->lane, &job->completion)) {
     complete(&job->completion);
   }
   return status;
 }
 
-static void run_transfer(tl_task *task) {
-  tl_job *job = TL_CONTAINER(task, tl_job, host_task);
-  tl_queue *queue = job->queue;
-  // A borrowed source may be written by the work that this waits for; and no transfer should sit on
-  // many pinned chunks meanwhile.
-  const tl_transfer *transfer = &job->transfer;
-  tl_status status = TL_OK;
-  if (!transfer->download || transfer->size > tl_staging_chunk_size(transfer->staging)) {
-    status = tl_mark_wait(tl_lane_mark(queue->lane), TL_FOREVER);
-  }
-  status = status == TL_OK ? tl_transfer_run(transfer) : status;
-  pthread_mutex_lock(&queue->lock);
+// A borrowed source may be written by the work that comes before the transfer; and no transfer
+// should sit on pinned memory, which other queues need, while that work runs.
+static tl_status carry_out_transfer(const tl_job *job) {
+  TL_TRY(tl_mark_wait(job->transfer_after, TL_FOREVER));
+  return tl_transfer_run(&job->transfer);
+}
+
+// The queue is locked.
+static void resume(tl_job *job, tl_status transferred) {
   job->state = TL_JOB_PARKED;
   if (job->gate.closed) {
     fail_pending(job, job->error);
-  } else if (status != TL_OK) {
-    fail_with_status(job, status);
+  } else if (transferred != TL_OK) {
+    fail_with_status(job, transferred);
   } else {
     ++job->run.next_step;
   }
-  issue_ready(queue, job);
-  tl_queue_unlock(queue);
-  drop(job);
+  issue_ready(job->queue, job);
 }
 
-static tl_status start_transfer(tl_job *job) {
-  const tl_device *device = job->queue->device;
-  job->transfer.gate = &job->gate;
-  if (tl_device_is_legacy(device)) {
-    tl_defer(&job->host_task, run_transfer);
-  } else {
-    TL_TRY(tl_workers_post(device->lanes->workers, &job->host_task, run_transfer));
+// One thread serves a queue's transfers in turn, since they share its stream anyway.
+static void serve_transfers(tl_task *task) {
+  tl_queue *queue = TL_CONTAINER(task, tl_queue, transfer_server);
+  for (;;) {
+    pthread_mutex_lock(&queue->lock);
+    tl_task *next = tl_task_pop(&queue->transfers);
+    queue->serving_transfers = next != NULL;
+    pthread_mutex_unlock(&queue->lock);
+    if (!next) {
+      break;
+    }
+    tl_job *job = TL_CONTAINER(next, tl_job, transfer_task);
+    const tl_status status = carry_out_transfer(job);
+    pthread_mutex_lock(&queue->lock);
+    resume(job, status);
+    tl_queue_unlock(queue);
+    drop(job);
+    tl_run_deferred();
+  }
+  tl_queue_drop(queue);
+}
+
+static tl_status suspend(tl_job *job) {
+  tl_queue *queue = job->queue;
+  if (!queue->serving_transfers) {
+    TL_TRY(tl_workers_post(queue->lane->owner->workers, &queue->transfer_server, serve_transfers));
+    tl_ref(&queue->refs);
+    queue->serving_transfers = true;
   }
   tl_ref(&job->refs);
   job->state = TL_JOB_TRANSFERRING;
+  tl_task_push(&queue->transfers, &job->transfer_task);
   return TL_OK;
 }
 
@@ -322,11 +330,23 @@ static tl_status issue_in_scope(tl_job *job) {
     job->started = true;
     TL_TRY(follow_waits(job));
   }
-  job->transfer.size = 0;
-  if (job->run.program) {
+  while (job->run.program) {
+    job->transfer.size = 0;
     TL_TRY(tl_run_issue(&job->run, queue->lane, queue->in_order, &queue->counters, &job->transfer));
+    if (!job->transfer.size) {
+      break;
+    }
+    job->transfer.gate = &job->gate;
+    job->transfer_after = tl_lane_mark(queue->lane);
+    if (!tl_device_is_legacy(queue->device)) {
+      return suspend(job);
+    }
+    // With the queue still locked, so that no other thread's ready work parks behind it.
+    TL_TRY(carry_out_transfer(job));
+    TL_TRY(tl_error_report(job->error));
+    ++job->run.next_step;
   }
-  return job->transfer.size ? start_transfer(job) : publish(job);
+  return publish(job);
 }
 
 static void issue(tl_job *job) {
@@ -357,13 +377,23 @@ static void issue_ready(tl_queue *queue, tl_job *candidate) {
   }
 }
 
+// Ends a call that may have issued work. In legacy sync it waits for all that the queue has issued,
+// since another thread may have issued the job that this one made ready.
+static void unlock_and_retire(tl_queue *queue) {
+  const tl_mark issued = queue->last_issued;
+  tl_queue_unlock(queue);
+  if (tl_device_is_legacy(queue->device)) {
+    (void)tl_mark_wait(issued, TL_FOREVER);
+  }
+  tl_lane_retire(queue->lane);
+}
+
 static void run_ready(tl_task *task) {
   tl_job *job = TL_CONTAINER(task, tl_job, ready_task);
   tl_queue *queue = job->queue;
   pthread_mutex_lock(&queue->lock);
   issue_ready(queue, job);
-  tl_queue_unlock(queue);
-  tl_lane_retire(queue->lane);
+  unlock_and_retire(queue);
   drop(job);
 }
 
@@ -462,8 +492,7 @@ tl_status tl_job_submit(tl_queue *queue, const tl_submission *submission) {
   attach_semaphores(job, submission);
   pthread_mutex_lock(&queue->lock);
   enqueue(queue, job);
-  tl_queue_unlock(queue);
-  tl_lane_retire(queue->lane);
+  unlock_and_retire(queue);
   drop(job);
   return TL_OK;
 }

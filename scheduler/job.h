@@ -39,9 +39,10 @@ struct tl_job {
   // What it still needs before it can be issued: unmet waits, its buffers, and being queued.
   atomic_size_t blockers;
   tl_error *_Atomic error;  // Set once.
-  tl_task ready_task, failed_task, host_task;
+  tl_task ready_task, failed_task, transfer_task;
   tl_completion completion;
   tl_transfer transfer;
+  tl_mark transfer_after;
   tl_transfer_gate gate;
 
   // Guarded by the queue's lock; `link` by its issued_lock once the job has left `pending`.

@@ -77,13 +77,13 @@ static tl_status upload_table(tl_device *device, tl_lane *lane, batch *planned) 
     return TL_OK;
   }
   TL_TRY(tl_pool_take(device->pool, lane, size, &planned->table));
-  tl_snapshot snapshot;
-  TL_TRY(tl_snapshot_take(device->staging, bytes, size, &snapshot));
   const uint64_t address = planned->table->address;
-  const tl_status status =
-      snapshot.pieces ? tl_snapshot_upload(device->staging, &snapshot, lane, address, size)
-                      : tl_transfer_run(&(tl_transfer){device->staging, lane, snapshot.pageable,
-                                                       address, size, false, NULL});
+  tl_snapshot snapshot;
+  if (!tl_snapshot_pin(device->staging, bytes, size, &snapshot)) {
+    // Waiting for pinned memory would make this queue wait for others.
+    return tl_kernels_write(device->kernels, lane->stream, address, bytes, size);
+  }
+  const tl_status status = tl_snapshot_upload(device->staging, &snapshot, lane, address, size);
   tl_snapshot_give(device->staging, &snapshot,
                    &(tl_marks){.count = 1, .few = {tl_lane_mark(lane)}});
   return status;

@@ -32,7 +32,6 @@ void tl_program_clear(tl_program *program) {
 
 static void destroy(tl_task *task) {
   tl_program *program = TL_CONTAINER(task, tl_program, destroy_task);
-  tl_program_clear(program);
   tl_launches_destroy(program->launches);
   tl_use_set_destroy(&program->uses);
   tl_hazards_destroy(program->hazards);
@@ -47,6 +46,8 @@ static void destroy(tl_task *task) {
 
 void tl_program_drop(tl_program *program) {
   if (program && tl_unref(&program->refs)) {
+    // At once, so that the next job of a backlog can reuse the memory that this frees.
+    tl_program_clear(program);
     tl_defer(&program->destroy_task, destroy);
   }
 }

@@ -73,7 +73,7 @@ typedef struct tl_program {
 
 tl_status tl_program_create(tl_device *device, tl_program **out_program);
 
-// Safe under any lock: destruction is deferred.
+// Safe under the lock of a queue or a list.
 void tl_program_drop(tl_program *program);
 
 // Empties a program that nothing else refers to, and keeps its host memory.

@@ -145,7 +145,9 @@ static bool has_pending_before(const tl_queue *queue, uint64_t sequence) {
 }
 
 tl_status tl_queue_await_issue(tl_queue *queue, uint64_t deadline, tl_mark *out_end) {
-  pthread_mutex_lock(&queue->lock);
+  if (!tl_mutex_lock_until(&queue->lock, deadline)) {
+    return TL_FAIL(TL_TIMEOUT, "timed out while another thread was issuing the queue's work");
+  }
   const uint64_t sequence = queue->counters.submissions;
   while (has_pending_before(queue, sequence) &&
          tl_cond_wait_until(&queue->progress, &queue->lock, deadline)) {
@@ -168,9 +170,9 @@ tl_status tl_queue_finish(tl_queue *queue, uint64_t timeout_ns) {
     tl_run_deferred();
   }
   if (status != TL_TIMEOUT) {
-    pthread_mutex_lock(&queue->lock);
+    pthread_mutex_lock(&queue->issued_lock);
     status = queue->error ? tl_error_report(queue->error) : status;
-    pthread_mutex_unlock(&queue->lock);
+    pthread_mutex_unlock(&queue->issued_lock);
   }
   status = status == TL_OK ? tl_context_check(queue->device->context) : status;
   tl_queue_drop(queue);
@@ -181,7 +183,9 @@ tl_status tl_queue_take_error(tl_queue *queue) {
   TL_REQUIRE(queue);
   pthread_mutex_lock(&queue->lock);
   tl_error *error = queue->error;
+  pthread_mutex_lock(&queue->issued_lock);
   queue->error = NULL;
+  pthread_mutex_unlock(&queue->issued_lock);
   tl_queue_unlock(queue);
   const tl_status status =
       error ? tl_error_report(error) : tl_context_check(queue->device->context);

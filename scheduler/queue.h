@@ -27,7 +27,10 @@ struct tl_queue {
   pthread_cond_t progress;  // A job has left `pending`.
   tl_chain pending;         // Jobs that are not yet issued, in order.
   tl_mark last_issued;
-  tl_error *error;
+  tl_task_queue transfers;  // Of suspended jobs.
+  tl_task transfer_server;
+  bool serving_transfers;
+  tl_error *error;           // Changed with `issued_lock` held too, so either lock allows a read.
   tl_error *_Atomic closed;  // What cancels its jobs, once the device has been closed.
   tl_queue_counters counters;
 
