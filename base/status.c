@@ -26,7 +26,8 @@ struct tl_error {
   X(CANCELLED)        \
   X(ABORTED)          \
   X(DEVICE_LOST)      \
-  X(DRIVER_ERROR)
+  X(DRIVER_ERROR)     \
+  X(IO_ERROR)
 
 #define NAME(code) [TL_##code] = #code,
 static const char *const names[] = {STATUSES(NAME)};

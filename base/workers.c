@@ -7,6 +7,13 @@
 #include "base/chain.h"
 #include "base/refcount.h"
 
+typedef struct series {
+  tl_workers *workers;
+  tl_task_queue tasks;
+  tl_task runner;
+  bool running;  // The runner is queued or running, and holds a reference.
+} series;
+
 struct tl_workers {
   tl_refcount refs;      // The owner's, and one for each thread.
   pthread_mutex_t lock;  // Guards the rest.
@@ -14,9 +21,7 @@ struct tl_workers {
   tl_task_queue tasks;
   size_t spare;  // Threads with no task, less the tasks that are queued.
   bool stopping;
-  tl_task_queue callbacks;
-  tl_task callback_runner;
-  bool calling_back;   // The runner is queued or running, and holds a reference.
+  series all_series[TL_SERIAL_COUNT];
   pthread_t *threads;  // Those that are still to be joined.
   size_t thread_count, thread_capacity;
 };
@@ -91,25 +96,29 @@ static tl_status start_thread(tl_workers *workers) {
   return TL_OK;
 }
 
+static tl_status post_locked(tl_workers *workers, tl_task *task, void (*run)(tl_task *task)) {
+  TL_TRY(workers->spare ? TL_OK : start_thread(workers));
+  --workers->spare;
+  task->run = run;
+  tl_task_push(&workers->tasks, task);
+  pthread_cond_signal(&workers->posted);
+  return TL_OK;
+}
+
 tl_status tl_workers_post(tl_workers *workers, tl_task *task, void (*run)(tl_task *task)) {
   pthread_mutex_lock(&workers->lock);
-  const tl_status status = workers->spare ? TL_OK : start_thread(workers);
-  if (status == TL_OK) {
-    --workers->spare;
-    task->run = run;
-    tl_task_push(&workers->tasks, task);
-    pthread_cond_signal(&workers->posted);
-  }
+  const tl_status status = post_locked(workers, task, run);
   pthread_mutex_unlock(&workers->lock);
   return status;
 }
 
-static void run_callbacks(tl_task *runner) {
-  tl_workers *workers = TL_CONTAINER(runner, tl_workers, callback_runner);
+static void run_series(tl_task *runner) {
+  series *own = TL_CONTAINER(runner, series, runner);
+  tl_workers *workers = own->workers;
   for (;;) {
     pthread_mutex_lock(&workers->lock);
-    tl_task *task = tl_task_pop(&workers->callbacks);
-    workers->calling_back = task != NULL;
+    tl_task *task = tl_task_pop(&own->tasks);
+    own->running = task != NULL;
     pthread_mutex_unlock(&workers->lock);
     if (!task) {
       break;
@@ -119,19 +128,21 @@ static void run_callbacks(tl_task *runner) {
   drop(workers);
 }
 
-void tl_workers_call_back(tl_workers *workers, tl_task *task, void (*run)(tl_task *task)) {
+void tl_workers_post_serial(tl_workers *workers, tl_serial serial, tl_task *task,
+                            void (*run)(tl_task *task)) {
+  series *own = &workers->all_series[serial];
   task->run = run;
   pthread_mutex_lock(&workers->lock);
-  tl_task_push(&workers->callbacks, task);
-  const bool start = !workers->calling_back;
-  workers->calling_back = true;
-  pthread_mutex_unlock(&workers->lock);
-  if (start) {
+  tl_task_push(&own->tasks, task);
+  if (!own->running) {
+    own->running = true;
+    own->workers = workers;
     tl_ref(&workers->refs);
-    if (tl_workers_post(workers, &workers->callback_runner, run_callbacks) != TL_OK) {
-      tl_defer(&workers->callback_runner, run_callbacks);
+    if (workers->stopping || post_locked(workers, &own->runner, run_series) != TL_OK) {
+      tl_defer(&own->runner, run_series);
     }
   }
+  pthread_mutex_unlock(&workers->lock);
 }
 
 static void stop(tl_workers *workers, bool join) {

@@ -12,9 +12,17 @@ tl_status tl_workers_create(tl_workers **out_workers);
 // thread is needed and cannot be started.
 tl_status tl_workers_post(tl_workers *workers, tl_task *task, void (*run)(tl_task *task));
 
-// Runs the caller's own code: after the tasks given here before it, and never two at once. It cannot
-// fail. If no thread can be started, this thread takes the tasks on as deferred work.
-void tl_workers_call_back(tl_workers *workers, tl_task *task, void (*run)(tl_task *task));
+typedef enum tl_serial {
+  TL_SERIAL_CALLBACKS,  // The caller's own code.
+  TL_SERIAL_CLEAN_UPS,  // Giving back what stalls behind the device.
+  TL_SERIAL_COUNT,
+} tl_serial;
+
+// Runs the task after those given to the same series before it, and never two at once. It cannot
+// fail: after a stop, or if no thread can be started, this thread takes the series on as deferred
+// work.
+void tl_workers_post_serial(tl_workers *workers, tl_serial serial, tl_task *task,
+                            void (*run)(tl_task *task));
 
 // Ends the threads once their tasks are done. It waits for that unless the caller is itself a
 // worker, since two of those could wait for each other. Later tasks get threads that end with them.

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
+#include "base/arguments.h"
 #include "pool/use_set.h"
 
 static tl_buffer_state state_of(const tl_buffer *buffer) {
@@ -22,6 +23,28 @@ tl_buffer *tl_buffer_new(const tl_lanes *device, uint64_t size) {
   return buffer;
 }
 
+static void destroy(tl_buffer *buffer) {
+  if (buffer->error || buffer->label) {
+    tl_error_release(buffer->error);
+    tl_free(buffer->label);
+  }
+  tl_free(buffer);
+}
+
+tl_buffer_name tl_buffer_describe(const tl_buffer *buffer) {
+  const char *label = buffer->label;
+  tl_buffer_name name;
+  (void)snprintf(name.text, sizeof name.text, "the buffer%s%s%s of %" PRIu64 " bytes",
+                 label ? " '" : "", label ? label : "", label ? "'" : "", buffer->size);
+  return name;
+}
+
+tl_status tl_buffer_check_freeable(const tl_buffer *buffer) {
+  return buffer->viewed ? TL_FAIL(TL_INVALID_ARGUMENT, "free: %s is a view; free what it views",
+                                  tl_buffer_describe(buffer).text)
+                        : TL_OK;
+}
+
 void tl_buffer_unlock(tl_buffer *buffer) {
   const bool dead = buffer->dropped && tl_chain_empty(&buffer->named_by);
   if (dead || (state_of(buffer) == TL_BUFFER_FREED && buffer->blockers == 0)) {
@@ -33,8 +56,7 @@ void tl_buffer_unlock(tl_buffer *buffer) {
   }
   tl_spin_unlock(&buffer->lock);
   if (dead) {
-    tl_error_release(buffer->error);
-    tl_free(buffer);
+    destroy(buffer);
   }
 }
 
@@ -49,16 +71,17 @@ tl_status tl_buffer_refuse_locked(const tl_buffer *buffer) {
   if (state == TL_BUFFER_FAILED) {
     return tl_error_report(buffer->error);
   }
-  return TL_FAIL(state == TL_BUFFER_UNBOUND ? TL_NOT_READY : TL_INVALID_STATE,
-                 "the buffer of %" PRIu64 " bytes %s", buffer->size, problems[state]);
+  return TL_FAIL(state == TL_BUFFER_UNBOUND ? TL_NOT_READY : TL_INVALID_STATE, "%s %s",
+                 tl_buffer_describe(buffer).text, problems[state]);
 }
 
-tl_status tl_buffer_bind(tl_buffer *buffer, tl_pool *pool, tl_lane *lane) {
-  tl_block *block = NULL;
-  if (buffer->size) {
-    TL_TRY(tl_pool_take(pool, lane, buffer->size, &block));
-  }
-  tl_spin_lock(&buffer->lock);
+static tl_status take_block(const tl_buffer *buffer, tl_pool *pool, tl_lane *lane,
+                            tl_block **out_block) {
+  *out_block = NULL;
+  return buffer->size ? tl_pool_take(pool, lane, buffer->size, buffer, out_block) : TL_OK;
+}
+
+static void attach_block(tl_buffer *buffer, tl_block *block, tl_lane *lane) {
   if (block) {
     buffer->block = block;
     buffer->address = block->address;
@@ -69,6 +92,29 @@ tl_status tl_buffer_bind(tl_buffer *buffer, tl_pool *pool, tl_lane *lane) {
     }
   }
   set_state(buffer, TL_BUFFER_BOUND);
+}
+
+tl_status tl_buffer_alloc(tl_pool *pool, tl_lane *lane, uint64_t size, tl_buffer **out_buffer) {
+  tl_buffer *buffer = tl_buffer_new(pool->lanes, size);
+  if (!buffer) {
+    return TL_NO_HOST_MEMORY("a buffer");
+  }
+  tl_block *block = NULL;
+  const tl_status status = take_block(buffer, pool, lane, &block);
+  if (status != TL_OK) {
+    destroy(buffer);
+    return status;
+  }
+  attach_block(buffer, block, lane);
+  *out_buffer = buffer;
+  return TL_OK;
+}
+
+tl_status tl_buffer_bind(tl_buffer *buffer, tl_pool *pool, tl_lane *lane) {
+  tl_block *block = NULL;
+  TL_TRY(take_block(buffer, pool, lane, &block));
+  tl_spin_lock(&buffer->lock);
+  attach_block(buffer, block, lane);
   TL_CHAIN_EACH(link, &buffer->named_by) { tl_use_settle(TL_CONTAINER(link, tl_use, link)); }
   tl_spin_unlock(&buffer->lock);
   return TL_OK;
@@ -94,8 +140,8 @@ tl_status tl_buffer_claim_free(tl_buffer *buffer) {
   if (state_of(buffer) == TL_BUFFER_FREED) {
     status = tl_buffer_refuse_locked(buffer);
   } else if (buffer->free_submitted) {
-    status = TL_FAIL(TL_INVALID_STATE,
-                     "the buffer of %" PRIu64 " bytes already has a free submitted", buffer->size);
+    status = TL_FAIL(TL_INVALID_STATE, "%s already has a free submitted",
+                     tl_buffer_describe(buffer).text);
   } else {
     buffer->free_submitted = true;
   }
@@ -121,6 +167,9 @@ tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site) {
     tl_marks_add(&buffer->uses, tl_lane_mark(site->lane));
   }
   TL_CHAIN_EACH(link, &buffer->named_by) { tl_use_freed(TL_CONTAINER(link, tl_use, link), site); }
+  if (buffer->blockers && buffer->block) {
+    tl_pool_hold_back(buffer->block);
+  }
   tl_buffer_unlock(buffer);
   return TL_OK;
 }
@@ -137,12 +186,54 @@ tl_status tl_buffer_add_use(tl_buffer *buffer, tl_lane *lane) {
   return status;
 }
 
+// The only holder of a reference needs no atomic operation to know that it is the last.
+static bool drop_reference(tl_buffer *buffer) {
+  return buffer && (atomic_load_explicit(&buffer->refs, memory_order_acquire) == 1 ||
+                    tl_unref(&buffer->refs));
+}
+
 void tl_buffer_drop(tl_buffer *buffer) {
-  if (buffer && tl_unref(&buffer->refs)) {
+  while (drop_reference(buffer)) {
+    tl_buffer *viewed = buffer->viewed;
     tl_spin_lock(&buffer->lock);
     buffer->dropped = true;
     tl_buffer_unlock(buffer);
+    buffer = viewed;
   }
+}
+
+tl_status tl_buffer_view(tl_buffer *buffer, uint64_t offset, uint64_t size, tl_buffer **out_view) {
+  TL_REQUIRE(buffer);
+  TL_REQUIRE(out_view);
+  if (offset > buffer->size || size > buffer->size - offset) {
+    return TL_FAIL(TL_OUT_OF_RANGE,
+                   "view: %" PRIu64 " bytes from offset %" PRIu64 " lie outside %s", size, offset,
+                   tl_buffer_describe(buffer).text);
+  }
+  tl_buffer *view = tl_buffer_new(buffer->device, size);
+  if (!view) {
+    return TL_NO_HOST_MEMORY("a view");
+  }
+  view->viewed = tl_buffer_root(buffer);
+  view->view_offset = buffer->view_offset + offset;
+  tl_ref(&view->viewed->refs);
+  *out_view = view;
+  return TL_OK;
+}
+
+tl_status tl_buffer_set_label(tl_buffer *buffer, const char *label) {
+  TL_REQUIRE(buffer);
+  TL_REQUIRE(label);
+  char *copy = tl_malloc(TL_LABEL_SIZE);
+  if (!copy) {
+    return TL_NO_HOST_MEMORY("a label");
+  }
+  tl_copy_label(copy, label);
+  if (!atomic_compare_exchange_strong(&buffer->label, &(char *){NULL}, copy)) {
+    tl_free(copy);
+    return TL_FAIL(TL_INVALID_STATE, "%s already has a label", tl_buffer_describe(buffer).text);
+  }
+  return TL_OK;
 }
 
 void tl_buffer_retain(tl_buffer *buffer) {
@@ -161,6 +252,8 @@ uint64_t tl_buffer_size(const tl_buffer *buffer) { return buffer ? buffer->size 
 tl_status tl_buffer_address(tl_buffer *buffer, uint64_t *out_address) {
   TL_REQUIRE(buffer);
   TL_REQUIRE(out_address);
+  const uint64_t offset = buffer->view_offset;
+  buffer = tl_buffer_root(buffer);
   if (state_of(buffer) != TL_BUFFER_BOUND) {
     tl_spin_lock(&buffer->lock);
     const tl_status status =
@@ -168,6 +261,6 @@ tl_status tl_buffer_address(tl_buffer *buffer, uint64_t *out_address) {
     tl_spin_unlock(&buffer->lock);
     TL_TRY(status);
   }
-  *out_address = buffer->address;
+  *out_address = buffer->address + offset;
   return TL_OK;
 }

@@ -20,6 +20,11 @@ struct tl_buffer {
   tl_refcount refs;  // The caller's references.
   uint64_t size;
   const tl_lanes *device;  // Only ever compared.
+  char *_Atomic label;     // Set once.
+
+  // A view is only these: the buffer that it retains, which is no view, and its offset there.
+  tl_buffer *viewed;
+  uint64_t view_offset;
 
   tl_spinlock lock;       // Guards the rest. Taken before a use set's lock and a heap's.
   _Atomic uint8_t state;  // tl_buffer_state. Storing BOUND or FAILED publishes the fields for it.
@@ -33,6 +38,23 @@ struct tl_buffer {
   tl_error *error;
   tl_chain named_by;  // Of tl_use.
 };
+
+// The buffer that has the memory. Everything below but tl_buffer_drop() takes only such a one.
+static inline tl_buffer *tl_buffer_root(tl_buffer *buffer) {
+  return buffer->viewed ? buffer->viewed : buffer;
+}
+
+// "the buffer 'label' of 64 bytes", for messages.
+typedef struct tl_buffer_name {
+  char text[TL_LABEL_SIZE + 48];
+} tl_buffer_name;
+tl_buffer_name tl_buffer_describe(const tl_buffer *buffer);
+
+// Refuses a view, which cannot be freed.
+tl_status tl_buffer_check_freeable(const tl_buffer *buffer);
+
+// A buffer that is bound at once on `lane`, with one reference.
+tl_status tl_buffer_alloc(tl_pool *pool, tl_lane *lane, uint64_t size, tl_buffer **out_buffer);
 
 // An unbound buffer with one reference. NULL with no host memory.
 tl_buffer *tl_buffer_new(const tl_lanes *device, uint64_t size);

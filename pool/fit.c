@@ -65,6 +65,8 @@ static tl_block *new_block(tl_fit *fit, uint64_t address, uint64_t size) {
   return block;
 }
 
+void tl_fit_init(tl_fit *fit) { tl_chain_init(&fit->slabs); }
+
 tl_status tl_fit_reserve(tl_fit *fit) {
   while (!tl_fit_is_reserved(fit)) {
     tl_block *record = tl_calloc(1, sizeof *record);
@@ -78,7 +80,10 @@ tl_status tl_fit_reserve(tl_fit *fit) {
 }
 
 void tl_fit_add_slab(tl_fit *fit, uint64_t address, uint64_t size) {
-  insert(fit, new_block(fit, address, size));
+  // The first block of a slab stays its first: cuts and joins keep the lower record.
+  tl_block *block = new_block(fit, address, size);
+  tl_chain_append(&fit->slabs, &block->slab_link);
+  insert(fit, block);
 }
 
 // The first block of the lowest bin above `bin` that has any.
@@ -112,9 +117,9 @@ static tl_block *find(const tl_fit *fit, uint64_t size, bool thorough) {
   return best ? best : first_above(fit, bin);
 }
 
-tl_block *tl_fit_take(tl_fit *fit, uint64_t size, bool thorough) {
+tl_block *tl_fit_take(tl_fit *fit, uint64_t size, bool thorough, uint64_t largest_slab) {
   tl_block *block = find(fit, size, thorough);
-  if (!block) {
+  if (!block || (block->size > largest_slab && is_whole_slab(block))) {
     return NULL;
   }
   extract(fit, block);
@@ -165,6 +170,7 @@ bool tl_fit_remove_slab(tl_fit *fit, uint64_t *out_address, uint64_t *out_size) 
     for (tl_block *block = fit->bins[bin]; block; block = block->next) {
       if (is_whole_slab(block)) {
         extract(fit, block);
+        tl_chain_remove(&block->slab_link);
         *out_address = block->address;
         *out_size = block->size;
         keep_record(fit, block);
@@ -183,29 +189,42 @@ void tl_fit_destroy(tl_fit *fit) {
   }
 }
 
-static const char *validate_block(const tl_block *block, unsigned bin) {
-  const tl_block *before = block->before;
-  const tl_block *after = block->after;
-  if (!block->free || block->bin != bin || bin_of(block->size) != bin) {
-    return "a block is in the wrong bin";
+static const tl_block *first_block(const tl_chain *link) {
+  return TL_CONTAINER(link, tl_block, slab_link);
+}
+
+void tl_fit_visit(const tl_fit *fit, void (*visit)(const tl_block *block, void *context),
+                  void *context) {
+  TL_CHAIN_EACH(link, &fit->slabs) {
+    for (const tl_block *block = first_block(link); block; block = block->after) {
+      if (!block->free) {
+        visit(block, context);
+      }
+    }
   }
-  if (block->size == 0 || (block->size | block->address) % TL_BUFFER_ALIGNMENT) {
-    return "a block is empty or misaligned";
+}
+
+static const char *validate_slab(const tl_block *first, uint64_t *free_bytes) {
+  if (first->before) {
+    return "a slab starts in the middle";
   }
-  if (block->next && block->next->previous != block) {
-    return "a bin's links disagree";
-  }
-  if ((before && before->free) || (after && after->free)) {
-    return "two free blocks touch";
-  }
-  if ((before && (before->after != block || before->address + before->size != block->address)) ||
-      (after && (after->before != block || block->address + block->size != after->address))) {
-    return "neighbours do not tile their slab";
+  for (const tl_block *block = first; block; block = block->after) {
+    const tl_block *after = block->after;
+    if (block->size == 0 || (block->size | block->address) % TL_BUFFER_ALIGNMENT) {
+      return "a block is empty or misaligned";
+    }
+    if (after && (after->before != block || block->address + block->size != after->address)) {
+      return "neighbours do not tile their slab";
+    }
+    if (after && after->free && block->free) {
+      return "two free blocks touch";
+    }
+    *free_bytes += block->free ? block->size : 0;
   }
   return NULL;
 }
 
-const char *tl_fit_validate(const tl_fit *fit) {
+static const char *validate_bins(const tl_fit *fit) {
   uint64_t free_bytes = 0;
   uint64_t idle_bytes = 0;
   for (unsigned bin = 0; bin < TL_COUNT_OF(fit->bins); ++bin) {
@@ -215,9 +234,11 @@ const char *tl_fit_validate(const tl_fit *fit) {
       return "a bitmap disagrees with the bins";
     }
     for (const tl_block *block = fit->bins[bin]; block; block = block->next) {
-      const char *problem = validate_block(block, bin);
-      if (problem) {
-        return problem;
+      if (!block->free || block->bin != bin || bin_of(block->size) != bin) {
+        return "a block is in the wrong bin";
+      }
+      if (block->next && block->next->previous != block) {
+        return "a bin's links disagree";
       }
       free_bytes += block->size;
       idle_bytes += is_whole_slab(block) ? block->size : 0;
@@ -225,5 +246,16 @@ const char *tl_fit_validate(const tl_fit *fit) {
   }
   return free_bytes == fit->free_bytes && idle_bytes == fit->idle_bytes
              ? NULL
-             : "the totals disagree with the blocks";
+             : "the totals disagree with the bins";
+}
+
+const char *tl_fit_validate(const tl_fit *fit) {
+  uint64_t free_bytes = 0;
+  TL_CHAIN_EACH(link, &fit->slabs) {
+    const char *problem = validate_slab(first_block(link), &free_bytes);
+    if (problem) {
+      return problem;
+    }
+  }
+  return free_bytes == fit->free_bytes ? validate_bins(fit) : "the totals disagree with the slabs";
 }

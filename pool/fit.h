@@ -24,11 +24,17 @@ typedef struct tl_block {
   tl_fit *fit;
   uint16_t bin;
   bool free;
-  tl_marks uses;  // Its user's.
+  tl_chain slab_link;  // In the fit's slabs, if it is the first block of one.
+
+  // Its user's.
+  bool held_back;
+  tl_marks uses;
+  const tl_buffer *_Atomic buffer;  // NULL for a workspace, and once it is freed.
+  uint64_t trace_id, traced_size;
 } tl_block;
 
-// Zero is empty.
 struct tl_fit {
+  tl_chain slabs;
   uint64_t free_bytes;
   uint64_t idle_bytes;  // In slabs that are wholly free.
   tl_block *spare;      // Unused records, linked by `next`.
@@ -36,6 +42,9 @@ struct tl_fit {
   uint16_t steps[TL_FIT_POWERS + 1];
   tl_block *bins[(TL_FIT_POWERS + 1) * TL_FIT_STEPS];
 };
+
+// `fit` is zeroed.
+void tl_fit_init(tl_fit *fit);
 
 // Makes sure that the next tl_fit_add_slab() and tl_fit_take() have the records that they need.
 tl_status tl_fit_reserve(tl_fit *fit);
@@ -46,8 +55,9 @@ static inline bool tl_fit_is_reserved(const tl_fit *fit) { return fit->spare && 
 void tl_fit_add_slab(tl_fit *fit, uint64_t address, uint64_t size);
 
 // NULL if it finds no room. The quick search may overlook a block that is under 7% larger than
-// `size`; the thorough one overlooks nothing.
-tl_block *tl_fit_take(tl_fit *fit, uint64_t size, bool thorough);
+// `size`; the thorough one overlooks nothing. It gives up rather than cut an idle slab above
+// `largest_slab`.
+tl_block *tl_fit_take(tl_fit *fit, uint64_t size, bool thorough, uint64_t largest_slab);
 
 void tl_fit_give(tl_block *block);
 
@@ -57,7 +67,11 @@ bool tl_fit_remove_slab(tl_fit *fit, uint64_t *out_address, uint64_t *out_size);
 // Frees the records of a fit that has no slabs.
 void tl_fit_destroy(tl_fit *fit);
 
-// Checks every invariant that can be seen from the free blocks. NULL, or what is wrong.
+// Visits each block that is not free.
+void tl_fit_visit(const tl_fit *fit, void (*visit)(const tl_block *block, void *context),
+                  void *context);
+
+// Checks every invariant. NULL, or what is wrong.
 const char *tl_fit_validate(const tl_fit *fit);
 
 #endif  // POOL_FIT_H_

@@ -7,43 +7,97 @@ tl_heap *tl_heap_create(tl_pool *pool, tl_lane *lane) {
   if (heap) {
     heap->pool = pool;
     heap->lane = lane;
-    heap->small.heap = heap->large.heap = heap;
-    pthread_mutex_init(&heap->lock, NULL);
+    for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
+      tl_fit_init(&heap->fits[i].fit);
+      heap->fits[i].heap = heap;
+    }
   }
   return heap;
 }
 
 void tl_heap_destroy(tl_heap *heap) {
-  tl_fit_destroy(&heap->small.fit);
-  tl_fit_destroy(&heap->large.fit);
-  pthread_mutex_destroy(&heap->lock);
+  for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
+    tl_fit_destroy(&heap->fits[i].fit);
+  }
   tl_free(heap);
 }
 
-tl_block *tl_heap_take(tl_heap *heap, tl_fit *fit, uint64_t size, bool thorough) {
+#define MOVE_BYTES(heap, from, to, size)                     \
+  ((heap)->bytes.from -= (size), (heap)->bytes.to += (size), \
+   (heap)->peak.to = tl_max((heap)->peak.to, (heap)->bytes.to))
+
+// A block that is cut from an idle slab pins all of it, where the driver could have used the rest.
+static uint64_t largest_slab_to_cut(const tl_heap *heap, tl_size_class size_class, uint64_t size,
+                                    tl_search how) {
+  if (size_class != TL_LARGE || how == TL_SEARCH_ANYWHERE) {
+    return UINT64_MAX;
+  }
+  return size + (!heap->returns_slabs || tl_heap_has_headroom(heap, 0) ? size : size / 8);
+}
+
+tl_block *tl_heap_take(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_search how) {
+  tl_fit *fit = &heap->fits[size_class].fit;
   if (!tl_fit_is_reserved(fit) && tl_fit_reserve(fit) != TL_OK) {
     return NULL;
   }
-  tl_block *block = tl_fit_take(fit, size, thorough);
+  tl_block *block = tl_fit_take(fit, size, how != TL_SEARCH_QUICK,
+                                largest_slab_to_cut(heap, size_class, size, how));
   if (block) {
-    ++heap->live_blocks;
-    heap->live_bytes += size;
+    ++heap->taken_blocks;
+    MOVE_BYTES(heap, cached, live, size);
   }
   return block;
 }
 
+void tl_heap_hold_back(tl_heap *heap, tl_block *block) {
+  atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
+  if (!block->held_back) {
+    block->held_back = true;
+    MOVE_BYTES(heap, live, pending, block->size);
+  }
+}
+
+static void make_free(tl_heap *heap, tl_block *block) {
+  if (block->held_back) {
+    MOVE_BYTES(heap, pending, cached, block->size);
+  } else {
+    MOVE_BYTES(heap, live, cached, block->size);
+  }
+  block->held_back = false;
+  atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
+  tl_fit_give(block);
+}
+
 void tl_heap_give(tl_heap *heap, tl_block *block, tl_marks *uses) {
-  --heap->live_blocks;
-  heap->live_bytes -= block->size;
+  --heap->taken_blocks;
   if (uses && uses->count && !tl_marks_precede(uses, heap->lane)) {
+    tl_heap_hold_back(heap, block);
     block->uses = *uses;
     *uses = (tl_marks){0};
     block->next = heap->pending;
     heap->pending = block;
-    heap->pending_bytes += block->size;
   } else {
-    tl_fit_give(block);
+    make_free(heap, block);
   }
+}
+
+tl_status tl_heap_add_slab(tl_heap *heap, tl_size_class size_class, uint64_t address,
+                           uint64_t size) {
+  tl_fit *fit = &heap->fits[size_class].fit;
+  TL_TRY(tl_fit_reserve(fit));
+  tl_fit_add_slab(fit, address, size);
+  heap->bytes.cached += size;
+  return TL_OK;
+}
+
+bool tl_heap_remove_slab(tl_heap *heap, uint64_t *out_address, uint64_t *out_size) {
+  for (int i = TL_SIZE_CLASSES; i-- > 0;) {
+    if (tl_fit_remove_slab(&heap->fits[i].fit, out_address, out_size)) {
+      heap->bytes.cached -= *out_size;
+      return true;
+    }
+  }
+  return false;
 }
 
 // The heap's own lane needs no look: the invariant allows its uses to be still running.
@@ -69,9 +123,30 @@ tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
       TL_TRY(tl_marks_follow(&block->uses, heap->lane));
     }
     *link = block->next;
-    heap->pending_bytes -= block->size;
     tl_marks_clear(&block->uses);
-    tl_fit_give(block);
+    make_free(heap, block);
   }
   return TL_OK;
+}
+
+static void count_block(const tl_block *block, void *context) {
+  tl_accounts *counted = context;
+  *(block->held_back ? &counted->pending : &counted->live) += block->size;
+}
+
+const char *tl_heap_validate(const tl_heap *heap) {
+  tl_accounts counted = {0};
+  for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
+    const tl_fit *fit = &heap->fits[i].fit;
+    const char *problem = tl_fit_validate(fit);
+    if (problem) {
+      return problem;
+    }
+    counted.cached += fit->free_bytes;
+    tl_fit_visit(fit, count_block, &counted);
+  }
+  return counted.live == heap->bytes.live && counted.pending == heap->bytes.pending &&
+                 counted.cached == heap->bytes.cached
+             ? NULL
+             : "a heap's accounts disagree with its blocks";
 }

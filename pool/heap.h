@@ -6,10 +6,15 @@
 #define POOL_HEAP_H_
 
 #include "base/math.h"
+#include "base/spinlock.h"
 #include "pool/fit.h"
 
-// Blocks up to this size have slabs of their own, so that they never pin a large one.
-#define TL_SMALL_BLOCK TL_MIB
+// Each class has slabs of its own, so that a small block never pins a large slab.
+typedef enum tl_size_class { TL_SMALL, TL_MEDIUM, TL_LARGE, TL_SIZE_CLASSES } tl_size_class;
+
+static inline tl_size_class tl_size_class_of(uint64_t size) {
+  return size <= TL_MIB ? TL_SMALL : size <= 16 * TL_MIB ? TL_MEDIUM : TL_LARGE;
+}
 
 typedef struct tl_heap tl_heap;
 
@@ -18,19 +23,25 @@ typedef struct tl_heap_fit {
   tl_heap *heap;
 } tl_heap_fit;
 
+// Every byte of a heap's slabs is in one of these.
+typedef struct tl_accounts {
+  uint64_t live, pending, cached;
+} tl_accounts;
+
 struct tl_heap {
   tl_pool *pool;
   tl_lane *lane;
+  bool returns_slabs;   // Its source takes slabs back cheaply, so it does so to make room.
   tl_heap *next;        // In its pool.
   tl_mark last_return;  // After the last slab that it gave back. Guarded by the pool's lock.
 
   // Guards the rest. Other threads take it only to free one of its blocks, or when memory is short.
-  pthread_mutex_t lock;
-  uint64_t live_blocks, live_bytes;
+  tl_spinlock lock;
+  bool orphaned;  // The pool has been released, and each taken block holds a reference to it.
+  uint64_t taken_blocks;
+  tl_accounts bytes, peak;
   tl_block *pending;  // Freed, with uses that the lane is not yet after. Linked by `next`.
-  uint64_t pending_bytes;
-  bool orphaned;  // The pool has been released, and each live block holds a reference to it.
-  tl_heap_fit small, large;
+  tl_heap_fit fits[TL_SIZE_CLASSES];
 };
 
 tl_heap *tl_heap_create(tl_pool *pool, tl_lane *lane);  // NULL with no host memory.
@@ -40,17 +51,34 @@ static inline tl_heap *tl_heap_of(const tl_block *block) {
   return TL_CONTAINER(block->fit, tl_heap_fit, fit)->heap;
 }
 
-static inline tl_fit *tl_heap_fit_for(tl_heap *heap, uint64_t size) {
-  return size <= TL_SMALL_BLOCK ? &heap->small.fit : &heap->large.fit;
-}
-
 // The calls below are made with the heap locked.
 
+// Whether its slabs, and `more` bytes, are far below the most that it has had live. Memory that it
+// wastes then does not raise the pool's peak.
+static inline bool tl_heap_has_headroom(const tl_heap *heap, uint64_t more) {
+  return heap->bytes.live + heap->bytes.pending + heap->bytes.cached + more <= heap->peak.live / 3;
+}
+
+typedef enum tl_search {
+  TL_SEARCH_QUICK,
+  TL_SEARCH_THOROUGH,  // Overlooks no block, but may still leave a much larger idle slab whole.
+  TL_SEARCH_ANYWHERE,
+} tl_search;
+
 // NULL if there is no room, or no host memory.
-tl_block *tl_heap_take(tl_heap *heap, tl_fit *fit, uint64_t size, bool thorough);
+tl_block *tl_heap_take(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_search how);
+
+// Counts a taken block as pending: it has been freed, and parked work holds it back.
+void tl_heap_hold_back(tl_heap *heap, tl_block *block);
 
 // Takes over `uses`, which may be NULL.
 void tl_heap_give(tl_heap *heap, tl_block *block, tl_marks *uses);
+
+tl_status tl_heap_add_slab(tl_heap *heap, tl_size_class size_class, uint64_t address,
+                           uint64_t size);
+
+// Forgets an idle slab, of the largest class that has one. False if there is none.
+bool tl_heap_remove_slab(tl_heap *heap, uint64_t *out_address, uint64_t *out_size);
 
 typedef enum tl_collect {
   TL_COLLECT_FINISHED,  // Only the blocks whose uses have completed.
@@ -59,5 +87,8 @@ typedef enum tl_collect {
 
 // Makes pending blocks free.
 tl_status tl_heap_collect(tl_heap *heap, tl_collect how);
+
+// Checks the fits, and the accounts against the blocks. NULL, or what is wrong.
+const char *tl_heap_validate(const tl_heap *heap);
 
 #endif  // POOL_HEAP_H_

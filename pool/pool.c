@@ -1,22 +1,24 @@
 #include "pool/pool.h"
 
-#include <inttypes.h>
-
 #include "base/alloc.h"
 #include "base/arguments.h"
 #include "pool/slabs.h"
 
-tl_status tl_pool_new(tl_lanes *lanes, bool use_driver_pool, tl_pool **out_pool) {
+tl_status tl_pool_new(tl_group *group, const tl_pool_options *options, tl_pool **out_pool) {
+  tl_context *context = group->lanes->context;
+  tl_pool_options chosen;
+  TL_TRY(TL_READ_STRUCT(tl_pool_options, budget_bytes, options, &chosen));
+  TL_TRY(tl_context_check(context));
   tl_pool *pool = tl_calloc(1, sizeof *pool);
   if (!pool) {
     return TL_NO_HOST_MEMORY("a pool");
   }
   tl_scope scope;
-  tl_status status = tl_context_enter(lanes->context, &scope);
-  if (status == TL_OK && use_driver_pool) {
-    status = tl_source_open_driver_pool(lanes->context, &pool->source);
+  tl_status status = tl_context_enter(context, &scope);
+  if (status == TL_OK && group->use_driver_pools) {
+    status = tl_source_open_driver_pool(context, &pool->source);
   } else {
-    tl_source_open_plain(lanes->context, &pool->source);
+    tl_source_open_plain(context, &pool->source);
   }
   tl_context_leave(&scope);
   if (status != TL_OK) {
@@ -24,11 +26,26 @@ tl_status tl_pool_new(tl_lanes *lanes, bool use_driver_pool, tl_pool **out_pool)
     return status;
   }
   atomic_init(&pool->refs, 1);
-  pool->lanes = tl_lanes_retain(lanes);
+  pool->lanes = group->lanes;
+  tl_copy_label(pool->label, chosen.label ? chosen.label : "unlabelled");
+  pool->budget = chosen.budget_bytes;
   pthread_mutex_init(&pool->lock, NULL);
+  pthread_mutex_init(&pool->trace.lock, NULL);
   pthread_cond_init(&pool->returned, NULL);
+  tl_group_add(group, pool);
   *out_pool = pool;
   return TL_OK;
+}
+
+tl_status tl_pool_enter(tl_pool *pool, tl_scope *out_scope) {
+  TL_TRY(tl_context_enter(pool->lanes->context, out_scope));
+  pthread_mutex_lock(&pool->lock);
+  return TL_OK;
+}
+
+void tl_pool_leave(tl_pool *pool, tl_scope *scope) {
+  pthread_mutex_unlock(&pool->lock);
+  tl_context_leave(scope);
 }
 
 tl_pool *tl_pool_hold(tl_pool *pool) {
@@ -36,7 +53,11 @@ tl_pool *tl_pool_hold(tl_pool *pool) {
   return pool;
 }
 
-static void destroy(tl_pool *pool) {
+static void destroy(tl_task *task) {
+  tl_pool *pool = TL_CONTAINER(task, tl_pool, destroy_task);
+  if (tl_trace_is_on(&pool->trace)) {
+    (void)tl_trace_stop(&pool->trace);
+  }
   tl_scope scope;
   tl_context_enter_to_clean_up(pool->lanes->context, &scope);
   // With every use complete, the trim has nothing to follow, and so gives back every slab.
@@ -57,7 +78,8 @@ static void destroy(tl_pool *pool) {
     pool->first_heap = heap->next;
     tl_heap_destroy(heap);
   }
-  tl_lanes_drop(pool->lanes);
+  tl_group_remove(pool);
+  pthread_mutex_destroy(&pool->trace.lock);
   pthread_cond_destroy(&pool->returned);
   pthread_mutex_destroy(&pool->lock);
   tl_free(pool);
@@ -68,16 +90,16 @@ static void destroy(tl_pool *pool) {
 static void on_last_reference(tl_task *task) {
   tl_pool *pool = TL_CONTAINER(task, tl_pool, destroy_task);
   if (pool->orphaned) {
-    destroy(pool);
+    tl_workers_post_serial(pool->lanes->workers, TL_SERIAL_CLEAN_UPS, task, destroy);
     return;
   }
   pool->orphaned = true;
   atomic_store(&pool->refs, 1);
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    pthread_mutex_lock(&heap->lock);
+    tl_spin_lock(&heap->lock);
     heap->orphaned = true;
-    atomic_fetch_add(&pool->refs, heap->live_blocks);
-    pthread_mutex_unlock(&heap->lock);
+    atomic_fetch_add(&pool->refs, heap->taken_blocks);
+    tl_spin_unlock(&heap->lock);
   }
   tl_pool_drop(pool);
 }
@@ -95,6 +117,7 @@ static tl_status find_locked(tl_pool *pool, tl_lane *lane, uint64_t size, tl_blo
     if (!heap) {
       return TL_NO_HOST_MEMORY("a pool's heap");
     }
+    heap->returns_slabs = pool->source.ops->stream_ordered;
     heap->next = pool->first_heap;
     pool->first_heap = heap;
     pool->heaps[lane->index] = heap;
@@ -104,49 +127,54 @@ static tl_status find_locked(tl_pool *pool, tl_lane *lane, uint64_t size, tl_blo
 
 static tl_status take_slowly(tl_pool *pool, tl_lane *lane, uint64_t size, tl_block **out_block) {
   tl_scope scope;
-  TL_TRY(tl_context_enter(lane->context, &scope));
-  tl_block *block = NULL;
-  pthread_mutex_lock(&pool->lock);
-  tl_status status = find_locked(pool, lane, size, &block);
-  pthread_mutex_unlock(&pool->lock);
-  if (status == TL_OK) {
-    status = tl_lane_follow(lane, tl_lane_mark(tl_heap_of(block)->lane));
-    if (status == TL_OK) {
-      *out_block = block;
-    } else {
-      tl_pool_give(block, NULL);
-    }
+  TL_TRY(tl_pool_enter(pool, &scope));
+  tl_status status = find_locked(pool, lane, size, out_block);
+  tl_pool_leave(pool, &scope);
+  if (status == TL_OK &&
+      (status = tl_lane_follow(lane, tl_lane_mark(tl_heap_of(*out_block)->lane))) != TL_OK) {
+    tl_pool_give(*out_block, NULL);
   }
-  tl_context_leave(&scope);
   return status;
 }
 
-tl_status tl_pool_take(tl_pool *pool, tl_lane *lane, uint64_t size, tl_block **out_block) {
-  if (size > TL_FIT_MAX_SIZE) {
-    return TL_FAIL(TL_OUT_OF_MEMORY,
-                   "out of memory: requested %" PRIu64 " bytes, and the device has %" PRIu64, size,
-                   lane->context->caps.memory_bytes);
-  }
-  size = tl_round_up(size, TL_BUFFER_ALIGNMENT);
+tl_status tl_pool_take(tl_pool *pool, tl_lane *lane, uint64_t size, const tl_buffer *buffer,
+                       tl_block **out_block) {
+  const bool possible = size <= TL_FIT_MAX_SIZE;
+  const uint64_t rounded = possible ? tl_round_up(size, TL_BUFFER_ALIGNMENT) : size;
   tl_heap *heap = atomic_load_explicit(&pool->heaps[lane->index], memory_order_acquire);
-  if (heap) {
-    pthread_mutex_lock(&heap->lock);
-    tl_block *block = tl_heap_take(heap, tl_heap_fit_for(heap, size), size, false);
-    pthread_mutex_unlock(&heap->lock);
-    if (block) {
-      *out_block = block;
-      return TL_OK;
-    }
+  tl_block *block = NULL;
+  if (heap && possible) {
+    tl_spin_lock(&heap->lock);
+    block = tl_heap_take(heap, tl_size_class_of(rounded), rounded, TL_SEARCH_QUICK);
+    tl_spin_unlock(&heap->lock);
   }
-  return take_slowly(pool, lane, size, out_block);
+  if (!block) {
+    TL_TRY(take_slowly(pool, lane, rounded, &block));
+  }
+  atomic_store_explicit(&block->buffer, buffer, memory_order_release);
+  if (tl_trace_is_on(&pool->trace)) {
+    tl_trace_alloc(&pool->trace, block, size);
+  }
+  *out_block = block;
+  return TL_OK;
+}
+
+void tl_pool_hold_back(tl_block *block) {
+  tl_heap *heap = tl_heap_of(block);
+  tl_spin_lock(&heap->lock);
+  tl_heap_hold_back(heap, block);
+  tl_spin_unlock(&heap->lock);
 }
 
 void tl_pool_give(tl_block *block, tl_marks *uses) {
   tl_heap *heap = tl_heap_of(block);
-  pthread_mutex_lock(&heap->lock);
+  if (block->trace_id) {
+    tl_trace_free(&heap->pool->trace, block);
+  }
+  tl_spin_lock(&heap->lock);
   tl_heap_give(heap, block, uses);
   tl_pool *counted = heap->orphaned ? heap->pool : NULL;
-  pthread_mutex_unlock(&heap->lock);
+  tl_spin_unlock(&heap->lock);
   if (uses) {
     tl_marks_clear(uses);
   }
@@ -158,59 +186,24 @@ void tl_pool_give_after(tl_block *block, tl_lane *lane) {
   tl_pool_give(block, &uses);
 }
 
-// Inside a scope, with the pool locked.
-static tl_status reserved_bytes(tl_pool *pool, uint64_t *out_bytes) {
-  *out_bytes = pool->slab_bytes;
-  const tl_source_ops *ops = pool->source.ops;
-  return ops->reserved && !pool->lanes->context->lost ? ops->reserved(&pool->source, out_bytes)
-                                                      : TL_OK;
+void tl_pool_retain(tl_pool *pool) {
+  if (pool) {
+    tl_pool_hold(pool);
+  }
 }
 
-tl_status tl_pool_get_stats(tl_pool *pool, tl_pool_stats *out_stats) {
+void tl_pool_release(tl_pool *pool) {
+  tl_pool_drop(pool);
+  tl_run_deferred();
+}
+
+tl_status tl_pool_start_trace(tl_pool *pool, const char *path) {
   TL_REQUIRE(pool);
-  TL_REQUIRE(out_stats);
-  tl_pool_stats stats = {0};
-  tl_scope scope;
-  tl_status status = tl_context_enter(pool->lanes->context, &scope);
-  pthread_mutex_lock(&pool->lock);
-  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    pthread_mutex_lock(&heap->lock);
-    stats.live_bytes += heap->live_bytes;
-    pthread_mutex_unlock(&heap->lock);
-  }
-  if (status == TL_OK) {
-    status = reserved_bytes(pool, &stats.reserved_bytes);
-  }
-  pthread_mutex_unlock(&pool->lock);
-  tl_context_leave(&scope);
-  if (status == TL_OK) {
-    status = TL_WRITE_STRUCT(tl_pool_stats, reserved_bytes, &stats, out_stats);
-  }
-  return tl_return(status);
+  TL_REQUIRE(path);
+  return tl_trace_start(&pool->trace, path);
 }
 
-static tl_status trim_locked(tl_pool *pool, uint64_t keep_bytes, uint64_t *out_released) {
-  uint64_t before = 0;
-  uint64_t after = 0;
-  TL_TRY(tl_context_check(pool->lanes->context));
-  TL_TRY(reserved_bytes(pool, &before));
-  TL_TRY(tl_slabs_trim(pool, keep_bytes));
-  TL_TRY(reserved_bytes(pool, &after));
-  if (out_released) {
-    *out_released = before - tl_min(before, after);
-  }
-  return TL_OK;
-}
-
-tl_status tl_pool_trim(tl_pool *pool, uint64_t keep_bytes, uint64_t *out_released) {
+tl_status tl_pool_stop_trace(tl_pool *pool) {
   TL_REQUIRE(pool);
-  tl_scope scope;
-  tl_status status = tl_context_enter(pool->lanes->context, &scope);
-  if (status == TL_OK) {
-    pthread_mutex_lock(&pool->lock);
-    status = trim_locked(pool, keep_bytes, out_released);
-    pthread_mutex_unlock(&pool->lock);
-  }
-  tl_context_leave(&scope);
-  return tl_return(status);
+  return tl_trace_stop(&pool->trace);
 }

@@ -2,14 +2,21 @@
 #ifndef POOL_POOL_H_
 #define POOL_POOL_H_
 
+#include "pool/group.h"
 #include "pool/heap.h"
 #include "pool/source.h"
+#include "pool/trace.h"
 
 // Shared by reference count. Live blocks keep it alive too, without touching the count.
 struct tl_pool {
   tl_refcount refs;
   tl_lanes *lanes;
+  tl_group *group;
+  tl_chain link;  // In the group, and guarded by its lock.
+  char label[TL_LABEL_SIZE];
+  uint64_t budget;  // 0 if there is none.
   tl_source source;
+  tl_trace trace;
   tl_task destroy_task;
   bool orphaned;  // The count has been to zero once, and now counts live blocks.
 
@@ -18,21 +25,29 @@ struct tl_pool {
   pthread_mutex_t lock;
   pthread_cond_t returned;
   tl_heap *first_heap;
-  uint64_t slab_bytes;
+  uint64_t slab_bytes, peak_slab_bytes;
   uint32_t returning;  // Threads that are giving slabs back, with the lock dropped.
 
   tl_heap *_Atomic heaps[TL_MAX_LANES];  // By lane index.
 };
 
-tl_status tl_pool_new(tl_lanes *lanes, bool use_driver_pool, tl_pool **out_pool);
+tl_status tl_pool_new(tl_group *group, const tl_pool_options *options, tl_pool **out_pool);
 tl_pool *tl_pool_hold(tl_pool *pool);
 
 // Safe under any lock but the pool's own: destruction is deferred.
 void tl_pool_drop(tl_pool *pool);
 
+// Enters the pool's context and takes its lock; and the reverse, unless entering failed.
+tl_status tl_pool_enter(tl_pool *pool, tl_scope *out_scope);
+void tl_pool_leave(tl_pool *pool, tl_scope *scope);
+
 // Gives at least `size` bytes, which is not 0, for work put on `lane` from now on. Blocks only to
-// reclaim memory.
-tl_status tl_pool_take(tl_pool *pool, tl_lane *lane, uint64_t size, tl_block **out_block);
+// reclaim memory. `buffer` is NULL for a workspace, and otherwise outlives its use of the block.
+tl_status tl_pool_take(tl_pool *pool, tl_lane *lane, uint64_t size, const tl_buffer *buffer,
+                       tl_block **out_block);
+
+// Counts a block as freed, while parked work keeps it from being given back.
+void tl_pool_hold_back(tl_block *block);
 
 // Frees a block once `uses` have completed, and everything that is on the stream of the lane that
 // owns it. Empties `uses`. Makes no driver call.

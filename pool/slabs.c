@@ -3,29 +3,33 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
+#include "pool/accounts.h"
 
-#define SMALL_SLAB (2 * TL_MIB)
+// What the driver rounds a plain allocation up to.
+#define PAGE (2 * TL_MIB)
 
 // A lane runs ahead of the others by at most this much freed memory, or by its live bytes if those
 // are more. Beyond that it follows them instead of growing.
 #define PENDING_ALLOWANCE (256 * TL_MIB)
 
-enum { SLABS_AT_ONCE = 32 };
+// A slab that is shared by blocks takes at most this part of a budget.
+enum { BUDGET_SHARES = 16, SLABS_AT_ONCE = 32 };
 
-// Gives back wholly free slabs of one fit, until the pool holds at most `keep_bytes`.
-static void return_slabs(tl_pool *pool, tl_heap *heap, tl_fit *fit, uint64_t keep_bytes) {
+// Gives back the heap's idle slabs until the pool holds at most `keep_bytes`. True if it had any.
+static bool return_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
   const tl_source_ops *ops = pool->source.ops;
-  for (size_t count = SLABS_AT_ONCE; count == SLABS_AT_ONCE;) {
+  bool any = false;
+  for (size_t count = SLABS_AT_ONCE; count == SLABS_AT_ONCE; any |= count > 0) {
     uint64_t addresses[SLABS_AT_ONCE];
     uint64_t bytes = 0;
     uint64_t size = 0;
-    pthread_mutex_lock(&heap->lock);
+    tl_spin_lock(&heap->lock);
     for (count = 0; count < SLABS_AT_ONCE && pool->slab_bytes - bytes > keep_bytes &&
-                    tl_fit_remove_slab(fit, &addresses[count], &size);
+                    tl_heap_remove_slab(heap, &addresses[count], &size);
          ++count) {
       bytes += size;
     }
-    pthread_mutex_unlock(&heap->lock);
+    tl_spin_unlock(&heap->lock);
     const bool stalls = count > 0 && !ops->stream_ordered;
     if (stalls) {
       ++pool->returning;
@@ -35,42 +39,46 @@ static void return_slabs(tl_pool *pool, tl_heap *heap, tl_fit *fit, uint64_t kee
     for (size_t i = 0; i < count; ++i) {
       ops->give(&pool->source, heap->lane, addresses[i]);
     }
-    if (count > 0 && !stalls) {
-      heap->last_return = tl_lane_mark(heap->lane);
-    }
     if (stalls) {
       pthread_mutex_lock(&pool->lock);
       --pool->returning;
       pthread_cond_broadcast(&pool->returned);
+    } else if (count > 0) {
+      heap->last_return = tl_lane_mark(heap->lane);
     }
     pool->slab_bytes -= bytes;
   }
+  return any;
 }
 
-static void return_idle_slabs(tl_pool *pool, uint64_t keep_bytes) {
+// `user`, unless it is NULL, follows the lanes that gave slabs back. That lets the driver reuse the
+// same memory for it, where otherwise the pool would reserve more than its budget.
+static tl_status return_idle_slabs(tl_pool *pool, uint64_t keep_bytes, tl_lane *user) {
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    return_slabs(pool, heap, &heap->large.fit, keep_bytes);
-  }
-  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    return_slabs(pool, heap, &heap->small.fit, keep_bytes);
+    if (return_slabs(pool, heap, keep_bytes) && user) {
+      TL_TRY(tl_lane_follow(user, heap->last_return));
+    }
   }
   while (pool->returning) {
     pthread_cond_wait(&pool->returned, &pool->lock);
   }
+  return TL_OK;
 }
 
-static tl_status collect(tl_heap *heap, tl_collect how) {
-  pthread_mutex_lock(&heap->lock);
-  const tl_status status = tl_heap_collect(heap, how);
-  pthread_mutex_unlock(&heap->lock);
-  return status;
+static tl_status collect_and_return(tl_pool *pool, tl_collect how, uint64_t keep_bytes) {
+  for (tl_heap *heap = pool->first_heap; heap && pool->slab_bytes > keep_bytes; heap = heap->next) {
+    tl_spin_lock(&heap->lock);
+    const tl_status status = tl_heap_collect(heap, how);
+    tl_spin_unlock(&heap->lock);
+    TL_TRY(status);
+  }
+  return return_idle_slabs(pool, keep_bytes, NULL);
 }
 
 tl_status tl_slabs_trim(tl_pool *pool, uint64_t keep_bytes) {
-  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    TL_TRY(collect(heap, TL_COLLECT_FOLLOW));
-  }
-  return_idle_slabs(pool, keep_bytes);
+  // Following makes one queue wait for another, so it comes second.
+  TL_TRY(collect_and_return(pool, TL_COLLECT_FINISHED, keep_bytes));
+  TL_TRY(collect_and_return(pool, TL_COLLECT_FOLLOW, keep_bytes));
   if (!pool->source.ops->trim) {
     return TL_OK;
   }
@@ -84,91 +92,128 @@ tl_status tl_slabs_trim(tl_pool *pool, uint64_t keep_bytes) {
   return pool->source.ops->trim(&pool->source, keep_bytes);
 }
 
-// Looks in the fit that suits the size, and in the other too if memory is `scarce`.
-static tl_status search(tl_heap *heap, uint64_t size, bool scarce, tl_block **out_block) {
-  tl_fit *fit = tl_heap_fit_for(heap, size);
-  tl_fit *other = fit == &heap->small.fit ? &heap->large.fit : &heap->small.fit;
-  pthread_mutex_lock(&heap->lock);
-  const uint64_t allowance = tl_max(PENDING_ALLOWANCE, heap->live_bytes);
+// Looks among the blocks of the size's own class, or with TL_SEARCH_ANYWHERE of every class. Any
+// search but the quick one is for scarce memory, and takes blocks that are still pending too.
+static tl_status search(tl_heap *heap, uint64_t size, tl_search how, tl_block **out_block) {
+  const tl_size_class own = tl_size_class_of(size);
+  tl_spin_lock(&heap->lock);
+  const uint64_t allowance =
+      how == TL_SEARCH_QUICK ? tl_max(PENDING_ALLOWANCE, heap->bytes.live) : 0;
   tl_status status = tl_heap_collect(heap, TL_COLLECT_FINISHED);
-  *out_block = tl_heap_take(heap, fit, size, scarce);
-  if (!*out_block && status == TL_OK && (scarce || heap->pending_bytes > allowance)) {
+  *out_block = tl_heap_take(heap, own, size, how);
+  if (!*out_block && status == TL_OK && heap->bytes.pending > allowance) {
     status = tl_heap_collect(heap, TL_COLLECT_FOLLOW);
-    *out_block = tl_heap_take(heap, fit, size, scarce);
+    *out_block = tl_heap_take(heap, own, size, how);
   }
-  if (!*out_block && scarce) {
-    *out_block = tl_heap_take(heap, other, size, true);
+  for (int other = 0; !*out_block && how == TL_SEARCH_ANYWHERE && other < TL_SIZE_CLASSES;
+       ++other) {
+    *out_block = tl_heap_take(heap, (tl_size_class)other, size, how);
   }
-  pthread_mutex_unlock(&heap->lock);
+  tl_spin_unlock(&heap->lock);
   return *out_block ? TL_OK : status;
 }
 
-static tl_status grow(tl_pool *pool, tl_heap *heap, uint64_t size, uint64_t slab_size,
-                      tl_block **out_block) {
+static tl_status search_all(tl_heap *own, uint64_t size, tl_search how, tl_block **out_block) {
+  TL_TRY(search(own, size, how, out_block));
+  for (tl_heap *heap = own->pool->first_heap; heap && !*out_block; heap = heap->next) {
+    TL_TRY(heap == own ? TL_OK : search(heap, size, how, out_block));
+  }
+  return TL_OK;
+}
+
+static uint64_t room_in_budget(const tl_pool *pool) {
+  return pool->budget
+             ? (pool->budget - pool->slab_bytes) / TL_BUFFER_ALIGNMENT * TL_BUFFER_ALIGNMENT
+             : UINT64_MAX;
+}
+
+static uint64_t preferred_slab(const tl_pool *pool, uint64_t size) {
+  static const uint64_t shared[TL_SIZE_CLASSES] = {[TL_SMALL] = PAGE, [TL_MEDIUM] = 32 * TL_MIB};
+  uint64_t slab = shared[tl_size_class_of(size)];
+  if (!pool->source.ops->stream_ordered) {
+    slab = tl_max(slab, tl_round_up(size, PAGE));
+  }
+  if (pool->budget) {
+    slab = tl_min(slab, tl_round_up(pool->budget / BUDGET_SHARES, TL_BUFFER_ALIGNMENT));
+  }
+  return tl_max(size, tl_min(slab, room_in_budget(pool)));
+}
+
+static tl_status grow(tl_heap *heap, uint64_t size, uint64_t slab_size, tl_block **out_block) {
+  tl_pool *pool = heap->pool;
+  if (slab_size > room_in_budget(pool)) {
+    return TL_FAIL(TL_OUT_OF_MEMORY, "no free block is large enough, and the limit leaves %" PRIu64,
+                   pool->budget - pool->slab_bytes);
+  }
   uint64_t address = 0;
   TL_TRY(pool->source.ops->take(&pool->source, heap->lane, slab_size, &address));
-  tl_fit *fit = tl_heap_fit_for(heap, size);
-  pthread_mutex_lock(&heap->lock);
-  const tl_status status = tl_fit_reserve(fit);
+  tl_spin_lock(&heap->lock);
+  const tl_status status = tl_heap_add_slab(heap, tl_size_class_of(size), address, slab_size);
   if (status == TL_OK) {
-    tl_fit_add_slab(fit, address, slab_size);
     pool->slab_bytes += slab_size;
-    *out_block = tl_heap_take(heap, fit, size, true);
+    pool->peak_slab_bytes = tl_max(pool->peak_slab_bytes, pool->slab_bytes);
+    *out_block = tl_heap_take(heap, tl_size_class_of(size), size, TL_SEARCH_ANYWHERE);
+    heap->peak.cached = tl_max(heap->peak.cached, heap->bytes.cached);
   }
-  pthread_mutex_unlock(&heap->lock);
+  tl_spin_unlock(&heap->lock);
   if (status != TL_OK) {
     pool->source.ops->give(&pool->source, heap->lane, address);
   }
   return status != TL_OK || *out_block ? status : TL_NO_HOST_MEMORY("a pool's records");
 }
 
-static tl_status out_of_memory(tl_pool *pool, uint64_t size) {
-  uint64_t live = 0;
-  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    pthread_mutex_lock(&heap->lock);
-    live += heap->live_bytes;
-    pthread_mutex_unlock(&heap->lock);
+// The device itself is full, so every pool of it gives back what is idle.
+static tl_status trim_every_pool(tl_pool *own) {
+  pthread_mutex_unlock(&own->lock);
+  for (tl_pool *pool = NULL; (pool = tl_group_next(own->group, pool));) {
+    pthread_mutex_lock(&pool->lock);
+    (void)tl_slabs_trim(pool, 0);
+    pthread_mutex_unlock(&pool->lock);
   }
-  return TL_FAIL(TL_OUT_OF_MEMORY,
-                 "out of memory: requested %" PRIu64 " bytes; the pool has %" PRIu64
-                 " live in %" PRIu64 " of slabs, and the device %" PRIu64 " in all (%s)",
-                 size, live, pool->slab_bytes, pool->lanes->context->caps.memory_bytes,
-                 tl_last_error());
+  pthread_mutex_lock(&own->lock);
+  return tl_context_check(own->lanes->context);
 }
 
 // Tries the cheapest remedies first: any heap's free blocks, then its idle slabs, and only then a
 // wait for the device.
-static tl_status reclaim(tl_pool *pool, tl_heap *own, uint64_t size, tl_block **out_block) {
-  TL_TRY(search(own, size, true, out_block));
-  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    if (!*out_block && heap != own) {
-      TL_TRY(search(heap, size, true, out_block));
-    }
-  }
+static tl_status reclaim(tl_heap *own, uint64_t size, tl_block **out_block) {
+  tl_pool *pool = own->pool;
+  TL_TRY(search_all(own, size, TL_SEARCH_THOROUGH, out_block));
   if (*out_block) {
     return TL_OK;
   }
-  return_idle_slabs(pool, 0);
-  tl_status status = grow(pool, own, size, size, out_block);
-  if (status == TL_OUT_OF_MEMORY) {
-    TL_TRY(tl_slabs_trim(pool, 0));
-    status = grow(pool, own, size, size, out_block);
+  TL_TRY(return_idle_slabs(pool, 0, own->lane));
+  tl_status status = grow(own, size, size, out_block);
+  if (status != TL_OUT_OF_MEMORY) {
+    return status;
   }
-  return status == TL_OUT_OF_MEMORY ? out_of_memory(pool, size) : status;
+  TL_TRY(search_all(own, size, TL_SEARCH_ANYWHERE, out_block));
+  if (*out_block) {
+    return TL_OK;
+  }
+  TL_TRY(size <= room_in_budget(pool) ? trim_every_pool(pool)
+                                      : return_idle_slabs(pool, 0, own->lane));
+  status = grow(own, size, size, out_block);
+  return status == TL_OUT_OF_MEMORY ? tl_pool_out_of_memory(pool, size) : status;
 }
 
 tl_status tl_slabs_find(tl_pool *pool, tl_heap *heap, uint64_t size, tl_block **out_block) {
-  TL_TRY(search(heap, size, false, out_block));
+  if (size > TL_FIT_MAX_SIZE || (pool->budget && size > pool->budget)) {
+    tl_set_message("the request alone is more than %s",
+                   pool->budget ? "the limit" : "any device has");
+    return tl_pool_out_of_memory(pool, size);
+  }
+  TL_TRY(search(heap, size, TL_SEARCH_QUICK, out_block));
   if (*out_block) {
     return TL_OK;
   }
-  uint64_t slab_size = size <= TL_SMALL_BLOCK ? SMALL_SLAB : size;
-  if (pool->source.ops->stream_ordered) {
-    // Slabs that are held back fragment the driver's pool, which could have joined them.
-    return_slabs(pool, heap, &heap->large.fit, 0);
-  } else {
-    slab_size = tl_round_up(slab_size, SMALL_SLAB);
+  // Near the peak, slabs that are held back fragment the driver's pool, which could join them.
+  tl_spin_lock(&heap->lock);
+  const bool make_room = heap->returns_slabs && !tl_heap_has_headroom(heap, size);
+  tl_spin_unlock(&heap->lock);
+  if (make_room) {
+    (void)return_slabs(pool, heap, 0);
   }
-  const tl_status status = grow(pool, heap, size, slab_size, out_block);
-  return status == TL_OUT_OF_MEMORY ? reclaim(pool, heap, size, out_block) : status;
+  const tl_status status = grow(heap, size, preferred_slab(pool, size), out_block);
+  return status == TL_OUT_OF_MEMORY ? reclaim(heap, size, out_block) : status;
 }

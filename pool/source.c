@@ -13,12 +13,11 @@ static void pooled_give(tl_source *source, tl_lane *lane, uint64_t address) {
   TL_CU_UNDO(source->context, mem_free_async, address, lane->stream);
 }
 
-static tl_status pooled_reserved(tl_source *source, uint64_t *out_bytes) {
-  cuuint64_t bytes = 0;
+static tl_status pooled_reserved(tl_source *source, uint64_t *out_bytes, uint64_t *out_peak) {
   TL_TRY(TL_CU(source->context, pool_get_attribute, source->driver_pool,
-               CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes));
-  *out_bytes = bytes;
-  return TL_OK;
+               CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, out_bytes));
+  return TL_CU(source->context, pool_get_attribute, source->driver_pool,
+               CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, out_peak);
 }
 
 static tl_status pooled_trim(tl_source *source, uint64_t keep_bytes) {

@@ -19,7 +19,7 @@ typedef struct tl_source_ops {
 
   // Both may be NULL if the source holds nothing but its slabs. `trim` returns to the device what
   // was given back and has completed.
-  tl_status (*reserved)(tl_source *source, uint64_t *out_bytes);
+  tl_status (*reserved)(tl_source *source, uint64_t *out_bytes, uint64_t *out_peak);
   tl_status (*trim)(tl_source *source, uint64_t keep_bytes);
 
   void (*destroy)(tl_source *source);

@@ -98,8 +98,8 @@ tl_status tl_use_set_add(tl_use_set *set, tl_buffer *buffer, bool allocates, uin
   const uint32_t number = *out_number = find(set, buffer);
   if (number < set->count) {
     if (tl_use_at(set, number)->frees || buffer->state == TL_BUFFER_FREED) {
-      return TL_FAIL(TL_INVALID_STATE, "the buffer of %" PRIu64 " bytes has been freed%s",
-                     buffer->size, tl_use_at(set, number)->frees ? " by this list" : "");
+      return TL_FAIL(TL_INVALID_STATE, "%s has been freed%s", tl_buffer_describe(buffer).text,
+                     tl_use_at(set, number)->frees ? " by this list" : "");
     }
     return TL_OK;
   }
@@ -123,9 +123,8 @@ tl_status tl_use_set_add_free(tl_use *use) {
   tl_spin_lock(&buffer->lock);
   if (use->allocates && buffer->named_by.next != buffer->named_by.prev) {
     status = TL_FAIL(TL_INVALID_STATE,
-                     "another list names the buffer of %" PRIu64
-                     " bytes, so the list that allocates it cannot free it",
-                     buffer->size);
+                     "another list names %s, so the list that allocates it cannot free it",
+                     tl_buffer_describe(buffer).text);
   } else {
     use->frees = true;
     if (use->allocates) {
@@ -223,9 +222,8 @@ void tl_use_freed(tl_use *use, const tl_free_site *site) {
 }
 
 static tl_status use_after_free(const tl_use *use) {
-  return TL_FAIL(TL_INVALID_STATE,
-                 "the list names a buffer of %" PRIu64 " bytes that has been freed",
-                 use->buffer->size);
+  return TL_FAIL(TL_INVALID_STATE, "the list names %s, which has been freed",
+                 tl_buffer_describe(use->buffer).text);
 }
 
 tl_status tl_use_set_begin(tl_use_set *set, tl_waiter *waiter) {

@@ -91,14 +91,21 @@ static tl_status start(tl_device *device, tl_device_options options) {
   TL_TRY(tl_staging_create(device->lanes,
                            options.pinned_limit ? options.pinned_limit : TL_DEFAULT_PINNED_LIMIT,
                            &device->staging));
-  TL_TRY(tl_pool_new(device->lanes, !(device->info.flags & TL_DEVICE_NO_POOLS), &device->pool));
+  TL_TRY(
+      tl_group_create(device->lanes, !(device->info.flags & TL_DEVICE_NO_POOLS), &device->group));
+  TL_TRY(tl_pool_new(device->group,
+                     &(tl_pool_options){sizeof(tl_pool_options), .label = "default",
+                                        .budget_bytes = options.budget_bytes},
+                     &device->pool));
+  device->on_leak = options.on_leak;
+  device->on_leak_data = options.on_leak_data;
   return tl_kernels_load(device->context, &device->kernels);
 }
 
 tl_status tl_device_open(const tl_device_options *options, tl_device **out_device) {
   TL_REQUIRE(out_device);
   tl_device_options chosen;
-  TL_TRY(TL_READ_STRUCT(tl_device_options, pinned_limit, options, &chosen));
+  TL_TRY(TL_READ_STRUCT(tl_device_options, on_leak_data, options, &chosen));
   tl_device *device = tl_calloc(1, sizeof *device);
   if (!device) {
     return TL_NO_HOST_MEMORY("a device");
@@ -125,11 +132,16 @@ tl_device *tl_device_hold(tl_device *device) {
 static void destroy(tl_task *task) {
   tl_device *device = TL_CONTAINER(task, tl_device, destroy_task);
   tl_dump_remove_device(device);
+  if (device->lanes) {
+    // A device that failed to open was never closed.
+    tl_workers_stop(device->lanes->workers);
+  }
   if (device->kernels) {
     tl_kernels_unload(device->kernels);
   }
   tl_staging_destroy(device->staging);
   tl_pool_drop(device->pool);
+  tl_group_drop(device->group);
   tl_lanes_drop(device->lanes);
   tl_context_release(device->context);
   pthread_mutex_destroy(&device->lock);
@@ -177,6 +189,9 @@ void tl_device_close(tl_device *device) {
   tl_lanes_retire(device->lanes);
   tl_run_deferred();
   tl_workers_stop(device->lanes->workers);
+  if (device->on_leak) {
+    tl_group_report_leaks(device->group, device->on_leak, device->on_leak_data);
+  }
   tl_device_drop(device);
   tl_run_deferred();
 }
@@ -209,4 +224,10 @@ tl_status tl_semaphore_create(tl_device *device, const tl_semaphore_options *opt
   TL_REQUIRE(device);
   TL_REQUIRE(out_semaphore);
   return tl_return(tl_semaphore_new(device->lanes, options, out_semaphore));
+}
+
+tl_status tl_pool_create(tl_device *device, const tl_pool_options *options, tl_pool **out_pool) {
+  TL_REQUIRE(device);
+  TL_REQUIRE(out_pool);
+  return tl_return(tl_pool_new(device->group, options, out_pool));
 }

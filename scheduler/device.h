@@ -15,9 +15,12 @@ struct tl_device {
   tl_context *context;
   tl_lanes *lanes;
   tl_kernels *kernels;
+  tl_group *group;
   tl_pool *pool;
   tl_staging *staging;
   tl_chain dump_link;  // Guarded by the dump's lock.
+  tl_leak_callback on_leak;
+  void *on_leak_data;
 
   pthread_mutex_t lock;  // Guards the rest. Taken before a queue's lock.
   tl_chain queues;       // Does not own them.

@@ -76,7 +76,7 @@ static tl_status upload_table(tl_device *device, tl_lane *lane, batch *planned) 
   if (size == 0) {
     return TL_OK;
   }
-  TL_TRY(tl_pool_take(device->pool, lane, size, &planned->table));
+  TL_TRY(tl_pool_take(device->pool, lane, size, NULL, &planned->table));
   const uint64_t address = planned->table->address;
   tl_snapshot snapshot;
   if (!tl_snapshot_pin(device->staging, bytes, size, &snapshot)) {

@@ -47,17 +47,20 @@ void tl_list_reset(tl_list *list) {
   tl_run_deferred();
 }
 
-tl_status tl_check_range(const char *command, const char *operand, const tl_buffer *buffer,
-                         uint64_t offset, uint64_t size) {
+tl_status tl_operand_resolve(const char *command, tl_operand *operand, uint64_t extent) {
+  tl_buffer *buffer = operand->buffer;
+  const uint64_t offset = operand->region.offset;
   if (!buffer) {
-    return TL_FAIL(TL_INVALID_ARGUMENT, "%s: the buffer of %s is NULL", command, operand);
+    return TL_FAIL(TL_INVALID_ARGUMENT, "%s: the buffer of %s is NULL", command, operand->name);
   }
-  if (offset > buffer->size || size > buffer->size - offset) {
+  if (offset > buffer->size || extent > buffer->size - offset) {
     return TL_FAIL(TL_OUT_OF_RANGE,
                    "%s: %s needs %" PRIu64 " bytes from offset %" PRIu64
                    ", but its buffer has %" PRIu64,
-                   command, operand, size, offset, buffer->size);
+                   command, operand->name, extent, offset, buffer->size);
   }
+  operand->buffer = tl_buffer_root(buffer);
+  operand->region.offset += buffer->view_offset;
   return TL_OK;
 }
 
@@ -175,6 +178,7 @@ static tl_status free_locked(tl_list *list, tl_buffer *buffer) {
 tl_status tl_list_free(tl_list *list, tl_buffer *buffer) {
   TL_REQUIRE(list);
   TL_REQUIRE(buffer);
+  TL_TRY(tl_buffer_check_freeable(buffer));
   pthread_mutex_lock(&list->lock);
   const tl_status status = free_locked(list, buffer);
   pthread_mutex_unlock(&list->lock);

@@ -21,9 +21,9 @@ typedef struct tl_operand {
   bool unused;  // Its buffer, which may be NULL, is named, but none of its bytes are touched.
 } tl_operand;
 
-// Refuses `size` bytes from `offset` unless they lie within the buffer.
-tl_status tl_check_range(const char *command, const char *operand, const tl_buffer *buffer,
-                         uint64_t offset, uint64_t size);
+// Refuses the operand unless `extent` bytes from its offset lie within its buffer. Then, if that is
+// a view, restates it in the buffer that has the memory.
+tl_status tl_operand_resolve(const char *command, tl_operand *operand, uint64_t extent);
 
 // Appends a command with its checked operands, target first, or changes nothing. If `command` is
 // NULL there is nothing to run, and the list only names the buffers.

@@ -42,10 +42,10 @@ static tl_status describe(const char *name, const stored *form, uint64_t batch,
   }
   out_operand->name = name;
   out_operand->buffer = matrix->buffer;
+  out_operand->region.offset = matrix->offset;
   out_operand->unused = form->rows == 0 || form->columns == 0 || batch == 0;
   if (out_operand->unused) {
-    return matrix->buffer ? tl_check_range("matmul", name, matrix->buffer, matrix->offset, 0)
-                          : TL_OK;
+    return matrix->buffer ? tl_operand_resolve("matmul", out_operand, 0) : TL_OK;
   }
   const uint64_t element = matrix->type == TL_F32 ? 4 : 2;
   if (form->ld < form->columns) {
@@ -54,11 +54,12 @@ static tl_status describe(const char *name, const stored *form, uint64_t batch,
                    " elements",
                    name, form->ld, form->columns);
   }
-  if (matrix->offset & (element - 1)) {
+  const uint64_t offset = matrix->offset + (matrix->buffer ? matrix->buffer->view_offset : 0);
+  if (offset & (element - 1)) {
     return TL_FAIL(TL_INVALID_ARGUMENT,
                    "matmul: %s has offset %" PRIu64 ", not a multiple of its %" PRIu64
                    "-byte elements",
-                   name, matrix->offset, element);
+                   name, offset, element);
   }
   uint64_t extent = 0;
   if (!extent_of(form, batch, element, &extent)) {
@@ -67,13 +68,12 @@ static tl_status describe(const char *name, const stored *form, uint64_t batch,
                    ", %" PRIu64 " times with stride %" PRIu64,
                    name, form->rows, form->columns, form->ld, batch, matrix->stride);
   }
-  TL_TRY(tl_check_range("matmul", name, matrix->buffer, matrix->offset, extent));
   // A step that is never taken may be anything, so it must not be multiplied.
   const uint64_t width = form->columns * element;
   out_operand->region = (tl_region){matrix->offset, width,
                                     form->rows,     form->rows > 1 ? form->ld * element : width,
                                     batch,          batch > 1 ? matrix->stride * element : 0};
-  return TL_OK;
+  return tl_operand_resolve("matmul", out_operand, extent);
 }
 
 static tl_status check_shape(const tl_matmul *matmul) {

@@ -10,9 +10,8 @@ static tl_operand bytes(const char *name, tl_buffer *buffer, uint64_t offset, ui
   return (tl_operand){name, buffer, {offset, size, 1, size, 1, 0}, write, size == 0};
 }
 
-static tl_status check(const char *command, const tl_operand *operand) {
-  return tl_check_range(command, operand->name, operand->buffer, operand->region.offset,
-                        operand->region.width);
+static tl_status check(const char *command, tl_operand *operand) {
+  return tl_operand_resolve(command, operand, operand->region.width);
 }
 
 static tl_status record(tl_list *list, const char *name, const tl_command *command,
@@ -28,7 +27,7 @@ tl_status tl_list_fill(tl_list *list, tl_buffer *target, uint64_t offset, uint64
     return TL_FAIL(TL_INVALID_ARGUMENT, "fill: the pattern has %zu bytes, and must have 1, 2 or 4",
                    pattern_size);
   }
-  const tl_operand operand = bytes("the target", target, offset, size, true);
+  tl_operand operand = bytes("the target", target, offset, size, true);
   TL_TRY(check("fill", &operand));
   tl_command command = {.kind = TL_COMMAND_FILL};
   for (size_t i = 0; i < sizeof command.pattern; ++i) {
@@ -40,11 +39,12 @@ tl_status tl_list_fill(tl_list *list, tl_buffer *target, uint64_t offset, uint64
 tl_status tl_list_copy(tl_list *list, tl_buffer *target, uint64_t target_offset, tl_buffer *source,
                        uint64_t source_offset, uint64_t size) {
   TL_REQUIRE(list);
-  const tl_operand operands[] = {bytes("the target", target, target_offset, size, true),
-                                 bytes("the source", source, source_offset, size, false)};
+  tl_operand operands[] = {bytes("the target", target, target_offset, size, true),
+                           bytes("the source", source, source_offset, size, false)};
   TL_TRY(check("copy", &operands[0]));
   TL_TRY(check("copy", &operands[1]));
-  if (size && target == source && tl_regions_overlap(&operands[0].region, &operands[1].region)) {
+  if (size && operands[0].buffer == operands[1].buffer &&
+      tl_regions_overlap(&operands[0].region, &operands[1].region)) {
     return TL_FAIL(TL_INVALID_ARGUMENT,
                    "copy: the %" PRIu64 " bytes at offsets %" PRIu64 " and %" PRIu64 " overlap",
                    size, target_offset, source_offset);
@@ -52,7 +52,7 @@ tl_status tl_list_copy(tl_list *list, tl_buffer *target, uint64_t target_offset,
   return record(list, "copy", &(tl_command){.kind = TL_COMMAND_COPY}, operands, 2);
 }
 
-static tl_status check_host(const char *command, const tl_operand *operand, const void *host) {
+static tl_status check_host(const char *command, tl_operand *operand, const void *host) {
   if (!host && !operand->unused) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "%s: the host pointer is NULL", command);
   }
@@ -62,7 +62,7 @@ static tl_status check_host(const char *command, const tl_operand *operand, cons
 tl_status tl_list_upload(tl_list *list, tl_buffer *target, uint64_t offset, const void *source,
                          uint64_t size) {
   TL_REQUIRE(list);
-  const tl_operand operand = bytes("the target", target, offset, size, true);
+  tl_operand operand = bytes("the target", target, offset, size, true);
   TL_TRY(check_host("upload", &operand, source));
   tl_staging *staging = list->device->staging;
   tl_command command = {.kind = TL_COMMAND_UPLOAD, .host = {0}};
@@ -76,7 +76,7 @@ tl_status tl_list_upload(tl_list *list, tl_buffer *target, uint64_t offset, cons
 tl_status tl_list_upload_borrowed(tl_list *list, tl_buffer *target, uint64_t offset,
                                   const void *source, uint64_t size) {
   TL_REQUIRE(list);
-  const tl_operand operand = bytes("the target", target, offset, size, true);
+  tl_operand operand = bytes("the target", target, offset, size, true);
   TL_TRY(check_host("upload", &operand, source));
   const tl_command command = {.kind = TL_COMMAND_UPLOAD, .host.borrowed = (void *)source};
   return record(list, "upload", &command, &operand, 1);
@@ -85,7 +85,7 @@ tl_status tl_list_upload_borrowed(tl_list *list, tl_buffer *target, uint64_t off
 tl_status tl_list_download(tl_list *list, void *target, tl_buffer *source, uint64_t offset,
                            uint64_t size) {
   TL_REQUIRE(list);
-  const tl_operand operand = bytes("the source", source, offset, size, false);
+  tl_operand operand = bytes("the source", source, offset, size, false);
   TL_TRY(check_host("download", &operand, target));
   const tl_command command = {.kind = TL_COMMAND_DOWNLOAD, .host.borrowed = target};
   return record(list, "download", &command, &operand, 1);

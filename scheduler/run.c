@@ -58,7 +58,7 @@ static tl_status issue_memory(tl_run *run, const tl_command *command, tl_lane *l
                     : tl_buffer_free(use->buffer, &(tl_free_site){lane, in_order, uses});
   }
   if (is_alloc && use->buffer->size) {
-    return tl_pool_take(command->memory.pool, lane, use->buffer->size,
+    return tl_pool_take(command->memory.pool, lane, use->buffer->size, use->buffer,
                         &run->temporaries[use->temporary]);
   }
   give_temporary(run, use->temporary, lane);

@@ -1,5 +1,4 @@
 // The calls that put work on a queue: submissions, and direct allocs and frees.
-#include "base/alloc.h"
 #include "base/arguments.h"
 #include "scheduler/job.h"
 #include "scheduler/list.h"
@@ -85,16 +84,9 @@ tl_status tl_queue_alloc(tl_queue *queue, tl_pool *pool, uint64_t size, tl_buffe
   if (!can_call_directly(queue)) {
     return tl_return(alloc_parked(queue, pool, size, out_buffer));
   }
-  tl_buffer *buffer = tl_buffer_new(pool->lanes, size);
-  if (!buffer) {
-    return TL_NO_HOST_MEMORY("a buffer");
-  }
-  const tl_status status = tl_buffer_bind(buffer, pool, queue->lane);
-  if (status == TL_OK) {
-    atomic_store_explicit(&queue->last_birth, buffer->birth.ticket, memory_order_relaxed);
-    *out_buffer = buffer;
-  } else {
-    tl_buffer_drop(buffer);
+  const tl_status status = tl_buffer_alloc(pool, queue->lane, size, out_buffer);
+  if (status == TL_OK && size) {
+    atomic_store_explicit(&queue->last_birth, (*out_buffer)->birth.ticket, memory_order_relaxed);
   }
   return tl_return(status);
 }
@@ -109,6 +101,7 @@ tl_status tl_queue_free(tl_queue *queue, tl_buffer *buffer) {
   TL_REQUIRE(queue);
   TL_REQUIRE(buffer);
   TL_TRY(check_buffer(queue, buffer));
+  TL_TRY(tl_buffer_check_freeable(buffer));
   if (can_call_directly(queue)) {
     const tl_status status =
         tl_buffer_free(buffer, &(tl_free_site){queue->lane, queue->in_order, NULL});
@@ -125,5 +118,5 @@ tl_status tl_buffer_declare_use(tl_buffer *buffer, tl_queue *queue) {
   TL_REQUIRE(buffer);
   TL_REQUIRE(queue);
   TL_TRY(check_buffer(queue, buffer));
-  return tl_return(tl_buffer_add_use(buffer, queue->lane));
+  return tl_return(tl_buffer_add_use(tl_buffer_root(buffer), queue->lane));
 }

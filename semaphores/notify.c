@@ -31,7 +31,7 @@ static void call_back(tl_task *task) {
 static void post_callback(tl_waiter *waiter, tl_error *error) {
   notification *pending = TL_CONTAINER(waiter, notification, waiter);
   pending->error = tl_error_retain(error);
-  tl_workers_call_back(pending->workers, &pending->task, call_back);
+  tl_workers_post_serial(pending->workers, TL_SERIAL_CALLBACKS, &pending->task, call_back);
 }
 
 static void make_readable(tl_waiter *waiter, tl_error *error) {

@@ -18,12 +18,26 @@ typedef enum tl_device_flags {
   TL_DEVICE_NO_POOLS = 1 << 1,
 } tl_device_flags;
 
+// A buffer that still had memory when its device closed. The strings last until the callback
+// returns.
+typedef struct tl_leak {
+  size_t struct_size;
+  const char *label;  // Empty if it has none.
+  const char *pool;   // The pool's label.
+  uint64_t size;
+} tl_leak;
+
+typedef void (*tl_leak_callback)(void *user_data, const tl_leak *leak);
+
 typedef struct tl_device_options {
   size_t struct_size;
   tl_driver_kind driver;
   uint32_t ordinal;
-  uint64_t flags;         // tl_device_flags
-  uint64_t pinned_limit;  // The most host bytes pinned for staging. 0 means 256 MiB.
+  uint64_t flags;            // tl_device_flags
+  uint64_t pinned_limit;     // The most host bytes pinned for staging. 0 means 256 MiB.
+  uint64_t budget_bytes;     // Of the device's own pool. 0 means no limit.
+  tl_leak_callback on_leak;  // If set, tl_device_close() calls it for each such buffer.
+  void *on_leak_data;
 } tl_device_options;
 
 // What a device can do, and the paths that it took. The strings live as long as the device.

@@ -4,17 +4,47 @@
 
 #include "tideline/status.h"
 
-// Every buffer's address is a multiple of this.
+// The address of every buffer from a pool is a multiple of this.
 #define TL_BUFFER_ALIGNMENT 256
 
+typedef struct tl_pool_options {
+  size_t struct_size;
+  const char *label;
+  uint64_t budget_bytes;  // The most slab bytes that the pool may hold. 0 means no limit.
+} tl_pool_options;
+
+// Sizes count rounded up to the alignment, and live + pending + cached = slab <= reserved.
 typedef struct tl_pool_stats {
   size_t struct_size;
-  uint64_t live_bytes;      // In buffers and workspaces, rounded up to the alignment.
-  uint64_t reserved_bytes;  // Held from the device.
+  uint64_t live_bytes;      // In buffers and workspaces.
+  uint64_t pending_bytes;   // Freed, while parked work or another queue may still use them.
+  uint64_t cached_bytes;    // Ready for reuse.
+  uint64_t slab_bytes;      // What the budget bounds.
+  uint64_t reserved_bytes;  // Held from the device: the slabs, and the driver pool's own slack.
+  uint64_t budget_bytes;
+  // Queues share no counter, so these three add up each queue's own peak. They are exact for a pool
+  // that one queue allocates from, and otherwise upper bounds.
+  uint64_t peak_live_bytes, peak_pending_bytes, peak_cached_bytes;
+  uint64_t peak_slab_bytes, peak_reserved_bytes;
 } tl_pool_stats;
 
-// The pool that an alloc uses when it names none. Borrowed: it lives as long as the device.
+// The pool that an alloc uses when it names none, and that workspaces come from. Borrowed: it lives
+// as long as the device.
 TL_API tl_pool *tl_device_pool(tl_device *device);
+
+TL_API tl_status tl_pool_create(tl_device *device, const tl_pool_options *options,
+                                tl_pool **out_pool);
+TL_API void tl_pool_retain(tl_pool *pool);
+
+// Its buffers stay valid. After the last of them, its memory goes back to the device on a thread of
+// the library; to have idle memory back at once, trim it first.
+TL_API void tl_pool_release(tl_pool *pool);
+
+// Writes each alloc and free to a new CSV file, which the pool benchmark replays. While it does,
+// the pool's queues share a lock. Stopping closes the file, and gives TL_IO_ERROR if any write
+// failed.
+TL_API tl_status tl_pool_start_trace(tl_pool *pool, const char *path);
+TL_API tl_status tl_pool_stop_trace(tl_pool *pool);
 
 // Set out_stats->struct_size first.
 TL_API tl_status tl_pool_get_stats(tl_pool *pool, tl_pool_stats *out_stats);
@@ -28,6 +58,14 @@ TL_API void tl_buffer_retain(tl_buffer *buffer);
 // Dropping the last reference frees a buffer that has not been freed, after its last declared use
 // on every queue. Lists and submitted work hold references of their own.
 TL_API void tl_buffer_release(tl_buffer *buffer);
+
+// A handle for `size` bytes of the buffer, or of another view, from `offset`. It retains the buffer
+// and can be named wherever that can, but cannot be freed.
+TL_API tl_status tl_buffer_view(tl_buffer *buffer, uint64_t offset, uint64_t size,
+                                tl_buffer **out_view);
+
+// Names the buffer in errors and leak reports. It can be done once.
+TL_API tl_status tl_buffer_set_label(tl_buffer *buffer, const char *label);
 
 TL_API uint64_t tl_buffer_size(const tl_buffer *buffer);
 

@@ -18,6 +18,7 @@ typedef enum tl_status {
   TL_ABORTED = 10,     // For the caller's own failures: see tl_semaphore_fail().
   TL_DEVICE_LOST = 11,
   TL_DRIVER_ERROR = 12,  // The driver refused a call, and the device still works.
+  TL_IO_ERROR = 13,      // A file could not be written.
 } tl_status;
 
 // The code's name, such as "OUT_OF_MEMORY". Never NULL.

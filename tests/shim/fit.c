@@ -5,7 +5,11 @@
 #include "base/status.h"
 #include "pool/fit.h"
 
-tl_fit *shim_fit_create(void) { return calloc(1, sizeof(tl_fit)); }
+tl_fit *shim_fit_create(void) {
+  tl_fit *fit = calloc(1, sizeof(tl_fit));
+  tl_fit_init(fit);
+  return fit;
+}
 
 void shim_fit_destroy(tl_fit *fit) {
   if (fit) {
@@ -22,7 +26,7 @@ tl_status shim_fit_add_slab(tl_fit *fit, uint64_t address, uint64_t size) {
 
 tl_status shim_fit_take(tl_fit *fit, uint64_t size, bool thorough, shim_block *out_block) {
   TL_TRY(tl_fit_reserve(fit));
-  tl_block *block = tl_fit_take(fit, size, thorough);
+  tl_block *block = tl_fit_take(fit, size, thorough, UINT64_MAX);
   *out_block = block ? (shim_block){block, block->address, block->size} : (shim_block){0};
   return TL_OK;
 }

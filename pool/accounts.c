@@ -1,0 +1,116 @@
+#include "pool/accounts.h"
+
+#include <inttypes.h>
+
+#include "base/arguments.h"
+#include "pool/slabs.h"
+
+// Polls pending blocks first, so that "pending" means that work is really still running.
+static tl_status read_stats(tl_pool *pool, tl_pool_stats *out_stats) {
+  tl_pool_stats stats = {.slab_bytes = pool->slab_bytes,
+                         .reserved_bytes = pool->slab_bytes,
+                         .budget_bytes = pool->budget,
+                         .peak_slab_bytes = pool->peak_slab_bytes,
+                         .peak_reserved_bytes = pool->peak_slab_bytes};
+  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+    tl_spin_lock(&heap->lock);
+    (void)tl_heap_collect(heap, TL_COLLECT_FINISHED);
+    stats.live_bytes += heap->bytes.live;
+    stats.pending_bytes += heap->bytes.pending;
+    stats.cached_bytes += heap->bytes.cached;
+    stats.peak_live_bytes += heap->peak.live;
+    stats.peak_pending_bytes += heap->peak.pending;
+    stats.peak_cached_bytes += heap->peak.cached;
+    tl_spin_unlock(&heap->lock);
+  }
+  stats.peak_live_bytes = tl_min(stats.peak_live_bytes, stats.peak_slab_bytes);
+  stats.peak_pending_bytes = tl_min(stats.peak_pending_bytes, stats.peak_slab_bytes);
+  stats.peak_cached_bytes = tl_min(stats.peak_cached_bytes, stats.peak_slab_bytes);
+  *out_stats = stats;
+  const tl_source_ops *ops = pool->source.ops;
+  return ops->reserved && !pool->lanes->context->lost
+             ? ops->reserved(&pool->source, &out_stats->reserved_bytes,
+                             &out_stats->peak_reserved_bytes)
+             : TL_OK;
+}
+
+tl_status tl_pool_out_of_memory(tl_pool *pool, uint64_t size) {
+  char cause[TL_MESSAGE_SIZE / 3];
+  (void)snprintf(cause, sizeof cause, "%.*s", (int)sizeof cause - 1, tl_last_error());
+  tl_pool_stats stats;
+  (void)read_stats(pool, &stats);
+  tl_context *context = pool->lanes->context;
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  (void)TL_CU(context, mem_get_info, &free_bytes, &total_bytes);
+  char limit[24] = "none";
+  if (pool->budget) {
+    (void)snprintf(limit, sizeof limit, "%" PRIu64, pool->budget);
+  }
+  return TL_FAIL(TL_OUT_OF_MEMORY,
+                 "out of memory in pool '%s': requested %" PRIu64 " bytes; live %" PRIu64
+                 " + pending %" PRIu64 " + cached %" PRIu64 " = slabs %" PRIu64
+                 "; reserved %" PRIu64 "; limit %s; the device has %zu free of %zu: %s",
+                 pool->label, size, stats.live_bytes, stats.pending_bytes, stats.cached_bytes,
+                 stats.slab_bytes, stats.reserved_bytes, limit, free_bytes, total_bytes, cause);
+}
+
+static tl_status trim(tl_pool *pool, uint64_t keep_bytes, uint64_t *out_released) {
+  tl_pool_stats before;
+  tl_pool_stats after;
+  TL_TRY(tl_context_check(pool->lanes->context));
+  TL_TRY(read_stats(pool, &before));
+  TL_TRY(tl_slabs_trim(pool, keep_bytes));
+  TL_TRY(read_stats(pool, &after));
+  if (out_released) {
+    *out_released = before.reserved_bytes - tl_min(before.reserved_bytes, after.reserved_bytes);
+  }
+  return TL_OK;
+}
+
+tl_status tl_pool_trim(tl_pool *pool, uint64_t keep_bytes, uint64_t *out_released) {
+  TL_REQUIRE(pool);
+  tl_scope scope;
+  tl_status status = tl_pool_enter(pool, &scope);
+  if (status == TL_OK) {
+    status = trim(pool, keep_bytes, out_released);
+    tl_pool_leave(pool, &scope);
+  }
+  return tl_return(status);
+}
+
+tl_status tl_pool_get_stats(tl_pool *pool, tl_pool_stats *out_stats) {
+  TL_REQUIRE(pool);
+  TL_REQUIRE(out_stats);
+  tl_pool_stats stats;
+  tl_scope scope;
+  tl_status status = tl_pool_enter(pool, &scope);
+  if (status == TL_OK) {
+    status = read_stats(pool, &stats);
+    tl_pool_leave(pool, &scope);
+  }
+  if (status == TL_OK) {
+    status = TL_WRITE_STRUCT(tl_pool_stats, peak_reserved_bytes, &stats, out_stats);
+  }
+  return tl_return(status);
+}
+
+const char *tl_pool_validate(tl_pool *pool) {
+  const char *problem = NULL;
+  uint64_t bytes = 0;
+  pthread_mutex_lock(&pool->lock);
+  for (tl_heap *heap = pool->first_heap; heap && !problem; heap = heap->next) {
+    tl_spin_lock(&heap->lock);
+    problem = tl_heap_validate(heap);
+    bytes += heap->bytes.live + heap->bytes.pending + heap->bytes.cached;
+    tl_spin_unlock(&heap->lock);
+  }
+  if (!problem && !pool->returning && bytes != pool->slab_bytes) {
+    problem = "the heaps' accounts do not add up to the pool's slabs";
+  }
+  if (!problem && pool->budget && pool->slab_bytes > pool->budget) {
+    problem = "the slabs exceed the budget";
+  }
+  pthread_mutex_unlock(&pool->lock);
+  return problem;
+}

@@ -1,0 +1,96 @@
+#include "pool/group.h"
+
+#include "base/alloc.h"
+#include "base/arguments.h"
+#include "pool/buffer.h"
+
+tl_status tl_group_create(tl_lanes *lanes, bool use_driver_pools, tl_group **out_group) {
+  tl_group *group = tl_calloc(1, sizeof *group);
+  if (!group) {
+    return TL_NO_HOST_MEMORY("a device");
+  }
+  atomic_init(&group->refs, 1);
+  group->lanes = tl_lanes_retain(lanes);
+  group->use_driver_pools = use_driver_pools;
+  pthread_mutex_init(&group->lock, NULL);
+  tl_chain_init(&group->pools);
+  *out_group = group;
+  return TL_OK;
+}
+
+void tl_group_drop(tl_group *group) {
+  if (group && tl_unref(&group->refs)) {
+    tl_lanes_drop(group->lanes);
+    pthread_mutex_destroy(&group->lock);
+    tl_free(group);
+  }
+}
+
+void tl_group_add(tl_group *group, tl_pool *pool) {
+  tl_ref(&group->refs);
+  pool->group = group;
+  pthread_mutex_lock(&group->lock);
+  tl_chain_append(&group->pools, &pool->link);
+  pthread_mutex_unlock(&group->lock);
+}
+
+void tl_group_remove(tl_pool *pool) {
+  pthread_mutex_lock(&pool->group->lock);
+  tl_chain_remove(&pool->link);
+  pthread_mutex_unlock(&pool->group->lock);
+  tl_group_drop(pool->group);
+}
+
+tl_pool *tl_group_next(tl_group *group, tl_pool *previous) {
+  tl_pool *found = NULL;
+  pthread_mutex_lock(&group->lock);
+  for (tl_chain *link = previous ? previous->link.next : group->pools.next;
+       !found && link != &group->pools; link = link->next) {
+    tl_pool *pool = TL_CONTAINER(link, tl_pool, link);
+    found = tl_try_ref(&pool->refs) ? pool : NULL;
+  }
+  pthread_mutex_unlock(&group->lock);
+  tl_pool_drop(previous);
+  return found;
+}
+
+typedef struct leak {
+  char label[TL_LABEL_SIZE];
+  uint64_t size;
+} leak;
+
+typedef struct leaks {
+  leak *items;
+  size_t count, capacity;
+} leaks;
+
+// A buffer gives its block back, under the heap's lock, before it goes.
+static void note_leak(const tl_block *block, void *context) {
+  leaks *found = context;
+  const tl_buffer *buffer = atomic_load_explicit(&block->buffer, memory_order_acquire);
+  if (buffer && TL_RESERVE(found->items, found->capacity, found->count + 1) == TL_OK) {
+    tl_copy_label(found->items[found->count].label, buffer->label);
+    found->items[found->count++].size = buffer->size;
+  }
+}
+
+void tl_group_report_leaks(tl_group *group, tl_leak_callback callback, void *user_data) {
+  leaks found = {0};
+  for (tl_pool *pool = NULL; (pool = tl_group_next(group, pool));) {
+    found.count = 0;
+    pthread_mutex_lock(&pool->lock);
+    for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+      tl_spin_lock(&heap->lock);
+      for (int size_class = 0; size_class < TL_SIZE_CLASSES; ++size_class) {
+        tl_fit_visit(&heap->fits[size_class].fit, note_leak, &found);
+      }
+      tl_spin_unlock(&heap->lock);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    for (size_t i = 0; i < found.count; ++i) {
+      callback(user_data,
+               &(tl_leak){sizeof(tl_leak), found.items[i].label, pool->label, found.items[i].size});
+    }
+  }
+  tl_free(found.items);
+}

@@ -1,0 +1,31 @@
+// The pools of one device, so that one can ask the others for memory, and closing can find leaks.
+#ifndef POOL_GROUP_H_
+#define POOL_GROUP_H_
+
+#include "semaphores/lanes.h"
+#include "tideline/device.h"
+
+// Shared by reference count: the device has one reference, and each pool has one.
+typedef struct tl_group {
+  tl_refcount refs;
+  tl_lanes *lanes;
+  bool use_driver_pools;
+
+  pthread_mutex_t lock;  // Guards `pools`. No other lock is taken under it.
+  tl_chain pools;        // Does not own them.
+} tl_group;
+
+tl_status tl_group_create(tl_lanes *lanes, bool use_driver_pools, tl_group **out_group);
+void tl_group_drop(tl_group *group);
+
+void tl_group_add(tl_group *group, tl_pool *pool);
+void tl_group_remove(tl_pool *pool);
+
+// Walks the pools that can still allocate or have buffers, holding each in turn. Start with NULL;
+// it drops `previous`, and gives NULL at the end.
+tl_pool *tl_group_next(tl_group *group, tl_pool *previous);
+
+// Calls back, with no lock held, for each buffer that still has memory.
+void tl_group_report_leaks(tl_group *group, tl_leak_callback callback, void *user_data);
+
+#endif  // POOL_GROUP_H_

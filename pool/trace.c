@@ -1,0 +1,71 @@
+#include "pool/trace.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+static tl_status io_error(const char *what, const char *path, int error) {
+  char text[128];
+  return TL_FAIL(TL_IO_ERROR, "could not %s the trace%s%s: %s", what, *path ? " " : "", path,
+                 strerror_r(error, text, sizeof text));
+}
+
+static void check_write(tl_trace *trace, int result) {
+  if (result < 0 && !trace->error) {
+    trace->error = errno;
+  }
+}
+
+tl_status tl_trace_start(tl_trace *trace, const char *path) {
+  tl_status status = TL_OK;
+  pthread_mutex_lock(&trace->lock);
+  if (trace->file) {
+    status = TL_FAIL(TL_INVALID_STATE, "the pool is already recording a trace");
+  } else if (!(trace->file = fopen(path, "we"))) {
+    status = io_error("create", path, errno);
+  } else {
+    trace->first_id = trace->last_id + 1;
+    trace->error = 0;
+    check_write(trace, fputs("op,id,bytes\n", trace->file));
+  }
+  pthread_mutex_unlock(&trace->lock);
+  return status;
+}
+
+tl_status tl_trace_stop(tl_trace *trace) {
+  tl_status status = TL_OK;
+  pthread_mutex_lock(&trace->lock);
+  if (trace->file) {
+    check_write(trace, fclose(trace->file));
+    trace->file = NULL;
+    status = trace->error ? io_error("write", "", trace->error) : TL_OK;
+  } else {
+    status = TL_FAIL(TL_INVALID_STATE, "the pool is not recording a trace");
+  }
+  pthread_mutex_unlock(&trace->lock);
+  return status;
+}
+
+static void write_row(tl_trace *trace, const char *operation, const tl_block *block) {
+  check_write(trace, fprintf(trace->file, "%s,%" PRIu64 ",%" PRIu64 "\n", operation,
+                             block->trace_id - trace->first_id, block->traced_size));
+}
+
+void tl_trace_alloc(tl_trace *trace, tl_block *block, uint64_t size) {
+  pthread_mutex_lock(&trace->lock);
+  if (trace->file) {
+    block->trace_id = ++trace->last_id;
+    block->traced_size = size;
+    write_row(trace, "alloc", block);
+  }
+  pthread_mutex_unlock(&trace->lock);
+}
+
+void tl_trace_free(tl_trace *trace, tl_block *block) {
+  pthread_mutex_lock(&trace->lock);
+  if (trace->file && block->trace_id >= trace->first_id) {
+    write_row(trace, "free", block);
+  }
+  block->trace_id = 0;
+  pthread_mutex_unlock(&trace->lock);
+}
