@@ -87,3 +87,10 @@ tl_binary(
         ":semaphores_peer",
     ],
 )
+
+tl_binary(
+    name = "stress",
+    srcs = glob(["stress/*"]),
+    visibility = ["//visibility:public"],
+    deps = [":device"],
+)

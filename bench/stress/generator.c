@@ -1,0 +1,377 @@
+#include "bench/stress/generator.h"
+
+#include <string.h>
+
+#include "bench/stress/waits.h"
+
+enum {
+  FEWEST_BUFFERS = 4,
+  MOST_BUFFERS = 16,
+  LONGEST_SIDE = 40,  // Of a matrix.
+  // Leaves room for the nodes of the last step, and for those that end the round.
+  LONGEST_ROUND = STRESS_MAX_NODES - 12,
+};
+
+typedef struct operation {
+  void (*run)(stress_memory *memory);
+  uint64_t weight;
+} operation;
+
+static void run_one_of(stress_memory *memory, const operation *table, size_t count) {
+  uint64_t total = 0;
+  for (size_t i = 0; i < count; ++i) total += table[i].weight;
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): no table is empty.
+  uint64_t draw = stress_below(memory->graph, total);
+  for (; draw >= table->weight; ++table) draw -= table->weight;
+  table->run(memory);
+}
+
+// ---- Choices ----
+// No expression draws twice, because C leaves the order of operands and initialisers open.
+
+// Mostly its own, because other threads' waits on a shared queue can stand in for a missing one.
+static size_t pick_queue(stress_graph *graph) {
+  const bool own = !stress_one_in(graph, graph->brisk ? 16 : 2);
+  return stress_below(graph, own ? STRESS_OWN_QUEUES : STRESS_QUEUES);
+}
+
+static size_t pick_other_queue(stress_graph *graph, size_t queue) {
+  size_t other = queue;
+  while (other == queue) other = pick_queue(graph);
+  return other;
+}
+
+static uint64_t pick_size(stress_graph *graph) {
+  if (stress_one_in(graph, 16)) return 0;
+  if (stress_one_in(graph, 256)) return stress_below(graph, STRESS_LARGEST_BUFFER);
+  return 1 + stress_below(graph, UINT64_C(256) << stress_below(graph, 9));
+}
+
+static uint64_t pick_length(stress_graph *graph, uint64_t limit) {
+  if (stress_one_in(graph, 16)) return 0;
+  return stress_one_in(graph, 4) ? limit : stress_below(graph, limit + 1);
+}
+
+static stress_place pick_place(stress_graph *graph, stress_buffer *buffer, uint64_t size,
+                               uint64_t alignment) {
+  return (stress_place){buffer,
+                        stress_below(graph, buffer->size - size + 1) / alignment * alignment};
+}
+
+static stress_buffer *pick_buffer(stress_memory *memory) {
+  return memory->buffers[stress_below(memory->graph, memory->live)];
+}
+
+// ---- Commands, for the open node ----
+
+static void fill(stress_graph *graph, stress_place target, uint64_t size) {
+  stress_command command = {.kind = &stress_fill, .target = target, .size = size};
+  const uint64_t bits = bench_random(&graph->random);
+  memcpy(command.pattern.bytes, &bits, sizeof(command.pattern.bytes));
+  command.pattern.size = (size_t)1 << stress_below(graph, 3);
+  stress_node_add(graph, &command);
+}
+
+static void upload(stress_graph *graph, const stress_command_kind *kind, stress_place target,
+                   uint64_t size) {
+  const uint8_t *source = graph->rig->noise + stress_below(graph, STRESS_NOISE_BYTES - size);
+  stress_node_add(graph, &(stress_command){
+                             .kind = kind, .target = target, .size = size, .host_source = source});
+}
+
+static void overwrite(stress_graph *graph, stress_buffer *buffer) {
+  buffer->written = true;
+  if (stress_one_in(graph, 2)) {
+    fill(graph, (stress_place){buffer, 0}, buffer->size);
+  } else {
+    upload(graph, &stress_upload, (stress_place){buffer, 0}, buffer->size);
+  }
+}
+
+// A buffer whose bytes the model knows, and that is neither of the two given.
+static stress_buffer *pick_operand(stress_memory *memory, const stress_buffer *first,
+                                   const stress_buffer *second) {
+  stress_buffer *buffer = pick_buffer(memory);
+  while (buffer == first || buffer == second) buffer = pick_buffer(memory);
+  if (!buffer->written) overwrite(memory->graph, buffer);
+  return buffer;
+}
+
+static stress_place pick_range(stress_memory *memory, uint64_t *out_size) {
+  stress_buffer *buffer = pick_operand(memory, NULL, NULL);
+  *out_size = pick_length(memory->graph, buffer->size);
+  return pick_place(memory->graph, buffer, *out_size, 1);
+}
+
+static void add_fill(stress_memory *memory) {
+  uint64_t size = 0;
+  const stress_place target = pick_range(memory, &size);
+  fill(memory->graph, target, size);
+}
+
+static void add_upload(stress_memory *memory) {
+  uint64_t size = 0;
+  const stress_place target = pick_range(memory, &size);
+  const bool borrowed = !memory->graph->brisk && stress_one_in(memory->graph, 4);
+  upload(memory->graph, borrowed ? &stress_upload_borrowed : &stress_upload, target, size);
+}
+
+static void add_download(stress_memory *memory) {
+  if (memory->graph->brisk) return;
+  uint64_t size = 0;
+  const stress_place source = pick_range(memory, &size);
+  stress_check_download(memory, source, size);
+}
+
+static void add_copy(stress_memory *memory) {
+  stress_graph *graph = memory->graph;
+  stress_buffer *source = pick_operand(memory, NULL, NULL);
+  stress_buffer *target = pick_operand(memory, source, NULL);
+  stress_command command = {.kind = &stress_copy};
+  command.size = pick_length(graph, source->size < target->size ? source->size : target->size);
+  command.sources[0] = pick_place(graph, source, command.size, 1);
+  command.target = pick_place(graph, target, command.size, 1);
+  stress_node_add(graph, &command);
+}
+
+// Mostly just long enough for the host to get several calls ahead.
+static void add_delay(stress_memory *memory) {
+  stress_graph *graph = memory->graph;
+  const uint64_t longest_ns = stress_one_in(graph, 32) ? 5000000 : 400000;
+  stress_node_add(graph, &(stress_command){.kind = &stress_delay,
+                                           .duration_ns = stress_below(graph, longest_ns + 1)});
+}
+
+static stress_place place_matrix(stress_graph *graph, stress_buffer *buffer, tl_type type,
+                                 uint64_t elements, bool is_read) {
+  const size_t element = stress_type_size(type);
+  const uint64_t alignment = stress_one_in(graph, 2) ? element : TL_BUFFER_ALIGNMENT;
+  const stress_place place = pick_place(graph, buffer, elements * element, alignment);
+  if (is_read) {
+    const uint8_t *source =
+        graph->rig->integers[type] + element * stress_below(graph, STRESS_INTEGERS - elements);
+    stress_node_add(graph, &(stress_command){.kind = &stress_upload,
+                                             .target = place,
+                                             .size = elements * element,
+                                             .host_source = source});
+  }
+  return place;
+}
+
+// Adds the uploads of a matmul's inputs, and gives the matmul.
+static stress_command prepare_matmul(stress_memory *memory) {
+  stress_graph *graph = memory->graph;
+  stress_buffer *a = pick_operand(memory, NULL, NULL);
+  stress_buffer *b = pick_operand(memory, a, NULL);
+  stress_buffer *c = pick_operand(memory, a, b);
+  const tl_type type = (tl_type)stress_below(graph, STRESS_TYPES);
+  uint64_t m = pick_length(graph, LONGEST_SIDE);
+  uint64_t n = pick_length(graph, LONGEST_SIDE);
+  uint64_t k = pick_length(graph, LONGEST_SIDE);
+  while (m * k * stress_type_size(type) > a->size || k * n * stress_type_size(type) > b->size ||
+         m * n * sizeof(float) > c->size) {
+    *(m >= n && m >= k ? &m : n >= k ? &n : &k) /= 2;
+  }
+  stress_command command = {.kind = &stress_matmul,
+                            .matmul = {.m = m, .n = n, .k = k, .type = type}};
+  command.matmul.layouts[0] = (tl_layout)stress_below(graph, 2);
+  command.matmul.layouts[1] = (tl_layout)stress_below(graph, 2);
+  command.matmul.accumulate = stress_one_in(graph, 3);
+  command.sources[0] = place_matrix(graph, a, type, m * k, true);
+  command.sources[1] = place_matrix(graph, b, type, k * n, true);
+  command.target = place_matrix(graph, c, TL_F32, m * n, command.matmul.accumulate);
+  return command;
+}
+
+static void add_matmuls(stress_memory *memory) {
+  for (uint64_t left = 1 + stress_below(memory->graph, 2); left > 0; --left) {
+    const stress_command command = prepare_matmul(memory);
+    stress_node_add(memory->graph, &command);
+  }
+}
+
+static void add_commands(stress_memory *memory);
+
+static void add_free(stress_graph *graph, stress_buffer *buffer) {
+  stress_node_add(graph, &(stress_command){.kind = &stress_free, .target = {buffer, 0}});
+  tl_buffer_release(buffer->handle);
+}
+
+static void add_temporary(stress_memory *memory) {
+  stress_graph *graph = memory->graph;
+  stress_buffer *buffer = stress_buffer_new(memory, pick_size(graph), 0);
+  buffer->temporary = buffer->unordered = true;
+  STRESS_TRY(graph->rig, tl_list_alloc(stress_open_node(graph)->list->handle, NULL, buffer->size,
+                                       &buffer->handle));
+  overwrite(graph, buffer);
+  add_commands(memory);
+  stress_witness(memory, buffer, true);
+  stress_buffer_retire(memory, buffer);
+  add_free(graph, buffer);
+}
+
+static const operation kCommands[] = {
+    {add_fill, 6},    {add_copy, 10}, {add_upload, 5},    {add_download, 2},
+    {add_matmuls, 2}, {add_delay, 1}, {add_temporary, 2},
+};
+
+static void add_commands(stress_memory *memory) {
+  for (uint64_t left = stress_below(memory->graph, 4); left > 0; --left) {
+    run_one_of(memory, kCommands, BENCH_COUNT(kCommands));
+  }
+}
+
+// ---- Steps, between nodes ----
+
+static void allocate_on(stress_memory *memory, size_t queue, uint64_t size) {
+  stress_graph *graph = memory->graph;
+  stress_buffer *buffer = stress_buffer_new(memory, size, queue);
+  const bool direct = stress_one_in(graph, 2);
+  if (direct) {
+    STRESS_TRY(graph->rig, tl_queue_alloc(graph->tracks[queue].queue.handle, NULL, buffer->size,
+                                          &buffer->handle));
+    stress_note_reuse(memory, buffer);
+  }
+  // No wait orders a use after the alloc: that is the library's job.
+  stress_node_begin(graph, direct && stress_one_in(graph, 3) ? pick_queue(graph) : queue);
+  stress_list *list = stress_open_node(graph)->list;
+  list->repeatable = false;
+  if (!direct) {
+    STRESS_TRY(graph->rig, tl_list_alloc(list->handle, NULL, buffer->size, &buffer->handle));
+  }
+  if (!stress_one_in(graph, 4)) overwrite(graph, buffer);
+  stress_node_end(graph);
+  if (!direct) stress_note_reuse(memory, buffer);
+}
+
+static void allocate(stress_memory *memory) {
+  if (memory->live >= MOST_BUFFERS) return;
+  const size_t queue = pick_queue(memory->graph);
+  allocate_on(memory, queue, pick_size(memory->graph));
+}
+
+// A free that waits for the buffer's uses may be submitted before them. One that does not wait must
+// come after them, since a list that names a freed buffer is refused.
+static void free_in_list(stress_graph *graph, size_t queue, stress_buffer *buffer) {
+  buffer->unordered = stress_one_in(graph, 2);
+  if (buffer->unordered) stress_graph_submit_held(graph);
+  stress_node_begin(graph, queue);
+  stress_open_node(graph)->list->repeatable = false;
+  add_free(graph, buffer);
+  stress_node_end(graph);
+}
+
+static void dispose(stress_graph *graph, size_t queue, stress_buffer *buffer) {
+  switch (stress_below(graph, 8)) {
+    case 0:
+      tl_buffer_release(atomic_exchange(&graph->rig->abandoned, buffer->handle));
+      break;
+    case 1:
+    case 2:
+      tl_buffer_release(buffer->handle);
+      break;
+    case 3:
+    case 4:
+      stress_graph_submit_held(graph);
+      STRESS_TRY(graph->rig, tl_queue_free(graph->tracks[queue].queue.handle, buffer->handle));
+      tl_buffer_release(buffer->handle);
+      break;
+    default:
+      free_in_list(graph, queue, buffer);
+  }
+}
+
+// Ends a buffer whose last read is late, and mostly asks for the same memory again at once.
+static void replace(stress_memory *memory) {
+  stress_graph *graph = memory->graph;
+  stress_buffer *buffer = pick_buffer(memory);
+  stress_node_begin(graph, stress_one_in(graph, 3) ? buffer->home : pick_queue(graph));
+  if (stress_one_in(graph, 2)) add_delay(memory);
+  stress_witness(memory, buffer, true);
+  stress_node_end(graph);
+  stress_buffer_retire(memory, buffer);
+  dispose(graph, stress_one_in(graph, 2) ? buffer->home : pick_queue(graph), buffer);
+  if (memory->live < FEWEST_BUFFERS || !stress_one_in(graph, 3)) {
+    const size_t queue = stress_one_in(graph, 4) ? pick_queue(graph) : buffer->home;
+    allocate_on(memory, queue, stress_one_in(graph, 4) ? pick_size(graph) : buffer->size);
+  }
+}
+
+static void submit_list(stress_memory *memory) {
+  stress_node_begin(memory->graph, pick_queue(memory->graph));
+  add_commands(memory);
+  add_commands(memory);
+  stress_node_end(memory->graph);
+}
+
+static void submit_again(stress_memory *memory) {
+  stress_graph_repeat(memory->graph, pick_queue(memory->graph));
+}
+
+// A late producer, and a consumer on another queue with nothing but its wait to hold it back: no
+// alloc and no transfer through the host. Without that wait, the witness keeps the old bytes.
+static void hand_over(stress_memory *memory) {
+  stress_graph *graph = memory->graph;
+  const size_t producer = pick_queue(graph);
+  stress_buffer *buffer = pick_buffer(memory);
+  stress_node_begin(graph, producer);
+  add_delay(memory);
+  overwrite(graph, buffer);
+  stress_node_end(graph);
+  stress_node_begin(graph, pick_other_queue(graph, producer));
+  stress_witness(memory, buffer, false);
+  stress_node_end(graph);
+}
+
+static void hand_over_to_matmul(stress_memory *memory) {
+  stress_graph *graph = memory->graph;
+  const size_t producer = pick_queue(graph);
+  stress_node_begin(graph, producer);
+  add_delay(memory);
+  const stress_command command = prepare_matmul(memory);
+  stress_node_end(graph);
+  stress_node_begin(graph, pick_other_queue(graph, producer));
+  // By a second run, the inputs may no longer be small integers.
+  stress_open_node(graph)->list->repeatable = false;
+  stress_node_add(graph, &command);
+  stress_witness(memory, command.target.buffer, false);
+  stress_node_end(graph);
+}
+
+static void submit_held(stress_memory *memory) { stress_graph_submit_held(memory->graph); }
+
+static void signal_from_host(stress_memory *memory) {
+  stress_graph *graph = memory->graph;
+  const uint64_t closed = graph->gates_made - graph->gates_open;
+  if (closed > 0) stress_graph_open_gates(graph, graph->gates_made - stress_below(graph, closed));
+}
+
+static void wait_on_host(stress_memory *memory) {
+  stress_graph *graph = memory->graph;
+  stress_nodes nodes = stress_node_bit(graph->count) - 1;
+  for (int i = 0; i < 3; ++i) nodes &= bench_random(&graph->random);
+  stress_wait(graph, nodes);
+  stress_compare_downloads(memory, nodes);
+}
+
+static void trim(stress_memory *memory) {
+  stress_rig *rig = memory->graph->rig;
+  const uint64_t keep_bytes = stress_below(memory->graph, 2) * rig->threads * (16 << 20);
+  STRESS_TRY(rig, tl_pool_trim(tl_device_pool(rig->device.handle), keep_bytes, NULL));
+}
+
+// Host waits and trims are rare, because they let the device catch up.
+static const operation kSteps[] = {
+    {submit_list, 40},        {submit_again, 12}, {allocate, 12},         {replace, 30},
+    {hand_over, 20},          {submit_held, 10},  {signal_from_host, 20}, {wait_on_host, 3},
+    {hand_over_to_matmul, 5}, {trim, 1},
+};
+
+void stress_run_round(stress_memory *memory) {
+  stress_graph *graph = memory->graph;
+  while (memory->live < FEWEST_BUFFERS) allocate(memory);
+  const size_t length = 1 + stress_below(graph, LONGEST_ROUND);
+  while (graph->count < length) run_one_of(memory, kSteps, BENCH_COUNT(kSteps));
+  stress_memory_end_round(memory);
+  stress_graph_next_round(graph);
+}
