@@ -9,6 +9,7 @@
 #include "bench/common/progress.h"
 #include "bench/common/timing.h"
 #include "bench/stress/generator.h"
+#include "bench/stress/promptness.h"
 #include "tideline/debug.h"
 
 #define CASE_NAME "random_graphs"
@@ -197,6 +198,8 @@ static void watch(run *state, const bench_report *report) {
 
 static void *close_rig(void *argument) {
   worker *self = argument;
+  // Half the patience, so that its message comes before that of a hang.
+  stress_check_promptness(&self->run->rig, self->run->asked->patience * 500000000);
   stress_rig_close(&self->run->rig);
   self->done = true;
   return NULL;

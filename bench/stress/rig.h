@@ -47,7 +47,7 @@ typedef struct stress_rig {
   bench_device device;
   uint64_t seed;
   uint64_t threads;
-  stress_queue queues[STRESS_SHARED_QUEUES];
+  stress_queue queues[STRESS_SHARED_QUEUES];  // The even ones are in order.
   uint8_t *noise;
   uint8_t *integers[STRESS_TYPES];  // By tl_type: values from 0 to STRESS_INTEGER_LIMIT - 1.
   _Atomic(tl_buffer *) abandoned;   // A reference that whoever comes next releases.
