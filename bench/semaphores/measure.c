@@ -20,6 +20,7 @@ enum {
   FLAT_ROUND = 1000000,
   FLAT_ROUNDS = 10,
   FLAT_LIMIT_KIB = 1024,
+  FLAT_STALL_NS = 200000000,
 };
 
 bench_result sem_measure_work(sem_ours *ours, sem_peer *peer, sem_work work) {
@@ -120,8 +121,19 @@ static double resident_kib(void) {
   return strtod(pages, NULL) * (double)sysconf(_SC_PAGESIZE) / 1024;
 }
 
+// Work in flight needs memory, up to what the driver's queue holds. A stall fills that queue in the
+// first round, so that a later backlog is not taken for growth.
+static void stall(sem_ours *ours) {
+  tl_list *list = bench_device_begin(ours->device);
+  BENCH_TRY(tl_list_delay(list, FLAT_STALL_NS));
+  ++ours->last[0].value;
+  sem_submit(ours->queues[0], NULL, list, &ours->last[0]);
+  tl_list_release(list);
+}
+
 bench_result sem_measure_flat(sem_ours *ours) {
   sem_ours_poison(ours);
+  stall(ours);
   double first = 0;
   double most = 0;
   for (int round = 0; round < FLAT_ROUNDS; ++round) {
