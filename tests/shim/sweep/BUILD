@@ -1,0 +1,13 @@
+load("//tools:build_defs.bzl", "tl_library")
+
+tl_library(
+    name = "sweep",
+    testonly = True,
+    srcs = ["shim.c"],
+    hdrs = ["shim.h"],
+    visibility = ["//tests/sweep:__pkg__"],
+    deps = [
+        "//base",
+        "//driver",
+    ],
+)

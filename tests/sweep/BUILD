@@ -1,0 +1,31 @@
+load("//tools:build_defs.bzl", "tl_test")
+
+# Fails each driver call and each host allocation in turn. New steps go into steps.cc.
+tl_test(
+    name = "sweep_test",
+    size = "medium",
+    srcs = [
+        "fault.cc",
+        "fault.h",
+        "steps.cc",
+        "steps.h",
+        "sweep_test.cc",
+        "trial.cc",
+        "trial.h",
+    ],
+    deps = [
+        "//tests/shim/sweep",
+        "//tests/support",
+    ],
+)
+
+# What a long run may cost in allocations, events and stack.
+tl_test(
+    name = "steady_test",
+    size = "small",
+    srcs = ["steady_test.cc"],
+    deps = [
+        "//tests/shim/sweep",
+        "//tests/support",
+    ],
+)

@@ -1,0 +1,25 @@
+// The program that the sweep runs, as steps that each start on a newly opened device.
+#ifndef TESTS_SWEEP_STEPS_H_
+#define TESTS_SWEEP_STEPS_H_
+
+#include "tests/sweep/trial.h"
+
+namespace tl::test {
+
+struct Step {
+  // A step that opens the device does so with the fault armed.
+  enum Role { kUses, kOpens, kCloses };
+
+  const char *name;
+  void (*run)(Trial &trial);
+  Role role = kUses;
+};
+
+const std::vector<Step> &Steps();
+
+// What a device has to manage after a fault: a matmul handed across its queues, and an empty pool.
+void UseAgain(Trial &trial);
+
+}  // namespace tl::test
+
+#endif  // TESTS_SWEEP_STEPS_H_
