@@ -16,6 +16,7 @@ tl_test(
     ),
     deps = [
         "//tests/shim:cuda_caller",
+        "//tests/shim:priority",
         "//tests/support",
     ],
 )

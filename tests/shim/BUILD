@@ -43,3 +43,11 @@ tl_binary(
     ],
     linkshared = True,
 )
+
+tl_library(
+    name = "priority",
+    testonly = True,
+    srcs = ["priority.c"],
+    hdrs = ["priority.h"],
+    deps = ["//pool"],
+)
