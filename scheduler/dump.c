@@ -78,10 +78,11 @@ static const char *cycle_kind(const tl_dump *dump, const tl_dump_wait *wait) {
 }
 
 static void put_wait(writer *out, const tl_dump_wait *wait) {
+  put(out, "waits for ");
   if (wait->for_buffer) {
-    put(out, "waits for a buffer of %" PRIu64 " bytes: ", wait->buffer_size);
+    put_escaped(out, wait->buffer.text);
+    put(out, ": ");
   } else {
-    put(out, "waits for ");
     put_label(out, wait->label);
     put(out, " >= %" PRIu64 " (at %" PRIu64 "): ", wait->point.value, wait->reached);
   }

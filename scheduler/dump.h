@@ -31,8 +31,10 @@ typedef struct tl_dump_wait {
   tl_dump_point point;
   const char *host;  // What waits, if no job does. A literal.
   bool for_buffer;
-  uint64_t buffer_size;
-  char label[TL_LABEL_SIZE];
+  union {
+    char label[TL_LABEL_SIZE];  // The semaphore's.
+    tl_buffer_name buffer;
+  };
   uint64_t reached;
   tl_dump_verdict verdict;
   size_t signaller;  // A job, for the verdicts that have one.

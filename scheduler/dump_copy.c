@@ -79,7 +79,7 @@ static tl_status copy_buffers(tl_dump *dump, tl_program *program) {
     } else if (use->buffer->state == TL_BUFFER_UNBOUND) {
       TL_TRY(add_wait(dump, &(tl_dump_wait){.point = {(uintptr_t)use->buffer, 1, dump->job_count},
                                             .for_buffer = true,
-                                            .buffer_size = use->buffer->size}));
+                                            .buffer = tl_buffer_describe(use->buffer)}));
     }
   }
   return TL_OK;

@@ -140,11 +140,13 @@ TEST_P(Dump, FollowsABufferToItsAlloc) {
   Buffer x = allocs.Alloc(48);
   Submit(q1, NewList().Fill(x, 1));
   EXPECT_EQ(Section(kRoots),
-            "  #0 on 'q1' waits for a buffer of 48 bytes: its alloc has not been submitted\n");
+            "  #0 on 'q1' waits for the buffer of 48 bytes: its alloc has not been submitted\n");
+  ASSERT_OK(tl_buffer_set_label(x, "kv"));
   Submit(q2, allocs, {{s, 1}});
-  EXPECT_EQ(Section(kStuck),
-            "  #0 on 'q1' waits for a buffer of 48 bytes: to be allocated by #0 on 'q2', which is "
-            "stuck\n");
+  EXPECT_EQ(
+      Section(kStuck),
+      "  #0 on 'q1' waits for the buffer 'kv' of 48 bytes: to be allocated by #0 on 'q2', which is "
+      "stuck\n");
 }
 
 TEST_P(Dump, ListsThreadsCallbacksAndDescriptors) {
