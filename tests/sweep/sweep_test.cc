@@ -142,13 +142,22 @@ TEST_P(Sweep, EachHostAllocationFails) {
   EXPECT_GT(reported_, 0U);
 }
 
+// A sanitizer makes the sweep several times slower. Two modes still take both sides of each
+// fallback.
+auto SweptModes() {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  return testing::ValuesIn(std::vector<Mode>{{false, false, true}, {false, true, false}});
+#else
+  return Modes(kOnEmulator);
+#endif
+}
+
 std::string Name(const testing::TestParamInfo<Sweep::ParamType> &info) {
   const auto &[step, mode] = info.param;
   return testing::PrintToString(mode) + "_" + step.name;
 }
 
-INSTANTIATE_TEST_SUITE_P(, Sweep, testing::Combine(testing::ValuesIn(Steps()), Modes(kOnEmulator)),
-                         Name);
+INSTANTIATE_TEST_SUITE_P(, Sweep, testing::Combine(testing::ValuesIn(Steps()), SweptModes()), Name);
 
 }  // namespace
 }  // namespace tl::test
