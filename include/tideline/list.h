@@ -52,6 +52,26 @@ TL_API tl_status tl_list_upload_borrowed(tl_list *list, tl_buffer *target, uint6
 TL_API tl_status tl_list_download(tl_list *list, void *target, tl_buffer *source, uint64_t offset,
                                   uint64_t size);
 
+// The shape of a pitched copy: `rows` runs of `width` bytes, whose starts lie one pitch apart on
+// each side. A pitch is at least the width, and 0 means the width; with one row it is ignored. The
+// last row needs only `width` bytes, and the bytes between rows are never read or written.
+typedef struct tl_rows {
+  size_t struct_size;
+  uint64_t width, rows;
+  uint64_t target_pitch, source_pitch;
+} tl_rows;
+
+// The four transfers above are the one-row case of these, which follow the same rules. The rows of
+// a copy may interleave in one buffer, as long as no byte is on both sides.
+TL_API tl_status tl_list_copy_rows(tl_list *list, tl_buffer *target, uint64_t target_offset,
+                                   tl_buffer *source, uint64_t source_offset, const tl_rows *rows);
+TL_API tl_status tl_list_upload_rows(tl_list *list, tl_buffer *target, uint64_t offset,
+                                     const void *source, const tl_rows *rows);
+TL_API tl_status tl_list_upload_rows_borrowed(tl_list *list, tl_buffer *target, uint64_t offset,
+                                              const void *source, const tl_rows *rows);
+TL_API tl_status tl_list_download_rows(tl_list *list, void *target, tl_buffer *source,
+                                       uint64_t offset, const tl_rows *rows);
+
 // Independent matmuls of one list share launches, whatever their shapes.
 TL_API tl_status tl_list_matmul(tl_list *list, const tl_matmul *matmul);
 
