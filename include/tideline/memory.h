@@ -2,15 +2,25 @@
 #ifndef TIDELINE_MEMORY_H_
 #define TIDELINE_MEMORY_H_
 
+#include "tideline/kinds.h"
 #include "tideline/status.h"
 
 // The address of every buffer from a pool is a multiple of this.
 #define TL_BUFFER_ALIGNMENT 256
 
+// For host-shared pools.
+typedef enum tl_pool_flags {
+  TL_POOL_NO_AUTO_PREFETCH = 1 << 0,  // Only tl_list_prefetch() prefetches its buffers.
+  // Allows more managed memory than the device has free, which can hang some GPUs.
+  TL_POOL_OVERSUBSCRIBE = 1 << 1,
+} tl_pool_flags;
+
 typedef struct tl_pool_options {
   size_t struct_size;
   const char *label;
   uint64_t budget_bytes;  // The most slab bytes that the pool may hold. 0 means no limit.
+  tl_memory_kind kind;
+  uint32_t flags;  // tl_pool_flags
 } tl_pool_options;
 
 // Sizes count rounded up to the alignment, and live + pending + cached = slab <= reserved.

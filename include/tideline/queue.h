@@ -30,10 +30,12 @@ typedef struct tl_submission {
 typedef struct tl_queue_counters {
   size_t struct_size;
   uint64_t submissions;
-  uint64_t parked;        // Submissions that could not be issued when they were made.
-  uint64_t stream_waits;  // Waits that cost a cuStreamWaitEvent on another queue's work.
-  uint64_t dispatches;    // Matmuls issued, empty ones aside.
-  uint64_t launches;      // Kernel launches that ran them.
+  uint64_t parked;              // Submissions that could not be issued when they were made.
+  uint64_t stream_waits;        // Waits that cost a cuStreamWaitEvent on another queue's work.
+  uint64_t dispatches;          // Matmuls issued, empty ones aside.
+  uint64_t launches;            // Kernel launches that ran them.
+  uint64_t prefetches;          // Hints that the driver took.
+  uint64_t prefetches_skipped;  // Hints that it refused, or that the memory cannot take.
 } tl_queue_counters;
 
 TL_API tl_status tl_queue_create(tl_device *device, const tl_queue_options *options,

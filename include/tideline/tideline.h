@@ -13,6 +13,7 @@
 
 #include "tideline/debug.h"
 #include "tideline/device.h"
+#include "tideline/kinds.h"
 #include "tideline/list.h"
 #include "tideline/matmul.h"
 #include "tideline/memory.h"
