@@ -1,4 +1,5 @@
-// A one-byte lock for short sections of objects that are made by the million. Zero is unlocked.
+// A lock for short sections on hot paths: one atomic operation, where a mutex takes two. Zero is
+// unlocked.
 #ifndef BASE_SPINLOCK_H_
 #define BASE_SPINLOCK_H_
 
@@ -19,8 +20,12 @@ static inline void tl_back_off(unsigned attempt) {
   }
 }
 
+static inline bool tl_spin_try_lock(tl_spinlock *lock) {
+  return !atomic_exchange_explicit(lock, true, memory_order_acquire);
+}
+
 static inline void tl_spin_lock(tl_spinlock *lock) {
-  for (unsigned attempt = 0; atomic_exchange_explicit(lock, true, memory_order_acquire);) {
+  for (unsigned attempt = 0; !tl_spin_try_lock(lock);) {
     while (atomic_load_explicit(lock, memory_order_relaxed)) {
       tl_back_off(attempt++);
     }

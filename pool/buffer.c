@@ -186,14 +186,8 @@ tl_status tl_buffer_add_use(tl_buffer *buffer, tl_lane *lane) {
   return status;
 }
 
-// The only holder of a reference needs no atomic operation to know that it is the last.
-static bool drop_reference(tl_buffer *buffer) {
-  return buffer && (atomic_load_explicit(&buffer->refs, memory_order_acquire) == 1 ||
-                    tl_unref(&buffer->refs));
-}
-
 void tl_buffer_drop(tl_buffer *buffer) {
-  while (drop_reference(buffer)) {
+  while (buffer && tl_unref_private(&buffer->refs)) {
     tl_buffer *viewed = buffer->viewed;
     tl_spin_lock(&buffer->lock);
     buffer->dropped = true;

@@ -31,9 +31,9 @@ typedef struct tl_accounts {
 struct tl_heap {
   tl_pool *pool;
   tl_lane *lane;
-  bool returns_slabs;   // Its source takes slabs back cheaply, so it does so to make room.
-  tl_heap *next;        // In its pool.
-  tl_mark last_return;  // After the last slab that it gave back. Guarded by the pool's lock.
+  bool returns_slabs;  // Its source takes slabs back cheaply, so it does so to make room.
+  tl_heap *next;       // In its pool.
+  uint64_t returns, synchronised_returns;  // Of slabs, in stream order. Guarded by the pool's lock.
 
   // Guards the rest. Other threads take it only to free one of its blocks, or when memory is short.
   tl_spinlock lock;

@@ -44,7 +44,7 @@ static bool return_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
       --pool->returning;
       pthread_cond_broadcast(&pool->returned);
     } else if (count > 0) {
-      heap->last_return = tl_lane_mark(heap->lane);
+      ++heap->returns;
     }
     pool->slab_bytes -= bytes;
   }
@@ -55,8 +55,8 @@ static bool return_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
 // same memory for it, where otherwise the pool would reserve more than its budget.
 static tl_status return_idle_slabs(tl_pool *pool, uint64_t keep_bytes, tl_lane *user) {
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    if (return_slabs(pool, heap, keep_bytes) && user) {
-      TL_TRY(tl_lane_follow(user, heap->last_return));
+    if (return_slabs(pool, heap, keep_bytes) && user && heap->returns_slabs) {
+      TL_TRY(tl_lane_follow(user, tl_lane_mark(heap->lane)));
     }
   }
   while (pool->returning) {
@@ -82,12 +82,16 @@ tl_status tl_slabs_trim(tl_pool *pool, uint64_t keep_bytes) {
   if (!pool->source.ops->trim) {
     return TL_OK;
   }
-  // The driver counts a free only once the host has seen it complete.
+  // The driver counts a free only once the host has synchronised with it.
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    const tl_mark mark = heap->last_return;
-    pthread_mutex_unlock(&pool->lock);
-    (void)tl_mark_wait(mark, TL_FOREVER);
-    pthread_mutex_lock(&pool->lock);
+    const uint64_t returns = heap->returns;
+    if (returns > heap->synchronised_returns) {
+      pthread_mutex_unlock(&pool->lock);
+      const tl_status status = tl_lane_synchronize(heap->lane);
+      pthread_mutex_lock(&pool->lock);
+      TL_TRY(status);
+      heap->synchronised_returns = tl_max(heap->synchronised_returns, returns);
+    }
   }
   return pool->source.ops->trim(&pool->source, keep_bytes);
 }
@@ -198,9 +202,10 @@ static tl_status reclaim(tl_heap *own, uint64_t size, tl_block **out_block) {
 }
 
 tl_status tl_slabs_find(tl_pool *pool, tl_heap *heap, uint64_t size, tl_block **out_block) {
-  if (size > TL_FIT_MAX_SIZE || (pool->budget && size > pool->budget)) {
+  const bool over_budget = pool->budget && size > pool->budget;
+  if (over_budget || size > pool->lanes->context->caps.memory_bytes) {
     tl_set_message("the request alone is more than %s",
-                   pool->budget ? "the limit" : "any device has");
+                   over_budget ? "the limit" : "the device has");
     return tl_pool_out_of_memory(pool, size);
   }
   TL_TRY(search(heap, size, TL_SEARCH_QUICK, out_block));

@@ -8,10 +8,7 @@
 // Below this many uses a search needs no index.
 enum { FEW_USES = 8, MAX_USES = 1 << 29 };
 
-void tl_use_set_init(tl_use_set *set) {
-  pthread_mutex_init(&set->lock, NULL);
-  tl_chain_init(&set->waiters);
-}
+void tl_use_set_init(tl_use_set *set) { tl_chain_init(&set->waiters); }
 
 void tl_use_set_destroy(tl_use_set *set) {
   tl_use_set_truncate(set, 0);
@@ -19,7 +16,6 @@ void tl_use_set_destroy(tl_use_set *set) {
     tl_free(set->chunks[i]);
   }
   tl_free(set->index);
-  pthread_mutex_destroy(&set->lock);
 }
 
 // The buffer's entry in the index, or the empty one where it would go.
@@ -83,12 +79,12 @@ static tl_status link_locked(tl_use *use) {
   } else if (state == TL_BUFFER_FREED || state == TL_BUFFER_TEMPORARY) {
     return tl_buffer_refuse_locked(buffer);
   } else if (!use->allocates) {
-    pthread_mutex_lock(&set->lock);
+    tl_spin_lock(&set->lock);
     use->unbound = state == TL_BUFFER_UNBOUND;
     use->failed = state == TL_BUFFER_FAILED;
     set->unbound += use->unbound;
     set->failed += use->failed;
-    pthread_mutex_unlock(&set->lock);
+    tl_spin_unlock(&set->lock);
   }
   tl_chain_append(&buffer->named_by, &use->link);
   return TL_OK;
@@ -141,11 +137,11 @@ static void unlink_use(tl_use *use) {
   tl_spin_lock(&buffer->lock);
   tl_chain_remove(&use->link);
   if (use->unbound || use->failed || use->freed) {
-    pthread_mutex_lock(&set->lock);
+    tl_spin_lock(&set->lock);
     set->unbound -= use->unbound;
     set->failed -= use->failed;
     set->freed -= use->freed;
-    pthread_mutex_unlock(&set->lock);
+    tl_spin_unlock(&set->lock);
   }
   if (buffer->state == TL_BUFFER_BOUND && buffer->block) {
     tl_marks_merge(&buffer->uses, &set->ends);
@@ -194,7 +190,7 @@ void tl_use_settle(tl_use *use) {
   if (!use->unbound) {
     return;
   }
-  pthread_mutex_lock(&set->lock);
+  tl_spin_lock(&set->lock);
   use->unbound = false;
   use->failed = buffer->error != NULL;
   set->failed += use->failed;
@@ -202,12 +198,12 @@ void tl_use_settle(tl_use *use) {
   if (--set->unbound == 0 || use->failed) {
     notify_waiters(set, buffer->error);
   }
-  pthread_mutex_unlock(&set->lock);
+  tl_spin_unlock(&set->lock);
 }
 
 void tl_use_freed(tl_use *use, const tl_free_site *site) {
   tl_use_set *set = use->set;
-  pthread_mutex_lock(&set->lock);
+  tl_spin_lock(&set->lock);
   use->freed = true;
   ++set->freed;
   if (set->pending == 0 || set == site->set) {
@@ -218,7 +214,7 @@ void tl_use_freed(tl_use *use, const tl_free_site *site) {
     ++set->blocking;
     ++use->buffer->blockers;
   }
-  pthread_mutex_unlock(&set->lock);
+  tl_spin_unlock(&set->lock);
 }
 
 static tl_status use_after_free(const tl_use *use) {
@@ -230,7 +226,7 @@ tl_status tl_use_set_begin(tl_use_set *set, tl_waiter *waiter) {
   tl_status status = TL_OK;
   tl_error *error = NULL;
   tl_chain_init(&waiter->link);
-  pthread_mutex_lock(&set->lock);
+  tl_spin_lock(&set->lock);
   for (uint32_t i = 0; (set->freed || set->failed) && i < set->count && status == TL_OK; ++i) {
     const tl_use *use = tl_use_at(set, i);
     status = use->freed ? use_after_free(use) : TL_OK;
@@ -244,19 +240,19 @@ tl_status tl_use_set_begin(tl_use_set *set, tl_waiter *waiter) {
       waiter->notify(waiter, error);
     }
   }
-  pthread_mutex_unlock(&set->lock);
+  tl_spin_unlock(&set->lock);
   return status;
 }
 
 tl_status tl_use_set_follow(tl_use_set *set, tl_lane *lane) {
   if (set->freed) {
     tl_status status = TL_OK;
-    pthread_mutex_lock(&set->lock);
+    tl_spin_lock(&set->lock);
     for (uint32_t i = 0; i < set->count && status == TL_OK; ++i) {
       const tl_use *use = tl_use_at(set, i);
       status = use->freed_before == lane ? use_after_free(use) : TL_OK;
     }
-    pthread_mutex_unlock(&set->lock);
+    tl_spin_unlock(&set->lock);
     TL_TRY(status);
   }
   TL_TRY(tl_marks_follow(&set->births, lane));
@@ -264,14 +260,14 @@ tl_status tl_use_set_follow(tl_use_set *set, tl_lane *lane) {
 }
 
 void tl_use_set_end(tl_use_set *set, tl_waiter *waiter, tl_mark mark) {
-  pthread_mutex_lock(&set->lock);
+  tl_spin_lock(&set->lock);
   tl_chain_remove(&waiter->link);
   tl_marks_add(&set->ends, mark);
   const bool unblock = --set->pending == 0 && set->blocking;
   if (unblock) {
     set->blocking = 0;
   }
-  pthread_mutex_unlock(&set->lock);
+  tl_spin_unlock(&set->lock);
   // A set with a freed buffer begins nothing more, so `ends` is final and no use starts to block.
   for (uint32_t i = 0; unblock && i < set->count; ++i) {
     tl_use *use = tl_use_at(set, i);

@@ -36,7 +36,7 @@ struct tl_use_set {
   uint32_t index_size;
   tl_marks births;  // Of the buffers that were bound when they were added.
 
-  pthread_mutex_t lock;  // Guards the rest.
+  tl_spinlock lock;  // Guards the rest.
   uint32_t unbound, failed, blocking;
   _Atomic uint32_t freed;
   tl_marks late_births;  // Of the others. Immutable once none is unbound.

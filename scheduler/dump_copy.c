@@ -4,13 +4,12 @@
 // are found among their context's loss listeners, whose lock keeps them from being destroyed and is
 // never held across a driver call. The locks that can be are taken with a time limit.
 #include <string.h>
-#include <time.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "scheduler/dump.h"
 
-enum { NS_PER_S = 1000000000, LOCK_WAIT_NS = 100000000, HURRIED_LOCK_WAIT_NS = 1000000 };
+enum { LOCK_WAIT_NS = 100000000, HURRIED_LOCK_WAIT_NS = 1000000 };
 
 // Guards `devices`, and keeps them from being destroyed. Taken before every other lock.
 static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -33,16 +32,19 @@ typedef struct copier {
   uint64_t hurry_after;  // So that a thousand stuck queues do not take minutes.
 } copier;
 
-static bool lock_in_time(const copier *copy, pthread_mutex_t *lock) {
-  if (pthread_mutex_trylock(lock) == 0) {
-    return true;
+static uint64_t patience(const copier *copy) {
+  return tl_deadline(tl_now_ns() < copy->hurry_after ? LOCK_WAIT_NS : HURRIED_LOCK_WAIT_NS);
+}
+
+static bool lock_in_time(const copier *copy, tl_spinlock *lock) {
+  const uint64_t deadline = patience(copy);
+  for (unsigned attempt = 0; !tl_spin_try_lock(lock); ++attempt) {
+    if (tl_now_ns() > deadline) {
+      return false;
+    }
+    tl_back_off(attempt);
   }
-  struct timespec until;
-  clock_gettime(CLOCK_REALTIME, &until);
-  until.tv_nsec += tl_now_ns() < copy->hurry_after ? LOCK_WAIT_NS : HURRIED_LOCK_WAIT_NS;
-  until.tv_sec += until.tv_nsec / NS_PER_S;
-  until.tv_nsec %= NS_PER_S;
-  return pthread_mutex_timedlock(lock, &until) == 0;
+  return true;
 }
 
 static tl_status add_wait(tl_dump *dump, const tl_dump_wait *wait) {
@@ -69,9 +71,9 @@ static tl_status copy_wait(tl_dump *dump, const tl_semaphore *semaphore, const t
 
 static tl_status copy_buffers(tl_dump *dump, tl_program *program) {
   tl_use_set *uses = &program->uses;
-  pthread_mutex_lock(&uses->lock);
+  tl_spin_lock(&uses->lock);
   const bool any = uses->unbound || program->allocs > program->temporaries;
-  pthread_mutex_unlock(&uses->lock);
+  tl_spin_unlock(&uses->lock);
   for (uint32_t i = 0; any && i < uses->count; ++i) {
     const tl_use *use = tl_use_at(uses, i);
     if (use->allocates) {
@@ -131,7 +133,7 @@ static tl_status copy_queue(const copier *copy, tl_loss_listener *listener) {
   tl_dump_queue *entry = &dump->queues[dump->queue_count++];
   *entry = (tl_dump_queue){.ordinal = queue->device->info.ordinal,
                            .in_order = queue->in_order,
-                           .locked = !lock_in_time(copy, &queue->lock),
+                           .locked = !tl_mutex_lock_until(&queue->lock, patience(copy)),
                            .lost = queue->device->context->lost != NULL,
                            .first_job = dump->job_count};
   memcpy(entry->label, queue->label, sizeof entry->label);
@@ -140,7 +142,7 @@ static tl_status copy_queue(const copier *copy, tl_loss_listener *listener) {
   const bool has_issued_lock = lock_in_time(copy, &queue->issued_lock);
   if (has_issued_lock) {
     status = copy_jobs(dump, queue, true, &entry->issued_count);
-    pthread_mutex_unlock(&queue->issued_lock);
+    tl_spin_unlock(&queue->issued_lock);
   }
   if (!entry->locked) {
     entry->error = tl_error_retain(queue->error);
@@ -163,9 +165,10 @@ static tl_status copy_host_waits(const copier *copy, tl_loss_listener *listener)
   tl_status status = TL_OK;
   for (const tl_heap_node *node = semaphore->watching.least; node && status == TL_OK;
        node = tl_min_heap_next(&semaphore->watching, node)) {
-    status = copy_wait(copy->dump, semaphore, TL_CONTAINER(node, tl_waiter, node), TL_DUMP_NOBODY);
+    const tl_waiter *waiter = TL_CONTAINER(node, tl_waiter, node);
+    status = waiter->who ? copy_wait(copy->dump, semaphore, waiter, TL_DUMP_NOBODY) : TL_OK;
   }
-  pthread_mutex_unlock(&semaphore->lock);
+  tl_spin_unlock(&semaphore->lock);
   return status;
 }
 
@@ -197,7 +200,7 @@ static tl_status visit_all(const copier *copy,
 // The values come last, so that a signaller which finishes meanwhile is not taken for missing.
 tl_status tl_dump_copy(tl_dump *dump) {
   pthread_mutex_lock(&devices_lock);
-  const copier copy = {dump, tl_deadline(NS_PER_S)};
+  const copier copy = {dump, tl_deadline(10 * (uint64_t)LOCK_WAIT_NS)};
   tl_status status = visit_all(&copy, copy_host_waits);
   dump->host_wait_count = dump->wait_count;
   status = status == TL_OK ? visit_all(&copy, copy_queue) : status;

@@ -19,13 +19,13 @@ void tl_job_destroy(tl_job *job) {
 }
 
 static void recycle(tl_queue *queue, tl_job *job) {
-  pthread_mutex_lock(&queue->issued_lock);
+  tl_spin_lock(&queue->issued_lock);
   const bool keep = queue->spare_count < MOST_SPARE_JOBS;
   if (keep) {
     tl_chain_insert_after(&queue->spare, &job->link);
     ++queue->spare_count;
   }
-  pthread_mutex_unlock(&queue->issued_lock);
+  tl_spin_unlock(&queue->issued_lock);
   if (!keep) {
     tl_job_destroy(job);
   }
@@ -33,18 +33,18 @@ static void recycle(tl_queue *queue, tl_job *job) {
 
 static tl_job *new_job(tl_queue *queue) {
   tl_job *job = NULL;
-  pthread_mutex_lock(&queue->issued_lock);
+  tl_spin_lock(&queue->issued_lock);
   if (queue->spare_count) {
     job = TL_CONTAINER(queue->spare.next, tl_job, link);
     tl_chain_remove(&job->link);
     --queue->spare_count;
   }
-  pthread_mutex_unlock(&queue->issued_lock);
+  tl_spin_unlock(&queue->issued_lock);
   return job ? job : tl_calloc(1, sizeof *job);
 }
 
 static void drop(tl_job *job) {
-  if (!tl_unref(&job->refs)) {
+  if (!tl_unref_private(&job->refs)) {
     return;
   }
   for (size_t i = 0; i < job->wait_count; ++i) {
@@ -91,9 +91,9 @@ static void break_signals(tl_job *job) {
 // Only once, because the caller may have taken the error from the queue since.
 static void note_failure(tl_job *job) {
   if (!job->failure_noted && !job->queue->error) {
-    pthread_mutex_lock(&job->queue->issued_lock);
+    tl_spin_lock(&job->queue->issued_lock);
     job->queue->error = tl_error_retain(job->error);
-    pthread_mutex_unlock(&job->queue->issued_lock);
+    tl_spin_unlock(&job->queue->issued_lock);
   }
   job->failure_noted = true;
 }
@@ -105,7 +105,9 @@ static void leave_pending(tl_job *job, tl_job_state state) {
   }
   job->state = state;
   tl_chain_remove(&job->link);
-  pthread_cond_broadcast(&queue->progress);
+  if (queue->finishers) {
+    pthread_cond_broadcast(&queue->progress);
+  }
 }
 
 // Fails one job of `pending`. One that is with a transfer's thread stays there until that returns.
@@ -141,7 +143,7 @@ void tl_jobs_fail_pending(tl_queue *queue, tl_error *error) { fail_pending_from(
 
 // Their work cannot be recalled, but their signals fail.
 static void fail_issued_after(tl_queue *queue, uint64_t sequence, tl_error *error) {
-  pthread_mutex_lock(&queue->issued_lock);
+  tl_spin_lock(&queue->issued_lock);
   for (tl_chain *link = queue->issued.prev; link != &queue->issued; link = link->prev) {
     tl_job *job = TL_CONTAINER(link, tl_job, link);
     if (job->sequence <= sequence) {
@@ -151,7 +153,7 @@ static void fail_issued_after(tl_queue *queue, uint64_t sequence, tl_error *erro
     job->failure_noted = true;
     break_signals(job);
   }
-  pthread_mutex_unlock(&queue->issued_lock);
+  tl_spin_unlock(&queue->issued_lock);
 }
 
 // Fails a job that has an error, and on an in-order queue every later one. The queue is locked, and
@@ -197,9 +199,9 @@ static void complete(tl_completion *completion) {
     (void)set_error(job, queue->lane->context->lost);
   }
   cancel_waits(job);
-  pthread_mutex_lock(&queue->issued_lock);
+  tl_spin_lock(&queue->issued_lock);
   tl_chain_remove(&job->link);
-  pthread_mutex_unlock(&queue->issued_lock);
+  tl_spin_unlock(&queue->issued_lock);
   if (job->error) {
     break_signals(job);
   } else {
@@ -243,7 +245,7 @@ static tl_status publish(tl_job *job) {
   tl_queue *queue = job->queue;
   const tl_mark end = tl_lane_mark(queue->lane);
   if (job->run.program && job->run.program->allocs > job->run.program->temporaries) {
-    queue->last_birth = end.ticket;
+    atomic_store_explicit(&queue->last_birth, end.ticket, memory_order_relaxed);
   }
   // Before the promises, so that a free which waits for one finds this job's uses declared.
   tl_run_end(&job->run, queue->lane, NULL);
@@ -259,9 +261,9 @@ static tl_status publish(tl_job *job) {
     job->signals[i].promise.mark = end;
     status = tl_semaphore_promise(job->signals[i].semaphore, &job->signals[i].promise);
   }
-  pthread_mutex_lock(&queue->issued_lock);
+  tl_spin_lock(&queue->issued_lock);
   tl_chain_append(&queue->issued, &job->link);
-  pthread_mutex_unlock(&queue->issued_lock);
+  tl_spin_unlock(&queue->issued_lock);
   job->completion = (tl_completion){.ticket = end.ticket, .run = complete};
   if (!tl_lane_add_completion(queue->lane, &job->completion)) {
     complete(&job->completion);
@@ -425,7 +427,7 @@ static void notify_buffers(tl_waiter *waiter, tl_error *error) {
 static tl_status prepare(tl_job *job, tl_queue *queue, const tl_submission *submission) {
   TL_TRY(TL_RESERVE(job->waits, job->wait_capacity, submission->wait_count));
   TL_TRY(TL_RESERVE(job->signals, job->signal_capacity, submission->signal_count));
-  atomic_init(&job->refs, 1);
+  atomic_init(&job->refs, 2);  // One is the submitting call's.
   atomic_init(&job->blockers, submission->wait_count + (submission->list ? 2 : 1));
   atomic_init(&job->error, NULL);
   atomic_init(&job->gate.closed, false);
@@ -487,7 +489,6 @@ tl_status tl_job_submit(tl_queue *queue, const tl_submission *submission) {
     return status;
   }
   tl_ref(&queue->refs);
-  tl_ref(&job->refs);
   tl_copy_label(job->label, submission->label);
   attach_semaphores(job, submission);
   pthread_mutex_lock(&queue->lock);

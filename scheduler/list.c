@@ -15,7 +15,6 @@ tl_status tl_list_create(tl_device *device, tl_list **out_list) {
     return TL_NO_HOST_MEMORY("a list");
   }
   list->device = tl_device_hold(device);
-  pthread_mutex_init(&list->lock, NULL);
   *out_list = list;
   return TL_OK;
 }
@@ -24,7 +23,6 @@ void tl_list_release(tl_list *list) {
   if (list) {
     tl_program_drop(list->program);
     tl_device_drop(list->device);
-    pthread_mutex_destroy(&list->lock);
     tl_free(list);
     tl_run_deferred();
   }
@@ -34,7 +32,7 @@ void tl_list_reset(tl_list *list) {
   if (!list) {
     return;
   }
-  pthread_mutex_lock(&list->lock);
+  tl_spin_lock(&list->lock);
   // Jobs drop the program once they are issued, so it can usually be reused while they still run.
   if (list->program && list->program->refs == 1) {
     tl_program_clear(list->program);
@@ -43,7 +41,7 @@ void tl_list_reset(tl_list *list) {
     list->program = NULL;
   }
   list->submitted = false;
-  pthread_mutex_unlock(&list->lock);
+  tl_spin_unlock(&list->lock);
   tl_run_deferred();
 }
 
@@ -120,9 +118,9 @@ static tl_status record_locked(tl_list *list, const char *name, const tl_command
 
 tl_status tl_list_record(tl_list *list, const char *name, const tl_command *command,
                          const tl_operand *operands, size_t count) {
-  pthread_mutex_lock(&list->lock);
+  tl_spin_lock(&list->lock);
   const tl_status status = record_locked(list, name, command, operands, count);
-  pthread_mutex_unlock(&list->lock);
+  tl_spin_unlock(&list->lock);
   return status;
 }
 
@@ -148,9 +146,9 @@ tl_status tl_list_alloc(tl_list *list, tl_pool *pool, uint64_t size, tl_buffer *
   if (!buffer) {
     return TL_NO_HOST_MEMORY("a buffer");
   }
-  pthread_mutex_lock(&list->lock);
+  tl_spin_lock(&list->lock);
   const tl_status status = alloc_locked(list, pool, buffer);
-  pthread_mutex_unlock(&list->lock);
+  tl_spin_unlock(&list->lock);
   if (status == TL_OK) {
     *out_buffer = buffer;
   } else {
@@ -179,9 +177,9 @@ tl_status tl_list_free(tl_list *list, tl_buffer *buffer) {
   TL_REQUIRE(list);
   TL_REQUIRE(buffer);
   TL_TRY(tl_buffer_check_freeable(buffer));
-  pthread_mutex_lock(&list->lock);
+  tl_spin_lock(&list->lock);
   const tl_status status = free_locked(list, buffer);
-  pthread_mutex_unlock(&list->lock);
+  tl_spin_unlock(&list->lock);
   return status;
 }
 
@@ -203,8 +201,8 @@ static tl_status begin_locked(tl_list *list, tl_run *run) {
 }
 
 tl_status tl_list_begin_run(tl_list *list, tl_run *run) {
-  pthread_mutex_lock(&list->lock);
+  tl_spin_lock(&list->lock);
   const tl_status status = begin_locked(list, run);
-  pthread_mutex_unlock(&list->lock);
+  tl_spin_unlock(&list->lock);
   return status;
 }

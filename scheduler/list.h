@@ -7,8 +7,8 @@
 
 struct tl_list {
   tl_device *device;
-  pthread_mutex_t lock;  // Guards the rest, and the program until it has been submitted.
-  tl_program *program;   // NULL until it is needed.
+  tl_spinlock lock;     // Guards the rest, and the program until it has been submitted.
+  tl_program *program;  // NULL until it is needed.
   bool submitted;
 };
 

@@ -45,7 +45,7 @@ static void destroy(tl_task *task) {
 }
 
 void tl_program_drop(tl_program *program) {
-  if (program && tl_unref(&program->refs)) {
+  if (program && tl_unref_private(&program->refs)) {
     // At once, so that the next job of a backlog can reuse the memory that this frees.
     tl_program_clear(program);
     tl_defer(&program->destroy_task, destroy);

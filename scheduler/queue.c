@@ -25,7 +25,6 @@ static void destroy(tl_task *task) {
   tl_error_release(queue->closed);
   pthread_cond_destroy(&queue->progress);
   pthread_mutex_destroy(&queue->lock);
-  pthread_mutex_destroy(&queue->issued_lock);
   tl_free(queue);
   tl_device_drop(device);
 }
@@ -123,7 +122,6 @@ tl_status tl_queue_create(tl_device *device, const tl_queue_options *options,
   queue->listener.notify = on_loss;
   tl_copy_label(queue->label, chosen.label);
   pthread_mutex_init(&queue->lock, NULL);
-  pthread_mutex_init(&queue->issued_lock, NULL);
   tl_cond_init(&queue->progress);
   tl_chain *const chains[] = {&queue->link, &queue->listener.link, &queue->pending, &queue->issued,
                               &queue->spare};
@@ -149,9 +147,11 @@ tl_status tl_queue_await_issue(tl_queue *queue, uint64_t deadline, tl_mark *out_
     return TL_FAIL(TL_TIMEOUT, "timed out while another thread was issuing the queue's work");
   }
   const uint64_t sequence = queue->counters.submissions;
+  ++queue->finishers;
   while (has_pending_before(queue, sequence) &&
          tl_cond_wait_until(&queue->progress, &queue->lock, deadline)) {
   }
+  --queue->finishers;
   const bool parked = has_pending_before(queue, sequence);
   *out_end = queue->last_issued;
   pthread_mutex_unlock(&queue->lock);
@@ -170,9 +170,9 @@ tl_status tl_queue_finish(tl_queue *queue, uint64_t timeout_ns) {
     tl_run_deferred();
   }
   if (status != TL_TIMEOUT) {
-    pthread_mutex_lock(&queue->issued_lock);
+    tl_spin_lock(&queue->issued_lock);
     status = queue->error ? tl_error_report(queue->error) : status;
-    pthread_mutex_unlock(&queue->issued_lock);
+    tl_spin_unlock(&queue->issued_lock);
   }
   status = status == TL_OK ? tl_context_check(queue->device->context) : status;
   tl_queue_drop(queue);
@@ -183,9 +183,9 @@ tl_status tl_queue_take_error(tl_queue *queue) {
   TL_REQUIRE(queue);
   pthread_mutex_lock(&queue->lock);
   tl_error *error = queue->error;
-  pthread_mutex_lock(&queue->issued_lock);
+  tl_spin_lock(&queue->issued_lock);
   queue->error = NULL;
-  pthread_mutex_unlock(&queue->issued_lock);
+  tl_spin_unlock(&queue->issued_lock);
   tl_queue_unlock(queue);
   const tl_status status =
       error ? tl_error_report(error) : tl_context_check(queue->device->context);

@@ -25,6 +25,7 @@ struct tl_queue {
   // Guards the fields below, and is held while a job is issued. No thread holds two queues' locks.
   pthread_mutex_t lock;
   pthread_cond_t progress;  // A job has left `pending`.
+  size_t finishers;         // Threads that wait for that.
   tl_chain pending;         // Jobs that are not yet issued, in order.
   tl_mark last_issued;
   tl_task_queue transfers;  // Of suspended jobs.
@@ -36,7 +37,7 @@ struct tl_queue {
 
   // Guards the rest. It is never held across a call that blocks, so a completion never waits for a
   // thread that is stuck in the driver. Taken after `lock`.
-  pthread_mutex_t issued_lock;
+  tl_spinlock issued_lock;
   tl_chain issued;  // Jobs whose signals are promised, or whose waits could still fail.
   tl_chain spare;   // Finished jobs, kept so that a warm submit allocates nothing.
   size_t spare_count;

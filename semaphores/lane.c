@@ -30,8 +30,6 @@ tl_status tl_lane_create(tl_lanes *owner, uint32_t index, int priority, tl_lane 
   lane->context = owner->context;
   lane->index = index;
   lane->priority = priority;
-  pthread_mutex_init(&lane->record_lock, NULL);
-  pthread_mutex_init(&lane->lock, NULL);
   *out_lane = lane;
   return TL_OK;
 }
@@ -66,8 +64,6 @@ void tl_lane_destroy(tl_lane *lane) {
     tl_free(event);
   }
   TL_CU_UNDO(lane->context, stream_destroy, lane->stream);
-  pthread_mutex_destroy(&lane->lock);
-  pthread_mutex_destroy(&lane->record_lock);
   tl_free((void *)lane->ring);
   tl_free(lane);
 }
@@ -75,22 +71,22 @@ void tl_lane_destroy(tl_lane *lane) {
 // The event of a recorded mark, or NULL if the mark is known to have completed.
 static tl_event *borrow_event(tl_mark mark) {
   tl_event *event = NULL;
-  pthread_mutex_lock(&mark.lane->lock);
+  tl_spin_lock(&mark.lane->lock);
   if (mark.ticket > mark.lane->completed) {
     event = *slot(mark.lane, mark.ticket);
     ++event->users;
   }
-  pthread_mutex_unlock(&mark.lane->lock);
+  tl_spin_unlock(&mark.lane->lock);
   return event;
 }
 
 static void return_event(tl_mark mark, tl_event *event, bool completed) {
-  pthread_mutex_lock(&mark.lane->lock);
+  tl_spin_lock(&mark.lane->lock);
   drop_locked(mark.lane, event);
   if (completed) {
     advance_locked(mark.lane, mark.ticket);
   }
-  pthread_mutex_unlock(&mark.lane->lock);
+  tl_spin_unlock(&mark.lane->lock);
 }
 
 // True if a recorded mark has completed. An event that gives an error twice will never tell whether
@@ -143,14 +139,14 @@ static tl_status grow_ring_locked(tl_lane *lane) {
 
 // Gives an event with one user, and makes room for it in the ring.
 static tl_status take_event(tl_lane *lane, tl_event **out_event) {
-  pthread_mutex_lock(&lane->lock);
+  tl_spin_lock(&lane->lock);
   tl_status status =
       lane->recorded - lane->completed < lane->ring_size ? TL_OK : grow_ring_locked(lane);
   tl_event *event = status == TL_OK ? lane->spare : NULL;
   if (event) {
     lane->spare = event->next_spare;
   }
-  pthread_mutex_unlock(&lane->lock);
+  tl_spin_unlock(&lane->lock);
   TL_TRY(status);
   if (!event) {
     event = tl_malloc(sizeof *event);
@@ -180,14 +176,14 @@ static tl_status record_next(tl_lane *lane) {
   // must get the next ticket.
   atomic_store(&lane->claimed, ticket);
   const tl_status status = TL_CU(lane->context, event_record, event->handle, lane->stream);
-  pthread_mutex_lock(&lane->lock);
+  tl_spin_lock(&lane->lock);
   if (status == TL_OK) {
     *slot(lane, ticket) = event;
     atomic_store_explicit(&lane->recorded, ticket, memory_order_release);
   } else {
     drop_locked(lane, event);
   }
-  pthread_mutex_unlock(&lane->lock);
+  tl_spin_unlock(&lane->lock);
   return status;
 }
 
@@ -199,11 +195,11 @@ tl_status tl_mark_record(tl_mark mark) {
   TL_TRY(tl_context_check(lane->context));
   tl_scope scope;
   tl_status status = tl_context_enter(lane->context, &scope);
-  pthread_mutex_lock(&lane->record_lock);
+  tl_spin_lock(&lane->record_lock);
   while (status == TL_OK && lane->recorded < mark.ticket) {
     status = record_next(lane);
   }
-  pthread_mutex_unlock(&lane->record_lock);
+  tl_spin_unlock(&lane->record_lock);
   tl_context_leave(&scope);
   return status;
 }
@@ -223,22 +219,15 @@ tl_status tl_lane_follow(tl_lane *lane, tl_mark mark) {
   }
   tl_scope scope;
   tl_status status = tl_context_enter(lane->context, &scope);
-  CUresult result = CUDA_SUCCESS;
   if (status == TL_OK) {
-    result = lane->context->driver->stream_wait_event(lane->stream, event->handle, 0);
+    status = TL_CU(lane->context, stream_wait_event, lane->stream, event->handle, 0);
   }
   tl_context_leave(&scope);
   return_event(mark, event, false);
-  // A sticky error may be the other device's, which must not lose this one.
-  if (result != CUDA_SUCCESS && mark.lane->context != lane->context) {
-    (void)ask_driver(mark);
-    TL_TRY(tl_context_check(mark.lane->context));
-  }
   TL_TRY(status);
-  TL_TRY(tl_context_result(lane->context, result, tl_driver_names.stream_wait_event));
   if (mark.lane->owner == lane->owner) {
     // A racing store of a lower ticket only costs a wait that was not needed.
-    atomic_store(&lane->followed[mark.lane->index], mark.ticket);
+    atomic_store_explicit(&lane->followed[mark.lane->index], mark.ticket, memory_order_release);
   }
   return TL_OK;
 }
@@ -248,26 +237,26 @@ static bool is_due(const tl_lane *lane, uint64_t ticket) {
 }
 
 bool tl_lane_add_completion(tl_lane *lane, tl_completion *completion) {
-  pthread_mutex_lock(&lane->lock);
+  tl_spin_lock(&lane->lock);
   const bool queued = !is_due(lane, completion->ticket);
   if (queued) {
     completion->next = NULL;
     *(lane->first_completion ? &lane->last_completion->next : &lane->first_completion) = completion;
     lane->last_completion = completion;
   }
-  pthread_mutex_unlock(&lane->lock);
+  tl_spin_unlock(&lane->lock);
   return queued;
 }
 
 void tl_lane_retire(tl_lane *lane) {
-  pthread_mutex_lock(&lane->lock);
+  tl_spin_lock(&lane->lock);
   tl_completion *due = lane->first_completion;
   size_t count = 0;
   while (lane->first_completion && is_due(lane, lane->first_completion->ticket)) {
     lane->first_completion = lane->first_completion->next;
     ++count;
   }
-  pthread_mutex_unlock(&lane->lock);
+  tl_spin_unlock(&lane->lock);
   for (; count > 0; --count) {
     tl_completion *next = due->next;
     due->run(due);
@@ -280,10 +269,10 @@ static void watch(tl_task *task) {
   tl_lane *lane = TL_CONTAINER(task, tl_lane, watch_task);
   uint64_t last_progress = tl_now_ns();
   for (bool more = true; more;) {
-    pthread_mutex_lock(&lane->lock);
+    tl_spin_lock(&lane->lock);
     const tl_mark oldest = {lane, lane->completed + 1};
     more = lane->watching = !is_due(lane, lane->watched);
-    pthread_mutex_unlock(&lane->lock);
+    tl_spin_unlock(&lane->lock);
     tl_lane_retire(lane);
     tl_run_deferred();
     if (more && !ask_driver(oldest) && !lane->context->lost) {
@@ -298,7 +287,7 @@ static void watch(tl_task *task) {
 tl_status tl_mark_watch(tl_mark mark) {
   tl_lane *lane = mark.lane;
   tl_status status = TL_OK;
-  pthread_mutex_lock(&lane->lock);
+  tl_spin_lock(&lane->lock);
   if (mark.ticket > lane->watched && !lane->watching) {
     status = tl_workers_post(lane->owner->workers, &lane->watch_task, watch);
     if (status == TL_OK) {
@@ -309,7 +298,7 @@ tl_status tl_mark_watch(tl_mark mark) {
   if (status == TL_OK && mark.ticket > lane->watched) {
     lane->watched = mark.ticket;
   }
-  pthread_mutex_unlock(&lane->lock);
+  tl_spin_unlock(&lane->lock);
   return status;
 }
 
@@ -342,4 +331,21 @@ tl_status tl_mark_wait(tl_mark mark, uint64_t deadline) {
     }
   }
   return TL_OK;
+}
+
+tl_status tl_lane_synchronize(tl_lane *lane) {
+  tl_context *context = lane->context;
+  tl_scope scope;
+  TL_TRY(tl_context_enter(context, &scope));
+  // Unlike a stream, such an event lets the thread sleep.
+  CUevent event = NULL;
+  tl_status status =
+      TL_CU(context, event_create, &event, CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC);
+  if (status == TL_OK) {
+    status = TL_CU(context, event_record, event, lane->stream);
+    status = status == TL_OK ? TL_CU(context, event_synchronize, event) : status;
+    TL_CU_UNDO(context, event_destroy, event);
+  }
+  tl_context_leave(&scope);
+  return status;
 }

@@ -7,6 +7,7 @@
 #ifndef SEMAPHORES_LANE_H_
 #define SEMAPHORES_LANE_H_
 
+#include "base/spinlock.h"
 #include "base/workers.h"
 #include "driver/context.h"
 
@@ -33,10 +34,10 @@ typedef struct tl_lane {
 
   // completed <= recorded <= claimed. A ticket is claimed just before its record is made.
   _Atomic uint64_t claimed, recorded, completed;
-  pthread_mutex_t record_lock;  // Keeps records in ticket order. Taken before `lock`.
+  tl_spinlock record_lock;  // Keeps records in ticket order. Taken before `lock`.
 
-  pthread_mutex_t lock;  // Guards the fields below, and is never held across a driver call.
-  tl_event **ring;  // The event of each ticket in (completed, recorded], at ticket % ring_size.
+  tl_spinlock lock;  // Guards the fields below, and is never held across a driver call.
+  tl_event **ring;   // The event of each ticket in (completed, recorded], at ticket % ring_size.
   size_t ring_size;
   tl_event *spare;
   tl_completion *first_completion, *last_completion;  // In ticket order.
@@ -85,7 +86,11 @@ bool tl_mark_poll(tl_mark mark);
 // TL_FOREVER it has no other way to fail.
 tl_status tl_mark_wait(tl_mark mark, uint64_t deadline);
 
-// Orders later work on `lane` after the mark, which may be on another device.
+// Blocks in one of the driver's own synchronising calls until all that is on the stream now has
+// completed. The driver's pools notice only those: a query that succeeds does not count.
+tl_status tl_lane_synchronize(tl_lane *lane);
+
+// Orders later work on `lane` after the mark, which is on the same GPU.
 tl_status tl_lane_follow(tl_lane *lane, tl_mark mark);
 
 // Queues a completion for a recorded ticket, no lower than any queued before. False, with nothing

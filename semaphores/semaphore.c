@@ -66,9 +66,9 @@ static void poll_locked(tl_semaphore *semaphore, uint64_t least, uint64_t enough
 
 bool tl_semaphore_poll(tl_semaphore *semaphore, uint64_t value) {
   if (semaphore->value < value) {
-    pthread_mutex_lock(&semaphore->lock);
+    tl_spin_lock(&semaphore->lock);
     poll_locked(semaphore, value, value);
-    pthread_mutex_unlock(&semaphore->lock);
+    tl_spin_unlock(&semaphore->lock);
   }
   return semaphore->value >= value;
 }
@@ -90,9 +90,9 @@ static void fail_locked(tl_semaphore *semaphore, tl_error *error) {
 }
 
 static void fail(tl_semaphore *semaphore, tl_error *error) {
-  pthread_mutex_lock(&semaphore->lock);
+  tl_spin_lock(&semaphore->lock);
   fail_locked(semaphore, error);
-  pthread_mutex_unlock(&semaphore->lock);
+  tl_spin_unlock(&semaphore->lock);
 }
 
 static tl_status check_signal_locked(tl_semaphore *semaphore, uint64_t value) {
@@ -106,9 +106,12 @@ static tl_status check_signal_locked(tl_semaphore *semaphore, uint64_t value) {
 }
 
 tl_status tl_semaphore_check_signal(tl_semaphore *semaphore, uint64_t value) {
-  pthread_mutex_lock(&semaphore->lock);
+  if (value > semaphore->value && value > semaphore->highest_promise) {
+    return TL_OK;
+  }
+  tl_spin_lock(&semaphore->lock);
   const tl_status status = check_signal_locked(semaphore, value);
-  pthread_mutex_unlock(&semaphore->lock);
+  tl_spin_unlock(&semaphore->lock);
   return status;
 }
 
@@ -116,7 +119,45 @@ static bool is_foreign(const tl_waiter *waiter) {
   return waiter->mark.lane && waiter->mark.lane->owner != waiter->lane->owner;
 }
 
+// Any promise of at least `value` could be the first to complete. A watcher passes every earlier
+// ticket on its way, so one mark for each run of a lane's promises is enough.
+static tl_status watch_promises(tl_semaphore *semaphore, uint64_t value) {
+  const tl_lane *watched = NULL;
+  for (tl_chain *link = first_promise(semaphore, value); link != &semaphore->promises;
+       link = link->next) {
+    const tl_mark mark = promise_of(link)->mark;
+    if (mark.lane != watched) {
+      TL_TRY(tl_mark_watch(mark));
+      watched = mark.lane;
+    }
+  }
+  return TL_OK;
+}
+
+static tl_status start_watching(tl_semaphore *semaphore, tl_waiter *waiter) {
+  TL_TRY(watch_promises(semaphore, waiter->node.key));
+  waiter->state = TL_WAITER_WATCHING;
+  tl_min_heap_insert(&semaphore->watching, &waiter->node);
+  return TL_OK;
+}
+
+// A stream that waited for another GPU's event would run on, and succeed, if that GPU were lost. So
+// work stays parked until such a promise has been kept.
+static void await_other_gpu(tl_semaphore *semaphore, tl_waiter *waiter) {
+  waiter->state = TL_WAITER_IDLE;
+  const tl_status status = start_watching(semaphore, waiter);
+  if (status != TL_OK) {
+    tl_error *error = tl_error_capture(status);
+    waiter->notify(waiter, error);
+    tl_error_release(error);
+  }
+}
+
 static void bind_waiter(tl_semaphore *semaphore, tl_waiter *waiter, tl_mark mark) {
+  if (mark.lane->context->handle != waiter->lane->context->handle) {
+    await_other_gpu(semaphore, waiter);
+    return;
+  }
   waiter->mark = mark;
   if (is_foreign(waiter)) {
     tl_lanes_retain(mark.lane->owner);
@@ -153,7 +194,7 @@ static const tl_promise *choose_promise(tl_semaphore *semaphore, uint64_t value,
 }
 
 void tl_semaphore_follow(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter) {
-  pthread_mutex_lock(&semaphore->lock);
+  tl_spin_lock(&semaphore->lock);
   if (!settle_locked(semaphore, value, waiter)) {
     const tl_promise *promise = choose_promise(semaphore, value, waiter->lane);
     if (promise) {
@@ -163,41 +204,22 @@ void tl_semaphore_follow(tl_semaphore *semaphore, uint64_t value, tl_waiter *wai
       tl_min_heap_insert(&semaphore->parked, &waiter->node);
     }
   }
-  pthread_mutex_unlock(&semaphore->lock);
-}
-
-// Any promise of at least `value` could be the first to complete. A watcher passes every earlier
-// ticket on its way, so one mark for each run of a lane's promises is enough.
-static tl_status watch_promises(tl_semaphore *semaphore, uint64_t value) {
-  const tl_lane *watched = NULL;
-  for (tl_chain *link = first_promise(semaphore, value); link != &semaphore->promises;
-       link = link->next) {
-    const tl_mark mark = promise_of(link)->mark;
-    if (mark.lane != watched) {
-      TL_TRY(tl_mark_watch(mark));
-      watched = mark.lane;
-    }
-  }
-  return TL_OK;
+  tl_spin_unlock(&semaphore->lock);
 }
 
 tl_status tl_semaphore_watch(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter) {
   tl_status status = TL_OK;
-  pthread_mutex_lock(&semaphore->lock);
+  tl_spin_lock(&semaphore->lock);
   poll_locked(semaphore, value, value);
   if (!settle_locked(semaphore, value, waiter)) {
-    status = watch_promises(semaphore, value);
-    if (status == TL_OK) {
-      waiter->state = TL_WAITER_WATCHING;
-      tl_min_heap_insert(&semaphore->watching, &waiter->node);
-    }
+    status = start_watching(semaphore, waiter);
   }
-  pthread_mutex_unlock(&semaphore->lock);
+  tl_spin_unlock(&semaphore->lock);
   return status;
 }
 
 void tl_semaphore_cancel(tl_semaphore *semaphore, tl_waiter *waiter) {
-  pthread_mutex_lock(&semaphore->lock);
+  tl_spin_lock(&semaphore->lock);
   if (waiter->state == TL_WAITER_PARKED) {
     tl_min_heap_remove(&semaphore->parked, &waiter->node);
   } else if (waiter->state == TL_WAITER_WATCHING) {
@@ -209,39 +231,42 @@ void tl_semaphore_cancel(tl_semaphore *semaphore, tl_waiter *waiter) {
     }
   }
   waiter->state = TL_WAITER_IDLE;
-  pthread_mutex_unlock(&semaphore->lock);
+  tl_spin_unlock(&semaphore->lock);
 }
 
 tl_status tl_semaphore_promise(tl_semaphore *semaphore, tl_promise *promise) {
-  pthread_mutex_lock(&semaphore->lock);
+  tl_spin_lock(&semaphore->lock);
   const tl_heap_node *watcher = semaphore->watching.least;
   const tl_status status =
       watcher && watcher->key <= promise->value ? tl_mark_watch(promise->mark) : TL_OK;
   if (status == TL_OK) {
     tl_chain_insert_after(first_promise(semaphore, promise->value)->prev, &promise->link);
+    if (promise->value > semaphore->highest_promise) {
+      atomic_store_explicit(&semaphore->highest_promise, promise->value, memory_order_relaxed);
+    }
     tl_waiter *waiter = NULL;
     while ((waiter = pop_waiter(&semaphore->parked, promise->value))) {
       bind_waiter(semaphore, waiter, promise->mark);
     }
   }
-  pthread_mutex_unlock(&semaphore->lock);
+  tl_spin_unlock(&semaphore->lock);
   return status;
 }
 
 void tl_semaphore_keep(tl_semaphore *semaphore, tl_promise *promise) {
-  pthread_mutex_lock(&semaphore->lock);
+  tl_spin_lock(&semaphore->lock);
   if (!tl_chain_empty(&promise->link)) {
     tl_chain_remove(&promise->link);
     raise_locked(semaphore, promise->value);
   }
-  pthread_mutex_unlock(&semaphore->lock);
+  tl_spin_unlock(&semaphore->lock);
 }
 
 void tl_semaphore_break(tl_semaphore *semaphore, tl_promise *promise, tl_error *error) {
-  pthread_mutex_lock(&semaphore->lock);
+  tl_spin_lock(&semaphore->lock);
   tl_chain_remove(&promise->link);
   fail_locked(semaphore, error);
-  pthread_mutex_unlock(&semaphore->lock);
+  tl_spin_unlock(&semaphore->lock);
 }
 
 static void fail_with_device(tl_task *task) {
@@ -273,7 +298,6 @@ static void destroy(tl_task *task) {
   }
   tl_lanes_drop(semaphore->home);
   tl_error_release(semaphore->error);
-  pthread_mutex_destroy(&semaphore->lock);
   tl_free(semaphore);
 }
 
@@ -295,7 +319,6 @@ tl_status tl_semaphore_new(tl_lanes *home, const tl_semaphore_options *options,
   atomic_init(&semaphore->value, chosen.initial_value);
   semaphore->home = tl_lanes_retain(home);
   tl_copy_label(semaphore->label, chosen.label);
-  pthread_mutex_init(&semaphore->lock, NULL);
   tl_chain_init(&semaphore->promises);
   tl_chain_init(&semaphore->following);
   tl_chain_init(&semaphore->listener.link);
@@ -323,9 +346,9 @@ void tl_semaphore_release(tl_semaphore *semaphore) {
 tl_status tl_semaphore_query(tl_semaphore *semaphore, uint64_t *out_value) {
   TL_REQUIRE(semaphore);
   TL_REQUIRE(out_value);
-  pthread_mutex_lock(&semaphore->lock);
+  tl_spin_lock(&semaphore->lock);
   poll_locked(semaphore, 0, UINT64_MAX);
-  pthread_mutex_unlock(&semaphore->lock);
+  tl_spin_unlock(&semaphore->lock);
   // The poll may have found the device lost.
   tl_run_deferred();
   *out_value = semaphore->value;
@@ -334,13 +357,13 @@ tl_status tl_semaphore_query(tl_semaphore *semaphore, uint64_t *out_value) {
 
 tl_status tl_semaphore_signal(tl_semaphore *semaphore, uint64_t value) {
   TL_REQUIRE(semaphore);
-  pthread_mutex_lock(&semaphore->lock);
+  tl_spin_lock(&semaphore->lock);
   const tl_status status =
       semaphore->error ? tl_error_report(semaphore->error) : check_signal_locked(semaphore, value);
   if (status == TL_OK) {
     raise_locked(semaphore, value);
   }
-  pthread_mutex_unlock(&semaphore->lock);
+  tl_spin_unlock(&semaphore->lock);
   return tl_return(status);
 }
 

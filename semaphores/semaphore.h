@@ -43,8 +43,8 @@ struct tl_semaphore {
   tl_loss_listener listener;
   tl_task task;  // For the loss of the device, then for destruction.
 
-  pthread_mutex_t lock;  // Guards the rest. `value` and `error` may be read without it.
-  _Atomic uint64_t value;
+  tl_spinlock lock;  // Guards the rest. The atomic fields may be read without it.
+  _Atomic uint64_t value, highest_promise;
   tl_error *_Atomic error;
   tl_chain promises;  // By value.
   tl_min_heap parked, watching;
@@ -64,7 +64,7 @@ bool tl_semaphore_poll(tl_semaphore *semaphore, uint64_t value);
 tl_status tl_semaphore_check_signal(tl_semaphore *semaphore, uint64_t value);
 
 // A queue's wait, with `lane` and `notify` set. It is notified, perhaps within this call, as soon
-// as the value is reached or promised.
+// as the value is reached, or promised on the same GPU.
 void tl_semaphore_follow(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter);
 
 // A host's wait, with `notify` set. It is notified, perhaps within this call, when the value is

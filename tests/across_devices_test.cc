@@ -79,19 +79,19 @@ TEST_P(TwoGpus, RelayData) { ExpectRelayWorks(device, other); }
 using HeldTwoGpus = TwoGpus;
 TL_INSTANTIATE(HeldTwoGpus, kOnEmulator | kAsync | kWithPools);
 
-TEST_P(HeldTwoGpus, AConsumerWaitsOnItsStreamAndNotOnTheHost) {
+TEST_P(HeldTwoGpus, AConsumerParksUntilItsProducerHasFinished) {
   Queue far = MakeQueue(other);
   Hold hold(q1);
   Submit(q1, NewList().Slow(), {}, {{s, 1}});
   Submit(far, nullptr, {{s, 1}}, {{t, 1}});
-  EXPECT_EQ(Counters(far).parked, 0U);
-  EXPECT_EQ(Counters(far).stream_waits, 1U);
+  EXPECT_EQ(Counters(far).parked, 1U);
+  EXPECT_EQ(Counters(far).stream_waits, 0U);
   EXPECT_STATUS(tl_semaphore_wait(t, 1, 5 * kSlow), TL_TIMEOUT);
   hold.Release();
   Wait(t, 1);
 }
 
-TEST_P(HeldTwoGpus, IssuedWorkFailsWhenItsProducersDeviceIsLost) {
+TEST_P(HeldTwoGpus, WorkFailsWhenItsProducersDeviceIsLost) {
   Queue far = MakeQueue(other);
   const Hold hold(far);
   Submit(far, List(other).Slow(), {}, {{s, 1}});

@@ -56,7 +56,8 @@ void SubmitAs(const char *label, tl_queue *queue, const Points &waits, const Poi
   REQUIRE_OK(tl_queue_submit(queue, &submission));
 }
 
-TL_SUITE(Dump, kWithPools);
+// The dump covers every open device, and GPU devices stay open from one case to the next.
+TL_SUITE(Dump, kOnEmulator | kWithPools);
 
 TEST_P(Dump, OfFinishedWorkIsEmpty) {
   Submit(q1, NewList().Slow(), {}, {{s, 1}});

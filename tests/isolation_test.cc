@@ -63,6 +63,19 @@ TEST_P(Stalls, ThatHoldPinnedMemoryDelayNoOtherQueuesTablesOrTransfers) {
   EXPECT_EQ(ToFloats(Read(c)), std::vector<float>(kCount, 9));
 }
 
+TEST_P(Stalls, KeepEachOfManySignalsInFlightOnItsOwnEvent) {
+  Hold first(q2);
+  Submit(q2, NewList().Slow(), {}, {{t, 1}});
+  Hold hold(q1);
+  for (uint64_t value = 1; value <= 200; ++value) {
+    Submit(q1, nullptr, value == 101 ? Points{{t, 1}} : Points{}, {{s, value}});
+  }
+  EXPECT_EQ(Value(s), 0U);
+  hold.Release();
+  Wait(s, 100);
+  EXPECT_EQ(Value(s), 100U);
+}
+
 size_t ThreadCount() {
   const std::filesystem::directory_iterator tasks("/proc/self/task");
   return std::distance(begin(tasks), end(tasks));

@@ -24,6 +24,7 @@ struct emu_pool {
   uint64_t limit, threshold;
   uint64_t used, used_high;  // As asked for.
   uint64_t busy;             // The footprints of live and pending blocks.
+  uint64_t unsynchronised;   // The most that has been busy since the host last synchronised.
   uint64_t reserved, reserved_high;
   int policies[3];  // The three reuse attributes, from the first.
 };
@@ -35,6 +36,7 @@ typedef struct block_op {
 } block_op;
 
 static void give_addresses(emu_pool *pool, uint64_t address, uint64_t size) {
+  pool->unsynchronised = tl_max(pool->unsynchronised, pool->busy);
   pool->busy -= size;
   tl_emu_addresses_give(pool->object.device, address, size);
 }
@@ -64,6 +66,7 @@ void tl_emu_pools_settle(emu_device *device, bool synchronised) {
     emu_pool *pool = TL_CONTAINER(link, emu_pool, link);
     settle(pool, device->closing);
     if (pool->destroyed || synchronised) {
+      pool->unsynchronised = 0;
       trim(pool, pool->destroyed ? 0 : pool->threshold / GROWTH * GROWTH);
     }
     if (pool->destroyed && pool->busy == 0) {
@@ -102,6 +105,7 @@ void tl_emu_pool_take_back(emu_block *block, emu_moment when) {
   settle(pool, false);  // Or a free that the host has seen could merge with this one.
   pending_frees *frees = pending_of(pool, when.slot);
   if (!frees || !tl_emu_extents_give(&frees->extents, address, size, when.tick)) {
+    pool->unsynchronised = tl_max(pool->unsynchronised, pool->busy);
     pool->busy -= size;  // The addresses stay unused.
   }
 }
@@ -279,7 +283,8 @@ CUresult tl_emu_pool_trim_to(CUmemoryPool handle, size_t keep) {
   EMU_RESOLVE(emu_pool, pool, handle, EMU_POOL);
   EMU_TRY(pool->object.device->lost);
   settle(pool, false);
-  trim(pool, keep);
+  // As measured: a free that the host has only polled does not count yet.
+  trim(pool, tl_max(keep, pool->unsynchronised));
   return CUDA_SUCCESS;
 }
 
