@@ -14,6 +14,11 @@ _GEMM_HOST = [
     "values",
 ]
 
+_POOL_HOST = [
+    "ranges",
+    "script",
+]
+
 # What the programs share and what needs no device: options, files, timing and output.
 tl_library(
     name = "common",
@@ -60,6 +65,28 @@ tl_binary(
     deps = [
         ":device",
         ":gemm_cases",
+    ],
+)
+
+# The pool benchmark's traces and churns, and its check.
+tl_library(
+    name = "pool_scripts",
+    srcs = ["pool/%s.c" % name for name in _POOL_HOST],
+    hdrs = ["pool/%s.h" % name for name in _POOL_HOST],
+    deps = [":common"],
+)
+
+tl_binary(
+    name = "pool",
+    srcs = glob(
+        ["pool/*"],
+        exclude = ["pool/%s.*" % name for name in _POOL_HOST],
+    ),
+    data = glob(["traces/*.csv"]),
+    visibility = ["//visibility:public"],
+    deps = [
+        ":device",
+        ":pool_scripts",
     ],
 )
 

@@ -1,10 +1,12 @@
 #include "bench/common/file.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define LIMIT_BYTES ((size_t)BENCH_FILE_LIMIT_MIB << 20)
 
@@ -21,6 +23,27 @@ char *bench_file_resolve(const char *path) {
   char *resolved = bench_alloc(size, 1);
   snprintf(resolved, size, "%s%s%s", folder, *folder ? "/" : "", path);
   return resolved;
+}
+
+static char *find_under(const char *start, int length, const char *folder, const char *path) {
+  char candidate[2 * PATH_MAX];
+  snprintf(candidate, sizeof(candidate), "%.*s%s/%s", length, start, folder, path);
+  return realpath(candidate, NULL);
+}
+
+char *bench_file_find_data(const char *path, bench_error *error) {
+  char program[PATH_MAX] = "";
+  char *found = NULL;
+  const int length = (int)readlink("/proc/self/exe", program, sizeof(program) - 1);
+  const char *slash = strrchr(program, '/');
+  if (slash) found = find_under(program, (int)(slash - program), "/../data", path);
+  if (slash && !found) found = find_under(program, length, ".runfiles/tideline", path);
+  if (!found) found = realpath(path, NULL);
+  if (!found) {
+    bench_refuse(error, "%s is not in the program's ../data, its runfiles or the current folder",
+                 path);
+  }
+  return found;
 }
 
 char *bench_file_stem(const char *path) {

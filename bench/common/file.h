@@ -1,4 +1,4 @@
-// The files that a user names on the command line.
+// The files that a user names on the command line, and those that come with a program.
 #ifndef BENCH_COMMON_FILE_H_
 #define BENCH_COMMON_FILE_H_
 
@@ -8,6 +8,10 @@
 
 // The path as seen from where the user typed it, which `bazel run` leaves. The caller frees it.
 char *bench_file_resolve(const char *path);
+
+// The absolute path of one of the program's own data files, in a bundle or among Bazel's runfiles,
+// given its path in the repository. The caller frees it. NULL means refused.
+char *bench_file_find_data(const char *path, bench_error *error);
 
 // The file's name without its folder and extension. The caller frees it.
 char *bench_file_stem(const char *path);

@@ -18,14 +18,14 @@ bool bench_cuda_check(const bench_cuda *cuda, CUresult result, const char *name,
 bool bench_cuda_open(uint32_t ordinal, bench_cuda *out_cuda, bench_error *error) {
   static const char *const kFiles[] = {"libcuda.so.1"};
   const bench_symbol symbols[] = {BENCH_CUDA_FUNCTIONS(SYMBOL)};
-  CUcontext context = NULL;
   if (!bench_symbols_load(kFiles, BENCH_COUNT(kFiles), symbols, BENCH_COUNT(symbols), error) ||
       !BENCH_CUDA(out_cuda, error, cuInit, 0) ||
       !BENCH_CUDA(out_cuda, error, cuDeviceGet, &out_cuda->device, (int)ordinal) ||
-      !BENCH_CUDA(out_cuda, error, cuDevicePrimaryCtxRetain, &context, out_cuda->device)) {
+      !BENCH_CUDA(out_cuda, error, cuDevicePrimaryCtxRetain, &out_cuda->context,
+                  out_cuda->device)) {
     return false;
   }
-  if (BENCH_CUDA(out_cuda, error, cuCtxSetCurrent, context)) return true;
+  if (BENCH_CUDA(out_cuda, error, cuCtxSetCurrent, out_cuda->context)) return true;
   bench_cuda_close(out_cuda);
   return false;
 }

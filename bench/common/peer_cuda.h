@@ -36,7 +36,9 @@
   X(cuMemHostAlloc)              \
   X(cuMemPoolCreate)             \
   X(cuMemPoolDestroy)            \
+  X(cuMemPoolGetAttribute)       \
   X(cuMemPoolSetAttribute)       \
+  X(cuMemPoolTrimTo)             \
   X(cuMemcpyDtoDAsync)           \
   X(cuMemcpyDtoHAsync)           \
   X(cuMemcpyHtoDAsync)           \
@@ -57,6 +59,7 @@ typedef struct bench_cuda {
   BENCH_CUDA_FUNCTIONS(BENCH_CUDA_MEMBER)
 #undef BENCH_CUDA_MEMBER
   CUdevice device;
+  CUcontext context;
 } bench_cuda;
 
 // Makes the GPU's primary context, which Tideline uses too, current on this thread.

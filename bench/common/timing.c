@@ -38,7 +38,7 @@ static int compare_doubles(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
-static double median(double *values, size_t count) {
+double bench_median(double *values, size_t count) {
   qsort(values, count, sizeof(double), compare_doubles);
   return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
@@ -53,6 +53,7 @@ void bench_time_in_turns(bench_contender *contenders, size_t count, size_t repea
       samples[i * repeats + round] = take_turn(&contenders[i]);
     }
   }
-  for (size_t i = 0; i < count; ++i) contenders[i].seconds = median(samples + i * repeats, repeats);
+  for (size_t i = 0; i < count; ++i)
+    contenders[i].seconds = bench_median(samples + i * repeats, repeats);
   free(samples);
 }

@@ -17,6 +17,9 @@ typedef struct bench_contender {
 
 double bench_now(void);
 
+// Sorts the values.
+double bench_median(double *values, size_t count);
+
 // Warms each contender up and fits its iterations to `turn_seconds`, then gives each `repeats`
 // turns. The order reverses every round, so that a drift favours nobody.
 void bench_time_in_turns(bench_contender *contenders, size_t count, size_t repeats,

@@ -22,3 +22,13 @@ tl_test(
     ],
     deps = ["//bench:gemm_cases"],
 )
+
+tl_test(
+    name = "bench_pool_test",
+    size = "small",
+    srcs = [
+        "pool_script_test.cc",
+        "scratch_file.h",
+    ],
+    deps = ["//bench:pool_scripts"],
+)
