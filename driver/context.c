@@ -154,6 +154,7 @@ static tl_status probe(tl_context *context) {
   TL_TRY(attribute(context, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
                    &caps->shared_bytes));
   TL_TRY(attribute(context, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &pools));
+  TL_TRY(attribute(context, CU_DEVICE_ATTRIBUTE_MAX_PITCH, &caps->max_pitch));
   caps->driver_version = (uint32_t)version;
   caps->memory_bytes = memory;
   caps->compute_capability = major * 10 + minor;

@@ -16,6 +16,7 @@ typedef struct tl_capabilities {
   uint32_t multiprocessors;
   uint32_t shared_bytes;     // The most that a block can opt in to.
   uint32_t parameter_bytes;  // The most that a launch can carry.
+  uint32_t max_pitch;        // Of a 2-D copy.
   uint64_t memory_bytes;
   int lowest_priority, highest_priority;  // In the driver's numbers: lower runs sooner.
   bool pools;

@@ -44,6 +44,7 @@
   X(memcpy_htod_async, cuMemcpyHtoDAsync, 3020)                      \
   X(memcpy_dtoh_async, cuMemcpyDtoHAsync, 3020)                      \
   X(memcpy_dtod_async, cuMemcpyDtoDAsync, 3020)                      \
+  X(memcpy_2d_async, cuMemcpy2DAsync, 3020)                          \
   X(module_load_data, cuModuleLoadDataEx, 2010)                      \
   X(module_unload, cuModuleUnload, 2000)                             \
   X(module_get_function, cuModuleGetFunction, 2000)                  \

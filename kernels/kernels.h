@@ -19,6 +19,12 @@ void tl_kernels_unload(tl_kernels *kernels);
 tl_status tl_kernels_fill(const tl_kernels *kernels, CUstream stream, uint64_t address,
                           uint64_t size, uint32_t pattern);
 
+// Copies `rows` runs of `width` bytes, neither of which is 0. Any addresses and pitches, as long as
+// no byte is on both sides.
+tl_status tl_kernels_copy_rows(const tl_kernels *kernels, CUstream stream, uint64_t target,
+                               uint64_t target_pitch, uint64_t source, uint64_t source_pitch,
+                               uint64_t width, uint64_t rows);
+
 // Writes host bytes to device memory through kernel parameters. Slower than a copy, but it needs no
 // pinned memory.
 tl_status tl_kernels_write(const tl_kernels *kernels, CUstream stream, uint64_t address,

@@ -116,6 +116,8 @@ static tl_status load_all(tl_kernels *kernels) {
   tl_context *context = kernels->context;
   TL_TRY(load_module(context, tl_utility_image, &kernels->utility));
   TL_TRY(resolve(context, kernels->utility, "tl_fill", &tl_fill_twin, &kernels->fill));
+  TL_TRY(
+      resolve(context, kernels->utility, "tl_copy_rows", &tl_copy_rows_twin, &kernels->copy_rows));
   TL_TRY(resolve(context, kernels->utility, "tl_write", &tl_write_twin, &kernels->write));
   TL_TRY(resolve(context, kernels->utility, "tl_delay", &tl_delay_twin, &kernels->delay));
   for (int type = 0; type < TL_FAMILY_COUNT; type++) {

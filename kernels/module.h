@@ -41,7 +41,7 @@ typedef struct tl_gemm_family {
 struct tl_kernels {
   tl_context *context;
   CUmodule utility;
-  CUfunction fill, write, delay;
+  CUfunction fill, copy_rows, write, delay;
   tl_gemm_family families[TL_FAMILY_COUNT];
 };
 
@@ -49,7 +49,7 @@ extern const size_t tl_gemm_class_bytes[TL_GEMM_CLASS_COUNT];
 
 static inline uint32_t tl_element_bytes(tl_type type) { return type == TL_F32 ? 4 : 2; }
 
-extern const tl_twin tl_fill_twin, tl_write_twin, tl_delay_twin;
+extern const tl_twin tl_fill_twin, tl_copy_rows_twin, tl_write_twin, tl_delay_twin;
 
 // The twin of every matmul entry. Its data is the tl_gemm_shape.
 void tl_gemm_twin_run(const tl_twin_launch *launch);

@@ -1,4 +1,4 @@
-// Launches of the fill, write and delay kernels, and their twins.
+// Launches of the fill, copy, write and delay kernels, and their twins.
 #include <errno.h>
 #include <string.h>
 #include <time.h>
@@ -8,6 +8,7 @@
 #include "kernels/write.h"
 
 enum { FILL_THREADS = 256, FILL_BYTES_PER_BLOCK = FILL_THREADS * 64, FILL_BLOCKS_PER_SM = 32 };
+enum { COPY_THREADS = 256, COPY_BLOCKS_PER_SM = 32, LARGEST_UNIT = 16, TALLEST_GRID = 65535 };
 
 tl_status tl_kernels_fill(const tl_kernels *kernels, CUstream stream, uint64_t address,
                           uint64_t size, uint32_t pattern) {
@@ -17,6 +18,27 @@ tl_status tl_kernels_fill(const tl_kernels *kernels, CUstream stream, uint64_t a
   void *parameters[] = {&address, &size, &pattern};
   return TL_CU(context, launch_kernel, kernels->fill, (unsigned)blocks, 1, 1, FILL_THREADS, 1, 1, 0,
                stream, parameters, NULL);
+}
+
+tl_status tl_kernels_copy_rows(const tl_kernels *kernels, CUstream stream, uint64_t target,
+                               uint64_t target_pitch, uint64_t source, uint64_t source_pitch,
+                               uint64_t width, uint64_t rows) {
+  const uint64_t apart = (target - source) | (target_pitch - source_pitch) | LARGEST_UNIT;
+  const uint64_t unit = apart & -apart;
+  // Narrow rows share a block. The kernel's loops cover whatever the grid does not.
+  const uint64_t slots = tl_ceil_div(width, unit);
+  unsigned across = 1;
+  while (across < slots && across < COPY_THREADS) {
+    across *= 2;
+  }
+  const unsigned down = COPY_THREADS / across;
+  const uint64_t blocks = tl_max(kernels->context->caps.multiprocessors, 1) * COPY_BLOCKS_PER_SM;
+  const uint64_t grid_y = tl_min(tl_ceil_div(rows, down), tl_min(blocks, TALLEST_GRID));
+  const uint64_t grid_x = tl_min(tl_ceil_div(slots, across), tl_ceil_div(blocks, grid_y));
+  tl_copy_parameter copy = {target, target_pitch, source, source_pitch, width, rows, unit};
+  void *parameters[] = {&copy};
+  return TL_CU(kernels->context, launch_kernel, kernels->copy_rows, (unsigned)grid_x,
+               (unsigned)grid_y, 1, across, down, 1, 0, stream, parameters, NULL);
 }
 
 tl_status tl_kernels_write(const tl_kernels *kernels, CUstream stream, uint64_t address,
@@ -55,6 +77,25 @@ static void run_fill(const tl_twin_launch *launch) {
   }
 }
 
+static void run_copy_rows(const tl_twin_launch *launch) {
+  tl_copy_parameter copy;
+  memcpy(&copy, launch->parameters[0], sizeof copy);
+  const char *source =
+      launch->touch(launch, copy.source, copy.width, copy.rows, copy.source_pitch, false);
+  char *target =
+      source ? launch->touch(launch, copy.target, copy.width, copy.rows, copy.target_pitch, true)
+             : NULL;
+  for (uint64_t row = 0; target && row < copy.rows; ++row) {
+    const uint64_t to = row * copy.target_pitch;
+    const uint64_t from = row * copy.source_pitch;
+    if ((copy.target + to) % copy.unit != (copy.source + from) % copy.unit) {
+      launch->fault(launch, "a row's source is not aligned for the copy's vectors");
+      return;
+    }
+    memcpy(target + to, source + from, copy.width);
+  }
+}
+
 static void run_write(const tl_twin_launch *launch) {
   const tl_write_parameter *write = launch->parameters[0];
   void *bytes = launch->touch(launch, write->address, write->size, 1, write->size, true);
@@ -73,9 +114,11 @@ static void run_delay(const tl_twin_launch *launch) {
 }
 
 static const size_t fill_sizes[] = {sizeof(uint64_t), sizeof(uint64_t), sizeof(uint32_t)};
+static const size_t copy_sizes[] = {sizeof(tl_copy_parameter)};
 static const size_t write_sizes[] = {sizeof(tl_write_parameter)};
 static const size_t delay_sizes[] = {sizeof(uint64_t)};
 
 const tl_twin tl_fill_twin = {run_fill, NULL, TL_COUNT_OF(fill_sizes), fill_sizes};
+const tl_twin tl_copy_rows_twin = {run_copy_rows, NULL, TL_COUNT_OF(copy_sizes), copy_sizes};
 const tl_twin tl_write_twin = {run_write, NULL, TL_COUNT_OF(write_sizes), write_sizes};
 const tl_twin tl_delay_twin = {run_delay, NULL, TL_COUNT_OF(delay_sizes), delay_sizes};

@@ -1,4 +1,4 @@
-// The fill, write and delay kernels.
+// The fill, copy, write and delay kernels.
 #include "kernels/ptx.cuh"
 #include "kernels/write.h"
 
@@ -19,6 +19,45 @@ extern "C" __global__ void tl_fill(uint64_t address, uint64_t size, uint32_t pat
   const uint64_t tail = head + vectors * 16 + thread;
   if (tail < size) {
     store_global(address + tail, static_cast<uint8_t>(pattern >> tail % 4 * 8));
+  }
+}
+
+// The grid's x runs along a row's slots, and its y down the rows.
+template <typename Unit>
+TL_INLINE void copy_rows(const tl_copy_parameter &copy) {
+  const uint64_t first_slot = uint64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  const uint64_t step = uint64_t{gridDim.x} * blockDim.x * sizeof(Unit);
+  for (uint64_t row = uint64_t{blockIdx.y} * blockDim.y + threadIdx.y; row < copy.rows;
+       row += uint64_t{gridDim.y} * blockDim.y) {
+    const uint64_t start = copy.target + row * copy.target_pitch;
+    const uint64_t end = start + copy.width;
+    const uint64_t to_source = copy.source + row * copy.source_pitch - start;
+    for (uint64_t slot = (start / sizeof(Unit) + first_slot) * sizeof(Unit); slot < end;
+         slot += step) {
+      if (slot >= start && slot + sizeof(Unit) <= end) {
+        store_global(slot, load_global<Unit>(slot + to_source));
+        continue;
+      }
+      for (uint64_t byte = slot < start ? start : slot; byte < end && byte < slot + sizeof(Unit);
+           ++byte) {
+        store_global(byte, load_global<uint8_t>(byte + to_source));
+      }
+    }
+  }
+}
+
+extern "C" __global__ void tl_copy_rows(const __grid_constant__ tl_copy_parameter copy) {
+  switch (copy.unit) {
+    case 16:
+      return copy_rows<uint4>(copy);
+    case 8:
+      return copy_rows<uint64_t>(copy);
+    case 4:
+      return copy_rows<uint32_t>(copy);
+    case 2:
+      return copy_rows<uint16_t>(copy);
+    default:
+      return copy_rows<uint8_t>(copy);
   }
 }
 

@@ -13,11 +13,14 @@ enum { SWEEP_INTERVAL = 32, LEAST_CHUNKS = 16 };
 struct tl_staging {
   tl_lanes *lanes;
   size_t chunk_size, chunk_limit;
-  uint64_t arena_limit;
+  uint64_t limit, arena_limit;
 
   pthread_mutex_t lock;  // Guards the rest, and the arena.
   pthread_cond_t given;
   tl_arena *arena;
+  size_t small_pieces;           // Those that have a block of the arena.
+  uint64_t closing_arena_bytes;  // While a trim unpins them there is no new arena, for the cap.
+  uint64_t peak_pinned_bytes;
   size_t chunks, held_chunks;
   tl_piece *free_chunks;
   tl_piece *spare;    // Records with no memory.
@@ -41,6 +44,7 @@ tl_status tl_staging_create(tl_lanes *lanes, uint64_t limit, tl_staging **out_st
   while (staging->chunk_size * LEAST_CHUNKS > limit) {
     staging->chunk_size /= 2;
   }
+  staging->limit = limit;
   staging->arena_limit = limit / 4;
   staging->chunk_limit = (limit - staging->arena_limit) / staging->chunk_size;
   staging->pending_end = &staging->pending;
@@ -51,6 +55,15 @@ tl_status tl_staging_create(tl_lanes *lanes, uint64_t limit, tl_staging **out_st
 }
 
 size_t tl_staging_chunk_size(const tl_staging *staging) { return staging->chunk_size; }
+
+static uint64_t pinned_bytes(const tl_staging *staging) {
+  return staging->chunks * staging->chunk_size + tl_arena_pinned_bytes(staging->arena) +
+         staging->closing_arena_bytes;
+}
+
+static void note_peak(tl_staging *staging) {
+  staging->peak_pinned_bytes = tl_max(staging->peak_pinned_bytes, pinned_bytes(staging));
+}
 
 static void push(tl_piece **stack, tl_piece *piece) {
   piece->next = *stack;
@@ -72,6 +85,7 @@ static void recycle(tl_staging *staging, tl_piece *piece) {
   piece->held = false;
   if (!piece->is_chunk) {
     tl_arena_give(staging->arena, piece->memory);
+    --staging->small_pieces;
   }
   push(piece->is_chunk ? &staging->free_chunks : &staging->spare, piece);
 }
@@ -115,7 +129,7 @@ static tl_piece *new_record(tl_staging *staging, bool is_chunk) {
 
 // NULL on any failure: the caller has other places to look.
 static tl_piece *take_small(tl_staging *staging, size_t size) {
-  if (size > staging->chunk_size / 8 ||
+  if (size > staging->chunk_size / 8 || staging->closing_arena_bytes ||
       (!staging->arena &&
        tl_arena_create(staging->lanes->context, staging->arena_limit, &staging->arena) != TL_OK)) {
     return NULL;
@@ -126,8 +140,10 @@ static tl_piece *take_small(tl_staging *staging, size_t size) {
   tl_piece *piece = new_record(staging, false);
   if (piece && !(piece->memory = tl_arena_take(staging->arena, size))) {
     push(&staging->spare, piece);
-    return NULL;
+    piece = NULL;
   }
+  staging->small_pieces += piece != NULL;
+  note_peak(staging);
   return piece;
 }
 
@@ -150,6 +166,7 @@ static tl_status take_chunk(tl_staging *staging, tl_piece **out_piece) {
     return status;
   }
   ++staging->chunks;
+  note_peak(staging);
   *out_piece = piece;
   return TL_OK;
 }
@@ -228,6 +245,59 @@ void tl_staging_give(tl_staging *staging, tl_piece *piece, const tl_marks *uses)
   }
   pthread_cond_broadcast(&staging->given);
   pthread_mutex_unlock(&staging->lock);
+}
+
+tl_staging_stats tl_staging_read_stats(tl_staging *staging) {
+  pthread_mutex_lock(&staging->lock);
+  const tl_staging_stats stats = {sizeof stats, pinned_bytes(staging), staging->peak_pinned_bytes,
+                                  staging->limit};
+  pthread_mutex_unlock(&staging->lock);
+  return stats;
+}
+
+// Unpinning stalls, so these two drop the lock for it. Memory counts against the cap until it is
+// gone, and chunks leave one at a time, so that transfers can use the others meanwhile.
+static uint64_t trim_chunks(tl_staging *staging) {
+  uint64_t released = 0;
+  for (size_t left = staging->chunks; left > 0 && staging->free_chunks; --left) {
+    tl_piece *piece = pop(&staging->free_chunks);
+    pthread_mutex_unlock(&staging->lock);
+    tl_pin_delete(staging->lanes->context, piece->memory, staging->chunk_size);
+    tl_free(piece);
+    pthread_mutex_lock(&staging->lock);
+    --staging->chunks;
+    released += staging->chunk_size;
+    pthread_cond_broadcast(&staging->given);
+  }
+  return released;
+}
+
+static uint64_t trim_arena(tl_staging *staging) {
+  tl_arena *arena = staging->arena;
+  const uint64_t released = tl_arena_pinned_bytes(arena);
+  if (released == 0 || staging->small_pieces) {
+    return 0;
+  }
+  staging->arena = NULL;
+  staging->closing_arena_bytes = released;
+  pthread_mutex_unlock(&staging->lock);
+  tl_arena_destroy(arena);
+  pthread_mutex_lock(&staging->lock);
+  staging->closing_arena_bytes = 0;
+  return released;
+}
+
+tl_status tl_staging_trim(tl_staging *staging, uint64_t *out_released) {
+  tl_context *context = staging->lanes->context;
+  tl_scope scope;
+  TL_TRY(tl_context_enter(context, &scope));
+  pthread_mutex_lock(&staging->lock);
+  sweep(staging);
+  *out_released = trim_chunks(staging);
+  *out_released += trim_arena(staging);
+  pthread_mutex_unlock(&staging->lock);
+  tl_context_leave(&scope);
+  return tl_context_check(context);
 }
 
 void tl_staging_note_access(const tl_staging *staging, const tl_piece *piece, size_t size,

@@ -9,6 +9,7 @@
 #include "base/math.h"
 #include "semaphores/lanes.h"
 #include "semaphores/marks.h"
+#include "tideline/device.h"
 
 #define TL_DEFAULT_PINNED_LIMIT (256 * TL_MIB)
 #define TL_LEAST_PINNED_LIMIT TL_MIB
@@ -41,6 +42,11 @@ tl_piece *tl_staging_hold(tl_staging *staging, size_t size);
 
 // The piece is reused once `uses`, which may be NULL, have completed.
 void tl_staging_give(tl_staging *staging, tl_piece *piece, const tl_marks *uses);
+
+tl_staging_stats tl_staging_read_stats(tl_staging *staging);
+
+// Unpins the idle chunks, and the arena if all of it is idle.
+tl_status tl_staging_trim(tl_staging *staging, uint64_t *out_released);
 
 // Call it before the host reads or writes a piece, for the emulator's checker.
 void tl_staging_note_access(const tl_staging *staging, const tl_piece *piece, size_t size,

@@ -33,17 +33,85 @@ void tl_transfer_gate_close(tl_transfer_gate *gate) {
   }
 }
 
+// Rows of one width that follow each other, or a part of one row.
+typedef struct band {
+  uint64_t offset, width, rows;
+} band;
+
+// The band that starts at packed byte `first`, and has at most `size` bytes. A chunk may start and
+// end anywhere, so it is up to three: the rest of a row, whole rows, and the start of a row.
+static band band_at(tl_spacing spacing, uint64_t first, uint64_t size) {
+  if (spacing.pitch == spacing.width) {
+    return (band){first, size, 1};
+  }
+  const uint64_t column = first % spacing.width;
+  const uint64_t offset = first / spacing.width * spacing.pitch + column;
+  return column || size < spacing.width ? (band){offset, tl_min(size, spacing.width - column), 1}
+                                        : (band){offset, spacing.width, size / spacing.width};
+}
+
+// Packs `size` of the host's bytes, from packed byte `first`, or unpacks them.
+static void pack(char *packed, char *host, tl_spacing spacing, uint64_t first, uint64_t size,
+                 bool unpack) {
+  for (uint64_t done = 0; done < size;) {
+    const band part = band_at(spacing, first + done, size - done);
+    for (uint64_t row = 0; row < part.rows; ++row, done += part.width) {
+      char *run = host + part.offset + row * spacing.pitch;
+      memcpy(unpack ? run : packed + done, unpack ? packed + done : run, part.width);
+    }
+  }
+}
+
+static tl_status issue_band(const tl_transfer *transfer, char *packed, band part) {
+  tl_context *context = transfer->lane->context;
+  CUstream stream = transfer->lane->stream;
+  const uint64_t address = transfer->address + part.offset;
+  if (part.rows == 1) {
+    return transfer->download
+               ? TL_CU(context, memcpy_dtoh_async, packed, address, part.width, stream)
+               : TL_CU(context, memcpy_htod_async, address, packed, part.width, stream);
+  }
+  CUDA_MEMCPY2D shape = {.WidthInBytes = part.width, .Height = part.rows};
+  if (transfer->download) {
+    shape.srcMemoryType = CU_MEMORYTYPE_DEVICE;
+    shape.srcDevice = address;
+    shape.srcPitch = transfer->on_device.pitch;
+    shape.dstMemoryType = CU_MEMORYTYPE_HOST;
+    shape.dstHost = packed;
+    shape.dstPitch = part.width;
+  } else {
+    shape.srcMemoryType = CU_MEMORYTYPE_HOST;
+    shape.srcHost = packed;
+    shape.srcPitch = part.width;
+    shape.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+    shape.dstDevice = address;
+    shape.dstPitch = transfer->on_device.pitch;
+  }
+  return TL_CU(context, memcpy_2d_async, &shape, stream);
+}
+
+// Issues the copies between a piece and the device's bytes from packed byte `first`.
+static tl_status issue_piece(const tl_transfer *transfer, const tl_piece *piece, uint64_t first,
+                             uint64_t size) {
+  const bool row_by_row = transfer->on_device.pitch > transfer->lane->context->caps.max_pitch;
+  for (uint64_t done = 0; done < size;) {
+    band part = band_at(transfer->on_device, first + done, size - done);
+    part.rows = row_by_row ? 1 : part.rows;
+    TL_TRY(issue_band(transfer, (char *)piece->memory + done, part));
+    done += part.width * part.rows;
+  }
+  return TL_OK;
+}
+
 static tl_status copy_on_host(const tl_transfer *transfer, const tl_piece *piece, uint64_t offset,
                               size_t size) {
   tl_transfer_gate always_open = {0};
   tl_transfer_gate *gate = transfer->gate ? transfer->gate : &always_open;
-  char *host = (char *)transfer->host + offset;
   tl_staging_note_access(transfer->staging, piece, size, !transfer->download);
   ++gate->copying;
   const bool open = !gate->closed;
   if (open) {
-    memcpy(transfer->download ? host : piece->memory, transfer->download ? piece->memory : host,
-           size);
+    pack(piece->memory, transfer->host, transfer->on_host, offset, size, transfer->download);
   }
   --gate->copying;
   return open ? TL_OK : TL_FAIL(TL_CANCELLED, "the transfer was cancelled");
@@ -54,17 +122,20 @@ static tl_status copy_on_host(const tl_transfer *transfer, const tl_piece *piece
 static tl_status move_chunk(const tl_transfer *transfer, uint64_t offset, size_t size,
                             tl_mark *in_flight) {
   tl_lane *lane = transfer->lane;
-  const uint64_t address = transfer->address + offset;
   tl_piece *piece = NULL;
   TL_TRY(tl_staging_take(transfer->staging, size, &piece));
   tl_status status = TL_OK;
   tl_marks uses = {0};
   if (transfer->download) {
-    status = TL_CU(lane->context, memcpy_dtoh_async, piece->memory, address, size, lane->stream);
+    status = issue_piece(transfer, piece, offset, size);
     status = status == TL_OK ? tl_mark_wait(tl_lane_mark(lane), TL_FOREVER) : status;
+    if (status != TL_OK) {
+      // The copies before the one that failed may still be writing to the piece.
+      tl_marks_add(&uses, tl_lane_mark(lane));
+    }
     status = status == TL_OK ? copy_on_host(transfer, piece, offset, size) : status;
   } else if ((status = copy_on_host(transfer, piece, offset, size)) == TL_OK) {
-    status = TL_CU(lane->context, memcpy_htod_async, address, piece->memory, size, lane->stream);
+    status = issue_piece(transfer, piece, offset, size);
     tl_marks_add(&uses, tl_lane_mark(lane));
   }
   tl_staging_give(transfer->staging, piece, &uses);
@@ -146,7 +217,7 @@ tl_status tl_transfer_run(const tl_transfer *transfer) {
   return status;
 }
 
-bool tl_snapshot_pin(tl_staging *staging, const void *source, uint64_t size,
+static bool pin_rows(tl_staging *staging, const void *source, tl_spacing spacing, uint64_t size,
                      tl_snapshot *out_snapshot) {
   const size_t chunk_size = tl_staging_chunk_size(staging);
   tl_snapshot snapshot = {0};
@@ -161,34 +232,43 @@ bool tl_snapshot_pin(tl_staging *staging, const void *source, uint64_t size,
   for (const tl_piece *piece = snapshot.pieces; piece; piece = piece->next, offset += chunk_size) {
     const size_t part = tl_min(chunk_size, size - offset);
     tl_staging_note_access(staging, piece, part, true);
-    memcpy(piece->memory, (const char *)source + offset, part);
+    pack(piece->memory, (char *)source, spacing, offset, part, false);
   }
   *out_snapshot = snapshot;
   return true;
 }
 
-tl_status tl_snapshot_take(tl_staging *staging, const void *source, uint64_t size,
-                           tl_snapshot *out_snapshot) {
-  if (tl_snapshot_pin(staging, source, size, out_snapshot)) {
+bool tl_snapshot_pin(tl_staging *staging, const void *source, uint64_t size,
+                     tl_snapshot *out_snapshot) {
+  return pin_rows(staging, source, (tl_spacing){0}, size, out_snapshot);
+}
+
+tl_status tl_snapshot_take(tl_staging *staging, const void *source, tl_spacing spacing,
+                           uint64_t size, tl_snapshot *out_snapshot) {
+  if (pin_rows(staging, source, spacing, size, out_snapshot)) {
     return TL_OK;
   }
   *out_snapshot = (tl_snapshot){.pageable = tl_malloc(size)};
   if (!out_snapshot->pageable) {
     return TL_NO_HOST_MEMORY("the copy of an upload's source");
   }
-  memcpy(out_snapshot->pageable, source, size);
+  pack(out_snapshot->pageable, (char *)source, spacing, 0, size, false);
   return TL_OK;
 }
 
-tl_status tl_snapshot_upload(const tl_staging *staging, const tl_snapshot *snapshot, tl_lane *lane,
-                             uint64_t address, uint64_t size) {
-  const size_t chunk_size = tl_staging_chunk_size(staging);
+tl_status tl_snapshot_upload_rows(const tl_snapshot *snapshot, const tl_transfer *transfer) {
+  const size_t chunk_size = tl_staging_chunk_size(transfer->staging);
   uint64_t offset = 0;
   for (const tl_piece *piece = snapshot->pieces; piece; piece = piece->next, offset += chunk_size) {
-    TL_TRY(TL_CU(lane->context, memcpy_htod_async, address + offset, piece->memory,
-                 tl_min(chunk_size, size - offset), lane->stream));
+    TL_TRY(issue_piece(transfer, piece, offset, tl_min(chunk_size, transfer->size - offset)));
   }
   return TL_OK;
+}
+
+tl_status tl_snapshot_upload(tl_staging *staging, const tl_snapshot *snapshot, tl_lane *lane,
+                             uint64_t address, uint64_t size) {
+  const tl_transfer transfer = {.staging = staging, .lane = lane, .address = address, .size = size};
+  return tl_snapshot_upload_rows(snapshot, &transfer);
 }
 
 void tl_snapshot_give(tl_staging *staging, tl_snapshot *snapshot, const tl_marks *uses) {

@@ -13,11 +13,18 @@ typedef struct tl_transfer_gate {
 // Blocks for at most one chunk's host copy. No host copy starts afterwards.
 void tl_transfer_gate_close(tl_transfer_gate *gate);
 
+// How one side of a transfer lies in memory: in rows of `width` bytes, `pitch` apart. Staging holds
+// the rows packed, and sizes count packed bytes. With equal fields, zeros too, there are no gaps.
+typedef struct tl_spacing {
+  uint64_t width, pitch;
+} tl_spacing;
+
 typedef struct tl_transfer {
   tl_staging *staging;
   tl_lane *lane;
   void *host;
   uint64_t address, size;  // The size is not 0.
+  tl_spacing on_host, on_device;
   bool download;
   tl_transfer_gate *gate;  // May be NULL.
 } tl_transfer;
@@ -33,15 +40,16 @@ typedef struct tl_snapshot {
   void *pageable;
 } tl_snapshot;
 
-tl_status tl_snapshot_take(tl_staging *staging, const void *source, uint64_t size,
-                           tl_snapshot *out_snapshot);
+tl_status tl_snapshot_take(tl_staging *staging, const void *source, tl_spacing spacing,
+                           uint64_t size, tl_snapshot *out_snapshot);
 
-// The same, but false where that would use pageable memory.
+// The same for a source with no gaps, but false where that would use pageable memory.
 bool tl_snapshot_pin(tl_staging *staging, const void *source, uint64_t size,
                      tl_snapshot *out_snapshot);
 
 // Issues the upload of a snapshot that is in pinned pieces, inside a scope of the context.
-tl_status tl_snapshot_upload(const tl_staging *staging, const tl_snapshot *snapshot, tl_lane *lane,
+tl_status tl_snapshot_upload_rows(const tl_snapshot *snapshot, const tl_transfer *transfer);
+tl_status tl_snapshot_upload(tl_staging *staging, const tl_snapshot *snapshot, tl_lane *lane,
                              uint64_t address, uint64_t size);
 
 void tl_snapshot_give(tl_staging *staging, tl_snapshot *snapshot, const tl_marks *uses);

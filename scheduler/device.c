@@ -202,6 +202,23 @@ tl_status tl_device_get_info(tl_device *device, tl_device_info *out_info) {
   return TL_WRITE_STRUCT(tl_device_info, memory_reason, &device->info, out_info);
 }
 
+tl_status tl_device_get_staging_stats(tl_device *device, tl_staging_stats *out_stats) {
+  TL_REQUIRE(device);
+  TL_REQUIRE(out_stats);
+  const tl_staging_stats stats = tl_staging_read_stats(device->staging);
+  return TL_WRITE_STRUCT(tl_staging_stats, limit_bytes, &stats, out_stats);
+}
+
+tl_status tl_device_trim_staging(tl_device *device, uint64_t *out_released) {
+  TL_REQUIRE(device);
+  uint64_t released = 0;
+  const tl_status status = tl_staging_trim(device->staging, &released);
+  if (status == TL_OK && out_released) {
+    *out_released = released;
+  }
+  return tl_return(status);
+}
+
 tl_status tl_device_check(tl_device *device) {
   TL_REQUIRE(device);
   tl_lanes_retire(device->lanes);

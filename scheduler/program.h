@@ -31,6 +31,7 @@ typedef struct tl_command {
     uint32_t pattern;
     struct {
       void *borrowed;  // NULL if the data is in the snapshot.
+      uint64_t pitch;  // Of the borrowed rows.
       tl_snapshot snapshot;
     } host;
     tl_gemm gemm;  // Without its addresses. With k = 0 the only operand is C.

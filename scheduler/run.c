@@ -70,25 +70,34 @@ static tl_status issue_transfer(const tl_run *run, const tl_command *command, tl
   const tl_program *program = run->program;
   const tl_device *device = program->device;
   const uint64_t address = tl_program_address(program, command, 0, run->temporaries);
-  const uint64_t size = program->accesses[command->first_access].region.width;
+  const tl_region *region = &program->accesses[command->first_access].region;
+  const uint64_t size = region->width * region->rows;
   if (command->kind == TL_COMMAND_FILL) {
     return tl_kernels_fill(device->kernels, lane->stream, address, size, command->pattern);
   }
   if (command->kind == TL_COMMAND_COPY) {
-    return TL_CU(device->context, memcpy_dtod_async, address,
-                 tl_program_address(program, command, 1, run->temporaries), size, lane->stream);
+    const uint64_t source = tl_program_address(program, command, 1, run->temporaries);
+    const uint64_t source_pitch = program->accesses[command->first_access + 1].region.pitch;
+    return region->rows == 1
+               ? TL_CU(device->context, memcpy_dtod_async, address, source, size, lane->stream)
+               : tl_kernels_copy_rows(device->kernels, lane->stream, address, region->pitch, source,
+                                      source_pitch, region->width, region->rows);
   }
   const tl_snapshot *snapshot = &command->host.snapshot;
+  void *borrowed = command->host.borrowed;
+  const tl_transfer transfer = {
+      .staging = device->staging,
+      .lane = lane,
+      .host = borrowed ? borrowed : snapshot->pageable,
+      .address = address,
+      .size = size,
+      .on_host = {region->width, borrowed ? command->host.pitch : region->width},
+      .on_device = {region->width, region->pitch},
+      .download = command->kind == TL_COMMAND_DOWNLOAD};
   if (snapshot->pieces) {
-    return tl_snapshot_upload(device->staging, snapshot, lane, address, size);
+    return tl_snapshot_upload_rows(snapshot, &transfer);
   }
-  *out_transfer =
-      (tl_transfer){.staging = device->staging,
-                    .lane = lane,
-                    .host = command->host.borrowed ? command->host.borrowed : snapshot->pageable,
-                    .address = address,
-                    .size = size,
-                    .download = command->kind == TL_COMMAND_DOWNLOAD};
+  *out_transfer = transfer;
   return TL_OK;
 }
 

@@ -3,21 +3,32 @@
 
 #include "driver/emulator/memory.h"
 
+typedef struct side {
+  uint64_t start, pitch;
+} side;
+
 typedef struct copy_op {
   emu_op op;
-  uint64_t to, from, size;
+  emu_range to_range, from_range;
+  side to, from;
+  uint64_t width, rows;
   bool to_pageable, from_pageable;
-  char staged[];  // A pageable source, as it was at the call.
+  char staged[];  // A pageable source, packed, as it was at the call.
 } copy_op;
+
+static void move_rows(side to, side from, uint64_t width, uint64_t rows) {
+  for (uint64_t row = 0; row < rows; row++) {
+    memcpy((void *)(to.start + row * to.pitch), (const void *)(from.start + row * from.pitch),
+           width);
+  }
+}
 
 static void run_copy(emu_op *op) {
   const copy_op *copy = (copy_op *)op;
-  const emu_range from = tl_emu_dense(copy->from, copy->size);
-  const emu_range to = tl_emu_dense(copy->to, copy->size);
-  if ((copy->from_pageable || tl_emu_access(op, &from, false, false)) &&
-      (copy->to_pageable || tl_emu_access(op, &to, true, false))) {
+  if ((copy->from_pageable || tl_emu_access(op, &copy->from_range, false, false)) &&
+      (copy->to_pageable || tl_emu_access(op, &copy->to_range, true, false))) {
     tl_emu_unlock();
-    memcpy((void *)copy->to, copy->from_pageable ? copy->staged : (void *)copy->from, copy->size);
+    move_rows(copy->to, copy->from, copy->width, copy->rows);
     tl_emu_lock();
   }
 }
@@ -53,41 +64,81 @@ static CUresult check_host_range(const emu_stream *stream, uint64_t address, uin
 
 typedef enum direction { TO_DEVICE, TO_HOST, ON_DEVICE } direction;
 
-static CUresult copy(direction way, uint64_t to, uint64_t from, uint64_t size, CUstream handle) {
+static CUresult copy_rows(direction way, side to, side from, uint64_t width, uint64_t rows,
+                          CUstream handle) {
   emu_stream *stream = NULL;
   EMU_TRY(tl_emu_stream_for_work(handle, &stream));
-  if (size == 0) {
+  if (width == 0 || rows == 0) {
     return EMU_REFUSE(CUDA_SUCCESS, TL_FINDING_ZERO_SIZE, "on %s, the size is 0", stream->name);
   }
-  bool pageable = false;
-  EMU_TRY(tl_emu_check_device_range(stream, way == TO_HOST ? from : to, size));
-  if (way == ON_DEVICE) {
-    EMU_TRY(tl_emu_check_device_range(stream, from, size));
-  } else {
-    EMU_TRY(check_host_range(stream, way == TO_HOST ? to : from, size, way == TO_HOST, &pageable));
+  emu_range to_range;
+  emu_range from_range;
+  if (!tl_emu_strided(to.start, width, rows, to.pitch, &to_range) ||
+      !tl_emu_strided(from.start, width, rows, from.pitch, &from_range)) {
+    return EMU_INVALID("on %s, the copy passes the end of the address space", stream->name);
   }
-  if (to < from + size && from < to + size) {
-    return EMU_INVALID("on %s, the %" PRIu64 " bytes at 0x%" PRIx64 " and at 0x%" PRIx64 " overlap",
-                       stream->name, size, from, to);
+  const emu_range *near = way == TO_HOST ? &from_range : &to_range;
+  const emu_range *far = way == TO_HOST ? &to_range : &from_range;
+  bool pageable = false;
+  EMU_TRY(tl_emu_check_device_range(stream, near->start, near->end - near->start));
+  if (way == ON_DEVICE) {
+    EMU_TRY(tl_emu_check_device_range(stream, far->start, far->end - far->start));
+  } else {
+    EMU_TRY(check_host_range(stream, far->start, far->end - far->start, way == TO_HOST, &pageable));
+  }
+  uint64_t shared = 0;
+  if (tl_emu_overlap(&to_range, &from_range, &shared)) {
+    return EMU_INVALID("on %s, the source and the target overlap at 0x%" PRIx64, stream->name,
+                       shared);
   }
   const bool stage = pageable && way == TO_DEVICE;
-  copy_op *op = tl_emu_op_create(stream, sizeof *op + (stage ? size : 0));
+  copy_op *op = tl_emu_op_create(stream, sizeof *op + (stage ? width * rows : 0));
   if (!op) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
   op->op.run = run_copy;
+  op->to_range = to_range;
+  op->from_range = from_range;
   op->to = to;
-  op->from = from;
-  op->size = size;
+  op->from = stage ? (side){(uintptr_t)op->staged, width} : from;
+  op->width = width;
+  op->rows = rows;
   op->from_pageable = stage;
   op->to_pageable = pageable && way == TO_HOST;
   if (stage) {
-    memcpy(op->staged, (const void *)from, size);
+    move_rows(op->from, from, width, rows);
   }
   tl_emu_enqueue(stream, &op->op);
   // As on a GPU, pageable memory is the caller's again when the call returns.
   return op->to_pageable ? tl_emu_synchronize(stream->object.device, &stream->issued)
                          : CUDA_SUCCESS;
+}
+
+static CUresult copy(direction way, uint64_t to, uint64_t from, uint64_t size, CUstream handle) {
+  return copy_rows(way, (side){to, size}, (side){from, size}, size, 1, handle);
+}
+
+CUresult tl_emu_memcpy_2d_async(const CUDA_MEMCPY2D *shape, CUstream stream) {
+  EMU_CALL(memcpy_2d_async);
+  EMU_REQUIRE(shape);
+  const bool upload = shape->srcMemoryType == CU_MEMORYTYPE_HOST;
+  if ((upload ? shape->dstMemoryType : shape->srcMemoryType) != CU_MEMORYTYPE_DEVICE ||
+      (!upload && shape->dstMemoryType != CU_MEMORYTYPE_HOST)) {
+    // On the device alone, the driver may refuse a pitch that it did not choose itself.
+    return EMU_INVALID("only 2-D copies between the host and a device are supported");
+  }
+  if (tl_max(shape->srcPitch, shape->dstPitch) > EMU_MAX_PITCH ||
+      shape->srcPitch < shape->srcXInBytes + shape->WidthInBytes ||
+      shape->dstPitch < shape->dstXInBytes + shape->WidthInBytes) {
+    return EMU_INVALID("the pitches %zu and %zu must hold a row of %zu bytes, and be at most %d",
+                       shape->dstPitch, shape->srcPitch, shape->WidthInBytes, EMU_MAX_PITCH);
+  }
+  side to = {upload ? shape->dstDevice : (uintptr_t)shape->dstHost, shape->dstPitch};
+  side from = {upload ? (uintptr_t)shape->srcHost : shape->srcDevice, shape->srcPitch};
+  to.start += shape->dstY * to.pitch + shape->dstXInBytes;
+  from.start += shape->srcY * from.pitch + shape->srcXInBytes;
+  return copy_rows(upload ? TO_DEVICE : TO_HOST, to, from, shape->WidthInBytes, shape->Height,
+                   stream);
 }
 
 CUresult tl_emu_memcpy_htod_async(CUdeviceptr to, const void *from, size_t size, CUstream stream) {

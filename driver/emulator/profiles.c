@@ -147,6 +147,7 @@ bool tl_emu_model_attribute(const emu_model *model, CUdevice_attribute attribute
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, model->minor},
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, model->multiprocessors},
       {CU_DEVICE_ATTRIBUTE_WARP_SIZE, 32},
+      {CU_DEVICE_ATTRIBUTE_MAX_PITCH, EMU_MAX_PITCH},
       {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1024},
       {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 48 * 1024},
       {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, model->shared_bytes},

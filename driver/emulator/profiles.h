@@ -6,6 +6,7 @@
 
 #define EMU_MAX_DEVICES 2
 #define EMU_ERROR_SIZE 256
+#define EMU_MAX_PITCH INT32_MAX
 
 typedef struct emu_model {
   const char *name;

@@ -69,6 +69,20 @@ TL_API void tl_device_close(tl_device *device);
 // Set out_info->struct_size first.
 TL_API tl_status tl_device_get_info(tl_device *device, tl_device_info *out_info);
 
+// The host memory that a device has pinned for uploads and downloads.
+typedef struct tl_staging_stats {
+  size_t struct_size;
+  uint64_t pinned_bytes, peak_pinned_bytes;
+  uint64_t limit_bytes;
+} tl_staging_stats;
+
+// Set out_stats->struct_size first.
+TL_API tl_status tl_device_get_staging_stats(tl_device *device, tl_staging_stats *out_stats);
+
+// Unpins the staging that no list holds and no transfer is using. If there is any, the driver may
+// block this call behind all of the device's running work. `out_released` may be NULL.
+TL_API tl_status tl_device_trim_staging(tl_device *device, uint64_t *out_released);
+
 // TL_OK, or TL_DEVICE_LOST with the error that lost it.
 TL_API tl_status tl_device_check(tl_device *device);
 

@@ -1,0 +1,14 @@
+load("//tools:build_defs.bzl", "tl_test")
+
+# Pools, views, staging and pitched transfers, on the emulator and on a GPU.
+tl_test(
+    name = "pool_test",
+    size = "medium",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    deps = [
+        "//tests/support",
+    ],
+)
