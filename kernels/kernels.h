@@ -3,6 +3,7 @@
 #define KERNELS_KERNELS_H_
 
 #include "driver/context.h"
+#include "tideline/device.h"
 #include "tideline/matmul.h"
 
 // The kernels of one device. Immutable once loaded, so any thread may use it.
@@ -10,7 +11,8 @@ typedef struct tl_kernels tl_kernels;
 
 // Loads and resolves every kernel now, because doing so later would stall behind running work.
 // `context` must outlive the result. Both enter the context themselves.
-tl_status tl_kernels_load(tl_context *context, tl_kernels **out_kernels);
+tl_status tl_kernels_load(tl_context *context, tl_kernel_family forced, bool batch_invariant,
+                          tl_kernels **out_kernels);
 void tl_kernels_unload(tl_kernels *kernels);
 
 // The calls below that take a stream run inside a scope of the context.
@@ -33,17 +35,22 @@ tl_status tl_kernels_write(const tl_kernels *kernels, CUstream stream, uint64_t 
 // Keeps the stream busy for at least this long.
 tl_status tl_kernels_delay(const tl_kernels *kernels, CUstream stream, uint64_t duration_ns);
 
-// One checked matmul on device addresses: C = alpha * A * B + beta * C. m, n and batch are between
+// One checked matmul on device addresses: C = activation(alpha * A * B + beta * C + bias).
+// m, n and batch are between
 // 1 and 2^31 - 1, and C is row-major. With k = 0, A and B are not read; with beta = 0, C is not.
 // Addresses are aligned to their elements, and to nothing more.
 typedef struct tl_gemm {
   uint64_t a, b, c;
-  uint64_t lda, ldb, ldc;                 // In elements, and never 0 where they are used.
+  uint64_t bias;           // 0 for none. One element for each column of C, or for each row.
+  uint64_t lda, ldb, ldc;  // In elements, and never 0 where they are used.
   uint64_t stride_a, stride_b, stride_c;  // In elements.
   uint32_t m, n, k, batch;
   float alpha, beta;
   uint8_t input_type, output_type;  // tl_type: the output is the input's, or f32.
+  uint8_t bias_type;                // tl_type: the input's, or f32.
+  uint8_t activation;               // tl_activation
   bool a_transposed, b_transposed;
+  bool bias_per_row, allow_tf32;
 } tl_gemm;
 
 // The launches that run a set of independent matmuls. Used by one thread at a time.

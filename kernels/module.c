@@ -126,13 +126,16 @@ static tl_status load_all(tl_kernels *kernels) {
   return TL_OK;
 }
 
-tl_status tl_kernels_load(tl_context *context, tl_kernels **out_kernels) {
+tl_status tl_kernels_load(tl_context *context, tl_kernel_family forced, bool batch_invariant,
+                          tl_kernels **out_kernels) {
   TL_TRY(check_support(context));
   tl_kernels *kernels = tl_calloc(1, sizeof *kernels);
   if (!kernels) {
     return TL_NO_HOST_MEMORY("the kernels");
   }
   kernels->context = context;
+  kernels->forced = forced;
+  kernels->batch_invariant = batch_invariant;
   tl_scope scope;
   tl_status status = tl_context_enter(context, &scope);
   if (status == TL_OK) {

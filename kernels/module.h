@@ -40,6 +40,8 @@ typedef struct tl_gemm_family {
 
 struct tl_kernels {
   tl_context *context;
+  tl_kernel_family forced;
+  bool batch_invariant;
   CUmodule utility;
   CUfunction fill, copy_rows, write, delay;
   tl_gemm_family families[TL_FAMILY_COUNT];

@@ -58,7 +58,10 @@ static tl_status choose_paths(uint64_t flags, const tl_capabilities *caps, tl_de
   bool no_pools_variable = false;
   TL_TRY(read_switch("TIDELINE_LEGACY_SYNC", &legacy_variable));
   TL_TRY(read_switch("TIDELINE_NO_POOLS", &no_pools_variable));
-  info->flags = flags | (legacy_variable ? TL_DEVICE_LEGACY_SYNC : 0) |
+  bool invariant_variable = false;
+  TL_TRY(read_switch("TIDELINE_BATCH_INVARIANT", &invariant_variable));
+  info->flags = flags | (invariant_variable ? TL_DEVICE_BATCH_INVARIANT : 0) |
+                (legacy_variable ? TL_DEVICE_LEGACY_SYNC : 0) |
                 (no_pools_variable || !caps->pools ? TL_DEVICE_NO_POOLS : 0);
   info->sync_reason = flags & TL_DEVICE_LEGACY_SYNC ? "legacy sync: the options ask for it"
                       : legacy_variable             ? "legacy sync: TIDELINE_LEGACY_SYNC=1"
@@ -70,12 +73,34 @@ static tl_status choose_paths(uint64_t flags, const tl_capabilities *caps, tl_de
   return TL_OK;
 }
 
+static tl_status choose_kernels(tl_kernel_family *family) {
+  static const char *const names[] = {"auto", "hopper", "few-rows", "tiled", "portable"};
+  if ((unsigned)*family >= TL_COUNT_OF(names)) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "kernels is %d, which is not a tl_kernel_family",
+                   (int)*family);
+  }
+  const char *name = *family == TL_KERNELS_AUTO ? variable("TIDELINE_KERNELS") : NULL;
+  for (size_t i = 0; name && i < TL_COUNT_OF(names); ++i) {
+    if (strcmp(name, names[i]) == 0) {
+      *family = (tl_kernel_family)i;
+      return TL_OK;
+    }
+  }
+  return name ? TL_FAIL(TL_INVALID_ARGUMENT,
+                        "TIDELINE_KERNELS is '%s', and must be auto, hopper, few-rows, tiled or "
+                        "portable",
+                        name)
+              : TL_OK;
+}
+
 static tl_status start(tl_device *device, tl_device_options options) {
-  const uint64_t unknown = options.flags & ~(uint64_t)(TL_DEVICE_LEGACY_SYNC | TL_DEVICE_NO_POOLS);
+  const uint64_t unknown = options.flags & ~(uint64_t)(TL_DEVICE_LEGACY_SYNC | TL_DEVICE_NO_POOLS |
+                                                       TL_DEVICE_BATCH_INVARIANT);
   if (unknown) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "unknown device flags 0x%" PRIx64, unknown);
   }
   const tl_driver *driver = NULL;
+  TL_TRY(choose_kernels(&options.kernels));
   TL_TRY(choose_driver(&options.driver, &driver));
   TL_TRY(tl_context_open(driver, options.ordinal, &device->context));
   const tl_capabilities *caps = &device->context->caps;
@@ -99,13 +124,14 @@ static tl_status start(tl_device *device, tl_device_options options) {
                      &device->pool));
   device->on_leak = options.on_leak;
   device->on_leak_data = options.on_leak_data;
-  return tl_kernels_load(device->context, &device->kernels);
+  return tl_kernels_load(device->context, options.kernels,
+                         device->info.flags & TL_DEVICE_BATCH_INVARIANT, &device->kernels);
 }
 
 tl_status tl_device_open(const tl_device_options *options, tl_device **out_device) {
   TL_REQUIRE(out_device);
   tl_device_options chosen;
-  TL_TRY(TL_READ_STRUCT(tl_device_options, on_leak_data, options, &chosen));
+  TL_TRY(TL_READ_STRUCT(tl_device_options, reserved, options, &chosen));
   tl_device *device = tl_calloc(1, sizeof *device);
   if (!device) {
     return TL_NO_HOST_MEMORY("a device");

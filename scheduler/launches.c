@@ -57,15 +57,20 @@ static bool resolve(const tl_program *program, const tl_step *step, tl_block *co
                     bool planned, tl_gemm *gemms) {
   for (uint32_t i = 0; i < step->count; ++i) {
     const tl_command *command = tl_program_command(program, step, i);
-    const bool reads = command->access_count > 1;
+    const bool reads = command->gemm.k > 0;
     const uint64_t c = tl_program_address(program, command, 0, temporaries);
     const uint64_t a = reads ? tl_program_address(program, command, 1, temporaries) : 0;
     const uint64_t b = reads ? tl_program_address(program, command, 2, temporaries) : 0;
-    planned = planned && gemms[i].a == a && gemms[i].b == b && gemms[i].c == c;
+    const uint32_t last = command->access_count - 1;
+    const uint64_t bias =
+        last > (reads ? 2 : 0) ? tl_program_address(program, command, last, temporaries) : 0;
+    planned =
+        planned && gemms[i].a == a && gemms[i].b == b && gemms[i].c == c && gemms[i].bias == bias;
     gemms[i] = command->gemm;
     gemms[i].a = a;
     gemms[i].b = b;
     gemms[i].c = c;
+    gemms[i].bias = bias;
   }
   return planned;
 }

@@ -4,7 +4,7 @@
 #include "base/arguments.h"
 #include "scheduler/list.h"
 
-enum { C, A, B };
+enum { C, A, B, BIAS, OPERANDS };
 
 // One matrix as it is stored.
 typedef struct stored {
@@ -86,6 +86,26 @@ static tl_status check_shape(const tl_matmul *matmul) {
   return TL_OK;
 }
 
+static tl_status describe_bias(const tl_matmul *matmul, tl_operand *out_operand) {
+  const tl_bias *bias = &matmul->bias;
+  if ((unsigned)matmul->activation > TL_ACTIVATION_SILU ||
+      matmul->flags & ~(uint32_t)TL_MATMUL_ALLOW_TF32) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "matmul: unknown activation (%d) or flags (0x%" PRIx32 ")",
+                   (int)matmul->activation, matmul->flags);
+  }
+  *out_operand = (tl_operand){.unused = true};
+  if (!bias->buffer) {
+    return TL_OK;
+  }
+  const tl_matrix row = {bias->buffer, bias->offset, .type = bias->type};
+  TL_TRY(describe("the bias", &(stored){&row, 1, matmul->n, matmul->n}, 1, out_operand));
+  if (bias->type != matmul->a.type && bias->type != TL_F32) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "matmul: the bias is %s, and must be %s like A, or f32",
+                   type_name(bias->type), type_name(matmul->a.type));
+  }
+  return TL_OK;
+}
+
 static tl_status check_together(const tl_matmul *matmul, const tl_operand *operands) {
   const tl_type input = matmul->a.type;
   if (matmul->b.type != input || (matmul->c.type != input && matmul->c.type != TL_F32)) {
@@ -103,7 +123,7 @@ static tl_status check_together(const tl_matmul *matmul, const tl_operand *opera
                    "matmul: the %" PRIu64 " batch entries of C overlap, with stride %" PRIu64,
                    matmul->batch, matmul->c.stride);
   }
-  for (const tl_operand *source = &operands[A]; source <= &operands[B]; ++source) {
+  for (const tl_operand *source = &operands[A]; source <= &operands[BIAS]; ++source) {
     if (!source->unused && source->buffer == c->buffer &&
         tl_regions_overlap(&source->region, &c->region)) {
       return TL_FAIL(TL_INVALID_ARGUMENT,
@@ -121,7 +141,7 @@ tl_status tl_list_matmul(tl_list *list, const tl_matmul *matmul) {
   TL_REQUIRE(matmul);
   tl_matmul copy;
   if (matmul->struct_size != sizeof *matmul) {
-    TL_TRY(TL_READ_STRUCT(tl_matmul, c, matmul, &copy));
+    TL_TRY(TL_READ_STRUCT(tl_matmul, flags, matmul, &copy));
     matmul = &copy;
   }
   TL_TRY(check_shape(matmul));
@@ -132,10 +152,11 @@ tl_status tl_list_matmul(tl_list *list, const tl_matmul *matmul) {
   const bool swap = matmul->c.layout == TL_TRANSPOSED;
   const stored *left = &forms[swap ? B : A];
   const stored *right = &forms[swap ? A : B];
-  tl_operand operands[3];
+  tl_operand operands[OPERANDS];
   TL_TRY(describe("A", &forms[A], matmul->batch, &operands[swap ? B : A]));
   TL_TRY(describe("B", &forms[B], matmul->batch, &operands[swap ? A : B]));
   TL_TRY(describe("C", &forms[C], matmul->batch, &operands[C]));
+  TL_TRY(describe_bias(matmul, &operands[BIAS]));
   const bool reads = matmul->k > 0 && matmul->alpha != 0 && !operands[C].unused;
   operands[A].unused = operands[B].unused = !reads;
   operands[A].write = operands[B].write = false;
@@ -159,7 +180,12 @@ tl_status tl_list_matmul(tl_list *list, const tl_matmul *matmul) {
                .beta = matmul->beta,
                .input_type = (uint8_t)matmul->a.type,
                .output_type = (uint8_t)matmul->c.type,
+               .bias_type = (uint8_t)matmul->bias.type,
+               .activation = (uint8_t)matmul->activation,
+               .bias_per_row = swap,
+               .allow_tf32 = matmul->flags & TL_MATMUL_ALLOW_TF32,
                .a_transposed = (left->matrix->layout == TL_TRANSPOSED) != swap,
                .b_transposed = (right->matrix->layout == TL_TRANSPOSED) != swap}};
-  return tl_list_record(list, "matmul", operands[C].unused ? NULL : &command, operands, 3);
+  return tl_list_record(list, "matmul", operands[C].unused ? NULL : &command, operands,
+                        matmul->bias.buffer ? OPERANDS : BIAS);
 }

@@ -16,7 +16,20 @@ typedef enum tl_device_flags {
   // Memory comes from cuMemAlloc, even where the driver has pools. TIDELINE_NO_POOLS=1 also sets
   // it.
   TL_DEVICE_NO_POOLS = 1 << 1,
+  // A matmul's bits do not depend on what else is in its batch. TIDELINE_BATCH_INVARIANT=1 also
+  // sets it.
+  TL_DEVICE_BATCH_INVARIANT = 1 << 2,
 } tl_device_flags;
+
+// A family of matmul kernels. One that is forced takes every matmul that it can, and the others
+// choose as usual. Opening gives TL_UNSUPPORTED if the device cannot run it at all.
+typedef enum tl_kernel_family {
+  TL_KERNELS_AUTO = 0,      // TIDELINE_KERNELS, by the names below, if it is set.
+  TL_KERNELS_HOPPER = 1,    // "hopper": TMA and wgmma, on sm_90.
+  TL_KERNELS_FEW_ROWS = 2,  // "few-rows": streams B once.
+  TL_KERNELS_TILED = 3,     // "tiled": mma.sync for 16 bits and TF32, FMA for f32; sm_80 and later.
+  TL_KERNELS_PORTABLE = 4,  // "portable": plain PTX, from sm_50 and on older drivers.
+} tl_kernel_family;
 
 // A buffer that still had memory when its device closed. The strings last until the callback
 // returns.
@@ -38,6 +51,8 @@ typedef struct tl_device_options {
   uint64_t budget_bytes;     // Of the device's own pool. 0 means no limit.
   tl_leak_callback on_leak;  // If set, tl_device_close() calls it for each such buffer.
   void *on_leak_data;
+  tl_kernel_family kernels;
+  uint32_t reserved;  // 0.
 } tl_device_options;
 
 // What a device can do, and the paths that it took. The strings live as long as the device.
