@@ -12,14 +12,15 @@ IMAGES = [
     name = image,
     src = image + ".cu",
     hdrs = glob(["*.cuh"]) + [
+        "finish.h",
         "shapes.h",
         "table.h",
         "write.h",
     ],
     archs = [
         "80",
-        "90a",
-        "ptx80",
+        "90",
+        "ptx90",
     ],
     symbol = "tl_%s_image" % image,
 ) for image in IMAGES]
@@ -28,6 +29,7 @@ tl_library(
     name = "kernels",
     srcs = glob(["*.c"]),
     hdrs = glob(["*.h"]),
+    linkopts = ["-lm"],
     visibility = [
         "//scheduler:__pkg__",
         "//tests/shim:__subpackages__",

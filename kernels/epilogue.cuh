@@ -1,8 +1,9 @@
 // The epilogue of every matmul kernel. Warps leave alpha times their sums in shared memory, in
-// whatever order suits them; the block then adds the slices and beta * C, and stores whole rows.
+// whatever order suits them; the block then adds the slices, finishes them, and stores whole rows.
 #ifndef KERNELS_EPILOGUE_CUH_
 #define KERNELS_EPILOGUE_CUH_
 
+#include "kernels/finish.h"
 #include "kernels/ptx.cuh"
 #include "kernels/shapes.h"
 
@@ -51,6 +52,13 @@ struct Output<F32> {
   static TL_INLINE void store_four(uint64_t at, float4 values) { store_global(at, values); }
 };
 
+// The bias of an element of the tile, which has TL_GEMM_BIAS.
+template <class Input>
+TL_INLINE float load_bias(const tl_gemm_tile &tile, uint32_t row, uint32_t column) {
+  const uint64_t at = tl_gemm_bias_at(tile.bias, tile.flags, row, column);
+  return tile.flags & TL_GEMM_F32_BIAS ? Output<F32>::load(at) : Output<Input>::load(at);
+}
+
 // A thread stores four neighbouring columns: at once if they are aligned and all inside C.
 template <class Shape, class Type>
 TL_INLINE void store_tile_as(const tl_gemm_tile &tile) {
@@ -67,7 +75,7 @@ TL_INLINE void store_tile_as(const tl_gemm_tile &tile) {
   const float beta = tile.beta;
   const bool whole = column + 4 <= tile.n &&
                      tl_gemm_alignment(tile.flags, TL_GEMM_C_ALIGNMENT_SHIFT) >= 4 * Type::kBytes;
-  if (whole) {
+  if (whole && !(tile.flags & TL_GEMM_FUSED)) {
 #pragma unroll 2
     for (; row < tile.m; row += kRowStep, at += step) {
       float4 sums = add_slices<Shape>(row, column);
@@ -80,15 +88,34 @@ TL_INLINE void store_tile_as(const tl_gemm_tile &tile) {
     }
     return;
   }
+  float bias[4] = {};
+  bool needs_bias = tile.flags & TL_GEMM_BIAS;
 #pragma unroll 1
   for (; row < tile.m; row += kRowStep, at += step) {
     const float4 four = add_slices<Shape>(row, column);
-    const float sums[4] = {four.x, four.y, four.z, four.w};
+    float sums[4] = {four.x, four.y, four.z, four.w}, old[4] = {};
 #pragma unroll
     for (uint32_t i = 0; i < 4; i++) {
-      const uint64_t element = at + i * Type::kBytes;
+      if (needs_bias && column + i < tile.n) {
+        bias[i] = load_bias<typename Shape::Input>(tile, row, column + i);
+      }
+      if (beta != 0 && column + i < tile.n) {
+        old[i] = C::load(at + i * Type::kBytes);
+      }
+    }
+    needs_bias = tile.flags & TL_GEMM_BIAS_PER_ROW;
+#pragma unroll
+    for (uint32_t i = 0; i < 4; i++) {
+      sums[i] = tl_gemm_finish(sums[i], beta, old[i], bias[i], tile.flags);
+    }
+    if (whole) {
+      C::store_four(at, {sums[0], sums[1], sums[2], sums[3]});
+      continue;
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < 4; i++) {
       if (column + i < tile.n) {
-        C::store(element, beta != 0 ? fmaf(beta, C::load(element), sums[i]) : sums[i]);
+        C::store(at + i * Type::kBytes, sums[i]);
       }
     }
   }

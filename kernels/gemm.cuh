@@ -60,6 +60,7 @@ TL_INLINE void multiply_tile(const tl_gemm_tile &tile) {
   const int k = tile.k;
   const bool whole_chunks = a.has_whole_chunks() && b.has_whole_chunks();
   uint32_t stage = shared_base(), stage_index = 0;
+  wait_for_previous_grid();
 #pragma unroll 1
   for (int k_done = -kLead; k_done < k; k_done += Shape::kK) {
     if (k_done >= 0) {
@@ -102,6 +103,7 @@ struct Parameter {
 
 template <class Shape, template <class, class, class> class Math>
 TL_INLINE void run_block(const tl_gemm_header &header, const char *inline_table) {
+  let_next_grid_start();
   const char *table = header.table ? reinterpret_cast<const char *>(header.table) : inline_table;
   const tl_gemm_tile tile =
       tl_gemm_locate(&header, table, blockIdx.x, Shape::kM, Shape::kN, Shape::Input::kBytes);

@@ -2,8 +2,9 @@
 #include <string.h>
 
 #include "base/math.h"
+#include "kernels/finish.h"
 #include "kernels/half.h"
-#include "kernels/module.h"
+#include "kernels/tiled.h"
 
 // A tile is computed in cubes of this side, and those in patches that fit the CPU's registers.
 enum { SIDE = 64, PATCH_ROWS = 4, PATCH_COLUMNS = 8 };
@@ -21,6 +22,7 @@ typedef struct view {
   char *first;
   uint64_t across, along;
   tl_type type;
+  bool tf32;
 } view;
 
 static inline float load(tl_type type, const char *at) {
@@ -46,7 +48,8 @@ static void pack(view from, uint32_t across, uint32_t extent, uint32_t k, uint32
   for (uint32_t i = 0; i < depth; i++) {
     const char *line = from.first + across * from.across + (k + i) * from.along;
     for (uint32_t j = 0; j < padded; j++) {
-      out->values[i][j] = j < extent ? load(from.type, line + j * from.across) : 0;
+      const float value = j < extent ? load(from.type, line + j * from.across) : 0;
+      out->values[i][j] = from.tf32 ? tl_tf32_round(value) : value;
     }
   }
 }
@@ -74,8 +77,8 @@ __attribute__((no_sanitize("address", "thread", "undefined"))) static void accum
   }
 }
 
-static void compute_square(const tl_gemm_tile *tile, view a, view b, view c, uint32_t row,
-                           uint32_t column) {
+static void compute_square(const tl_gemm_tile *tile, view a, view b, view c, view bias,
+                           uint32_t row, uint32_t column) {
   const uint32_t rows = tl_gemm_at_most(tile->m - row, SIDE);
   const uint32_t columns = tl_gemm_at_most(tile->n - column, SIDE);
   square packed_a, packed_b, sums;
@@ -89,8 +92,13 @@ static void compute_square(const tl_gemm_tile *tile, view a, view b, view c, uin
   for (uint32_t i = 0; i < rows; i++) {
     for (uint32_t j = 0; j < columns; j++) {
       char *at = c.first + (row + i) * c.across + (column + j) * c.along;
-      const float scaled = tile->alpha * sums.values[i][j];
-      store(c.type, at, tile->beta != 0 ? scaled + tile->beta * load(c.type, at) : scaled);
+      const float old = tile->beta != 0 ? load(c.type, at) : 0;
+      const float added =
+          bias.first
+              ? load(bias.type, bias.first + (row + i) * bias.across + (column + j) * bias.along)
+              : 0;
+      store(c.type, at,
+            tl_gemm_finish(tile->alpha * sums.values[i][j], tile->beta, old, added, tile->flags));
     }
   }
 }
@@ -117,11 +125,24 @@ static bool open_view(const tl_twin_launch *launch, const region *part, bool wri
   }
   *out_view = (view){launch->touch(launch, part->address, width, rows, pitch, write),
                      part->rows_run_along ? pitch : element, part->rows_run_along ? element : pitch,
-                     part->type};
+                     part->type, false};
   return out_view->first != NULL;
 }
 
-static bool run_tile(const tl_twin_launch *launch, const tl_gemm_tile *tile, tl_type type) {
+// Views the bias as a matrix like C.
+static bool open_bias(const tl_twin_launch *launch, const tl_gemm_tile *tile, tl_type input,
+                      view *out_view) {
+  const tl_type type = tile->flags & TL_GEMM_F32_BIAS ? TL_F32 : input;
+  const bool per_row = tile->flags & TL_GEMM_BIAS_PER_ROW;
+  const uint64_t element = tl_element_bytes(type);
+  const uint64_t bytes = element * (per_row ? tile->m : tile->n);
+  *out_view = (view){launch->touch(launch, tile->bias, bytes, 1, bytes, false),
+                     per_row ? element : 0, per_row ? 0 : element, type, false};
+  return out_view->first != NULL;
+}
+
+bool tl_twin_run_tile(const tl_twin_launch *launch, const tl_gemm_tile *tile, tl_type type,
+                      bool tf32) {
   const uint32_t flags = tile->flags;
   const region a_part = {tile->a,
                          tile->a_pitch,
@@ -144,7 +165,10 @@ static bool run_tile(const tl_twin_launch *launch, const tl_gemm_tile *tile, tl_
                          true,
                          tl_gemm_alignment(flags, TL_GEMM_C_ALIGNMENT_SHIFT),
                          flags & TL_GEMM_F32_OUTPUT ? TL_F32 : type};
-  view a = {0}, b = {0}, c = {0};
+  view a = {0}, b = {0}, c = {0}, bias = {0};
+  if (flags & TL_GEMM_BIAS && !open_bias(launch, tile, type, &bias)) {
+    return false;
+  }
   if (tile->k &&
       !(open_view(launch, &a_part, false, &a) && open_view(launch, &b_part, false, &b))) {
     return false;
@@ -153,12 +177,23 @@ static bool run_tile(const tl_twin_launch *launch, const tl_gemm_tile *tile, tl_
       !open_view(launch, &c_part, true, &c)) {
     return false;
   }
+  a.tf32 = b.tf32 = tf32;
   for (uint32_t row = 0; row < tile->m; row += SIDE) {
     for (uint32_t column = 0; column < tile->n; column += SIDE) {
-      compute_square(tile, a, b, c, row, column);
+      compute_square(tile, a, b, c, bias, row, column);
     }
   }
   return true;
+}
+
+const char *tl_twin_table(const tl_twin_launch *launch, const tl_gemm_header *header) {
+  if (header->table % 16) {
+    launch->fault(launch, "matmul: the table is misaligned");
+    return NULL;
+  }
+  const uint64_t bytes = tl_gemm_table_bytes(header);
+  return header->table ? launch->touch(launch, header->table, bytes, 1, bytes, false)
+                       : (const char *)(header + 1);
 }
 
 void tl_gemm_twin_run(const tl_twin_launch *launch) {
@@ -168,17 +203,14 @@ void tl_gemm_twin_run(const tl_twin_launch *launch) {
     launch->fault(launch, "matmul: the block or its shared memory does not suit the kernel");
     return;
   }
-  if (header->table % 16) {
-    launch->fault(launch, "matmul: the table is misaligned");
-    return;
-  }
-  const uint64_t bytes = tl_gemm_table_bytes(header);
-  const char *table = header->table ? launch->touch(launch, header->table, bytes, 1, bytes, false)
-                                    : (const char *)(header + 1);
-  for (uint32_t index = 0; table && index < launch->grid[0]; index++) {
+  const bool tf32 = shape->arithmetic == TL_TF32;
+  const tl_type type = tf32 ? TL_F32 : (tl_type)shape->arithmetic;
+  const char *table = tl_twin_table(launch, header);
+  // The blocks that divide a tile's k are run as one.
+  for (uint32_t index = 0; table && index < launch->grid[0] / header->splits; index++) {
     const tl_gemm_tile tile =
-        tl_gemm_locate(header, table, index, shape->m, shape->n, tl_element_bytes(shape->type));
-    if (!run_tile(launch, &tile, shape->type)) {
+        tl_gemm_locate(header, table, index, shape->m, shape->n, tl_element_bytes(type));
+    if (!tl_twin_run_tile(launch, &tile, type, tf32)) {
       return;
     }
   }

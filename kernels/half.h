@@ -22,6 +22,12 @@ static inline uint16_t tl_bf16_narrow(float value) {
   return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
+// To TF32's 10-bit mantissa. Here the GPU takes ties away from zero.
+static inline float tl_tf32_round(float value) {
+  const uint32_t bits = tl_bits_of(value);
+  return (bits & 0x7fffffff) >= 0x7f800000 ? value : tl_float_of((bits + 0x1000) & ~0x1fffU);
+}
+
 static inline float tl_f16_widen(uint16_t half) {
   const uint32_t sign = (uint32_t)(half & 0x8000) << 16;
   const uint32_t magnitude = half & 0x7fff;

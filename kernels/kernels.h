@@ -2,7 +2,8 @@
 #ifndef KERNELS_KERNELS_H_
 #define KERNELS_KERNELS_H_
 
-#include "driver/context.h"
+#include "kernels/launch.h"
+#include "kernels/write.h"
 #include "tideline/device.h"
 #include "tideline/matmul.h"
 
@@ -26,6 +27,21 @@ tl_status tl_kernels_fill(const tl_kernels *kernels, CUstream stream, uint64_t a
 tl_status tl_kernels_copy_rows(const tl_kernels *kernels, CUstream stream, uint64_t target,
                                uint64_t target_pitch, uint64_t source, uint64_t source_pitch,
                                uint64_t width, uint64_t rows);
+
+// The same two as launches. They point into themselves, so they stay where they were described.
+typedef struct tl_utility_launch {
+  tl_launch launch;
+  union {
+    tl_fill_parameter fill;
+    tl_copy_parameter copy;
+  };
+} tl_utility_launch;
+
+void tl_kernels_describe_fill(const tl_kernels *kernels, uint64_t address, uint64_t size,
+                              uint32_t pattern, tl_utility_launch *out_launch);
+void tl_kernels_describe_copy_rows(const tl_kernels *kernels, uint64_t target,
+                                   uint64_t target_pitch, uint64_t source, uint64_t source_pitch,
+                                   uint64_t width, uint64_t rows, tl_utility_launch *out_launch);
 
 // Writes host bytes to device memory through kernel parameters. Slower than a copy, but it needs no
 // pinned memory.
@@ -63,13 +79,15 @@ tl_status tl_gemm_batch_plan(const tl_kernels *kernels, const tl_gemm *gemms, si
                              bool repeated, tl_gemm_batch **batch);
 void tl_gemm_batch_destroy(tl_gemm_batch *batch);
 
+// Each launch after the first is due to another input type or another family.
 size_t tl_gemm_batch_launch_count(const tl_gemm_batch *batch);
 
 // The bytes that must be in device memory, 256-byte aligned, before the batch is issued. Gives 0 if
 // everything travels in kernel parameters. One upload serves every later issue on the same stream.
 size_t tl_gemm_batch_table(const tl_gemm_batch *batch, const void **out_bytes);
 
-// Makes no heap allocation. `table` is the address of the uploaded table, if there is one.
-tl_status tl_gemm_batch_issue(tl_gemm_batch *batch, CUstream stream, uint64_t table);
+// Makes no heap allocation. `table` is the address of the uploaded table, if there is one. The
+// result lasts until the batch is planned again. The launches are independent of each other.
+const tl_launch *tl_gemm_batch_launch(tl_gemm_batch *batch, size_t index, uint64_t table);
 
 #endif  // KERNELS_KERNELS_H_

@@ -1,59 +1,26 @@
 #include "kernels/module.h"
 
-#include <stdio.h>
-
 #include "base/alloc.h"
 #include "base/math.h"
 
-// What the images need: cp.async and mma.sync, and a driver as new as their compiler.
+// What nvcc's images need: cp.async and mma.sync, and a driver as new as their compiler.
 #define MIN_COMPUTE_CAPABILITY 80
 #define MIN_DRIVER_VERSION (CUDA_VERSION / 1000 * 1000)
 
-extern const unsigned char tl_utility_image[], tl_gemm_f32_image[], tl_gemm_f16_image[],
-    tl_gemm_bf16_image[];
+extern const unsigned char tl_utility_image[];
 
-const size_t tl_gemm_class_bytes[] = {TL_GEMM_CLASS_BYTES_0, TL_GEMM_CLASS_BYTES_1,
-                                      TL_GEMM_CLASS_BYTES_2};
+// The most specialised first.
+static const tl_family *const families[] = {
+    &tl_tiled_family,
+};
 
-#define SHAPE(prefix, type, bytes, name, m, n, k, warps_m, warps_n, slices, stages, turn, blocks, \
-              ...)                                                                                \
-  {prefix #name,                                                                                  \
-   type,                                                                                          \
-   m,                                                                                             \
-   n,                                                                                             \
-   32 * (warps_m) * (warps_n) * (slices),                                                         \
-   TL_SHARED_BYTES(m, n, k, slices, stages, bytes),                                               \
-   __VA_ARGS__},
-#define F32_SHAPE(...) SHAPE("tl_gemm_f32_", TL_F32, 4, __VA_ARGS__)
-#define F16_SHAPE(...) SHAPE("tl_gemm_f16_", TL_F16, 2, __VA_ARGS__)
-#define BF16_SHAPE(...) SHAPE("tl_gemm_bf16_", TL_BF16, 2, __VA_ARGS__)
-
-// NOLINTBEGIN(bugprone-branch-clone): TL_LARGER of two equal sizes.
-static const tl_gemm_shape shapes[] = {TL_F32_SHAPES(F32_SHAPE) TL_MMA_SHAPES(F16_SHAPE)
-                                           TL_MMA_SHAPES(BF16_SHAPE)};
-// NOLINTEND(bugprone-branch-clone)
-
-static const unsigned char *const family_images[TL_FAMILY_COUNT] = {
-    [TL_F32] = tl_gemm_f32_image, [TL_F16] = tl_gemm_f16_image, [TL_BF16] = tl_gemm_bf16_image};
-
-static tl_status check_support(const tl_context *context) {
-  const tl_capabilities *caps = &context->caps;
-  if (context->driver->attach_twin) {
-    return TL_OK;
-  }
-  if (caps->compute_capability < MIN_COMPUTE_CAPABILITY) {
-    return TL_FAIL(TL_UNSUPPORTED, "the kernels need sm_%d or later, but %s is sm_%u",
-                   MIN_COMPUTE_CAPABILITY, caps->name, caps->compute_capability);
-  }
-  if (caps->driver_version < MIN_DRIVER_VERSION) {
-    return TL_FAIL(TL_UNSUPPORTED, "the kernels need a driver for CUDA %d, but this is for %u.%u",
-                   MIN_DRIVER_VERSION / 1000, caps->driver_version / 1000,
-                   caps->driver_version % 1000 / 10);
-  }
-  return TL_OK;
+bool tl_module_nvcc_runs_on(const tl_context *context) {
+  return context->driver->attach_twin ||
+         (context->caps.compute_capability >= MIN_COMPUTE_CAPABILITY &&
+          context->caps.driver_version >= MIN_DRIVER_VERSION);
 }
 
-static tl_status load_module(tl_context *context, const void *image, CUmodule *out_module) {
+tl_status tl_module_load(tl_context *context, const void *image, CUmodule *out_module) {
   CUmodule module = NULL;
   const CUresult result = context->driver->module_load_data(&module, image, 0, NULL, NULL);
   if (result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION ||
@@ -68,9 +35,19 @@ static tl_status load_module(tl_context *context, const void *image, CUmodule *o
   return TL_OK;
 }
 
-static tl_status resolve(tl_context *context, CUmodule module, const char *name,
-                         const tl_twin *twin, CUfunction *out_function) {
+void tl_module_unload(tl_context *context, CUmodule module) {
+  if (module) {
+    TL_CU_UNDO(context, module_unload, module);
+  }
+}
+
+tl_status tl_module_resolve(tl_context *context, CUmodule module, const char *name,
+                            const tl_twin *twin, uint32_t shared_bytes, CUfunction *out_function) {
   TL_TRY(TL_CU(context, module_get_function, out_function, module, name));
+  if (shared_bytes) {
+    TL_TRY(TL_CU(context, func_set_attribute, *out_function,
+                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)shared_bytes));
+  }
   if (!context->driver->attach_twin) {
     return TL_OK;
   }
@@ -78,68 +55,75 @@ static tl_status resolve(tl_context *context, CUmodule module, const char *name,
                            "attaching a twin");
 }
 
-static tl_status add_kernel(tl_context *context, tl_gemm_family *family,
-                            const tl_gemm_shape *shape) {
-  tl_gemm_kernel *kernel = &family->kernels[family->count++];
-  kernel->shape = shape;
-  for (uint32_t i = 0; i < shape->classes && i < TL_GEMM_CLASS_COUNT; i++) {
-    if (tl_gemm_class_bytes[i] > context->caps.parameter_bytes) {
+static tl_status load_utility(tl_kernels *kernels) {
+  tl_context *context = kernels->context;
+  kernels->utility_overlaps = context->caps.compute_capability >= 90;
+  TL_TRY(tl_module_load(context, tl_utility_image, &kernels->utility));
+  CUmodule module = kernels->utility;
+  TL_TRY(tl_module_resolve(context, module, "tl_fill", &tl_fill_twin, 0, &kernels->fill));
+  TL_TRY(tl_module_resolve(context, module, "tl_copy_rows", &tl_copy_rows_twin, 0,
+                           &kernels->copy_rows));
+  TL_TRY(tl_module_resolve(context, module, "tl_write", &tl_write_twin, 0, &kernels->write));
+  return tl_module_resolve(context, module, "tl_delay", &tl_delay_twin, 0, &kernels->delay);
+}
+
+static bool leaves_nothing(const tl_loaded_family *loaded) {
+  return !loaded->family->takes && (loaded->forced || !loaded->family->prefers);
+}
+
+// Lists the forced family, then the others, up to the first that leaves nothing for the next.
+static tl_status choose_families(tl_kernels *kernels, tl_kernel_family forced) {
+  const tl_capabilities *caps = &kernels->context->caps;
+  const char *refused = forced == TL_KERNELS_AUTO ? "portable" : "forced";
+  for (int pass = forced == TL_KERNELS_AUTO; pass < 2; pass++) {
+    for (size_t i = 0; i < TL_COUNT_OF(families); i++) {
+      const tl_loaded_family entry = {families[i], NULL, families[i]->id == forced};
+      if (entry.forced != (pass == 0)) {
+        continue;
+      }
+      refused = entry.family->name;
+      if (entry.family->runs_on(kernels->context)) {
+        kernels->families[kernels->family_count++] = entry;
+        if (leaves_nothing(&entry)) {
+          return TL_OK;
+        }
+      }
+    }
+    if (kernels->family_count == 0) {
       break;
     }
-    char name[64];
-    (void)snprintf(name, sizeof name, "%s_%u", shape->name, i);
-    kernel->twins[i] = (tl_twin){tl_gemm_twin_run, shape, 1, &tl_gemm_class_bytes[i]};
-    TL_TRY(resolve(context, family->module, name, &kernel->twins[i], &kernel->entries[i]));
-    TL_TRY(TL_CU(context, func_set_attribute, kernel->entries[i],
-                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)shape->shared_bytes));
-    kernel->classes++;
   }
-  return TL_OK;
+  return TL_FAIL(TL_UNSUPPORTED,
+                 "the %s kernels cannot run on %s, which is sm_%u with a driver for CUDA %u.%u",
+                 refused, caps->name, caps->compute_capability, caps->driver_version / 1000,
+                 caps->driver_version % 1000 / 10);
 }
 
-static tl_status load_family(tl_context *context, tl_type type, tl_gemm_family *family) {
-  TL_TRY(load_module(context, family_images[type], &family->module));
-  for (size_t i = 0; i < TL_COUNT_OF(shapes); i++) {
-    if (shapes[i].type == type && shapes[i].shared_bytes <= context->caps.shared_bytes) {
-      TL_TRY(add_kernel(context, family, &shapes[i]));
+static tl_status load_all(tl_kernels *kernels, tl_kernel_family forced) {
+  TL_TRY(choose_families(kernels, forced));
+  TL_TRY(load_utility(kernels));
+  for (size_t i = 0; i < kernels->family_count; i++) {
+    tl_loaded_family *loaded = &kernels->families[i];
+    if (!(loaded->state = tl_calloc(1, loaded->family->state_bytes))) {
+      return TL_NO_HOST_MEMORY("the kernels");
     }
-  }
-  if (family->count == 0 || family->kernels[0].classes == 0) {
-    return TL_FAIL(TL_UNSUPPORTED,
-                   "no matmul kernel fits %s, with %u bytes of shared memory and %u of parameters",
-                   context->caps.name, context->caps.shared_bytes, context->caps.parameter_bytes);
-  }
-  return TL_OK;
-}
-
-static tl_status load_all(tl_kernels *kernels) {
-  tl_context *context = kernels->context;
-  TL_TRY(load_module(context, tl_utility_image, &kernels->utility));
-  TL_TRY(resolve(context, kernels->utility, "tl_fill", &tl_fill_twin, &kernels->fill));
-  TL_TRY(
-      resolve(context, kernels->utility, "tl_copy_rows", &tl_copy_rows_twin, &kernels->copy_rows));
-  TL_TRY(resolve(context, kernels->utility, "tl_write", &tl_write_twin, &kernels->write));
-  TL_TRY(resolve(context, kernels->utility, "tl_delay", &tl_delay_twin, &kernels->delay));
-  for (int type = 0; type < TL_FAMILY_COUNT; type++) {
-    TL_TRY(load_family(context, (tl_type)type, &kernels->families[type]));
+    TL_TRY(loaded->family->load(kernels->context, loaded->state));
   }
   return TL_OK;
 }
 
 tl_status tl_kernels_load(tl_context *context, tl_kernel_family forced, bool batch_invariant,
                           tl_kernels **out_kernels) {
-  TL_TRY(check_support(context));
   tl_kernels *kernels = tl_calloc(1, sizeof *kernels);
   if (!kernels) {
     return TL_NO_HOST_MEMORY("the kernels");
   }
   kernels->context = context;
-  kernels->forced = forced;
   kernels->batch_invariant = batch_invariant;
   tl_scope scope;
   tl_status status = tl_context_enter(context, &scope);
   if (status == TL_OK) {
-    status = load_all(kernels);
+    status = load_all(kernels, forced);
   }
   tl_context_leave(&scope);
   if (status != TL_OK) {
@@ -150,12 +134,6 @@ tl_status tl_kernels_load(tl_context *context, tl_kernel_family forced, bool bat
   return TL_OK;
 }
 
-static void unload_module(tl_context *context, CUmodule module) {
-  if (module) {
-    TL_CU_UNDO(context, module_unload, module);
-  }
-}
-
 void tl_kernels_unload(tl_kernels *kernels) {
   if (!kernels) {
     return;
@@ -164,9 +142,10 @@ void tl_kernels_unload(tl_kernels *kernels) {
   if (kernels->utility) {
     tl_scope scope;
     tl_context_enter_to_clean_up(kernels->context, &scope);
-    unload_module(kernels->context, kernels->utility);
-    for (int type = 0; type < TL_FAMILY_COUNT; type++) {
-      unload_module(kernels->context, kernels->families[type].module);
+    tl_module_unload(kernels->context, kernels->utility);
+    for (size_t i = 0; i < kernels->family_count && kernels->families[i].state; i++) {
+      kernels->families[i].family->unload(kernels->context, kernels->families[i].state);
+      tl_free(kernels->families[i].state);
     }
     tl_context_leave(&scope);
   }

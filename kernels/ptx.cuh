@@ -25,6 +25,20 @@ TL_INLINE void store_global(uint64_t address, T value) {
   *static_cast<T *>(__cvta_global_to_generic(address)) = value;
 }
 
+// Programmatic dependent launch. A thread waits before it touches anything but its parameter and
+// its table. Before sm_90 launches do not overlap, and these do nothing.
+TL_INLINE void let_next_grid_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+TL_INLINE void wait_for_previous_grid() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 // Starts a copy to shared memory. Unless `valid`, it reads nothing and writes zeros.
 template <int kBytes>
 TL_INLINE void copy_async(uint32_t shared, uint64_t source, bool valid) {

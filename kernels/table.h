@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #ifdef __CUDACC__
+#define TL_ON_DEVICE
 #define TL_INLINE __device__ __forceinline__
 #define TL_UNROLL _Pragma("unroll")
 #define TL_TABLE_ALIGNED __align__(16)
@@ -26,6 +27,11 @@ enum {
   TL_GEMM_A_ALIGNMENT_SHIFT = 4,
   TL_GEMM_B_ALIGNMENT_SHIFT = 8,
   TL_GEMM_C_ALIGNMENT_SHIFT = 12,
+  TL_GEMM_BIAS = 1 << 16,
+  TL_GEMM_BIAS_PER_ROW = 1 << 17,
+  TL_GEMM_F32_BIAS = 1 << 18,
+  TL_GEMM_ACTIVATION_SHIFT = 20,  // Three bits: a tl_activation.
+  TL_GEMM_FUSED = TL_GEMM_BIAS | 7 << TL_GEMM_ACTIVATION_SHIFT,
 };
 
 typedef struct TL_TABLE_ALIGNED tl_gemm_problem {
@@ -37,6 +43,13 @@ typedef struct TL_TABLE_ALIGNED tl_gemm_problem {
   uint32_t flags;
 } tl_gemm_problem;
 
+// A problem in half the bytes, for tables in which all have one alpha and one beta, no bias or
+// activation, and sizes below 2^16.
+typedef struct TL_TABLE_ALIGNED tl_gemm_brief {
+  uint64_t a, b, c;       // A 48-bit address, with the leading dimension above it.
+  uint32_t m_n, k_flags;  // 16 bits each, the first lowest.
+} tl_gemm_brief;
+
 // What only strided batches and huge leading dimensions need.
 typedef struct tl_gemm_extension {
   uint64_t stride_a, stride_b, stride_c;
@@ -44,32 +57,39 @@ typedef struct tl_gemm_extension {
   uint32_t batch;
 } tl_gemm_extension;
 
-// The start of a kernel's only parameter. A table is up to three arrays of `count` items: problems;
-// their extensions, if `extended`; and their first tiles again, packed, if `tiles_each` is 0.
+// The start of a kernel's only parameter. A table is up to four arrays of `count` items: problems,
+// brief or full; their extensions, if `extended`; their biases' addresses, if `biased`; and their
+// first tiles, if `tiles_each` is 0.
 typedef struct TL_TABLE_ALIGNED tl_gemm_header {
   uint64_t table;  // In device memory; or 0, and the table follows this header.
   uint32_t count;
   uint32_t tiles_each;  // Not 0 if every problem has this many tiles.
-  uint32_t extended;
-  uint32_t padding[3];
+  float alpha, beta;    // Of brief problems.
+  uint8_t brief, extended, biased;
+  uint8_t splits;  // How many blocks divide each tile's k.
+  uint32_t spare;  // For a family's own use.
 } tl_gemm_header;
 
 // A launch costs more the larger its parameter is, so a kernel has an entry for each size class.
 #define TL_GEMM_CLASS_COUNT 3
 #define TL_GEMM_CLASS_BYTES_0 512
-#define TL_GEMM_CLASS_BYTES_1 4096
-#define TL_GEMM_CLASS_BYTES_2 20480
+#define TL_GEMM_CLASS_BYTES_1 2560
+#define TL_GEMM_CLASS_BYTES_2 10240
 
 // One block computes one tile, and a grid has at most this many blocks.
 #define TL_GEMM_MAX_TILES 0x7fffffffU
 
 TL_INLINE uint64_t tl_gemm_extensions_offset(const tl_gemm_header *header) {
-  return header->count * sizeof(tl_gemm_problem);
+  return header->count * (header->brief ? sizeof(tl_gemm_brief) : sizeof(tl_gemm_problem));
+}
+
+TL_INLINE uint64_t tl_gemm_biases_offset(const tl_gemm_header *header) {
+  return tl_gemm_extensions_offset(header) +
+         (header->extended ? header->count * sizeof(tl_gemm_extension) : 0);
 }
 
 TL_INLINE uint64_t tl_gemm_starts_offset(const tl_gemm_header *header) {
-  return tl_gemm_extensions_offset(header) +
-         (header->extended ? header->count * sizeof(tl_gemm_extension) : 0);
+  return tl_gemm_biases_offset(header) + (header->biased ? header->count * sizeof(uint64_t) : 0);
 }
 
 TL_INLINE uint64_t tl_gemm_table_bytes(const tl_gemm_header *header) {
@@ -136,6 +156,30 @@ TL_INLINE uint32_t tl_gemm_find(const tl_gemm_header *header, const char *table,
   return index;
 }
 
+TL_INLINE tl_gemm_problem tl_gemm_problem_at(const tl_gemm_header *header, const char *table,
+                                             uint32_t index) {
+  if (!header->brief) {
+    return ((const tl_gemm_problem *)table)[index];
+  }
+  const tl_gemm_brief brief = ((const tl_gemm_brief *)table)[index];
+  const uint32_t *starts = (const uint32_t *)(table + tl_gemm_starts_offset(header));
+  const uint64_t address = ((uint64_t)1 << 48) - 1;
+  const tl_gemm_problem problem = {brief.a & address,
+                                   brief.b & address,
+                                   brief.c & address,
+                                   brief.m_n & 0xffff,
+                                   brief.m_n >> 16,
+                                   brief.k_flags & 0xffff,
+                                   (uint32_t)(brief.a >> 48),
+                                   (uint32_t)(brief.b >> 48),
+                                   (uint32_t)(brief.c >> 48),
+                                   header->alpha,
+                                   header->beta,
+                                   header->tiles_each ? index * header->tiles_each : starts[index],
+                                   brief.k_flags >> 16};
+  return problem;
+}
+
 // One block's work: a matmul of its own, no larger than the tile shape.
 typedef struct tl_gemm_tile {
   uint64_t a, b, c;
@@ -143,17 +187,26 @@ typedef struct tl_gemm_tile {
   uint32_t m, n, k;
   float alpha, beta;
   uint32_t flags;
+  uint64_t bias;  // With TL_GEMM_BIAS: the element for the tile's first column, or its first row.
 } tl_gemm_tile;
+
+// Where the bias of an element of the tile is.
+TL_INLINE uint64_t tl_gemm_bias_at(uint64_t bias, uint32_t flags, uint32_t row, uint32_t column) {
+  const uint64_t index = flags & TL_GEMM_BIAS_PER_ROW ? row : column;
+  return bias + index * (flags & TL_GEMM_F32_BIAS ? 4 : 2);
+}
 
 // Tiles go down the columns of a band this many tiles high, so that the blocks which run together
 // share rows of A and columns of B in L2.
 enum { TL_GEMM_BAND = 16 };
 
-TL_INLINE tl_gemm_tile tl_gemm_locate(const tl_gemm_header *header, const char *table,
-                                      uint32_t tile_index, uint32_t tile_m, uint32_t tile_n,
-                                      uint32_t input_bytes) {
-  const uint32_t index = tl_gemm_find(header, table, tile_index);
-  const tl_gemm_problem problem = ((const tl_gemm_problem *)table)[index];
+// `index` is that of the problem that owns the tile.
+TL_INLINE tl_gemm_tile tl_gemm_locate_in(const tl_gemm_header *header, const char *table,
+                                         uint32_t index, uint32_t tile_index, uint32_t tile_m,
+                                         uint32_t tile_n, uint32_t input_bytes) {
+  const tl_gemm_problem problem = tl_gemm_problem_at(header, table, index);
+  const uint64_t bias =
+      header->biased ? ((const uint64_t *)(table + tl_gemm_biases_offset(header)))[index] : 0;
   const uint32_t tiles_m = (problem.m + tile_m - 1) / tile_m;
   const uint32_t tiles_n = (problem.n + tile_n - 1) / tile_n;
   uint32_t rest = tile_index - problem.first_tile;
@@ -197,8 +250,16 @@ TL_INLINE tl_gemm_tile tl_gemm_locate(const tl_gemm_header *header, const char *
                              problem.k,
                              problem.alpha,
                              problem.beta,
-                             problem.flags};
+                             problem.flags,
+                             tl_gemm_bias_at(bias, problem.flags, row, column)};
   return tile;
+}
+
+TL_INLINE tl_gemm_tile tl_gemm_locate(const tl_gemm_header *header, const char *table,
+                                      uint32_t tile_index, uint32_t tile_m, uint32_t tile_n,
+                                      uint32_t input_bytes) {
+  return tl_gemm_locate_in(header, table, tl_gemm_find(header, table, tile_index), tile_index,
+                           tile_m, tile_n, input_bytes);
 }
 
 #endif  // KERNELS_TABLE_H_

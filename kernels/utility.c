@@ -10,19 +10,29 @@
 enum { FILL_THREADS = 256, FILL_BYTES_PER_BLOCK = FILL_THREADS * 64, FILL_BLOCKS_PER_SM = 32 };
 enum { COPY_THREADS = 256, COPY_BLOCKS_PER_SM = 32, LARGEST_UNIT = 16, TALLEST_GRID = 65535 };
 
-tl_status tl_kernels_fill(const tl_kernels *kernels, CUstream stream, uint64_t address,
-                          uint64_t size, uint32_t pattern) {
-  tl_context *context = kernels->context;
-  const uint64_t blocks = tl_min(tl_ceil_div(size, FILL_BYTES_PER_BLOCK),
-                                 tl_max(context->caps.multiprocessors, 1) * FILL_BLOCKS_PER_SM);
-  void *parameters[] = {&address, &size, &pattern};
-  return TL_CU(context, launch_kernel, kernels->fill, (unsigned)blocks, 1, 1, FILL_THREADS, 1, 1, 0,
-               stream, parameters, NULL);
+void tl_kernels_describe_fill(const tl_kernels *kernels, uint64_t address, uint64_t size,
+                              uint32_t pattern, tl_utility_launch *out_launch) {
+  const uint64_t blocks =
+      tl_min(tl_ceil_div(size, FILL_BYTES_PER_BLOCK),
+             tl_max(kernels->context->caps.multiprocessors, 1) * FILL_BLOCKS_PER_SM);
+  out_launch->fill = (tl_fill_parameter){address, size, pattern};
+  out_launch->launch = (tl_launch){.function = kernels->fill,
+                                   .grid = {(uint32_t)blocks, 1, 1},
+                                   .block = {FILL_THREADS, 1, 1},
+                                   .overlaps = kernels->utility_overlaps,
+                                   .parameters = {&out_launch->fill}};
 }
 
-tl_status tl_kernels_copy_rows(const tl_kernels *kernels, CUstream stream, uint64_t target,
-                               uint64_t target_pitch, uint64_t source, uint64_t source_pitch,
-                               uint64_t width, uint64_t rows) {
+tl_status tl_kernels_fill(const tl_kernels *kernels, CUstream stream, uint64_t address,
+                          uint64_t size, uint32_t pattern) {
+  tl_utility_launch fill;
+  tl_kernels_describe_fill(kernels, address, size, pattern, &fill);
+  return tl_launch_issue(kernels->context, &fill.launch, stream, true);
+}
+
+void tl_kernels_describe_copy_rows(const tl_kernels *kernels, uint64_t target,
+                                   uint64_t target_pitch, uint64_t source, uint64_t source_pitch,
+                                   uint64_t width, uint64_t rows, tl_utility_launch *out_launch) {
   const uint64_t apart = (target - source) | (target_pitch - source_pitch) | LARGEST_UNIT;
   const uint64_t unit = apart & -apart;
   // Narrow rows share a block. The kernel's loops cover whatever the grid does not.
@@ -35,10 +45,22 @@ tl_status tl_kernels_copy_rows(const tl_kernels *kernels, CUstream stream, uint6
   const uint64_t blocks = tl_max(kernels->context->caps.multiprocessors, 1) * COPY_BLOCKS_PER_SM;
   const uint64_t grid_y = tl_min(tl_ceil_div(rows, down), tl_min(blocks, TALLEST_GRID));
   const uint64_t grid_x = tl_min(tl_ceil_div(slots, across), tl_ceil_div(blocks, grid_y));
-  tl_copy_parameter copy = {target, target_pitch, source, source_pitch, width, rows, unit};
-  void *parameters[] = {&copy};
-  return TL_CU(kernels->context, launch_kernel, kernels->copy_rows, (unsigned)grid_x,
-               (unsigned)grid_y, 1, across, down, 1, 0, stream, parameters, NULL);
+  out_launch->copy =
+      (tl_copy_parameter){target, target_pitch, source, source_pitch, width, rows, unit};
+  out_launch->launch = (tl_launch){.function = kernels->copy_rows,
+                                   .grid = {(uint32_t)grid_x, (uint32_t)grid_y, 1},
+                                   .block = {across, down, 1},
+                                   .overlaps = kernels->utility_overlaps,
+                                   .parameters = {&out_launch->copy}};
+}
+
+tl_status tl_kernels_copy_rows(const tl_kernels *kernels, CUstream stream, uint64_t target,
+                               uint64_t target_pitch, uint64_t source, uint64_t source_pitch,
+                               uint64_t width, uint64_t rows) {
+  tl_utility_launch copy;
+  tl_kernels_describe_copy_rows(kernels, target, target_pitch, source, source_pitch, width, rows,
+                                &copy);
+  return tl_launch_issue(kernels->context, &copy.launch, stream, true);
 }
 
 tl_status tl_kernels_write(const tl_kernels *kernels, CUstream stream, uint64_t address,
@@ -62,11 +84,9 @@ tl_status tl_kernels_delay(const tl_kernels *kernels, CUstream stream, uint64_t 
 }
 
 static void run_fill(const tl_twin_launch *launch) {
-  uint64_t address, size;
-  uint32_t pattern;
-  memcpy(&address, launch->parameters[0], sizeof address);
-  memcpy(&size, launch->parameters[1], sizeof size);
-  memcpy(&pattern, launch->parameters[2], sizeof pattern);
+  const tl_fill_parameter *fill = launch->parameters[0];
+  const uint64_t address = fill->address, size = fill->size;
+  const uint32_t pattern = (uint32_t)fill->pattern;
   unsigned char *bytes = launch->touch(launch, address, size, 1, size, true);
   if (!bytes) {
     return;
@@ -113,7 +133,7 @@ static void run_delay(const tl_twin_launch *launch) {
   }
 }
 
-static const size_t fill_sizes[] = {sizeof(uint64_t), sizeof(uint64_t), sizeof(uint32_t)};
+static const size_t fill_sizes[] = {sizeof(tl_fill_parameter)};
 static const size_t copy_sizes[] = {sizeof(tl_copy_parameter)};
 static const size_t write_sizes[] = {sizeof(tl_write_parameter)};
 static const size_t delay_sizes[] = {sizeof(uint64_t)};

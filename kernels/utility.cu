@@ -4,7 +4,11 @@
 
 // Aligned vectors cover the middle of the range, and the grid's first threads its two ends. A block
 // has at least 16 threads.
-extern "C" __global__ void tl_fill(uint64_t address, uint64_t size, uint32_t pattern) {
+extern "C" __global__ void tl_fill(const tl_fill_parameter fill) {
+  const uint64_t address = fill.address, size = fill.size;
+  const uint32_t pattern = fill.pattern;
+  let_next_grid_start();
+  wait_for_previous_grid();
   const uint64_t thread = uint64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   const uint64_t to_boundary = -address % 16;
   const uint64_t head = size < to_boundary ? size : to_boundary;
@@ -47,6 +51,8 @@ TL_INLINE void copy_rows(const tl_copy_parameter &copy) {
 }
 
 extern "C" __global__ void tl_copy_rows(const __grid_constant__ tl_copy_parameter copy) {
+  let_next_grid_start();
+  wait_for_previous_grid();
   switch (copy.unit) {
     case 16:
       return copy_rows<uint4>(copy);

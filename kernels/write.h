@@ -1,8 +1,13 @@
-// The parameters of the write and copy kernels. This file is both C and CUDA C++.
+// The parameters of the fill, write and copy kernels. This file is both C and CUDA C++.
 #ifndef KERNELS_WRITE_H_
 #define KERNELS_WRITE_H_
 
 #include <stdint.h>
+
+typedef struct tl_fill_parameter {
+  uint64_t address, size;
+  uint64_t pattern;  // 32 bits.
+} tl_fill_parameter;
 
 // As large as every device allows.
 typedef struct tl_write_parameter {

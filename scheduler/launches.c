@@ -104,14 +104,19 @@ tl_status tl_launches_issue(tl_program *program, const tl_step *step, tl_lane *l
                         ? resolve(program, step, temporaries, planned->state != UNPLANNED, gemms)
                         : true;
   // The second time shows that the list is replayed, which pays for a table on the device.
-  if (!same || planned->state != PLANNED_FOR_REPEATS) {
+  const bool fresh = !same || planned->state != PLANNED_FOR_REPEATS;
+  if (fresh) {
     forget(planned, lane);
     TL_TRY(tl_gemm_batch_plan(program->device->kernels, gemms, step->count, same, &planned->plan));
     TL_TRY(upload_table(program->device, lane, planned));
     planned->state = same ? PLANNED_FOR_REPEATS : PLANNED_FOR_ONCE;
   }
-  TL_TRY(tl_gemm_batch_issue(planned->plan, lane->stream,
-                             planned->table ? planned->table->address : 0));
+  const uint64_t table = planned->table ? planned->table->address : 0;
+  for (size_t i = 0; i < tl_gemm_batch_launch_count(planned->plan); ++i) {
+    const bool follows_upload = i == 0 && fresh && table;
+    TL_TRY(tl_launch_issue(program->device->context, tl_gemm_batch_launch(planned->plan, i, table),
+                           lane->stream, !follows_upload));
+  }
   counters->dispatches += step->count;
   counters->launches += tl_gemm_batch_launch_count(planned->plan);
   return TL_OK;

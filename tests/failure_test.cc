@@ -111,11 +111,11 @@ TEST_P(HeldFailure, OfAParkedLaunchGoesToItsSignalsAndNotToTheSignaller) {
   List product = NewList();
   product.Matmul(tl_matmul_make(TL_F32, 4, 4, 4, a, a, c));
   Submit(q1, product, {{s, 1}}, {{t, 1}});
-  ASSERT_OK(tl_emulator_fail_call("cuLaunchKernel", 1, 0));
+  ASSERT_OK(tl_emulator_fail_call("cuLaunchKernelEx", 1, 0));
   EXPECT_OK(tl_semaphore_signal(s, 1));
-  EXPECT_ERROR(tl_semaphore_wait(t, 1, 0), TL_DRIVER_ERROR, "cuLaunchKernel");
+  EXPECT_ERROR(tl_semaphore_wait(t, 1, 0), TL_DRIVER_ERROR, "cuLaunchKernelEx");
   EXPECT_EQ(Value(s), 1U);
-  EXPECT_ERROR(tl_queue_take_error(q1), TL_DRIVER_ERROR, "cuLaunchKernel");
+  EXPECT_ERROR(tl_queue_take_error(q1), TL_DRIVER_ERROR, "cuLaunchKernelEx");
   Execute(q1, product);
   EXPECT_BYTES(Read(c), Repeated(TL_F32, 16, 16));
 }

@@ -223,10 +223,10 @@ TEST_P(DriverFailure, AtALaunchReachesTheHostThroughItsConsumer) {
   {
     Buffer x = Alloc(q1, 64), y = Alloc(q1, 64);
     Submit(q2, NewList().Copy(x, y), {{s, 1}}, {{t, 1}});
-    ASSERT_OK(tl_emulator_fail_call("cuLaunchKernel", 1, 0));
+    ASSERT_OK(tl_emulator_fail_call("cuLaunchKernelEx", 1, 0));
     Submit(q1, NewList().Matmul(tl_matmul_make(TL_F32, 4, 4, 4, x, x, y)), {}, {{s, 1}});
   }
-  EXPECT_ERROR(tl_semaphore_wait(t, 1, kTimeout), TL_DRIVER_ERROR, "cuLaunchKernel");
+  EXPECT_ERROR(tl_semaphore_wait(t, 1, kTimeout), TL_DRIVER_ERROR, "cuLaunchKernelEx");
   EXPECT_STATUS(tl_queue_finish(q1, kTimeout), TL_DRIVER_ERROR);
   EXPECT_STATUS(tl_queue_finish(q2, kTimeout), TL_DRIVER_ERROR);
   EXPECT_EQ(Stats(device).live_bytes, 0U);

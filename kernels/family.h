@@ -1,0 +1,92 @@
+// A family of matmul kernels: what it gives the planner, and what it may use in return.
+#ifndef KERNELS_FAMILY_H_
+#define KERNELS_FAMILY_H_
+
+#include "kernels/kernels.h"
+#include "kernels/table.h"
+
+// Independent matmuls of one input type, roughly in order of falling k.
+typedef struct tl_gemm_set {
+  const tl_gemm *const *gemms;
+  size_t count;  // At least 1.
+  // How many more of this type still need a family, and so a launch of their own.
+  size_t others;
+  tl_type type;
+  bool tf32;       // The type is f32, and all of them allow TF32.
+  bool repeated;   // See tl_gemm_batch_plan().
+  bool invariant;  // Each one's order of summation must depend on that matmul alone.
+} tl_gemm_set;
+
+// `state` is the family's own, for one device: `state_bytes` that start as zeros, and do not change
+// once they are loaded. Loading and unloading run inside a scope of the context.
+typedef struct tl_family {
+  tl_kernel_family id;
+  const char *name;
+  size_t state_bytes;
+  bool (*runs_on)(const tl_context *context);
+  tl_status (*load)(tl_context *context, void *state);
+  void (*unload)(tl_context *context, void *state);  // Also follows a load that failed.
+
+  // Whether it computes this matmul correctly. NULL means that it takes every one.
+  bool (*takes)(const void *state, const tl_gemm *gemm);
+  // Whether it should have a set that it takes, rather than the families after it. With
+  // `invariant`, it is asked about each matmul alone. NULL means always.
+  bool (*prefers)(const void *state, const tl_gemm_set *set);
+  // Adds the launches for a set that it takes, preferred or not.
+  tl_status (*plan)(const void *state, const tl_gemm_set *set, tl_gemm_batch *batch);
+} tl_family;
+
+extern const tl_family tl_tiled_family;
+
+// ---- Loading ----
+
+// Whether the card and the driver can load what nvcc built: sm_80, and the compiler's version.
+bool tl_module_nvcc_runs_on(const tl_context *context);
+
+tl_status tl_module_load(tl_context *context, const void *image, CUmodule *out_module);
+void tl_module_unload(tl_context *context, CUmodule module);  // Does nothing with NULL.
+
+// Finds a kernel, lets it use `shared_bytes`, and attaches `twin`, which must outlive the module.
+tl_status tl_module_resolve(tl_context *context, CUmodule module, const char *name,
+                            const tl_twin *twin, uint32_t shared_bytes, CUfunction *out_function);
+
+// ---- Planning ----
+
+// Adds a copy of `launch`, and gives the room for its parameter and its table. They are aligned to
+// 16 bytes on the host, hold stale bytes, and last until the next call. If `table_bytes` is not 0,
+// the parameter's first 8 bytes will be set to the table's device address, a multiple of 256.
+tl_status tl_gemm_batch_add(tl_gemm_batch *batch, const tl_launch *launch, size_t parameter_bytes,
+                            size_t table_bytes, void **out_parameter, void **out_table);
+
+// Fills in the header of the set's table, for tiles whose sides are powers of two. Gives the number
+// of tiles, or a number above TL_GEMM_MAX_TILES.
+uint64_t tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
+                          tl_gemm_header *out_header);
+
+// Writes the tl_gemm_table_bytes() of a measured table.
+void tl_table_write(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
+                    const tl_gemm_header *header, void *out_table);
+
+// Adds a launch whose parameter is `header`, and the table: behind it in the smallest size class
+// that holds both, or in device memory. `entries` has the function of each of the first `classes`.
+tl_status tl_table_add_launch(tl_gemm_batch *batch, const tl_gemm_set *set, uint32_t tile_m,
+                              uint32_t tile_n, const tl_gemm_header *header, tl_launch launch,
+                              const CUfunction *entries, uint32_t classes);
+
+// The matmul's tl_gemm_problem.flags.
+uint32_t tl_table_flags(const tl_gemm *gemm);
+
+extern const size_t tl_gemm_class_bytes[TL_GEMM_CLASS_COUNT];
+
+static inline uint32_t tl_element_bytes(tl_type type) { return type == TL_F32 ? 4 : 2; }
+
+// ---- Twins ----
+
+// The table that `header` leads to, or NULL if the launch has faulted.
+const char *tl_twin_table(const tl_twin_launch *launch, const tl_gemm_header *header);
+
+// Computes a tile of any size, with its bias and activation. False if the launch has faulted.
+bool tl_twin_run_tile(const tl_twin_launch *launch, const tl_gemm_tile *tile, tl_type type,
+                      bool tf32);
+
+#endif  // KERNELS_FAMILY_H_
