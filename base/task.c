@@ -47,3 +47,15 @@ tl_status tl_return(tl_status status) {
   tl_run_deferred();
   return status;
 }
+
+tl_task_queue tl_take_deferred(void) {
+  const tl_task_queue tasks = deferred;
+  deferred = (tl_task_queue){0};
+  return tasks;
+}
+
+void tl_defer_all(tl_task_queue tasks) {
+  for (tl_task *task = NULL; (task = tl_task_pop(&tasks));) {
+    tl_task_push(&deferred, task);
+  }
+}

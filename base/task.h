@@ -26,6 +26,10 @@ void tl_defer(tl_task *task, void (*run)(tl_task *task));
 // deferred task, which would recurse.
 void tl_run_deferred(void);
 
+// Gives this thread's tasks to the caller; and makes tasks this thread's.
+tl_task_queue tl_take_deferred(void);
+void tl_defer_all(tl_task_queue tasks);
+
 // The end of a public call: runs the tasks, and returns `status` with its message intact.
 tl_status tl_return(tl_status status);
 

@@ -112,6 +112,34 @@ tl_status tl_workers_post(tl_workers *workers, tl_task *task, void (*run)(tl_tas
   return status;
 }
 
+typedef struct handover {
+  tl_task task;
+  tl_task_queue tasks;
+} handover;
+
+static void adopt(tl_task *task) {
+  handover *given = TL_CONTAINER(task, handover, task);
+  tl_defer_all(given->tasks);
+  tl_free(given);
+}
+
+void tl_workers_take_over_deferred(tl_workers *workers) {
+  const tl_task_queue tasks = tl_take_deferred();
+  handover *given = tasks.first ? tl_malloc(sizeof *given) : NULL;
+  if (given) {
+    given->tasks = tasks;
+    pthread_mutex_lock(&workers->lock);
+    const bool posted = !workers->stopping && post_locked(workers, &given->task, adopt) == TL_OK;
+    pthread_mutex_unlock(&workers->lock);
+    if (posted) {
+      return;
+    }
+    tl_free(given);
+  }
+  tl_defer_all(tasks);
+  tl_run_deferred();
+}
+
 static void run_series(tl_task *runner) {
   series *own = TL_CONTAINER(runner, series, runner);
   tl_workers *workers = own->workers;

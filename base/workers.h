@@ -12,6 +12,10 @@ tl_status tl_workers_create(tl_workers **out_workers);
 // thread is needed and cannot be started.
 tl_status tl_workers_post(tl_workers *workers, tl_task *task, void (*run)(tl_task *task));
 
+// Has another thread run this thread's deferred tasks. After a stop, or if it cannot, runs them
+// here.
+void tl_workers_take_over_deferred(tl_workers *workers);
+
 typedef enum tl_serial {
   TL_SERIAL_CALLBACKS,  // The caller's own code.
   TL_SERIAL_CLEAN_UPS,  // Giving back what stalls behind the device.

@@ -257,6 +257,11 @@ static tl_status publish(tl_job *job) {
     drop(job);
     return status;
   }
+  if (tl_device_is_legacy(queue->device) && job->signal_count) {
+    // Promises that are already kept release work on other GPUs within this call.
+    status = tl_mark_wait(end, TL_FOREVER);
+    status = status == TL_OK ? tl_error_report(job->error) : status;
+  }
   for (size_t i = 0; i < job->signal_count && status == TL_OK; ++i) {
     job->signals[i].promise.mark = end;
     status = tl_semaphore_promise(job->signals[i].semaphore, &job->signals[i].promise);

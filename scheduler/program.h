@@ -34,8 +34,7 @@ typedef struct tl_command {
       uint64_t pitch;  // Of the borrowed rows.
       tl_snapshot snapshot;
     } host;
-    tl_gemm
-        gemm;  // Without its addresses. Its operands are C; A and B unless k is 0; and any bias.
+    tl_gemm gemm;  // Without its addresses, which are C; A and B unless k is 0; and any bias.
     uint64_t duration_ns;
   };
 } tl_command;

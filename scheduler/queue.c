@@ -162,6 +162,8 @@ tl_status tl_queue_finish(tl_queue *queue, uint64_t timeout_ns) {
   TL_REQUIRE(queue);
   const uint64_t deadline = tl_deadline(timeout_ns);
   tl_ref(&queue->refs);
+  // A callback that runs on the caller's thread may have work waiting behind it.
+  tl_run_deferred();
   tl_mark end = {0};
   tl_status status = tl_queue_await_issue(queue, deadline, &end);
   if (status == TL_OK) {

@@ -274,7 +274,8 @@ static void watch(tl_task *task) {
     more = lane->watching = !is_due(lane, lane->watched);
     tl_spin_unlock(&lane->lock);
     tl_lane_retire(lane);
-    tl_run_deferred();
+    // Issuing another GPU's work can block, and this lane's waiters must not wait for that.
+    tl_workers_take_over_deferred(lane->owner->workers);
     if (more && !ask_driver(oldest) && !lane->context->lost) {
       tl_nap(last_progress, TL_FOREVER);
     } else {

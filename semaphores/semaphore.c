@@ -119,23 +119,23 @@ static bool is_foreign(const tl_waiter *waiter) {
   return waiter->mark.lane && waiter->mark.lane->owner != waiter->lane->owner;
 }
 
-// Any promise of at least `value` could be the first to complete. A watcher passes every earlier
-// ticket on its way, so one mark for each run of a lane's promises is enough.
-static tl_status watch_promises(tl_semaphore *semaphore, uint64_t value) {
-  const tl_lane *watched = NULL;
-  for (tl_chain *link = first_promise(semaphore, value); link != &semaphore->promises;
-       link = link->next) {
+// Lower promises are watched too, since their jobs hold references that a notification waits to see
+// go. A watcher passes every earlier ticket, so one mark for each run of a lane's promises is
+// enough.
+static tl_status watch_promises(tl_semaphore *semaphore) {
+  tl_mark watched = {0};
+  for (tl_chain *link = semaphore->promises.prev; link != &semaphore->promises; link = link->prev) {
     const tl_mark mark = promise_of(link)->mark;
-    if (mark.lane != watched) {
+    if (mark.lane != watched.lane || mark.ticket > watched.ticket) {
       TL_TRY(tl_mark_watch(mark));
-      watched = mark.lane;
+      watched = mark;
     }
   }
   return TL_OK;
 }
 
 static tl_status start_watching(tl_semaphore *semaphore, tl_waiter *waiter) {
-  TL_TRY(watch_promises(semaphore, waiter->node.key));
+  TL_TRY(watch_promises(semaphore));
   waiter->state = TL_WAITER_WATCHING;
   tl_min_heap_insert(&semaphore->watching, &waiter->node);
   return TL_OK;
@@ -236,9 +236,10 @@ void tl_semaphore_cancel(tl_semaphore *semaphore, tl_waiter *waiter) {
 
 tl_status tl_semaphore_promise(tl_semaphore *semaphore, tl_promise *promise) {
   tl_spin_lock(&semaphore->lock);
-  const tl_heap_node *watcher = semaphore->watching.least;
-  const tl_status status =
-      watcher && watcher->key <= promise->value ? tl_mark_watch(promise->mark) : TL_OK;
+  if (tl_mark_seen(promise->mark)) {
+    raise_locked(semaphore, promise->value);
+  }
+  const tl_status status = semaphore->watching.least ? tl_mark_watch(promise->mark) : TL_OK;
   if (status == TL_OK) {
     tl_chain_insert_after(first_promise(semaphore, promise->value)->prev, &promise->link);
     if (promise->value > semaphore->highest_promise) {
@@ -343,20 +344,29 @@ void tl_semaphore_release(tl_semaphore *semaphore) {
   tl_run_deferred();
 }
 
+// A call that raises or fails the value holds a reference of its own: whoever it wakes may release
+// the caller's at once.
+static tl_status end_call(tl_semaphore *semaphore, tl_status status) {
+  tl_semaphore_drop(semaphore);
+  return tl_return(status);
+}
+
 tl_status tl_semaphore_query(tl_semaphore *semaphore, uint64_t *out_value) {
   TL_REQUIRE(semaphore);
   TL_REQUIRE(out_value);
+  tl_ref(&semaphore->refs);
   tl_spin_lock(&semaphore->lock);
   poll_locked(semaphore, 0, UINT64_MAX);
   tl_spin_unlock(&semaphore->lock);
   // The poll may have found the device lost.
   tl_run_deferred();
   *out_value = semaphore->value;
-  return tl_error_report(semaphore->error);
+  return end_call(semaphore, tl_error_report(semaphore->error));
 }
 
 tl_status tl_semaphore_signal(tl_semaphore *semaphore, uint64_t value) {
   TL_REQUIRE(semaphore);
+  tl_ref(&semaphore->refs);
   tl_spin_lock(&semaphore->lock);
   const tl_status status =
       semaphore->error ? tl_error_report(semaphore->error) : check_signal_locked(semaphore, value);
@@ -364,7 +374,7 @@ tl_status tl_semaphore_signal(tl_semaphore *semaphore, uint64_t value) {
     raise_locked(semaphore, value);
   }
   tl_spin_unlock(&semaphore->lock);
-  return tl_return(status);
+  return end_call(semaphore, status);
 }
 
 tl_status tl_semaphore_fail(tl_semaphore *semaphore, tl_status status, const char *message) {
@@ -378,7 +388,8 @@ tl_status tl_semaphore_fail(tl_semaphore *semaphore, tl_status status, const cha
       tl_error_capture(message ? TL_FAIL(status, "%s", message)
                                : TL_FAIL(status, "semaphore '%s' was failed by the host",
                                          tl_semaphore_name(semaphore)));
+  tl_ref(&semaphore->refs);
   fail(semaphore, error);
   tl_error_release(error);
-  return tl_return(TL_OK);
+  return end_call(semaphore, TL_OK);
 }

@@ -32,7 +32,8 @@ TL_API tl_status tl_semaphore_fail(tl_semaphore *semaphore, tl_status status, co
 // of a failed semaphore whatever its value.
 TL_API tl_status tl_semaphore_wait(tl_semaphore *semaphore, uint64_t value, uint64_t timeout_ns);
 
-// The same for every point. The first failure ends the wait. An empty list succeeds.
+// The same for every point. The failure of a point that is still awaited ends the wait at once. An
+// empty list succeeds.
 TL_API tl_status tl_semaphore_wait_all(const tl_point *points, size_t count, uint64_t timeout_ns);
 
 // The same for one of the points. `out_index`, which may be NULL, gets the point that was reached
@@ -46,7 +47,8 @@ typedef void (*tl_callback)(void *user_data, tl_status status, const char *messa
 // Calls back exactly once: when the value is reached, when the semaphore fails, or with
 // TL_CANCELLED when its last reference goes. The callbacks of a device run one after another on a
 // thread of the library, outside its locks. They may call anything, but must not wait for a later
-// callback. tl_device_close() waits for those that are due.
+// callback. tl_device_close() waits for those that are due, unless a callback calls it. After the
+// close they run inside the call that makes them due.
 TL_API tl_status tl_semaphore_notify(tl_semaphore *semaphore, uint64_t value, tl_callback callback,
                                      void *user_data);
 
