@@ -53,14 +53,22 @@
   X(launch_kernel, cuLaunchKernel, 4000)
 
 // NULL where the driver is too old.
-#define TL_DRIVER_OPTIONAL(X)                            \
-  X(pool_create, cuMemPoolCreate, 11020)                 \
-  X(pool_destroy, cuMemPoolDestroy, 11020)               \
-  X(pool_set_attribute, cuMemPoolSetAttribute, 11020)    \
-  X(pool_get_attribute, cuMemPoolGetAttribute, 11020)    \
-  X(pool_trim_to, cuMemPoolTrimTo, 11020)                \
-  X(mem_alloc_from_pool, cuMemAllocFromPoolAsync, 11020) \
-  X(mem_free_async, cuMemFreeAsync, 11020)               \
+#define TL_DRIVER_OPTIONAL(X)                                  \
+  X(pool_create, cuMemPoolCreate, 11020)                       \
+  X(pool_destroy, cuMemPoolDestroy, 11020)                     \
+  X(pool_set_attribute, cuMemPoolSetAttribute, 11020)          \
+  X(pool_get_attribute, cuMemPoolGetAttribute, 11020)          \
+  X(pool_trim_to, cuMemPoolTrimTo, 11020)                      \
+  X(mem_alloc_from_pool, cuMemAllocFromPoolAsync, 11020)       \
+  X(mem_free_async, cuMemFreeAsync, 11020)                     \
+  X(graph_create, cuGraphCreate, 10000)                        \
+  X(graph_destroy, cuGraphDestroy, 10000)                      \
+  X(graph_add_kernel, cuGraphAddKernelNode, 12000)             \
+  X(graph_set_attribute, cuGraphKernelNodeSetAttribute, 11000) \
+  X(graph_add_edges, cuGraphAddDependencies, 12030)            \
+  X(graph_instantiate, cuGraphInstantiateWithFlags, 11040)     \
+  X(graph_exec_destroy, cuGraphExecDestroy, 10000)             \
+  X(graph_launch, cuGraphLaunch, 10000)                        \
   X(launch_kernel_ex, cuLaunchKernelEx, 11060)
 
 typedef struct tl_driver {

@@ -50,6 +50,8 @@ static CUresult default_result(emu_call call) {
     case EMU_CALL_mem_alloc:
     case EMU_CALL_mem_host_register:
     case EMU_CALL_module_load_data:
+    case EMU_CALL_graph_create:
+    case EMU_CALL_graph_instantiate:
     case EMU_CALL_pool_create:
     case EMU_CALL_mem_alloc_from_pool:
       return CUDA_ERROR_OUT_OF_MEMORY;

@@ -15,7 +15,9 @@ typedef struct entry {
 static entry *entries;
 static uint32_t capacity, first_free;
 
-static const char *const kind_names[] = {NULL, "stream", "event", "pool", "module", "function"};
+static const char *const kind_names[] = {NULL,    "stream",     "event",
+                                         "pool",  "module",     "function",
+                                         "graph", "graph node", "executable graph"};
 
 static emu_kind kind_of(const void *handle) { return (uintptr_t)handle & 15; }
 static uint32_t ordinal_of(const void *handle) { return (uintptr_t)handle >> 4 & 15; }
@@ -28,6 +30,7 @@ static void count(const emu_object *object, int change) {
   ledger->events += kind == EMU_EVENT ? change : 0;
   ledger->pools += kind == EMU_POOL ? change : 0;
   ledger->modules += kind == EMU_MODULE ? change : 0;
+  ledger->graphs += kind == EMU_GRAPH || kind == EMU_EXECUTABLE ? change : 0;
 }
 
 static bool grow(void) {

@@ -4,7 +4,16 @@
 
 #include "driver/emulator/machine.h"
 
-typedef enum emu_kind { EMU_STREAM = 1, EMU_EVENT, EMU_POOL, EMU_MODULE, EMU_FUNCTION } emu_kind;
+typedef enum emu_kind {
+  EMU_STREAM = 1,
+  EMU_EVENT,
+  EMU_POOL,
+  EMU_MODULE,
+  EMU_FUNCTION,
+  EMU_GRAPH,
+  EMU_NODE,
+  EMU_EXECUTABLE
+} emu_kind;
 
 // The first member of everything that has a handle.
 typedef struct emu_object {

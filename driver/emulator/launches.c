@@ -166,11 +166,8 @@ static CUresult enqueue(emu_stream *stream, const emu_function *function,
   return CUDA_SUCCESS;
 }
 
-static CUresult launch(const CUlaunchConfig *config, CUfunction handle, void **parameters,
-                       void **extra) {
-  emu_stream *stream = NULL;
-  EMU_TRY(tl_emu_stream_for_work(config->hStream, &stream));
-  EMU_RESOLVE(emu_function, function, handle, EMU_FUNCTION);
+CUresult tl_emu_check_launch(const emu_function *function, const CUlaunchConfig *config,
+                             void **parameters, void **extra) {
   EMU_TRY(tl_emu_need_context_of(function->object.device));
   if (!function->twin) {
     return BAD_LAUNCH(function, "has no twin to run in its place");
@@ -180,7 +177,15 @@ static CUresult launch(const CUlaunchConfig *config, CUfunction handle, void **p
   }
   EMU_TRY(check_shape(function, config));
   EMU_TRY(check_attributes(function, config));
-  EMU_TRY(check_parameters(function, parameters));
+  return check_parameters(function, parameters);
+}
+
+CUresult tl_emu_launch(const CUlaunchConfig *config, CUfunction handle, void **parameters,
+                       void **extra) {
+  emu_stream *stream = NULL;
+  EMU_TRY(tl_emu_stream_for_work(config->hStream, &stream));
+  EMU_RESOLVE(emu_function, function, handle, EMU_FUNCTION);
+  EMU_TRY(tl_emu_check_launch(function, config, parameters, extra));
   return enqueue(stream, function, config, parameters);
 }
 
@@ -191,12 +196,12 @@ CUresult tl_emu_launch_kernel(CUfunction function, unsigned grid_x, unsigned gri
   EMU_CALL(launch_kernel);
   const CUlaunchConfig config = {grid_x,  grid_y,       grid_z, block_x, block_y,
                                  block_z, shared_bytes, stream, NULL,    0};
-  return launch(&config, function, parameters, extra);
+  return tl_emu_launch(&config, function, parameters, extra);
 }
 
 CUresult tl_emu_launch_kernel_ex(const CUlaunchConfig *config, CUfunction function,
                                  void **parameters, void **extra) {
   EMU_CALL(launch_kernel_ex);
   EMU_REQUIRE(config);
-  return launch(config, function, parameters, extra);
+  return tl_emu_launch(config, function, parameters, extra);
 }

@@ -153,6 +153,10 @@ void tl_emu_lose(emu_device *device, CUresult error);
 void tl_emu_module_drop(void *module);
 void tl_emu_kernel_names_reset(void);
 
+// ---- graphs.c ----
+
+void tl_emu_graphs_close(emu_device *device);
+
 // ---- events.c ----
 
 void tl_emu_event_drop(void *event);

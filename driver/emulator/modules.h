@@ -22,4 +22,12 @@ typedef struct emu_function {
   int shared_limit;
 } emu_function;
 
+// Whether the function can be launched so. It does not read the configuration's stream.
+CUresult tl_emu_check_launch(const emu_function *function, const CUlaunchConfig *config,
+                             void **parameters, void **extra);
+
+// Checks and queues a launch. Blocks until the stream has room.
+CUresult tl_emu_launch(const CUlaunchConfig *config, CUfunction handle, void **parameters,
+                       void **extra);
+
 #endif  // DRIVER_EMULATOR_MODULES_H_

@@ -141,6 +141,7 @@ typedef struct tl_emulator_ledger {
   // Calls since the reset that wait for all of the device's work, whether or not there was any:
   // cuMemFree, cuMemHostUnregister and module loading.
   uint64_t device_waits;
+  uint64_t graphs;  // Executable ones too.
 } tl_emulator_ledger;
 
 // Set out_ledger->struct_size first.

@@ -10,6 +10,7 @@ tl_test(
     deps = [
         "//include:tideline",
         "//tests/shim/emulator",
+        "//tests/shim/graph",
         "@cuda//:headers",
     ],
 )

@@ -44,6 +44,7 @@ void ExpectNothingHeld() {
         {"events", ledger.events},
         {"pools", ledger.pools},
         {"modules", ledger.modules},
+        {"graphs", ledger.graphs},
         {"context references", ledger.context_references},
         {"queued operations", ledger.queued_operations},
     };
