@@ -4,7 +4,7 @@
 
 #include <cuda.h>
 
-#include "tideline/types.h"
+#include "tideline/status.h"
 
 struct tl_graph;
 
