@@ -8,7 +8,12 @@ tl_test(
         "*.cc",
         "*.h",
     ]),
+    data = [
+        "//tests/shim/pool:libplugin.so",
+        "//tests/shim/pool:plugin_host",
+    ],
     deps = [
+        "//tests/shim/pool",
         "//tests/support",
     ],
 )

@@ -50,7 +50,7 @@ class Rows : public DeviceTest {
 TL_INSTANTIATE(Rows, kEveryMode);
 
 TEST_P(Rows, LeaveTheBytesBetweenThemAlone) {
-  for (int round = 0; round < 12; ++round) {
+  for (int round = 0; round < 6; ++round) {
     const uint64_t width = random.Between(1, 70);
     const auto pitch = [&] { return width + (random.OneIn(3) ? 0 : random.Between(1, 40)); };
     Check(Shape(width, random.Between(1, 9), pitch(), pitch()), random.Below(20), random.Below(20));

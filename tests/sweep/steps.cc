@@ -176,6 +176,46 @@ void UploadsBeyondThePinnedLimit(Trial &t) {
   t.Expect(t.q1, {}, x, expected);
 }
 
+// The second chunk starts inside a row, so it takes several copies. A download that fails between
+// them must not leave its chunk to the next transfer.
+void PitchedTransfers(Trial &t) {
+  constexpr uint64_t kWidth = 10 * kKiB, kRows = 10, kPitch = kWidth + 3;
+  const tl_rows spread = {sizeof spread, kWidth, kRows, kPitch, 0};
+  const tl_rows gather = {sizeof gather, kWidth, kRows, 0, kPitch};
+  const Bytes &source = t.Keep(Numbered(kWidth * kRows, 40));
+  Bytes &between = t.Keep(Bytes(source.size()));
+  const Buffer wide = t.Alloc(t.q1, kPitch * kRows), packed = t.Alloc(t.q1, source.size());
+  const auto list = t.NewList();
+  TRY(t, tl_list_upload_rows(list, wide, 0, source.data(), &spread));
+  TRY(t, tl_list_download_rows(list, between.data(), wide, 0, &gather));
+  TRY(t, tl_list_upload_rows_borrowed(list, wide, 1, between.data(), &spread));
+  TRY(t, tl_list_copy_rows(list, packed, 0, wide, 1, &gather));
+  t.Submit(t.q1, list);
+  t.Expect(t.q1, {}, packed, source);
+  t.Settle();
+  TRY(t, tl_device_trim_staging(t.device, nullptr));
+}
+
+// The pool goes first and the parent's handle next, so a view's release ends all three.
+void TracedPoolAndViews(Trial &t) {
+  auto options = Sized<tl_pool_options>();
+  options.budget_bytes = kKiB;
+  Handle<tl_pool, tl_pool_release> pool;
+  TRY(t, tl_pool_create(t.device, &options, pool.out()));
+  TRY(t, tl_pool_start_trace(pool, "/dev/null"));
+  Buffer parent, outer, inner, refused;
+  TRY(t, tl_queue_alloc(t.q1, pool, kKiB, parent.out()));
+  const tl_status status = tl_queue_alloc(t.q2, pool, 1, refused.out());
+  EXPECT_TRUE(status == TL_OUT_OF_MEMORY || !t.Note(status, "an alloc beyond the budget"));
+  TRY(t, tl_buffer_view(parent, kMatrix, 2 * kMatrix, outer.out()));
+  TRY(t, tl_buffer_view(outer, kMatrix, kMatrix, inner.out()));
+  TRY(t, tl_pool_stop_trace(pool));
+  pool.reset();
+  parent.reset();
+  SubmitFill(t, t.q1, outer, 12);
+  t.Expect(t.q1, {}, inner, Floats(kMatrix, 12));
+}
+
 // The second submission moves the batch's table to the device. A list whose submission has failed
 // must still work in the rounds after it.
 void ResubmittedBatch(Trial &t) {
@@ -264,6 +304,8 @@ const std::vector<Step> &Steps() {
       STEP(SmallTransfers),
       STEP(ChunkedTransfers),
       STEP(UploadsBeyondThePinnedLimit),
+      STEP(PitchedTransfers),
+      STEP(TracedPoolAndViews),
       STEP(ResubmittedBatch),
       STEP(Temporaries),
       STEP(SleepingWait),
