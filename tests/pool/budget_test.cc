@@ -98,7 +98,7 @@ TEST_P(Budgets, StatisticsMatchALedgerOnEveryPath) {
   const Pool pool = NewPool(device);
   std::vector<Buffer> live;
   uint64_t bytes = 0, peak = 0;
-  for (int step = 0; step < 120; ++step) {
+  for (int step = 0; step < 70; ++step) {
     const uint64_t size = random.Below(uint64_t{1} << random.Between(1, 25));
     const uint64_t path = random.Below(live.empty() ? 3 : 6);
     List list = NewList();

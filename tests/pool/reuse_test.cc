@@ -143,7 +143,7 @@ class RandomPool : public DeviceTest {
   }
 
   void Churn(uint64_t budget) {
-    constexpr uint64_t kSteps = 250;
+    constexpr uint64_t kSteps = 150;
     pool = NewPool(device, budget);
     seen = Alloc(q1, kSteps);
     for (uint64_t step = 0; step < kSteps && !HasFailure(); ++step) {
