@@ -122,7 +122,7 @@ TEST_P(Budgets, StatisticsMatchALedgerOnEveryPath) {
     peak = std::max(peak, bytes + (path < 3 ? Aligned(size) : 0));
     if (path < 2) {
       bytes += Aligned(size);
-      live.push_back(std::move(x));
+      live.push_back(std::exchange(x, {}));
     }
     x.reset();
     list.reset();
