@@ -137,6 +137,19 @@ static tl_status attribute(tl_context *context, CUdevice_attribute which, uint32
              : tl_context_result(context, result, tl_driver_names.device_get_attribute);
 }
 
+static tl_status probe_host_memory(tl_context *context) {
+  uint32_t concurrent = 0;
+  uint32_t registration = 0;
+  uint32_t read_only = 0;
+  TL_TRY(attribute(context, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, &concurrent));
+  TL_TRY(attribute(context, CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED, &registration));
+  TL_TRY(attribute(context, CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, &read_only));
+  context->caps.concurrent_managed_access = concurrent;
+  context->caps.host_registration = registration;
+  context->caps.read_only_registration = read_only;
+  return TL_OK;
+}
+
 static tl_status probe(tl_context *context) {
   tl_capabilities *caps = &context->caps;
   int version = 0;
@@ -155,6 +168,7 @@ static tl_status probe(tl_context *context) {
                    &caps->shared_bytes));
   TL_TRY(attribute(context, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &pools));
   TL_TRY(attribute(context, CU_DEVICE_ATTRIBUTE_MAX_PITCH, &caps->max_pitch));
+  TL_TRY(probe_host_memory(context));
   caps->driver_version = (uint32_t)version;
   caps->memory_bytes = memory;
   caps->compute_capability = major * 10 + minor;

@@ -20,6 +20,8 @@ typedef struct tl_capabilities {
   uint64_t memory_bytes;
   int lowest_priority, highest_priority;  // In the driver's numbers: lower runs sooner.
   bool pools;
+  bool concurrent_managed_access;
+  bool host_registration, read_only_registration;
 } tl_capabilities;
 
 // Told once that the device is lost. `notify` runs under the listeners' lock, so it only defers.

@@ -39,6 +39,11 @@
   X(mem_get_info, cuMemGetInfo, 3020)                                \
   X(mem_alloc, cuMemAlloc, 3020)                                     \
   X(mem_free, cuMemFree, 3020)                                       \
+  X(mem_alloc_managed, cuMemAllocManaged, 6000)                      \
+  X(mem_host_alloc, cuMemHostAlloc, 2020)                            \
+  X(mem_free_host, cuMemFreeHost, 2000)                              \
+  X(mem_host_get_device_pointer, cuMemHostGetDevicePointer, 3020)    \
+  X(pointer_get_attributes, cuPointerGetAttributes, 7000)            \
   X(mem_host_register, cuMemHostRegister, 6050)                      \
   X(mem_host_unregister, cuMemHostUnregister, 4000)                  \
   X(memcpy_htod_async, cuMemcpyHtoDAsync, 3020)                      \
@@ -54,6 +59,8 @@
 
 // NULL where the driver is too old.
 #define TL_DRIVER_OPTIONAL(X)                                  \
+  X(mem_prefetch_v1, cuMemPrefetchAsync, 8000)                 \
+  X(mem_prefetch_v2, cuMemPrefetchAsync, 12020)                \
   X(pool_create, cuMemPoolCreate, 11020)                       \
   X(pool_destroy, cuMemPoolDestroy, 11020)                     \
   X(pool_set_attribute, cuMemPoolSetAttribute, 11020)          \

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/arguments.h"
+#include "pool/import.h"
 #include "pool/use_set.h"
 
 static tl_buffer_state state_of(const tl_buffer *buffer) {
@@ -49,7 +50,11 @@ void tl_buffer_unlock(tl_buffer *buffer) {
   const bool dead = buffer->dropped && tl_chain_empty(&buffer->named_by);
   if (dead || (state_of(buffer) == TL_BUFFER_FREED && buffer->blockers == 0)) {
     if (buffer->block) {
-      tl_pool_give(buffer->block, &buffer->uses);
+      if (buffer->traits & TL_TRAIT_IMPORTED) {
+        tl_import_end(buffer->block, &buffer->uses);
+      } else {
+        tl_pool_give(buffer->block, &buffer->uses);
+      }
       buffer->block = NULL;
     }
     tl_marks_clear(&buffer->uses);
@@ -99,6 +104,7 @@ tl_status tl_buffer_alloc(tl_pool *pool, tl_lane *lane, uint64_t size, tl_buffer
   if (!buffer) {
     return TL_NO_HOST_MEMORY("a buffer");
   }
+  buffer->traits = pool->traits;
   tl_block *block = NULL;
   const tl_status status = take_block(buffer, pool, lane, &block);
   if (status != TL_OK) {
@@ -163,11 +169,12 @@ tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site) {
     return status;
   }
   set_state(buffer, TL_BUFFER_FREED);
-  if (buffer->block && tl_heap_of(buffer->block)->lane != site->lane) {
+  // Only in device memory from a pool does the heap's invariant cover its own lane.
+  if (buffer->block && (buffer->traits || tl_heap_of(buffer->block)->lane != site->lane)) {
     tl_marks_add(&buffer->uses, tl_lane_mark(site->lane));
   }
   TL_CHAIN_EACH(link, &buffer->named_by) { tl_use_freed(TL_CONTAINER(link, tl_use, link), site); }
-  if (buffer->blockers && buffer->block) {
+  if (buffer->blockers && buffer->block && !(buffer->traits & TL_TRAIT_IMPORTED)) {
     tl_pool_hold_back(buffer->block);
   }
   tl_buffer_unlock(buffer);

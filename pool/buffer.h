@@ -26,13 +26,16 @@ struct tl_buffer {
   tl_buffer *viewed;
   uint64_t view_offset;
 
+  _Atomic uint64_t resident;  // See residency.h.
+  uint8_t traits;             // tl_traits. Set before the handle is given out, and 0 in a view.
+
   tl_spinlock lock;       // Guards the rest. Taken before a use set's lock and a heap's.
   _Atomic uint8_t state;  // tl_buffer_state. Storing BOUND or FAILED publishes the fields for it.
   bool dropped;
   bool free_submitted;  // A free has been submitted, and not yet issued or failed.
   uint32_t blockers;    // Use sets whose parked work holds the memory back.
   uint64_t address;
-  tl_block *block;  // NULL for zero bytes.
+  tl_block *block;  // NULL for zero bytes of a pool.
   tl_mark birth;    // Other lanes follow this before they use the memory.
   tl_marks uses;  // The last uses that no use set stands for. Only a block keeps their lanes alive.
   tl_error *error;
@@ -42,6 +45,14 @@ struct tl_buffer {
 // The buffer that has the memory. Everything below but tl_buffer_drop() takes only such a one.
 static inline tl_buffer *tl_buffer_root(tl_buffer *buffer) {
   return buffer->viewed ? buffer->viewed : buffer;
+}
+
+// Where a buffer or a view starts, as far as alignment goes. A pool's memory is always aligned, so
+// this is known before the buffer is bound.
+static inline uint64_t tl_buffer_skew(tl_buffer *buffer) {
+  const tl_buffer *root = tl_buffer_root(buffer);
+  return buffer->view_offset +
+         (root->traits & TL_TRAIT_IMPORTED ? root->address % TL_BUFFER_ALIGNMENT : 0);
 }
 
 // "the buffer 'label' of 64 bytes", for messages.

@@ -2,7 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/arguments.h"
-#include "pool/buffer.h"
+#include "pool/import.h"
 
 tl_status tl_group_create(tl_lanes *lanes, bool use_driver_pools, tl_group **out_group) {
   tl_group *group = tl_calloc(1, sizeof *group);
@@ -64,7 +64,7 @@ typedef struct leaks {
   size_t count, capacity;
 } leaks;
 
-// A buffer gives its block back, under the heap's lock, before it goes.
+// A buffer gives its block back, under the lock of its heap or of the imports, before it goes.
 static void note_leak(const tl_block *block, void *context) {
   leaks *found = context;
   const tl_buffer *buffer = atomic_load_explicit(&block->buffer, memory_order_acquire);
@@ -74,10 +74,17 @@ static void note_leak(const tl_block *block, void *context) {
   }
 }
 
+static void report(leaks *found, const char *pool, tl_leak_callback callback, void *user_data) {
+  for (size_t i = 0; i < found->count; ++i) {
+    callback(user_data,
+             &(tl_leak){sizeof(tl_leak), found->items[i].label, pool, found->items[i].size});
+  }
+  found->count = 0;
+}
+
 void tl_group_report_leaks(tl_group *group, tl_leak_callback callback, void *user_data) {
   leaks found = {0};
   for (tl_pool *pool = NULL; (pool = tl_group_next(group, pool));) {
-    found.count = 0;
     pthread_mutex_lock(&pool->lock);
     for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
       tl_spin_lock(&heap->lock);
@@ -87,10 +94,9 @@ void tl_group_report_leaks(tl_group *group, tl_leak_callback callback, void *use
       tl_spin_unlock(&heap->lock);
     }
     pthread_mutex_unlock(&pool->lock);
-    for (size_t i = 0; i < found.count; ++i) {
-      callback(user_data,
-               &(tl_leak){sizeof(tl_leak), found.items[i].label, pool->label, found.items[i].size});
-    }
+    report(&found, pool->label, callback, user_data);
   }
+  tl_imports_visit(group, note_leak, &found);
+  report(&found, "imported", callback, user_data);
   tl_free(found.items);
 }

@@ -10,6 +10,7 @@ typedef struct tl_group {
   tl_refcount refs;
   tl_lanes *lanes;
   bool use_driver_pools;
+  _Atomic uint64_t managed_bytes;  // In the slabs of all of its pools.
 
   pthread_mutex_t lock;  // Guards `pools`. No other lock is taken under it.
   tl_chain pools;        // Does not own them.

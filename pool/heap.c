@@ -70,7 +70,7 @@ static void make_free(tl_heap *heap, tl_block *block) {
 
 void tl_heap_give(tl_heap *heap, tl_block *block, tl_marks *uses) {
   --heap->taken_blocks;
-  if (uses && uses->count && !tl_marks_precede(uses, heap->lane)) {
+  if (uses && uses->count && (heap->host_visible || !tl_marks_precede(uses, heap->lane))) {
     tl_heap_hold_back(heap, block);
     block->uses = *uses;
     *uses = (tl_marks){0};
@@ -100,11 +100,11 @@ bool tl_heap_remove_slab(tl_heap *heap, uint64_t *out_address, uint64_t *out_siz
   return false;
 }
 
-// The heap's own lane needs no look: the invariant allows its uses to be still running.
+// In device memory, the invariant allows the uses that the lane is after to be still running.
 static bool others_finished(const tl_heap *heap, const tl_marks *uses) {
   for (uint32_t i = 0; i < uses->count; ++i) {
     const tl_mark mark = tl_marks_items(uses)[i];
-    if (!tl_lane_is_after(heap->lane, mark) && !tl_mark_poll(mark)) {
+    if ((heap->host_visible || !tl_lane_is_after(heap->lane, mark)) && !tl_mark_poll(mark)) {
       return false;
     }
   }

@@ -2,6 +2,9 @@
 //
 // The invariant: every use of a free block comes before the present end of the heap's lane. So the
 // lane can reuse it at once, and any other lane can after following that point.
+//
+// The host may write a new buffer at once. So where it can see the memory, every use of a free
+// block has completed.
 #ifndef POOL_HEAP_H_
 #define POOL_HEAP_H_
 
@@ -32,7 +35,8 @@ struct tl_heap {
   tl_pool *pool;
   tl_lane *lane;
   bool returns_slabs;  // Its source takes slabs back cheaply, so it does so to make room.
-  tl_heap *next;       // In its pool.
+  bool host_visible;
+  tl_heap *next;                           // In its pool.
   uint64_t returns, synchronised_returns;  // Of slabs, in stream order. Guarded by the pool's lock.
 
   // Guards the rest. Other threads take it only to free one of its blocks, or when memory is short.
@@ -82,7 +86,7 @@ bool tl_heap_remove_slab(tl_heap *heap, uint64_t *out_address, uint64_t *out_siz
 
 typedef enum tl_collect {
   TL_COLLECT_FINISHED,  // Only the blocks whose uses have completed.
-  TL_COLLECT_FOLLOW,    // All, by making the lane follow their uses.
+  TL_COLLECT_FOLLOW,    // All, by making the lane follow their uses. Not if host-visible.
 } tl_collect;
 
 // Makes pending blocks free.

@@ -1,24 +1,51 @@
 #include "pool/pool.h"
 
+#include <inttypes.h>
+
 #include "base/alloc.h"
 #include "base/arguments.h"
 #include "pool/slabs.h"
+
+static tl_status check_options(const tl_capabilities *caps, const tl_pool_options *options) {
+  const uint32_t unknown =
+      options->flags & ~(uint32_t)(TL_POOL_NO_AUTO_PREFETCH | TL_POOL_OVERSUBSCRIBE);
+  if (unknown) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "unknown pool flags 0x%" PRIx32, unknown);
+  }
+  return tl_kind_require("pool", caps, options->kind, 0, TL_COMPATIBLE_ALLOCATE);
+}
+
+static tl_status open_source(tl_pool *pool, tl_group *group, uint32_t flags) {
+  tl_context *context = group->lanes->context;
+  if (pool->traits & TL_TRAIT_MANAGED) {
+    tl_source_open_managed(context, &group->managed_bytes, flags & TL_POOL_OVERSUBSCRIBE,
+                           &pool->source);
+  } else if (pool->traits & TL_TRAIT_HOST_RESIDENT) {
+    tl_source_open_pinned(context, &pool->source);
+  } else if (group->use_driver_pools) {
+    return tl_source_open_driver_pool(context, &pool->source);
+  } else {
+    tl_source_open_plain(context, &pool->source);
+  }
+  return TL_OK;
+}
 
 tl_status tl_pool_new(tl_group *group, const tl_pool_options *options, tl_pool **out_pool) {
   tl_context *context = group->lanes->context;
   tl_pool_options chosen;
   TL_TRY(TL_READ_STRUCT(tl_pool_options, budget_bytes, options, &chosen));
+  TL_TRY(check_options(&context->caps, &chosen));
   TL_TRY(tl_context_check(context));
   tl_pool *pool = tl_calloc(1, sizeof *pool);
   if (!pool) {
     return TL_NO_HOST_MEMORY("a pool");
   }
+  pool->traits = tl_kind_traits(&context->caps, chosen.kind) &
+                 ~(chosen.flags & TL_POOL_NO_AUTO_PREFETCH ? TL_TRAIT_AUTO_PREFETCH : 0);
   tl_scope scope;
   tl_status status = tl_context_enter(context, &scope);
-  if (status == TL_OK && group->use_driver_pools) {
-    status = tl_source_open_driver_pool(context, &pool->source);
-  } else {
-    tl_source_open_plain(context, &pool->source);
+  if (status == TL_OK) {
+    status = open_source(pool, group, chosen.flags);
   }
   tl_context_leave(&scope);
   if (status != TL_OK) {
@@ -118,6 +145,7 @@ static tl_status find_locked(tl_pool *pool, tl_lane *lane, uint64_t size, tl_blo
       return TL_NO_HOST_MEMORY("a pool's heap");
     }
     heap->returns_slabs = pool->source.ops->stream_ordered;
+    heap->host_visible = pool->traits & TL_TRAIT_HOST_VISIBLE;
     heap->next = pool->first_heap;
     pool->first_heap = heap;
     pool->heaps[lane->index] = heap;
@@ -130,7 +158,7 @@ static tl_status take_slowly(tl_pool *pool, tl_lane *lane, uint64_t size, tl_blo
   TL_TRY(tl_pool_enter(pool, &scope));
   tl_status status = find_locked(pool, lane, size, out_block);
   tl_pool_leave(pool, &scope);
-  if (status == TL_OK &&
+  if (status == TL_OK && !(pool->traits & TL_TRAIT_HOST_VISIBLE) &&
       (status = tl_lane_follow(lane, tl_lane_mark(tl_heap_of(*out_block)->lane))) != TL_OK) {
     tl_pool_give(*out_block, NULL);
   }

@@ -4,6 +4,7 @@
 
 #include "pool/group.h"
 #include "pool/heap.h"
+#include "pool/kind.h"
 #include "pool/source.h"
 #include "pool/trace.h"
 
@@ -15,6 +16,7 @@ struct tl_pool {
   tl_chain link;  // In the group, and guarded by its lock.
   char label[TL_LABEL_SIZE];
   uint64_t budget;  // 0 if there is none.
+  uint8_t traits;   // The tl_traits of its buffers.
   tl_source source;
   tl_trace trace;
   tl_task destroy_task;

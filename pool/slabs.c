@@ -21,13 +21,13 @@ static bool return_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
   bool any = false;
   for (size_t count = SLABS_AT_ONCE; count == SLABS_AT_ONCE; any |= count > 0) {
     uint64_t addresses[SLABS_AT_ONCE];
+    uint64_t sizes[SLABS_AT_ONCE];
     uint64_t bytes = 0;
-    uint64_t size = 0;
     tl_spin_lock(&heap->lock);
     for (count = 0; count < SLABS_AT_ONCE && pool->slab_bytes - bytes > keep_bytes &&
-                    tl_heap_remove_slab(heap, &addresses[count], &size);
+                    tl_heap_remove_slab(heap, &addresses[count], &sizes[count]);
          ++count) {
-      bytes += size;
+      bytes += sizes[count];
     }
     tl_spin_unlock(&heap->lock);
     const bool stalls = count > 0 && !ops->stream_ordered;
@@ -37,7 +37,7 @@ static bool return_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
       (void)tl_mark_wait(tl_lane_mark(heap->lane), TL_FOREVER);
     }
     for (size_t i = 0; i < count; ++i) {
-      ops->give(&pool->source, heap->lane, addresses[i]);
+      ops->give(&pool->source, heap->lane, addresses[i], sizes[i]);
     }
     if (stalls) {
       pthread_mutex_lock(&pool->lock);
@@ -65,10 +65,29 @@ static tl_status return_idle_slabs(tl_pool *pool, uint64_t keep_bytes, tl_lane *
   return TL_OK;
 }
 
+// As tl_heap_collect(), with the pool locked too. The host cannot follow a use, so for memory that
+// it can touch this drops both locks and waits.
+static tl_status collect(tl_heap *heap, tl_collect how) {
+  if (how == TL_COLLECT_FINISHED || !heap->host_visible) {
+    return tl_heap_collect(heap, how);
+  }
+  tl_marks uses = {0};
+  for (const tl_block *block = heap->pending; block; block = block->next) {
+    tl_marks_merge(&uses, &block->uses);
+  }
+  tl_spin_unlock(&heap->lock);
+  pthread_mutex_unlock(&heap->pool->lock);
+  (void)tl_marks_wait(&uses);  // Only a lost device fails it, and then every block is collected.
+  tl_marks_clear(&uses);
+  pthread_mutex_lock(&heap->pool->lock);
+  tl_spin_lock(&heap->lock);
+  return tl_heap_collect(heap, TL_COLLECT_FINISHED);
+}
+
 static tl_status collect_and_return(tl_pool *pool, tl_collect how, uint64_t keep_bytes) {
   for (tl_heap *heap = pool->first_heap; heap && pool->slab_bytes > keep_bytes; heap = heap->next) {
     tl_spin_lock(&heap->lock);
-    const tl_status status = tl_heap_collect(heap, how);
+    const tl_status status = collect(heap, how);
     tl_spin_unlock(&heap->lock);
     TL_TRY(status);
   }
@@ -106,7 +125,7 @@ static tl_status search(tl_heap *heap, uint64_t size, tl_search how, tl_block **
   tl_status status = tl_heap_collect(heap, TL_COLLECT_FINISHED);
   *out_block = tl_heap_take(heap, own, size, how);
   if (!*out_block && status == TL_OK && heap->bytes.pending > allowance) {
-    status = tl_heap_collect(heap, TL_COLLECT_FOLLOW);
+    status = collect(heap, TL_COLLECT_FOLLOW);
     *out_block = tl_heap_take(heap, own, size, how);
   }
   for (int other = 0; !*out_block && how == TL_SEARCH_ANYWHERE && other < TL_SIZE_CLASSES;
@@ -133,7 +152,8 @@ static uint64_t room_in_budget(const tl_pool *pool) {
 
 static uint64_t preferred_slab(const tl_pool *pool, uint64_t size) {
   static const uint64_t shared[TL_SIZE_CLASSES] = {[TL_SMALL] = PAGE, [TL_MEDIUM] = 32 * TL_MIB};
-  uint64_t slab = shared[tl_size_class_of(size)];
+  // Memory that the host can touch is too scarce and too slow to pin for a large shared slab.
+  uint64_t slab = pool->traits & TL_TRAIT_HOST_VISIBLE ? PAGE : shared[tl_size_class_of(size)];
   if (!pool->source.ops->stream_ordered) {
     slab = tl_max(slab, tl_round_up(size, PAGE));
   }
@@ -161,7 +181,7 @@ static tl_status grow(tl_heap *heap, uint64_t size, uint64_t slab_size, tl_block
   }
   tl_spin_unlock(&heap->lock);
   if (status != TL_OK) {
-    pool->source.ops->give(&pool->source, heap->lane, address);
+    pool->source.ops->give(&pool->source, heap->lane, address, slab_size);
   }
   return status != TL_OK || *out_block ? status : TL_NO_HOST_MEMORY("a pool's records");
 }

@@ -9,7 +9,8 @@ static tl_status pooled_take(tl_source *source, tl_lane *lane, uint64_t size,
   return TL_OK;
 }
 
-static void pooled_give(tl_source *source, tl_lane *lane, uint64_t address) {
+static void pooled_give(tl_source *source, tl_lane *lane, uint64_t address, uint64_t size) {
+  (void)size;
   TL_CU_UNDO(source->context, mem_free_async, address, lane->stream);
 }
 
@@ -57,7 +58,8 @@ static tl_status plain_take(tl_source *source, tl_lane *lane, uint64_t size,
   return TL_OK;
 }
 
-static void plain_give(tl_source *source, tl_lane *lane, uint64_t address) {
+static void plain_give(tl_source *source, tl_lane *lane, uint64_t address, uint64_t size) {
+  (void)size;
   (void)lane;
   TL_CU_UNDO(source->context, mem_free, address);
 }

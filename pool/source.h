@@ -15,7 +15,7 @@ typedef struct tl_source_ops {
   tl_status (*take)(tl_source *source, tl_lane *lane, uint64_t size, uint64_t *out_address);
 
   // Every use of the slab comes before this point of `lane`.
-  void (*give)(tl_source *source, tl_lane *lane, uint64_t address);
+  void (*give)(tl_source *source, tl_lane *lane, uint64_t address, uint64_t size);
 
   // Both may be NULL if the source holds nothing but its slabs. `trim` returns to the device what
   // was given back and has completed.
@@ -29,6 +29,8 @@ struct tl_source {
   const tl_source_ops *ops;
   tl_context *context;
   CUmemoryPool driver_pool;
+  _Atomic uint64_t *managed_bytes;  // Of all the device's pools.
+  bool oversubscribes;
 };
 
 // A private CUmemoryPool.
@@ -36,5 +38,12 @@ tl_status tl_source_open_driver_pool(tl_context *context, tl_source *out_source)
 
 // cuMemAlloc.
 void tl_source_open_plain(tl_context *context, tl_source *out_source);
+
+// cuMemHostAlloc.
+void tl_source_open_pinned(tl_context *context, tl_source *out_source);
+
+// cuMemAllocManaged. Unless it oversubscribes, it keeps `*managed_bytes` within the free memory.
+void tl_source_open_managed(tl_context *context, _Atomic uint64_t *managed_bytes,
+                            bool oversubscribes, tl_source *out_source);
 
 #endif  // POOL_SOURCE_H_

@@ -109,6 +109,7 @@ tl_status tl_use_set_add(tl_use_set *set, tl_buffer *buffer, bool allocates, uin
   if (set->index) {
     *index_entry(set, buffer) = number + 1;
   }
+  set->traits |= buffer->traits;
   ++set->count;
   return TL_OK;
 }
@@ -169,6 +170,7 @@ void tl_use_set_truncate(tl_use_set *set, uint32_t count) {
     memset(set->index, 0, set->index_size * sizeof *set->index);
   }
   if (count == 0) {
+    set->traits = 0;
     tl_marks_clear(&set->births);
     tl_marks_clear(&set->late_births);
     tl_marks_clear(&set->ends);

@@ -35,6 +35,7 @@ struct tl_use_set {
   uint32_t *index;  // A hash table from buffer to 1 + its number, once there are many.
   uint32_t index_size;
   tl_marks births;  // Of the buffers that were bound when they were added.
+  uint8_t traits;   // Every tl_traits that one of the buffers may have.
 
   tl_spinlock lock;  // Guards the rest.
   uint32_t unbound, failed, blocking;

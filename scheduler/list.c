@@ -118,6 +118,12 @@ static tl_status record_locked(tl_list *list, const char *name, const tl_command
 
 tl_status tl_list_record(tl_list *list, const char *name, const tl_command *command,
                          const tl_operand *operands, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    if (operands[i].write && !operands[i].unused &&
+        (operands[i].buffer->traits & TL_TRAIT_READ_ONLY)) {
+      return TL_FAIL(TL_INVALID_ARGUMENT, "%s: %s was imported read-only", name, operands[i].name);
+    }
+  }
   tl_spin_lock(&list->lock);
   const tl_status status = record_locked(list, name, command, operands, count);
   tl_spin_unlock(&list->lock);
@@ -146,6 +152,7 @@ tl_status tl_list_alloc(tl_list *list, tl_pool *pool, uint64_t size, tl_buffer *
   if (!buffer) {
     return TL_NO_HOST_MEMORY("a buffer");
   }
+  buffer->traits = pool->traits;
   tl_spin_lock(&list->lock);
   const tl_status status = alloc_locked(list, pool, buffer);
   tl_spin_unlock(&list->lock);

@@ -14,6 +14,7 @@ typedef enum tl_command_kind {
   TL_COMMAND_COPY,
   TL_COMMAND_UPLOAD,
   TL_COMMAND_DOWNLOAD,
+  TL_COMMAND_PREFETCH,
   TL_COMMAND_MATMUL,
   TL_COMMAND_DELAY,
 } tl_command_kind;
@@ -35,6 +36,7 @@ typedef struct tl_command {
       tl_snapshot snapshot;
     } host;
     tl_gemm gemm;  // Without its addresses, which are C; A and B unless k is 0; and any bias.
+    tl_prefetch_target prefetch_target;
     uint64_t duration_ns;
   };
 } tl_command;

@@ -54,7 +54,7 @@ static tl_status describe(const char *name, const stored *form, uint64_t batch,
                    " elements",
                    name, form->ld, form->columns);
   }
-  const uint64_t offset = matrix->offset + (matrix->buffer ? matrix->buffer->view_offset : 0);
+  const uint64_t offset = matrix->offset + (matrix->buffer ? tl_buffer_skew(matrix->buffer) : 0);
   if (offset & (element - 1)) {
     return TL_FAIL(TL_INVALID_ARGUMENT,
                    "matmul: %s has offset %" PRIu64 ", not a multiple of its %" PRIu64

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "scheduler/launches.h"
+#include "scheduler/prefetch.h"
 
 static bool frees_outside(const tl_use *use) { return use->frees && !use->allocates; }
 
@@ -115,7 +116,13 @@ tl_status tl_run_issue(tl_run *run, tl_lane *lane, bool in_order, tl_queue_count
       case TL_COMMAND_FREE:
         TL_TRY(issue_memory(run, command, lane, in_order));
         break;
+      case TL_COMMAND_PREFETCH:
+        TL_TRY(tl_prefetch_issue(run, command, lane, counters));
+        break;
       case TL_COMMAND_MATMUL:
+        if (tl_prefetch_is_automatic(program)) {
+          TL_TRY(tl_prefetch_operands(run, step, lane, counters));
+        }
         TL_TRY(tl_launches_issue(program, step, lane, run->temporaries, counters));
         break;
       case TL_COMMAND_DELAY:

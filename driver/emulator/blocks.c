@@ -212,7 +212,7 @@ bool tl_emu_access(emu_op *op, const emu_range *range, bool write, bool is_kerne
   const emu_access access = {&op->stamp, op->what, *range, write};
   op->reported = op->reported || tl_emu_history_check(&access, false);
   tl_emu_history_record(&access);
-  if (!block->is_host) {
+  if (!block->is_host && !block->is_managed) {
     poison(block, range);
   }
   return true;

@@ -29,7 +29,21 @@ const tl_driver *tl_emulator_driver(void) {
   static const tl_driver table = {.attach_twin = tl_emu_attach_twin,
                                   .note_host_access = tl_emu_note_host_access,
                                   EMU_EACH_CALL(FILL)};
-  return &table;
+  // One table for each set of prefetch versions. Each is written once, before it is handed out.
+  static tl_driver variants[2][2];
+  EMU_LOCKED();
+  if (!tl_emu_start()) {
+    return &table;
+  }
+  const bool v1 = tl_emu_has_prefetch(1);
+  const bool v2 = tl_emu_has_prefetch(2);
+  tl_driver *variant = &variants[v1][v2];
+  if (!variant->init) {
+    *variant = table;
+    variant->mem_prefetch_v1 = v1 ? table.mem_prefetch_v1 : NULL;
+    variant->mem_prefetch_v2 = v2 ? table.mem_prefetch_v2 : NULL;
+  }
+  return variant;
 }
 
 void tl_emu_calls_reset(void) {
@@ -48,6 +62,8 @@ static CUresult default_result(emu_call call) {
     case EMU_CALL_stream_create:
     case EMU_CALL_event_create:
     case EMU_CALL_mem_alloc:
+    case EMU_CALL_mem_alloc_managed:
+    case EMU_CALL_mem_host_alloc:
     case EMU_CALL_mem_host_register:
     case EMU_CALL_module_load_data:
     case EMU_CALL_graph_create:

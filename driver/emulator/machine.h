@@ -157,6 +157,11 @@ void tl_emu_kernel_names_reset(void);
 
 void tl_emu_graphs_close(emu_device *device);
 
+// ---- pointers.c ----
+
+// Whether the driver has version 1 or 2 of cuMemPrefetchAsync.
+bool tl_emu_has_prefetch(int version);
+
 // ---- events.c ----
 
 void tl_emu_event_drop(void *event);

@@ -49,9 +49,9 @@ void tl_emu_reserve(emu_device *device, uint64_t size) {
 static void reclaim(emu_block *block, const emu_stamp *stamp) {
   if (block->pool) {
     tl_emu_pool_take_back(block, (emu_moment){0});
-  } else if (!block->is_host) {
+  } else if (!block->is_host || block->is_host_alloc) {
     const uint64_t size = tl_emu_footprint(block->live.range.width);
-    block->device->ledger.reserved_bytes -= size;
+    block->device->ledger.reserved_bytes -= block->is_host || block->is_managed ? 0 : size;
     tl_emu_addresses_give(block->device, block->live.range.start, size);
   }
   tl_emu_block_unmap(block, stamp, tl_emu_call_name);
@@ -123,30 +123,82 @@ CUresult tl_emu_mem_get_info(size_t *out_free, size_t *out_total) {
   return CUDA_SUCCESS;
 }
 
+// A mapped block of new addresses. NULL if there are none.
+static emu_block *allocate(emu_device *device, uint64_t size, bool is_host) {
+  const uint64_t address =
+      size <= INT64_MAX ? tl_emu_addresses_take(device, tl_emu_footprint(size)) : 0;
+  emu_block *block = address ? tl_emu_block_create(device, address, size, is_host) : NULL;
+  if (block) {
+    tl_emu_block_map(block);
+  } else if (address) {
+    tl_emu_addresses_give(device, address, tl_emu_footprint(size));
+  }
+  return block;
+}
+
+static CUresult begin_alloc(size_t size, emu_device **out_device) {
+  EMU_TRY(tl_emu_need_working_context(out_device));
+  return size ? CUDA_SUCCESS
+              : EMU_REFUSE(CUDA_ERROR_INVALID_VALUE, TL_FINDING_ZERO_SIZE, "the size is 0");
+}
+
 CUresult tl_emu_mem_alloc(CUdeviceptr *out_address, size_t size) {
   EMU_CALL(mem_alloc);
   EMU_REQUIRE(out_address);
   emu_device *device = NULL;
-  EMU_TRY(tl_emu_need_working_context(&device));
-  if (size == 0) {
-    return EMU_REFUSE(CUDA_ERROR_INVALID_VALUE, TL_FINDING_ZERO_SIZE, "the size is 0");
-  }
+  EMU_TRY(begin_alloc(size, &device));
   tl_emu_pools_settle(device, false);
   if (size > device->memory_bytes || !tl_emu_can_reserve(device, tl_emu_footprint(size))) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  const uint64_t address = tl_emu_addresses_take(device, tl_emu_footprint(size));
-  if (!address) {
-    return CUDA_ERROR_OUT_OF_MEMORY;
-  }
-  emu_block *block = tl_emu_block_create(device, address, size, false);
+  const emu_block *block = allocate(device, size, false);
   if (!block) {
-    tl_emu_addresses_give(device, address, tl_emu_footprint(size));
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
   tl_emu_reserve(device, tl_emu_footprint(size));
-  tl_emu_block_map(block);
-  *out_address = address;
+  *out_address = block->live.range.start;
+  return CUDA_SUCCESS;
+}
+
+CUresult tl_emu_mem_alloc_managed(CUdeviceptr *out_address, size_t size, unsigned flags) {
+  EMU_CALL(mem_alloc_managed);
+  EMU_REQUIRE(out_address);
+  emu_device *device = NULL;
+  EMU_TRY(begin_alloc(size, &device));
+  if (flags != CU_MEM_ATTACH_GLOBAL) {
+    return EMU_INVALID("the flags 0x%x are not supported", flags);
+  }
+  // The host's accesses are not seen, so this is the only place to say so.
+  if (!device->model->concurrent_managed_access) {
+    tl_emu_report(TL_FINDING_MISUSE,
+                  "%s: without concurrent managed access, the host crashes if it touches this "
+                  "memory while any kernel runs",
+                  tl_emu_call_name);
+  }
+  emu_block *block = allocate(device, size, false);
+  if (!block) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  block->is_managed = true;
+  *out_address = block->live.range.start;
+  return CUDA_SUCCESS;
+}
+
+CUresult tl_emu_mem_host_alloc(void **out_memory, size_t size, unsigned flags) {
+  EMU_CALL(mem_host_alloc);
+  EMU_REQUIRE(out_memory);
+  emu_device *device = NULL;
+  EMU_TRY(begin_alloc(size, &device));
+  if (flags & ~(unsigned)(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)) {
+    return EMU_INVALID("the flags 0x%x are not supported", flags);
+  }
+  emu_block *block = allocate(device, size, true);
+  if (!block) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  block->is_host_alloc = true;
+  block->host_flags = flags & CU_MEMHOSTALLOC_PORTABLE ? CU_MEMHOSTREGISTER_PORTABLE : 0;
+  *out_memory = (void *)block->live.range.start;
   return CUDA_SUCCESS;
 }
 
@@ -192,13 +244,26 @@ CUresult tl_emu_mem_host_register(void *memory, size_t size, unsigned flags) {
   return CUDA_SUCCESS;
 }
 
-CUresult tl_emu_mem_host_unregister(void *memory) {
-  EMU_CALL(mem_host_unregister);
+static CUresult unpin(void *memory, bool is_host_alloc) {
   emu_device *device = NULL;
   emu_block *block = NULL;
   EMU_TRY(tl_emu_need_context(&device));
   EMU_TRY(find_to_free(device, (uintptr_t)memory, true, &block));
+  if (block->is_host_alloc != is_host_alloc) {
+    return EMU_REFUSE(CUDA_ERROR_INVALID_VALUE, TL_FINDING_BAD_FREE, "%p came from %s", memory,
+                      block->is_host_alloc ? "cuMemHostAlloc" : "cuMemHostRegister");
+  }
   return free_from_host(block);
+}
+
+CUresult tl_emu_mem_host_unregister(void *memory) {
+  EMU_CALL(mem_host_unregister);
+  return unpin(memory, false);
+}
+
+CUresult tl_emu_mem_free_host(void *memory) {
+  EMU_CALL(mem_free_host);
+  return unpin(memory, true);
 }
 
 void tl_emu_memory_close(emu_device *device) { tl_emu_blocks_sweep(device, tl_emu_discard); }

@@ -18,6 +18,8 @@ typedef struct emu_block {
   uint32_t refs;          // One until its free has run, and one until its alloc has.
   bool is_mapped;
   bool is_host;
+  bool is_managed;     // It takes none of the device's memory, and the host may have written it.
+  bool is_host_alloc;  // Host memory from the arena, and not a registration.
   unsigned host_flags;
   emu_device *device;
   emu_pool *pool;  // While it is live, if it came from one.

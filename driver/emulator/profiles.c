@@ -120,6 +120,11 @@ bool tl_emu_settings_resolve(const tl_emulator_options *options, emu_settings *o
     snprintf(out_error, EMU_ERROR_SIZE, "%u is not a tl_emulator_schedule", schedule);
     return false;
   }
+  if ((unsigned)options->prefetch > TL_EMULATOR_PREFETCH_REFUSED) {
+    snprintf(out_error, EMU_ERROR_SIZE, "%u is not a tl_emulator_prefetch",
+             (unsigned)options->prefetch);
+    return false;
+  }
   if (options->memory_bytes > MAX_MEMORY_BYTES) {
     snprintf(out_error, EMU_ERROR_SIZE, "memory_bytes is %llu, but the most is 256 GiB",
              (unsigned long long)options->memory_bytes);
@@ -134,7 +139,8 @@ bool tl_emu_settings_resolve(const tl_emulator_options *options, emu_settings *o
   if (schedule == TL_EMULATOR_SCHEDULE_DEFAULT) {
     schedule = seed ? TL_EMULATOR_HOSTILE : TL_EMULATOR_EAGER;
   }
-  *out_settings = (emu_settings){&profiles[profile], schedule, seed, options->memory_bytes, report};
+  *out_settings = (emu_settings){&profiles[profile],    schedule, seed,
+                                 options->memory_bytes, report,   options->prefetch};
   return true;
 }
 

@@ -31,6 +31,7 @@ typedef struct emu_settings {
   uint64_t seed;
   uint64_t memory_bytes;  // 0 means each model's own.
   enum { EMU_REPORT_LOG, EMU_REPORT_PRINT, EMU_REPORT_ABORT } report;
+  tl_emulator_prefetch prefetch;
 } emu_settings;
 
 // Fills the options' defaults from the environment. On failure it says why in `out_error`.

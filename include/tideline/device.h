@@ -36,7 +36,7 @@ typedef enum tl_kernel_family {
 typedef struct tl_leak {
   size_t struct_size;
   const char *label;  // Empty if it has none.
-  const char *pool;   // The pool's label.
+  const char *pool;   // The pool's label, or "imported".
   uint64_t size;
 } tl_leak;
 

@@ -30,12 +30,21 @@ typedef enum tl_emulator_schedule {
   TL_EMULATOR_HOSTILE = 5,  // "hostile": the seed gives each stream one of the four above.
 } tl_emulator_schedule;
 
+// What the driver has of cuMemPrefetchAsync.
+typedef enum tl_emulator_prefetch {
+  TL_EMULATOR_PREFETCH_DEFAULT = 0,  // Version 1, and from driver 12.2 version 2 as well.
+  TL_EMULATOR_PREFETCH_V1_ONLY = 1,
+  TL_EMULATOR_PREFETCH_V2_ONLY = 2,
+  TL_EMULATOR_PREFETCH_REFUSED = 3,  // As the default, but every hint fails.
+} tl_emulator_prefetch;
+
 typedef struct tl_emulator_options {
   size_t struct_size;
   tl_emulator_profile profile;
   tl_emulator_schedule schedule;
   uint64_t seed;          // 0 means TIDELINE_EMULATOR_SEED, if it is set.
   uint64_t memory_bytes;  // Of each device. 0 means 8 GiB, and half that for a second device.
+  tl_emulator_prefetch prefetch;
 } tl_emulator_options;
 
 // Starts a new machine, with no findings, faults or counts. NULL means the defaults. Refused with
@@ -129,19 +138,20 @@ TL_API uint64_t tl_emulator_call_count(const char *call);
 // What a device holds now. Memory counts from the call that allocates it to the call that frees it.
 typedef struct tl_emulator_ledger {
   size_t struct_size;
-  uint64_t allocated_bytes;  // As asked of cuMemAlloc and of pools.
+  uint64_t allocated_bytes;  // As asked of cuMemAlloc, cuMemAllocManaged and pools.
   uint64_t peak_allocated_bytes;
   uint64_t reserved_bytes;  // Taken from the device: cuMemAlloc's, and all that pools hold.
   uint64_t peak_reserved_bytes;
-  uint64_t registered_bytes;  // Host memory.
+  uint64_t registered_bytes;  // Host memory, cuMemHostAlloc's too.
   uint64_t peak_registered_bytes;
   uint64_t allocations, registrations, streams, events, pools, modules;
   uint64_t context_references;
   uint64_t queued_operations;  // Issued to streams, and not yet finished.
   // Calls since the reset that wait for all of the device's work, whether or not there was any:
-  // cuMemFree, cuMemHostUnregister and module loading.
+  // cuMemFree, cuMemFreeHost, cuMemHostUnregister and module loading.
   uint64_t device_waits;
-  uint64_t graphs;  // Executable ones too.
+  uint64_t graphs;                                      // Executable ones too.
+  uint64_t prefetched_bytes, prefetched_to_host_bytes;  // In the hints taken since the reset.
 } tl_emulator_ledger;
 
 // Set out_ledger->struct_size first.

@@ -49,7 +49,8 @@ typedef struct tl_memory_info {
   const char *reason;      // What the memory is on this device, and why. It is never freed.
 } tl_memory_info;
 
-// `usage` is a set of tl_memory_usage. Set out_info->struct_size first.
+// `usage` is a set of tl_memory_usage, and 0 asks for all that the kind allows. Set
+// out_info->struct_size first.
 TL_API tl_status tl_device_query_memory(tl_device *device, tl_memory_kind kind, uint32_t usage,
                                         tl_memory_info *out_info);
 
@@ -108,8 +109,9 @@ typedef struct tl_import {
 // lie within one allocation of this device, and work that made or fills it must have completed or
 // be on the stream of the queue that uses it.
 //
-// A range that overlaps a live import is refused with TL_INVALID_STATE; take a view instead. If
-// that import has been released, the call blocks until its last use has completed.
+// A range that overlaps a live import is refused with TL_INVALID_STATE; take a view instead. An
+// import lives until it is freed, or is released and no list names it. After that, a call for its
+// range blocks until its last use has completed and it has been unpinned.
 TL_API tl_status tl_buffer_import(tl_device *device, const tl_import *import,
                                   tl_buffer **out_buffer);
 

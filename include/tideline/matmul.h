@@ -18,7 +18,7 @@ typedef enum tl_layout {
 
 typedef struct tl_matrix {
   tl_buffer *buffer;  // May be NULL if the matrix has no elements.
-  uint64_t offset;    // In bytes; a multiple of the element size.
+  uint64_t offset;    // In bytes. The address must be a multiple of the element size.
   uint64_t ld;        // Elements from one stored row to the next. 0 means packed.
   uint64_t stride;    // Elements from one batch entry to the next. 0 broadcasts A or B.
   tl_type type;

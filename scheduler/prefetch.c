@@ -1,0 +1,95 @@
+#include "scheduler/prefetch.h"
+
+#include "pool/residency.h"
+#include "scheduler/list.h"
+
+tl_status tl_list_prefetch(tl_list *list, tl_buffer *buffer, uint64_t offset, uint64_t size,
+                           tl_prefetch_target target) {
+  TL_REQUIRE(list);
+  if ((unsigned)target > TL_PREFETCH_TO_HOST) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "prefetch: %d is not a tl_prefetch_target", (int)target);
+  }
+  tl_operand operand = {.name = "the range",
+                        .buffer = buffer,
+                        .region = {offset, size, 1, size, 1, 0},
+                        .unused = size == 0};
+  TL_TRY(tl_operand_resolve("prefetch", &operand, size));
+  // As a write, it stays behind the commands that still read the range on the device.
+  operand.write = target == TL_PREFETCH_TO_HOST && (operand.buffer->traits & TL_TRAIT_MANAGED);
+  const tl_command command = {.kind = TL_COMMAND_PREFETCH, .prefetch_target = target};
+  return tl_list_record(list, "prefetch", size ? &command : NULL, &operand, 1);
+}
+
+// The two versions of the call share a name, but not their arguments.
+static CUresult ask_driver(const tl_lane *lane, uint64_t address, uint64_t size, bool to_host) {
+  const tl_context *context = lane->context;
+  const tl_driver *driver = context->driver;
+  if (driver->mem_prefetch_v2) {
+    const CUmemLocation location = {
+        .type = to_host ? CU_MEM_LOCATION_TYPE_HOST : CU_MEM_LOCATION_TYPE_DEVICE,
+        .id = to_host ? 0 : (int)context->ordinal};
+    return driver->mem_prefetch_v2(address, size, location, 0, lane->stream);
+  }
+  if (driver->mem_prefetch_v1) {
+    return driver->mem_prefetch_v1(address, size, to_host ? CU_DEVICE_CPU : context->device,
+                                   lane->stream);
+  }
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+// Memory is managed only on a device with concurrent managed access.
+static tl_status hint(const tl_buffer *buffer, uint64_t address, uint64_t size, bool to_host,
+                      tl_lane *lane, tl_queue_counters *counters) {
+  const CUresult result = buffer->traits & TL_TRAIT_MANAGED
+                              ? ask_driver(lane, address, size, to_host)
+                              : CUDA_ERROR_NOT_SUPPORTED;
+  ++*(result == CUDA_SUCCESS ? &counters->prefetches : &counters->prefetches_skipped);
+  return tl_result_is_fatal(result)
+             ? tl_context_lose(lane->context, result, tl_driver_names.mem_prefetch_v1)
+             : TL_OK;
+}
+
+tl_status tl_prefetch_issue(const tl_run *run, const tl_command *command, tl_lane *lane,
+                            tl_queue_counters *counters) {
+  const tl_program *program = run->program;
+  const tl_access *access = &program->accesses[command->first_access];
+  tl_buffer *buffer = tl_use_at(&program->uses, access->buffer)->buffer;
+  const bool to_host = command->prefetch_target == TL_PREFETCH_TO_HOST;
+  (to_host ? tl_residency_forget : tl_residency_add)(buffer, access->region.offset,
+                                                     access->region.width);
+  return hint(buffer, tl_program_address(program, command, 0, run->temporaries),
+              access->region.width, to_host, lane, counters);
+}
+
+static tl_status prefetch_operand(const tl_run *run, const tl_command *command, uint32_t operand,
+                                  tl_lane *lane, tl_queue_counters *counters) {
+  const tl_program *program = run->program;
+  const tl_access *access = &program->accesses[command->first_access + operand];
+  tl_buffer *buffer = tl_use_at(&program->uses, access->buffer)->buffer;
+  if (!(buffer->traits & TL_TRAIT_AUTO_PREFETCH)) {
+    return TL_OK;
+  }
+  const tl_region *region = &access->region;
+  const uint64_t start =
+      tl_program_address(program, command, operand, run->temporaries) - region->offset;
+  uint64_t segments =
+      tl_residency_claim(buffer, region->offset, tl_region_last(region) + 1 - region->offset);
+  while (segments) {
+    uint64_t offset = 0;
+    uint64_t size = 0;
+    tl_residency_next_run(buffer, &segments, &offset, &size);
+    TL_TRY(hint(buffer, start + offset, size, false, lane, counters));
+  }
+  return TL_OK;
+}
+
+tl_status tl_prefetch_operands(const tl_run *run, const tl_step *step, tl_lane *lane,
+                               tl_queue_counters *counters) {
+  for (uint32_t i = 0; i < step->count; ++i) {
+    const tl_command *command = tl_program_command(run->program, step, i);
+    for (uint32_t operand = 0; operand < command->access_count; ++operand) {
+      TL_TRY(prefetch_operand(run, command, operand, lane, counters));
+    }
+  }
+  return TL_OK;
+}
