@@ -66,6 +66,15 @@ static tl_status issue_memory(tl_run *run, const tl_command *command, tl_lane *l
   return TL_OK;
 }
 
+// The driver's own copy would block the host until the stream had reached it.
+static bool copies_within_host(const tl_program *program, const tl_command *command) {
+  const tl_use_set *uses = &program->uses;
+  const tl_access *sides = &program->accesses[command->first_access];
+  return (uses->traits & TL_TRAIT_HOST_RESIDENT) &&
+         (tl_use_at(uses, sides[0].buffer)->buffer->traits &
+          tl_use_at(uses, sides[1].buffer)->buffer->traits & TL_TRAIT_HOST_RESIDENT);
+}
+
 static tl_status issue_transfer(const tl_run *run, const tl_command *command, tl_lane *lane,
                                 tl_transfer *out_transfer) {
   const tl_program *program = run->program;
@@ -79,7 +88,7 @@ static tl_status issue_transfer(const tl_run *run, const tl_command *command, tl
   if (command->kind == TL_COMMAND_COPY) {
     const uint64_t source = tl_program_address(program, command, 1, run->temporaries);
     const uint64_t source_pitch = program->accesses[command->first_access + 1].region.pitch;
-    return region->rows == 1
+    return region->rows == 1 && !copies_within_host(program, command)
                ? TL_CU(device->context, memcpy_dtod_async, address, source, size, lane->stream)
                : tl_kernels_copy_rows(device->kernels, lane->stream, address, region->pitch, source,
                                       source_pitch, region->width, region->rows);

@@ -110,8 +110,14 @@ static CUresult copy_rows(direction way, side to, side from, uint64_t width, uin
   }
   tl_emu_enqueue(stream, &op->op);
   // As on a GPU, pageable memory is the caller's again when the call returns.
-  return op->to_pageable ? tl_emu_synchronize(stream->object.device, &stream->issued)
-                         : CUDA_SUCCESS;
+  if (op->to_pageable) {
+    return tl_emu_synchronize(stream->object.device, &stream->issued);
+  }
+  // The driver makes a copy from host memory to host memory synchronous.
+  if (tl_emu_block_find(near)->is_host && (way != ON_DEVICE || tl_emu_block_find(far)->is_host)) {
+    tl_emu_await(stream->issued.at);
+  }
+  return CUDA_SUCCESS;
 }
 
 static CUresult copy(direction way, uint64_t to, uint64_t from, uint64_t size, CUstream handle) {

@@ -290,6 +290,48 @@ void CloseWithWorkInFlight(Trial &t) {
   EXPECT_TRUE(status == TL_CANCELLED || !t.Note(status, "the parked work's wait"));
 }
 
+void HostVisiblePools(Trial &t) {
+  for (const tl_memory_kind kind : {TL_MEMORY_HOST_SHARED, TL_MEMORY_PINNED_HOST}) {
+    auto options = Sized<tl_pool_options>();
+    options.kind = kind;
+    options.budget_bytes = 2 * TL_BUFFER_ALIGNMENT;
+    Handle<tl_pool, tl_pool_release> pool;
+    TRY(t, tl_pool_create(t.device, &options, pool.out()));
+    // The second round needs the memory of the first.
+    for (const float value : {2.0F, 3.0F}) {
+      Buffer a, c;
+      void *host = nullptr;
+      TRY(t, tl_queue_alloc(t.q1, pool, kMatrix, a.out()));
+      TRY(t, tl_queue_alloc(t.q1, pool, kMatrix, c.out()));
+      TRY(t, tl_buffer_map(a, &host));
+      std::memcpy(host, Floats(kMatrix, value).data(), kMatrix);
+      const Buffer result = t.Alloc(t.q1, kMatrix);
+      const auto list = t.NewList();
+      Square(t, list, a, c);
+      TRY(t, tl_list_prefetch(list, a, 0, kMatrix, TL_PREFETCH_TO_HOST));
+      TRY(t, tl_list_copy(list, result, 0, c, 0, kMatrix));
+      t.Submit(t.q1, list);
+      t.Expect(t.q1, {}, result, Squared(kMatrix, value));
+    }
+  }
+}
+
+void Imports(Trial &t) {
+  auto import = Sized<tl_import>();
+  import.kind = TL_MEMORY_IMPORTED_HOST;
+  import.pointer = t.Keep(Floats(kMatrix, 2)).data();
+  import.size = kMatrix;
+  for (int round = 0; round < 2; ++round) {
+    Buffer a;
+    TRY(t, tl_buffer_import(t.device, &import, a.out()));
+    const Buffer c = t.Alloc(t.q1, kMatrix);
+    const auto list = t.NewList();
+    Square(t, list, a, c);
+    t.Submit(t.q1, list);
+    t.Expect(t.q1, {}, c, Squared(kMatrix, 2));
+  }
+}
+
 }  // namespace
 
 const std::vector<Step> &Steps() {
@@ -308,6 +350,8 @@ const std::vector<Step> &Steps() {
       STEP(TracedPoolAndViews),
       STEP(ResubmittedBatch),
       STEP(Temporaries),
+      STEP(HostVisiblePools),
+      STEP(Imports),
       STEP(SleepingWait),
       STEP(CallbacksAndDescriptors),
       Step{"CloseWithWorkInFlight", CloseWithWorkInFlight, Step::kCloses},

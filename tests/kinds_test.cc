@@ -1,0 +1,573 @@
+// Memory that the host can touch, imports and prefetch, on every profile and on a GPU.
+#include <sys/mman.h>
+
+#include <atomic>
+#include <cstring>
+#include <functional>
+#include <future>
+
+#include "tests/support/fixture.h"
+
+namespace tl::test {
+namespace {
+
+using Pool = Handle<tl_pool, tl_pool_release>;
+
+constexpr tl_memory_kind kHostVisible[] = {TL_MEMORY_HOST_SHARED, TL_MEMORY_PINNED_HOST};
+
+template <typename T = uint8_t>
+T *Map(tl_buffer *buffer) {
+  void *pointer = nullptr;
+  REQUIRE_OK(tl_buffer_map(buffer, &pointer));
+  return static_cast<T *>(pointer);
+}
+
+Bytes Mapped(tl_buffer *buffer) { return {Map(buffer), Map(buffer) + tl_buffer_size(buffer)}; }
+
+Buffer View(tl_buffer *buffer, uint64_t offset, uint64_t size) {
+  Buffer view;
+  REQUIRE_OK(tl_buffer_view(buffer, offset, size, view.out()));
+  return view;
+}
+
+tl_pool_stats StatsOf(tl_pool *pool) {
+  auto stats = Sized<tl_pool_stats>();
+  REQUIRE_OK(tl_pool_get_stats(pool, &stats));
+  return stats;
+}
+
+tl_import Range(tl_memory_kind kind, void *pointer, uint64_t size) {
+  auto import = Sized<tl_import>();
+  import.kind = kind;
+  import.pointer = pointer;
+  import.size = size;
+  return import;
+}
+
+tl_import HostRange(void *pointer, uint64_t size) {
+  return Range(TL_MEMORY_IMPORTED_HOST, pointer, size);
+}
+
+tl_import DeviceRange(uint64_t address, uint64_t size) {
+  return Range(TL_MEMORY_IMPORTED_DEVICE, reinterpret_cast<void *>(address), size);
+}
+
+class KindsTest : public DeviceTest {
+ protected:
+  // The host's memory and the callbacks' counter must outlive the imports.
+  void TearDown() override {
+    if (imported_) {
+      device.reset();
+    }
+    DeviceTest::TearDown();
+    munmap(host, kHostBytes);
+  }
+
+  void OnEveryProfile(const std::function<void()> &body) {
+    if (mode().gpu) {
+      return body();
+    }
+    for (const auto profile :
+         {TL_EMULATOR_HOPPER, TL_EMULATOR_MAXWELL, TL_EMULATOR_WSL, TL_EMULATOR_TWO_DEVICES}) {
+      SCOPED_TRACE(testing::Message() << "profile " << profile);
+      machine.profile = profile;
+      options.ordinal = profile == TL_EMULATOR_TWO_DEVICES;
+      Reopen();
+      body();
+    }
+  }
+
+  tl_memory_info Query(tl_memory_kind kind, uint32_t usage = 0) const {
+    auto info = Sized<tl_memory_info>();
+    REQUIRE_OK(tl_device_query_memory(device, kind, usage, &info));
+    return info;
+  }
+
+  bool HasManaged() const { return Query(TL_MEMORY_HOST_SHARED).properties & TL_PROPERTY_MANAGED; }
+
+  Pool MakePool(tl_memory_kind kind, uint32_t flags = 0, uint64_t budget = 0) const {
+    auto chosen = Sized<tl_pool_options>();
+    chosen.kind = kind;
+    chosen.flags = flags;
+    chosen.budget_bytes = budget;
+    Pool pool;
+    REQUIRE_OK(tl_pool_create(device, &chosen, pool.out()));
+    return pool;
+  }
+
+  Buffer From(tl_pool *pool, uint64_t size) const {
+    Buffer buffer;
+    REQUIRE_OK(tl_queue_alloc(q1, pool, size, buffer.out()));
+    return buffer;
+  }
+
+  Buffer Floats(tl_pool *pool, uint64_t count, float value) const {
+    Buffer buffer = From(pool, count * sizeof value);
+    std::fill_n(Map<float>(buffer), count, value);
+    return buffer;
+  }
+
+  tl_status TryImport(tl_import import, Buffer &out) {
+    imported_ = true;
+    if (!import.release) {
+      import.release = [](void *count) { ++*static_cast<std::atomic<int> *>(count);
+    };
+    import.release_data = &releases;
+  }
+  return tl_buffer_import(device, &import, out.out());
+}
+
+Buffer
+Import(const tl_import &import) {
+  Buffer buffer;
+  REQUIRE_OK(TryImport(import, buffer));
+  return buffer;
+}
+
+void MultiplyForty() {
+  const Pool pool = MakePool(TL_MEMORY_HOST_SHARED);
+  const Buffer a = Floats(pool, 60 * 90, 1), b = Floats(pool, 90 * 80, 2);
+  std::vector<Buffer> results;
+  List list = NewList();
+  for (int i = 0; i < 40; ++i) {
+    list.Matmul(
+        tl_matmul_make(TL_F32, 60, 80, 90, a, b, results.emplace_back(Floats(pool, 60 * 80, 0))));
+  }
+  Execute(q1, list);
+  for (const Buffer &c : results) {
+    EXPECT_BYTES(Mapped(c), FromFloats(std::vector<float>(60 * 80, 180)));
+  }
+}
+
+static constexpr uint64_t kHostBytes = 64 * kKiB;
+uint8_t *const host = static_cast<uint8_t *>(
+    mmap(nullptr, kHostBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+std::atomic<int> releases{0};
+
+private:
+bool imported_ = false;
+};  // namespace
+
+using Kinds = KindsTest;
+using EmulatedKinds = KindsTest;
+TL_INSTANTIATE(Kinds, kEveryMode);
+TL_INSTANTIATE(EmulatedKinds, kOnEmulator | kAsync | kWithPools);
+
+// ---- Pools ----
+
+TEST_P(Kinds, AKernelDoublesWhatTheHostStoredWhileOtherWorkRan) {
+  OnEveryProfile([&] {
+    for (const tl_memory_kind kind : kHostVisible) {
+      const Pool pool = MakePool(kind);
+      Submit(q2, NewList().Slow());
+      const Buffer x = Floats(pool, 1, 1000), zero = Floats(pool, 1, 0);
+      tl_matmul twice = tl_matmul_make(TL_F32, 1, 1, 1, zero, zero, x);
+      twice.beta = 2;
+      Execute(q1, NewList().Matmul(twice));
+      EXPECT_EQ(*Map<float>(x), 2000);
+    }
+  });
+}
+
+TEST_P(Kinds, BytesTravelThroughEveryKind) {
+  const Bytes data = random.Data(1001);
+  const Pool shared = MakePool(TL_MEMORY_HOST_SHARED), pinned = MakePool(TL_MEMORY_PINNED_HOST);
+  const Buffer a = From(pinned, 1001), b = Import(HostRange(host + 3, 1001));
+  const Buffer c = From(shared, 1001), d = Alloc(q1, 1001), e = From(pinned, 1001);
+  Execute(q1, NewList().Upload(a, data).Copy(b, a).Copy(c, b).Copy(d, c).Copy(e, d));
+  for (const Buffer *buffer : {&a, &b, &c, &e}) {
+    EXPECT_BYTES(Mapped(*buffer), data);
+    EXPECT_BYTES(Read(*buffer), data);
+    EXPECT_EQ(Map(View(*buffer, 7, 9)), Map(*buffer) + 7);
+  }
+  EXPECT_EQ(Map(b), host + 3);
+}
+
+TEST_P(Kinds, ZeroBytesWorkInEveryKindAndCommand) {
+  OnEveryProfile([&] {
+    std::vector<Buffer> buffers;
+    buffers.push_back(From(MakePool(TL_MEMORY_HOST_SHARED), 0));
+    buffers.push_back(From(MakePool(TL_MEMORY_PINNED_HOST), 0));
+    buffers.push_back(Import(HostRange(nullptr, 0)));
+    for (const Buffer &x : buffers) {
+      EXPECT_EQ(Map(x), nullptr);
+    }
+    buffers.push_back(Import(DeviceRange(0, 0)));
+    for (const Buffer &x : buffers) {
+      EXPECT_EQ(Address(x), 0U);
+      Bytes none;
+      List list = NewList();
+      list.Fill(x, 1).Copy(x, x).Upload(x, none).Download(none, x);
+      list.Matmul(tl_matmul_make(TL_F32, 0, 0, 0, x, x, x));
+      EXPECT_OK(tl_list_prefetch(list, x, 0, 0, TL_PREFETCH_TO_DEVICE));
+      Execute(q1, list.Free(x));
+    }
+    device.reset();
+    EXPECT_EQ(releases.exchange(0), 2);
+  });
+}
+
+TEST_P(Kinds, MappingSaysWhyThereIsNoPointer) {
+  void *pointer = nullptr;
+  EXPECT_ERROR(tl_buffer_map(Alloc(q1, 8), &pointer), TL_UNSUPPORTED, "kind 'device'",
+               "usage 'map'", "allows 'allocate|export-device|transfer|dispatch'");
+  List list = NewList();
+  Buffer x;
+  ASSERT_OK(tl_list_alloc(list, MakePool(TL_MEMORY_PINNED_HOST), 8, x.out()));
+  EXPECT_STATUS(tl_buffer_map(x, &pointer), TL_NOT_READY);
+  Submit(q1, list);
+  EXPECT_OK(tl_buffer_map(x, &pointer));
+  Free(q1, x);
+  EXPECT_ERROR(tl_buffer_map(x, &pointer), TL_INVALID_STATE, "freed");
+}
+
+TEST_P(Kinds, TheHostMayWriteANewBufferAtOnce) {
+  for (const tl_memory_kind kind : kHostVisible) {
+    const Pool pool = MakePool(kind, 0, kKiB);
+    Buffer x = From(pool, kKiB);
+    const Buffer kept = Alloc(q1, kKiB);
+    std::memset(Map(x), 1, kKiB);
+    Submit(q1, NewList().Slow().Copy(kept, x));
+    Free(q1, x);
+    x = From(pool, kKiB);
+    std::memset(Map(x), 2, kKiB);
+    EXPECT_BYTES(Read(kept), Filled(kKiB, 1));
+  }
+}
+
+TEST_P(EmulatedKinds, AFreedBlockIsPendingWhileItsOwnQueueUsesIt) {
+  for (const tl_memory_kind kind : kHostVisible) {
+    const Pool pool = MakePool(kind);
+    Hold hold(q1);
+    Buffer x = From(pool, kKiB);
+    const uint64_t address = Address(x);
+    Submit(q1, NewList().Fill(x, 1));
+    x.reset();
+    EXPECT_NE(Address(From(pool, kKiB)), address);
+    EXPECT_EQ(StatsOf(pool).pending_bytes, kKiB);
+    hold.Release();
+    Finish(q1);
+    EXPECT_EQ(StatsOf(pool).pending_bytes, 0U);
+  }
+}
+
+TEST_P(EmulatedKinds, ACopyWithinTheHostDoesNotBlock) {
+  const Buffer x = From(MakePool(TL_MEMORY_PINNED_HOST), kKiB), y = Import(HostRange(host, kKiB));
+  std::memset(host, 5, kKiB);
+  Hold hold(q1);
+  Submit(q1, NewList().Copy(x, y));
+  hold.Release();
+  Finish(q1);
+  EXPECT_BYTES(Mapped(x), Filled(kKiB, 5));
+}
+
+TEST_P(Kinds, PinningCostsAtMostTwoMiBExtraAndTrimReturnsIt) {
+  if (mode().gpu && (mode().legacy_sync || !mode().pools)) {
+    GTEST_SKIP() << "pinning takes half a second, and is the same in every mode";
+  }
+  const Pool pool = MakePool(TL_MEMORY_PINNED_HOST);
+  for (const uint64_t size : {3 * kMiB, 129 * kMiB + kMiB / 2, 1025 * kMiB}) {
+    Buffer x = From(pool, size);
+    Map(x)[size - 1] = 1;
+    const uint64_t reserved = StatsOf(pool).reserved_bytes;
+    EXPECT_GE(reserved, size);
+    EXPECT_LE(reserved, size + 2 * kMiB);
+    EXPECT_EQ(Ledger().registered_bytes, mode().gpu ? 0 : reserved);
+    x.reset();
+    uint64_t released = 0;
+    EXPECT_OK(tl_pool_trim(pool, 0, &released));
+    EXPECT_EQ(released, reserved);
+    EXPECT_EQ(Ledger().registered_bytes, 0U);
+  }
+}
+
+TEST_P(EmulatedKinds, ManagedMemoryBeyondTheFreeMemoryNeedsAFlag) {
+  machine.memory_bytes = 64 * kMiB;
+  Reopen();
+  const Pool first = MakePool(TL_MEMORY_HOST_SHARED), second = MakePool(TL_MEMORY_HOST_SHARED);
+  Buffer x = From(first, 40 * kMiB), y;
+  EXPECT_ERROR(tl_queue_alloc(q1, second, 40 * kMiB, y.out()), TL_OUT_OF_MEMORY,
+               "TL_POOL_OVERSUBSCRIBE");
+  x.reset();
+  EXPECT_OK(tl_queue_alloc(q1, second, 40 * kMiB, y.out()));
+  EXPECT_OK(tl_queue_alloc(q1, MakePool(TL_MEMORY_HOST_SHARED, TL_POOL_OVERSUBSCRIBE), 80 * kMiB,
+                           x.out()));
+}
+
+// ---- Prefetch ----
+
+TEST_P(Kinds, FortyMatmulsInSharedBuffersPrefetchOrCountTheSkips) {
+  if (!mode().gpu && mode().legacy_sync == mode().pools) {
+    GTEST_SKIP() << "the other two modes cover both fallbacks";
+  }
+  OnEveryProfile([&] {
+    MultiplyForty();
+    const bool managed = HasManaged();
+    EXPECT_EQ(Counters(q1).prefetches, managed ? 42U : 0U);
+    EXPECT_EQ(Counters(q1).prefetches_skipped, managed ? 0U : 42U);
+    EXPECT_EQ(tl_emulator_call_count("cuMemPrefetchAsync"), managed && !mode().gpu ? 42U : 0U);
+  });
+}
+
+TEST_P(EmulatedKinds, PrefetchUsesWhateverTheDriverHas) {
+  for (const auto prefetch :
+       {TL_EMULATOR_PREFETCH_V1_ONLY, TL_EMULATOR_PREFETCH_V2_ONLY, TL_EMULATOR_PREFETCH_REFUSED}) {
+    machine.prefetch = prefetch;
+    Reopen();
+    MultiplyForty();
+    const bool refused = prefetch == TL_EMULATOR_PREFETCH_REFUSED;
+    EXPECT_EQ(Counters(q1).prefetches, refused ? 0U : 42U);
+    EXPECT_EQ(Counters(q1).prefetches_skipped, refused ? 42U : 0U);
+    EXPECT_EQ(Ledger().prefetched_bytes, refused ? 0U : 4U * (60 * 90 + 90 * 80 + 40 * 60 * 80));
+  }
+}
+
+TEST_P(Kinds, PrefetchRepeatsOnlyAfterTheHostHadTheMemory) {
+  const Buffer x = From(MakePool(TL_MEMORY_HOST_SHARED), 8 * kMiB), c = Alloc(q1, 4);
+  std::memset(Map(x), 0, 8 * kMiB);
+  const Buffer last = View(x, 8 * kMiB - 4, 4);
+  List multiply = NewList();
+  multiply.Matmul(tl_matmul_make(TL_F32, 1, 1, 1, x, last, c));
+  const auto hints = [&](tl_list *list) {
+    const tl_queue_counters before = Counters(q1);
+    Execute(q1, list);
+    const tl_queue_counters after = Counters(q1);
+    return after.prefetches + after.prefetches_skipped - before.prefetches -
+           before.prefetches_skipped;
+  };
+  EXPECT_EQ(hints(multiply), 2U);
+  EXPECT_EQ(Ledger().prefetched_bytes, mode().gpu ? 0 : 2 * (8 * kMiB / 64));
+  EXPECT_EQ(hints(multiply), 0U);
+  Map(last);
+  EXPECT_EQ(hints(multiply), 1U);
+  List home = NewList(), there_and_back = NewList();
+  ASSERT_OK(tl_list_prefetch(home, x, 0, 8 * kMiB, TL_PREFETCH_TO_HOST));
+  EXPECT_EQ(hints(home), 1U);
+  EXPECT_EQ(Ledger().prefetched_to_host_bytes, mode().gpu ? 0 : 8 * kMiB);
+  ASSERT_OK(tl_list_prefetch(there_and_back, x, 0, 8 * kMiB, TL_PREFETCH_TO_DEVICE));
+  there_and_back.Matmul(tl_matmul_make(TL_F32, 1, 1, 1, x, last, c));
+  ASSERT_OK(tl_list_prefetch(there_and_back, last, 0, 4, TL_PREFETCH_TO_HOST));
+  EXPECT_EQ(hints(there_and_back), HasManaged() ? 2U : 3U);
+  EXPECT_EQ(hints(multiply), HasManaged() ? 1U : 0U);
+}
+
+TEST_P(Kinds, AFlagLeavesOnlyExplicitPrefetches) {
+  const Pool pool = MakePool(TL_MEMORY_HOST_SHARED, TL_POOL_NO_AUTO_PREFETCH);
+  const Buffer x = Floats(pool, 1, 3), c = Alloc(q1, 4);
+  List list = NewList();
+  list.Matmul(tl_matmul_make(TL_F32, 1, 1, 1, x, x, c));
+  EXPECT_OK(tl_list_prefetch(list, x, 0, 4, TL_PREFETCH_TO_DEVICE));
+  EXPECT_OK(tl_list_prefetch(list, c, 0, 4, TL_PREFETCH_TO_HOST));
+  EXPECT_STATUS(tl_list_prefetch(list, x, 1, 4, TL_PREFETCH_TO_DEVICE), TL_OUT_OF_RANGE);
+  Execute(q1, list);
+  EXPECT_EQ(Counters(q1).prefetches, HasManaged() ? 1U : 0U);
+  EXPECT_EQ(Counters(q1).prefetches_skipped, HasManaged() ? 1U : 2U);
+}
+
+// ---- Imports ----
+
+TEST_P(Kinds, ARangeCanBeImportedAgainStraightAfterItsRelease) {
+  OnEveryProfile([&] {
+    for (uint8_t round = 0; round < 3; ++round) {
+      const Buffer x = Import(HostRange(host + 1, kKiB));
+      EXPECT_EQ(host[kKiB], round);
+      Submit(q1, NewList().Slow().Fill(x, (round + 1) % 3));
+    }
+    device.reset();
+    EXPECT_EQ(releases.exchange(0), 3);
+  });
+}
+
+TEST_P(EmulatedKinds, TheCallbackWaitsForEveryQueueAndMayCallTheLibrary) {
+  struct Watch {
+    tl_device *device;
+    tl_import range;
+    std::promise<tl_status> imported_again;
+  } watch{device, HostRange(host, 16), {}};
+  tl_import import = watch.range;
+  import.release_data = &watch;
+  import.release = [](void *data) { auto *own = static_cast<Watch *>(data);
+  EXPECT_EQ(static_cast<uint8_t *>(own->range.pointer)[15], 7);
+  Buffer again;
+  const tl_status status = tl_buffer_import(own->device, &own->range, again.out());
+  own->imported_again.set_value(status);
+};
+auto done = watch.imported_again.get_future();
+const Buffer x = Import(import);
+Hold hold(q2);
+Submit(q2, NewList().Fill(x, 7), {{s, 1}});
+Free(q1, x);
+Signal(s, 1);
+Finish(q1);
+EXPECT_EQ(done.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
+hold.Release();
+EXPECT_EQ(done.get(), TL_OK);
+device.reset();
+}  // namespace tl::test
+
+TEST_P(Kinds, OverlappingImportsAreRefused) {
+  const Buffer x = Import(HostRange(host + 16 * kKiB, 16 * kKiB));
+  ASSERT_OK(tl_buffer_set_label(x, "weights"));
+  Buffer y, z;
+  EXPECT_ERROR(TryImport(HostRange(host, 16 * kKiB + 1), y), TL_INVALID_STATE, "weights");
+  EXPECT_ERROR(TryImport(HostRange(host + 32 * kKiB - 1, 1), y), TL_INVALID_STATE, "weights");
+  EXPECT_ERROR(TryImport(HostRange(host, kHostBytes), y), TL_INVALID_STATE, "weights");
+  EXPECT_OK(TryImport(HostRange(host, 16 * kKiB), y));
+  EXPECT_OK(TryImport(HostRange(host + 32 * kKiB, 1), z));
+  y.reset();
+  z.reset();
+  device.reset();
+  EXPECT_EQ(releases, 2);
+}
+
+TEST_P(Kinds, ADevicePointerIsCheckedAgainstTheDriver) {
+  const Buffer owner = BufferOf(Filled(8, 1));
+  Buffer x = Import(DeviceRange(Address(owner) + 3, 2)), y;
+  Execute(q1, NewList().Fill(x, 2));
+  EXPECT_BYTES(Read(owner), (Bytes{1, 1, 1, 2, 2, 1, 1, 1}));
+  EXPECT_ERROR(TryImport(DeviceRange(Address(owner), 4), y), TL_INVALID_STATE, "overlap");
+  x.reset();
+  EXPECT_ERROR(TryImport(DeviceRange(Address(owner), kMiB * kMiB), y), TL_INVALID_ARGUMENT,
+               "end of their allocation");
+  EXPECT_ERROR(TryImport(Range(TL_MEMORY_IMPORTED_DEVICE, host, 8), y), TL_INVALID_ARGUMENT,
+               "not device memory");
+  EXPECT_ERROR(TryImport(HostRange(reinterpret_cast<void *>(Address(owner)), 8), y),
+               TL_INVALID_ARGUMENT, "imported-device");
+  EXPECT_ERROR(TryImport(HostRange(nullptr, 8), y), TL_INVALID_ARGUMENT, "NULL");
+  EXPECT_STATUS(TryImport(HostRange(host, UINT64_MAX), y), TL_OUT_OF_RANGE);
+}
+
+TEST_P(EmulatedKinds, AnotherDevicesPointerIsRefused) {
+  machine.profile = TL_EMULATOR_TWO_DEVICES;
+  Reopen();
+  Device other;
+  options.ordinal = 1;
+  ASSERT_OK(tl_device_open(&options, other.out()));
+  const Buffer theirs = Alloc(MakeQueue(other), 8);
+  Buffer x;
+  EXPECT_ERROR(TryImport(DeviceRange(Address(theirs), 8), x), TL_INVALID_ARGUMENT,
+               "another device");
+}
+
+TEST_P(Kinds, MemoryThatIsPinnedAlreadyCanBeImported) {
+  const Buffer owner = From(MakePool(TL_MEMORY_PINNED_HOST), 8);
+  Execute(q1, NewList().Fill(Import(HostRange(Map(owner), 8)), 9));
+  EXPECT_BYTES(Mapped(owner), Filled(8, 9));
+  device.reset();
+}
+
+TEST_P(Kinds, AReadOnlyImportRefusesWrites) {
+  OnEveryProfile([&] {
+    std::memset(host, 4, 16);
+    tl_import import = HostRange(host, 16);
+    import.flags = TL_IMPORT_READ_ONLY;
+    const Buffer x = Import(import), y = Alloc(q1, 16);
+    List list = NewList();
+    EXPECT_ERROR(tl_list_fill(list, View(x, 4, 4), 0, 1, "", 1), TL_INVALID_ARGUMENT, "read-only");
+    const tl_matmul matmul = tl_matmul_make(TL_F32, 1, 1, 1, y, y, x);
+    EXPECT_ERROR(tl_list_matmul(list, &matmul), TL_INVALID_ARGUMENT, "C was imported read-only");
+    Execute(q1, list.Copy(y, x));
+    EXPECT_BYTES(Read(y), Filled(16, 4));
+  });
+}
+
+TEST_P(Kinds, MatmulChecksTheRealAddressOfAnImport) {
+  std::fill_n(reinterpret_cast<float *>(host + 4), 64, 3.0F);
+  const Buffer x = Import(HostRange(host + 1, 259)), c = Alloc(q1, 256);
+  tl_matmul matmul = tl_matmul_make(TL_F32, 8, 8, 8, x, x, c);
+  List list = NewList();
+  EXPECT_ERROR(tl_list_matmul(list, &matmul), TL_INVALID_ARGUMENT, "4-byte elements");
+  matmul.a.offset = matmul.b.offset = 3;
+  Execute(q1, list.Matmul(matmul));
+  EXPECT_BYTES(Read(c), FromFloats(std::vector<float>(64, 72)));
+}
+
+TEST_P(EmulatedKinds, ClosingReportsImportsAndTheirCallbacksStillRun) {
+  std::string report;
+  options.on_leak_data = &report;
+  options.on_leak = [](void *text, const tl_leak *leak) {
+    *static_cast<std::string *>(text) +=
+        std::string(leak->label) + " " + leak->pool + " " + std::to_string(leak->size);
+  };
+  Reopen();
+  Buffer x = Import(HostRange(host, 100));
+  ASSERT_OK(tl_buffer_set_label(x, "tokens"));
+  device.reset();
+  EXPECT_EQ(report, "tokens imported 100");
+  EXPECT_EQ(releases, 0);
+  x.reset();
+  EXPECT_EQ(releases, 1);
+}
+
+// ---- The query, and its text ----
+
+TEST_P(Kinds, TheQueryKeepsHostLocalAndDeviceLocalApart) {
+  OnEveryProfile([&] {
+    const uint32_t local = TL_PROPERTY_HOST_LOCAL | TL_PROPERTY_DEVICE_LOCAL;
+    for (const auto kind : {TL_MEMORY_DEVICE, TL_MEMORY_IMPORTED_DEVICE}) {
+      EXPECT_EQ(Query(kind).properties & local, TL_PROPERTY_DEVICE_LOCAL);
+      EXPECT_EQ(Query(kind, TL_USAGE_MAP).compatibility, 0U);
+    }
+    for (const auto kind : {TL_MEMORY_PINNED_HOST, TL_MEMORY_IMPORTED_HOST}) {
+      EXPECT_EQ(Query(kind).properties & local, TL_PROPERTY_HOST_LOCAL);
+      EXPECT_TRUE(Query(kind, TL_USAGE_DISPATCH).compatibility & TL_COMPATIBLE_LOW_PERFORMANCE);
+      EXPECT_FALSE(Query(kind, TL_USAGE_TRANSFER).compatibility & TL_COMPATIBLE_LOW_PERFORMANCE);
+    }
+    const bool stands_in = std::strstr(Query(TL_MEMORY_HOST_SHARED).reason, "stands in");
+    EXPECT_EQ(stands_in, !HasManaged());
+    if (!mode().gpu) {
+      EXPECT_EQ(stands_in,
+                machine.profile == TL_EMULATOR_MAXWELL || machine.profile == TL_EMULATOR_WSL);
+    }
+  });
+}
+
+TEST_P(Kinds, ARefusalQuotesKindUsageAndWhatIsAllowed) {
+  Buffer x;
+  tl_import import = Range(TL_MEMORY_HOST_SHARED, host, 8);
+  import.usage = TL_USAGE_TRANSFER | TL_USAGE_MAP;
+  EXPECT_ERROR(TryImport(import, x), TL_UNSUPPORTED, "kind 'host-shared'", "usage 'transfer|map'",
+               "not allow 'import'", "allows 'allocate|export-device|export-host|");
+  import.kind = TL_MEMORY_IMPORTED_DEVICE;
+  EXPECT_ERROR(TryImport(import, x), TL_UNSUPPORTED, "allows 'import|export-device|transfer|");
+  import.usage = 8;
+  EXPECT_ERROR(TryImport(import, x), TL_INVALID_ARGUMENT, "usage flags 0x8");
+  Pool pool;
+  auto chosen = Sized<tl_pool_options>();
+  chosen.kind = TL_MEMORY_IMPORTED_HOST;
+  EXPECT_ERROR(tl_pool_create(device, &chosen, pool.out()), TL_UNSUPPORTED, "not allow 'allocate'");
+  chosen.flags = 4;
+  EXPECT_ERROR(tl_pool_create(device, &chosen, pool.out()), TL_INVALID_ARGUMENT, "flags 0x4");
+}
+
+TEST(FlagText, EveryValueSurvivesFormattingAndParsing) {
+  const std::pair<tl_flag_set, uint32_t> sets[] = {{TL_FLAGS_KIND, 5},
+                                                   {TL_FLAGS_USAGE, 8},
+                                                   {TL_FLAGS_PROPERTY, 32},
+                                                   {TL_FLAGS_COMPATIBILITY, 128}};
+  char text[TL_FLAGS_TEXT_SIZE];
+  for (const auto &[set, count] : sets) {
+    for (uint32_t value = 0; value < count; ++value) {
+      uint32_t parsed = ~value;
+      ASSERT_OK(tl_flags_format(set, value, sizeof text, text));
+      ASSERT_OK(tl_flags_parse(set, text, &parsed));
+      EXPECT_EQ(parsed, value) << text;
+    }
+    EXPECT_STATUS(tl_flags_format(set, count, sizeof text, text), TL_INVALID_ARGUMENT);
+  }
+  EXPECT_STATUS(tl_flags_format(TL_FLAGS_USAGE, TL_USAGE_MAP, 3, text), TL_OUT_OF_RANGE);
+}
+
+TEST(FlagText, ParsingForgivesSpellingButNotUnknownNames) {
+  uint32_t value = 0;
+  EXPECT_OK(tl_flags_parse(TL_FLAGS_PROPERTY, " HOST_LOCAL |\tManaged\r\n", &value));
+  for (const char *text : {"", "map|", "ma", "mapped"}) {
+    EXPECT_ERROR(tl_flags_parse(TL_FLAGS_USAGE, text, &value), TL_INVALID_ARGUMENT,
+                 "transfer|dispatch|map");
+  }
+  EXPECT_STATUS(tl_flags_parse(TL_FLAGS_KIND, "device|pinned-host", &value), TL_INVALID_ARGUMENT);
+  EXPECT_EQ(value, TL_PROPERTY_HOST_LOCAL | TL_PROPERTY_MANAGED);
+}
+
+}  // namespace
+}  // namespace tl::test
