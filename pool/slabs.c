@@ -223,9 +223,12 @@ static tl_status reclaim(tl_heap *own, uint64_t size, tl_block **out_block) {
 
 tl_status tl_slabs_find(tl_pool *pool, tl_heap *heap, uint64_t size, tl_block **out_block) {
   const bool over_budget = pool->budget && size > pool->budget;
-  if (over_budget || size > pool->lanes->context->caps.memory_bytes) {
-    tl_set_message("the request alone is more than %s",
-                   over_budget ? "the limit" : "the device has");
+  const bool on_device = !(pool->traits & TL_TRAIT_HOST_VISIBLE);
+  const uint64_t most = on_device ? pool->lanes->context->caps.memory_bytes : TL_FIT_MAX_SIZE;
+  if (over_budget || size > most) {
+    tl_set_message("the request alone is more than %s", over_budget ? "the limit"
+                                                        : on_device ? "the device has"
+                                                                    : "any host has");
     return tl_pool_out_of_memory(pool, size);
   }
   TL_TRY(search(heap, size, TL_SEARCH_QUICK, out_block));
