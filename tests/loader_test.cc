@@ -99,7 +99,8 @@ TEST_F(Loader, LeavesAMissingOptionalCallNull) {
       if (!calls[i].required) {
         EXPECT_OK(LoadWithout(calls[i].symbol, result));
         EXPECT_EQ(calls[i].address, nullptr) << calls[i].symbol;
-        EXPECT_EQ(CountFilled(), calls.size() - 1) << calls[i].symbol;
+        const size_t versions = std::string(calls[i].symbol) == "cuMemPrefetchAsync" ? 2 : 1;
+        EXPECT_EQ(CountFilled(), calls.size() - versions) << calls[i].symbol;
       }
     }
   }

@@ -201,7 +201,8 @@ class Machine : public testing::Test {
 inline tl_emulator_options Options(tl_emulator_profile profile,
                                    tl_emulator_schedule schedule = TL_EMULATOR_EAGER,
                                    uint64_t seed = 0, uint64_t memory_bytes = 0) {
-  return {sizeof(tl_emulator_options), profile, schedule, seed, memory_bytes};
+  return {sizeof(tl_emulator_options), profile, schedule, seed, memory_bytes,
+          TL_EMULATOR_PREFETCH_DEFAULT};
 }
 
 #endif  // TESTS_EMULATOR_MACHINE_H_

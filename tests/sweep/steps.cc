@@ -310,8 +310,9 @@ void HostVisiblePools(Trial &t) {
       Square(t, list, a, c);
       TRY(t, tl_list_prefetch(list, a, 0, kMatrix, TL_PREFETCH_TO_HOST));
       TRY(t, tl_list_copy(list, result, 0, c, 0, kMatrix));
-      t.Submit(t.q1, list);
-      t.Expect(t.q1, {}, result, Squared(kMatrix, value));
+      tl_semaphore *s = t.NewSemaphore();
+      t.Submit(t.q1, list, {}, {{s, 1}});
+      t.Expect(t.q2, {{s, 1}}, result, Squared(kMatrix, value));
     }
   }
 }
