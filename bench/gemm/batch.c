@@ -6,10 +6,17 @@
 // The device's copies of the blocks of values, for as long as the operands are being filled.
 typedef struct filler {
   bench_device *device;
+  tl_pool *pool;
   gemm_values *values;
   tl_list *list;
   tl_buffer *blocks[GEMM_TYPE_COUNT];
 } filler;
+
+static tl_buffer *allocate(const filler *fill, uint64_t size) {
+  tl_buffer *buffer = NULL;
+  BENCH_TRY(tl_queue_alloc(fill->device->queue, fill->pool, size, &buffer));
+  return buffer;
+}
 
 static tl_buffer *make_operand(filler *fill, size_t index, gemm_operand operand, tl_type type,
                                uint64_t size) {
@@ -19,7 +26,7 @@ static tl_buffer *make_operand(filler *fill, size_t index, gemm_operand operand,
     BENCH_TRY(tl_list_upload_borrowed(fill->list, fill->blocks[type], 0,
                                       gemm_values_block(fill->values, type), block_size));
   }
-  tl_buffer *buffer = bench_device_alloc(fill->device, size);
+  tl_buffer *buffer = allocate(fill, size);
   uint64_t from = gemm_values_start(fill->values, index, operand) * gemm_type_size(type);
   for (uint64_t done = 0; done < size; from = 0) {
     const uint64_t piece = size - done < block_size - from ? size - done : block_size - from;
@@ -35,10 +42,11 @@ static void record(const gemm_batch *batch, tl_list *list) {
   }
 }
 
-void gemm_batch_create(bench_device *device, const gemm_case *work, gemm_values *values,
-                       gemm_batch *out_batch) {
+void gemm_batch_create(bench_device *device, tl_pool *pool, const gemm_case *work,
+                       gemm_values *values, gemm_batch *out_batch) {
   tl_matmul *matmuls = bench_alloc(work->count, sizeof(tl_matmul));
-  filler fill = {.device = device, .values = values, .list = bench_device_begin(device)};
+  filler fill = {
+      .device = device, .pool = pool, .values = values, .list = bench_device_begin(device)};
   for (size_t i = 0; i < work->count; ++i) {
     const gemm_problem *problem = &work->problems[i];
     tl_buffer *a = problem->chained
@@ -46,7 +54,7 @@ void gemm_batch_create(bench_device *device, const gemm_case *work, gemm_values 
                        : make_operand(&fill, i, GEMM_A, problem->type, gemm_a_bytes(problem));
     if (problem->chained) tl_buffer_retain(a);
     tl_buffer *b = make_operand(&fill, i, GEMM_B, problem->type, gemm_b_bytes(problem));
-    tl_buffer *c = bench_device_alloc(device, gemm_c_bytes(problem));
+    tl_buffer *c = allocate(&fill, gemm_c_bytes(problem));
     matmuls[i] = tl_matmul_make(problem->type, problem->m, problem->n, problem->k, a, b, c);
     matmuls[i].alpha = problem->alpha;
     matmuls[i].a.ld = problem->lda;

@@ -13,8 +13,9 @@ typedef struct gemm_batch {
   tl_list *fresh;
 } gemm_batch;
 
-void gemm_batch_create(bench_device *device, const gemm_case *work, gemm_values *values,
-                       gemm_batch *out_batch);
+// The operands come from `pool`, which may be NULL for the device's own.
+void gemm_batch_create(bench_device *device, tl_pool *pool, const gemm_case *work,
+                       gemm_values *values, gemm_batch *out_batch);
 
 // Gives the memory back to the device, for the peer and for other devices on the same GPU.
 void gemm_batch_free(gemm_batch *batch);

@@ -4,11 +4,12 @@
 #include <unistd.h>
 
 #include "bench/common/progress.h"
+#include "bench/gemm/managed.h"
 #include "bench/gemm/table.h"
 
 // The emulator leaves out cases beyond these, unless --case names them.
 #define EMULATOR_FLOPS 2e9
-#define EMULATOR_FRESH_FLOPS 2e8
+#define EMULATOR_VARIANT_FLOPS 2e8  // Fresh or managed.
 
 #define GIB 0x1p30
 
@@ -16,6 +17,7 @@ typedef struct request {
   bench_options options;
   bench_strings shape_files;
   bool verbose;
+  bool managed;
   gemm_cases cases;
   size_t first_default;  // The cases from here on run when --case names none.
 } request;
@@ -32,15 +34,19 @@ typedef struct plan {
   bench_strings left_out;
 } plan;
 
-static void add_names(const gemm_case *work, bench_strings *names) {
+static void add_names(const gemm_case *work, bool managed, bench_strings *names) {
   bench_strings_add(names, work->name, strlen(work->name));
-  if (work->fresh_name) bench_strings_add(names, work->fresh_name, strlen(work->fresh_name));
+  if (work->fresh_name && !managed) {
+    bench_strings_add(names, work->fresh_name, strlen(work->fresh_name));
+  }
 }
 
 static bool read_request(int argc, char **argv, request *asked, bench_error *error) {
   const bench_option own[] = {
       {"--shapes", "FILE", "run the batch in a CSV file: m,n,k,type,layout,count", NULL,
        &asked->shape_files},
+      {"--managed", NULL, "run the small cases in managed memory, with and without prefetch",
+       &asked->managed, NULL},
       {"--verbose", NULL, "list the time of every cuBLAS form", &asked->verbose, NULL},
   };
   const bench_program program = {
@@ -55,7 +61,9 @@ static bool read_request(int argc, char **argv, request *asked, bench_error *err
   if (!ok) return false;
 
   bench_strings names = {0};
-  for (size_t i = 0; i < asked->cases.count; ++i) add_names(&asked->cases.items[i], &names);
+  for (size_t i = 0; i < asked->cases.count; ++i) {
+    add_names(&asked->cases.items[i], asked->managed, &names);
+  }
   if (asked->options.help) {
     bench_options_print_help(&program, &names, stdout);
   } else {
@@ -88,14 +96,17 @@ static void consider(const request *asked, const bench_device *device, size_t in
   const char *name = fresh ? work->fresh_name : work->name;
   const bench_strings *named = &asked->options.cases;
   const bool is_named = bench_strings_contain(named, name);
-  const bool by_default = named->count == 0 && index >= asked->first_default;
+  // The small built-in cases are those that have a fresh form.
+  const bool suits = !asked->managed || work->fresh_name || asked->shape_files.count > 0;
+  const bool by_default = named->count == 0 && index >= asked->first_default && suits;
   if (!is_named && !by_default && !bench_strings_contain(named, work->name)) return;
 
-  const bool too_slow =
-      !is_named && bench_device_is_emulated(device) &&
-      gemm_case_totals(work).flops > (fresh ? EMULATOR_FRESH_FLOPS : EMULATOR_FLOPS);
+  const bool too_slow = !is_named && bench_device_is_emulated(device) &&
+                        gemm_case_totals(work).flops >
+                            (fresh || asked->managed ? EMULATOR_VARIANT_FLOPS : EMULATOR_FLOPS);
   // A user's file is told that it cannot fit, rather than that it would be slow.
   if (!too_slow || asked->shape_files.count > 0) require_memory(device, work);
+  if (asked->managed) gemm_managed_require_room(work);
   if (too_slow) {
     bench_strings_add(&rows->left_out, name, strlen(name));
   } else {
@@ -107,7 +118,9 @@ static plan make_plan(const request *asked, const bench_device *device) {
   plan rows = {.rows = bench_alloc(2 * asked->cases.count, sizeof(row))};
   for (size_t i = 0; i < asked->cases.count; ++i) {
     consider(asked, device, i, false, &rows);
-    if (asked->cases.items[i].fresh_name) consider(asked, device, i, true, &rows);
+    if (asked->cases.items[i].fresh_name && !asked->managed) {
+      consider(asked, device, i, true, &rows);
+    }
   }
   return rows;
 }
@@ -119,20 +132,28 @@ static void note_left_out(const bench_report *report, const bench_strings *names
   for (size_t i = 0; i < names->count; ++i) bench_report_note(report, "  %s", names->items[i]);
 }
 
-static void run_rows(gemm_rig *rig, const plan *rows, bool verbose, bench_report *report) {
+static void run_rows(gemm_rig *rig, const plan *rows, const request *asked, bench_report *report) {
   size_t name_width = 0;
   for (size_t i = 0; i < rows->count; ++i) {
     if (strlen(rows->rows[i].name) > name_width) name_width = strlen(rows->rows[i].name);
   }
-  gemm_table_start(report, name_width, rig->legacy == rig->device);
+  if (asked->managed) {
+    gemm_managed_start(rig->device, report, name_width);
+  } else {
+    gemm_table_start(report, name_width, rig->legacy == rig->device);
+  }
   for (size_t i = 0; i < rows->count; ++i) {
     const row *next = &rows->rows[i];
     bench_progress("%s (%zu of %zu): computing the reference", next->name, i + 1, rows->count);
     gemm_checker *checker = gemm_checker_create(next->work, &rig->values);
-    gemm_measurement measured;
-    gemm_measure(rig, next->work, checker, next->fresh, &measured);
+    if (asked->managed) {
+      gemm_managed_add(rig->device, next->work, &rig->values, checker, report);
+    } else {
+      gemm_measurement measured;
+      gemm_measure(rig, next->work, checker, next->fresh, &measured);
+      gemm_table_add(report, next->name, next->work, &measured, asked->verbose);
+    }
     gemm_checker_free(checker);
-    gemm_table_add(report, next->name, next->work, &measured, verbose);
   }
   note_left_out(report, &rows->left_out);
 }
@@ -157,7 +178,7 @@ static bool run(const request *asked) {
 
   gemm_rig rig = {.device = &device, .legacy = &device};
   rig.values.period = driver == TL_DRIVER_EMULATOR ? GEMM_SHORT_PERIOD : GEMM_LONG_PERIOD;
-  if (!(device.info.flags & TL_DEVICE_LEGACY_SYNC)) {
+  if (!asked->managed && !(device.info.flags & TL_DEVICE_LEGACY_SYNC)) {
     bench_device_open(driver, device.info.flags | TL_DEVICE_LEGACY_SYNC, &legacy);
     rig.legacy = &legacy;
   }
@@ -165,8 +186,8 @@ static bool run(const request *asked) {
   const bool constants_right = gemm_check_constants(rig.device) && gemm_check_constants(rig.legacy);
   if (constants_right) {
     bench_report_note(&report, "40 matmuls of 60x90 ones by 90x80 twos give 180 everywhere.");
-    if (open_peer(&device, &report, &cublas)) rig.cublas = &cublas;
-    run_rows(&rig, &rows, asked->verbose, &report);
+    if (!asked->managed && open_peer(&device, &report, &cublas)) rig.cublas = &cublas;
+    run_rows(&rig, &rows, asked, &report);
   }
 
   if (rig.legacy != rig.device) bench_device_close(&legacy);

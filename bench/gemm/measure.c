@@ -26,7 +26,7 @@ static bench_contender contender_of(gemm_batch *batch, bool fresh) {
 static void measure_beside_peer(gemm_rig *rig, const gemm_case *work, gemm_checker *checker,
                                 bool fresh, gemm_measurement *result) {
   gemm_batch batch;
-  gemm_batch_create(rig->device, work, &rig->values, &batch);
+  gemm_batch_create(rig->device, NULL, work, &rig->values, &batch);
   bench_contender sides[2] = {contender_of(&batch, fresh)};
   result->correct &= gemm_batch_verify(&batch, checker, "the first run", sides[0].run, &batch);
 
@@ -55,7 +55,7 @@ static void measure_beside_peer(gemm_rig *rig, const gemm_case *work, gemm_check
 static void measure_legacy(gemm_rig *rig, const gemm_case *work, gemm_checker *checker, bool fresh,
                            gemm_measurement *result) {
   gemm_batch batch;
-  gemm_batch_create(rig->legacy, work, &rig->values, &batch);
+  gemm_batch_create(rig->legacy, NULL, work, &rig->values, &batch);
   bench_contender ours = contender_of(&batch, fresh);
   bench_time_in_turns(&ours, 1, BENCH_MIN_REPEATS, TURN_SECONDS);
   result->legacy = ours.seconds;
