@@ -133,3 +133,65 @@ static tl_status record_delay(tl_list *list, const stress_command *command) {
 }
 
 const stress_command_kind stress_delay = {record_delay, NULL};
+
+static tl_status record_prefetch(tl_list *list, const stress_command *command) {
+  return tl_list_prefetch(list, command->sources[0].buffer->handle, command->sources[0].offset,
+                          command->size, command->prefetch);
+}
+
+const stress_command_kind stress_prefetch = {record_prefetch, NULL};
+
+// ---- Pitched transfers ----
+
+static void move_rows(uint8_t *target, const uint8_t *source, const tl_rows *rows) {
+  for (uint64_t i = 0; rows->width && i < rows->rows; ++i) {
+    memcpy(target + i * rows->target_pitch, source + i * rows->source_pitch, rows->width);
+  }
+}
+
+static tl_status record_copy_rows(tl_list *list, const stress_command *command) {
+  return tl_list_copy_rows(list, command->target.buffer->handle, command->target.offset,
+                           command->sources[0].buffer->handle, command->sources[0].offset,
+                           &command->rows);
+}
+
+static void apply_copy_rows(const stress_command *command) {
+  move_rows(model_at(command->target), model_at(command->sources[0]), &command->rows);
+}
+
+const stress_command_kind stress_copy_rows = {record_copy_rows, apply_copy_rows};
+
+static tl_status record_upload_rows(tl_list *list, const stress_command *command) {
+  const uint64_t span = stress_span(&command->rows, command->rows.source_pitch);
+  uint8_t *source = memcpy(bench_resize(NULL, span, 1), command->host_source, span);
+  const tl_status status = tl_list_upload_rows(list, command->target.buffer->handle,
+                                               command->target.offset, source, &command->rows);
+  explicit_bzero(source, span);
+  free(source);
+  return status;
+}
+
+static tl_status record_upload_rows_borrowed(tl_list *list, const stress_command *command) {
+  return tl_list_upload_rows_borrowed(list, command->target.buffer->handle, command->target.offset,
+                                      command->host_source, &command->rows);
+}
+
+static void apply_upload_rows(const stress_command *command) {
+  move_rows(model_at(command->target), command->host_source, &command->rows);
+}
+
+const stress_command_kind stress_upload_rows = {record_upload_rows, apply_upload_rows};
+const stress_command_kind stress_upload_rows_borrowed = {record_upload_rows_borrowed,
+                                                         apply_upload_rows};
+
+static tl_status record_download_rows(tl_list *list, const stress_command *command) {
+  return tl_list_download_rows(list, command->host_target.actual,
+                               command->sources[0].buffer->handle, command->sources[0].offset,
+                               &command->rows);
+}
+
+static void apply_download_rows(const stress_command *command) {
+  move_rows(command->host_target.expected, model_at(command->sources[0]), &command->rows);
+}
+
+const stress_command_kind stress_download_rows = {record_download_rows, apply_download_rows};

@@ -2,7 +2,7 @@
 #ifndef BENCH_STRESS_COMMANDS_H_
 #define BENCH_STRESS_COMMANDS_H_
 
-#include "bench/stress/rig.h"
+#include "bench/stress/sources.h"
 
 // A set of the nodes of one round: bit n stands for node n.
 typedef uint64_t stress_nodes;
@@ -12,6 +12,7 @@ typedef struct stress_buffer {
   uint64_t size;
   uint8_t *model;  // What it holds once every command generated so far has run.
   uint64_t number;
+  stress_source source;
   bool written;                  // All of it has been, so the model knows its bytes.
   bool temporary;                // Of one list.
   bool unordered;                // Its users keep to ranges of their own, and need no waits.
@@ -37,6 +38,8 @@ struct stress_command {
   stress_place target;
   stress_place sources[2];
   uint64_t size;
+  tl_rows
+      rows;  // Of a pitched transfer, in place of the size. Neither pitch is 0 unless the width is.
   union {
     struct {
       uint8_t bytes[4];
@@ -54,10 +57,17 @@ struct stress_command {
       bool accumulate;
     } matmul;
     uint64_t duration_ns;
+    tl_prefetch_target prefetch;
   };
 };
 
 extern const stress_command_kind stress_free, stress_fill, stress_copy, stress_upload,
-    stress_upload_borrowed, stress_download, stress_matmul, stress_delay;
+    stress_upload_borrowed, stress_download, stress_matmul, stress_delay, stress_prefetch,
+    stress_copy_rows, stress_upload_rows, stress_upload_rows_borrowed, stress_download_rows;
+
+// From the first byte of the first row to the last of the last.
+static inline uint64_t stress_span(const tl_rows *rows, uint64_t pitch) {
+  return rows->rows && rows->width ? (rows->rows - 1) * pitch + rows->width : 0;
+}
 
 #endif  // BENCH_STRESS_COMMANDS_H_

@@ -7,6 +7,8 @@
 enum {
   FEWEST_BUFFERS = 4,
   MOST_BUFFERS = 16,
+  MOST_ROWS = 24,  // Of a pitched transfer.
+  LONGEST_HOST_ROWS = 128 << 10,
   LONGEST_SIDE = 40,  // Of a matrix.
   // Leaves room for the nodes of the last step, and for those that end the round.
   LONGEST_ROUND = STRESS_MAX_NODES - 12,
@@ -60,6 +62,33 @@ static stress_place pick_place(stress_graph *graph, stress_buffer *buffer, uint6
 
 static stress_buffer *pick_buffer(stress_memory *memory) {
   return memory->buffers[stress_below(memory->graph, memory->live)];
+}
+
+// Mostly the device's own, where the next alloc is likeliest to get memory that is still in flight.
+static stress_source pick_pool(stress_graph *graph) {
+  if (stress_one_in(graph, 2)) return STRESS_DEVICE_POOL;
+  return (stress_source)(STRESS_SECOND_POOL +
+                         stress_below(graph, STRESS_HOST_IMPORT - STRESS_SECOND_POOL));
+}
+
+static tl_pool *pool_of(const stress_graph *graph, stress_source source) {
+  return stress_pool_of(graph->rig, source, graph->thread);
+}
+
+static uint64_t pick_pitch(stress_graph *graph, const tl_rows *rows, uint64_t room) {
+  if (rows->rows < 2) return rows->width;
+  return rows->width + pick_length(graph, (room - rows->width) / (rows->rows - 1) - rows->width);
+}
+
+// Rows that span at most that many bytes on each side.
+static tl_rows pick_rows(stress_graph *graph, uint64_t target_room, uint64_t source_room) {
+  tl_rows rows = {.struct_size = sizeof(rows), .rows = pick_length(graph, MOST_ROWS)};
+  const uint64_t room = target_room < source_room ? target_room : source_room;
+  rows.width = pick_length(graph, rows.rows ? room / rows.rows : room);
+  rows.target_pitch = pick_pitch(graph, &rows, target_room);
+  rows.source_pitch = pick_pitch(graph, &rows, source_room);
+  stress_count(&graph->rig->counts.pitched, 1);
+  return rows;
 }
 
 // ---- Commands, for the open node ----
@@ -134,6 +163,47 @@ static void add_copy(stress_memory *memory) {
   stress_node_add(graph, &command);
 }
 
+static void add_copy_rows(stress_memory *memory) {
+  stress_graph *graph = memory->graph;
+  stress_buffer *source = pick_operand(memory, NULL, NULL);
+  stress_buffer *target = pick_operand(memory, source, NULL);
+  const tl_rows rows = pick_rows(graph, target->size, source->size);
+  stress_command command = {.kind = &stress_copy_rows, .rows = rows};
+  command.sources[0] = pick_place(graph, source, stress_span(&rows, rows.source_pitch), 1);
+  command.target = pick_place(graph, target, stress_span(&rows, rows.target_pitch), 1);
+  stress_node_add(graph, &command);
+}
+
+static void add_upload_rows(stress_memory *memory) {
+  stress_graph *graph = memory->graph;
+  stress_buffer *target = pick_operand(memory, NULL, NULL);
+  const tl_rows rows = pick_rows(graph, target->size, LONGEST_HOST_ROWS);
+  const bool borrowed = !graph->brisk && stress_one_in(graph, 4);
+  stress_command command = {.kind = borrowed ? &stress_upload_rows_borrowed : &stress_upload_rows,
+                            .rows = rows};
+  command.target = pick_place(graph, target, stress_span(&rows, rows.target_pitch), 1);
+  command.host_source =
+      graph->rig->noise +
+      stress_below(graph, STRESS_NOISE_BYTES - stress_span(&rows, rows.source_pitch));
+  stress_node_add(graph, &command);
+}
+
+static void add_download_rows(stress_memory *memory) {
+  stress_graph *graph = memory->graph;
+  if (graph->brisk) return;
+  stress_buffer *buffer = pick_operand(memory, NULL, NULL);
+  const tl_rows rows = pick_rows(graph, 2 * buffer->size, buffer->size);
+  const stress_place source = pick_place(graph, buffer, stress_span(&rows, rows.source_pitch), 1);
+  stress_check_download_rows(memory, source, &rows);
+}
+
+static void add_prefetch(stress_memory *memory) {
+  stress_command command = {.kind = &stress_prefetch};
+  command.sources[0] = pick_range(memory, &command.size);
+  command.prefetch = stress_one_in(memory->graph, 2) ? TL_PREFETCH_TO_DEVICE : TL_PREFETCH_TO_HOST;
+  stress_node_add(memory->graph, &command);
+}
+
 // Mostly just long enough for the host to get several calls ahead.
 static void add_delay(stress_memory *memory) {
   stress_graph *graph = memory->graph;
@@ -199,10 +269,12 @@ static void add_free(stress_graph *graph, stress_buffer *buffer) {
 
 static void add_temporary(stress_memory *memory) {
   stress_graph *graph = memory->graph;
-  stress_buffer *buffer = stress_buffer_new(memory, pick_size(graph), 0);
+  const stress_source source = pick_pool(graph);
+  stress_buffer *buffer = stress_buffer_new(memory, source, pick_size(graph), 0);
   buffer->temporary = buffer->unordered = true;
-  STRESS_TRY(graph->rig, tl_list_alloc(stress_open_node(graph)->list->handle, NULL, buffer->size,
-                                       &buffer->handle));
+  STRESS_TRY(graph->rig,
+             tl_list_alloc(stress_open_node(graph)->list->handle, pool_of(graph, buffer->source),
+                           buffer->size, &buffer->handle));
   overwrite(graph, buffer);
   add_commands(memory);
   stress_witness(memory, buffer, true);
@@ -211,8 +283,9 @@ static void add_temporary(stress_memory *memory) {
 }
 
 static const operation kCommands[] = {
-    {add_fill, 6},    {add_copy, 10}, {add_upload, 5},    {add_download, 2},
-    {add_matmuls, 2}, {add_delay, 1}, {add_temporary, 2},
+    {add_fill, 6},      {add_copy, 10},       {add_upload, 5},        {add_download, 2},
+    {add_matmuls, 2},   {add_delay, 1},       {add_temporary, 2},     {add_prefetch, 2},
+    {add_copy_rows, 2}, {add_upload_rows, 1}, {add_download_rows, 1},
 };
 
 static void add_commands(stress_memory *memory) {
@@ -223,13 +296,14 @@ static void add_commands(stress_memory *memory) {
 
 // ---- Steps, between nodes ----
 
-static void allocate_on(stress_memory *memory, size_t queue, uint64_t size) {
+static void allocate_on(stress_memory *memory, stress_source source, size_t queue, uint64_t size) {
   stress_graph *graph = memory->graph;
-  stress_buffer *buffer = stress_buffer_new(memory, size, queue);
+  stress_buffer *buffer = stress_buffer_new(memory, source, size, queue);
   const bool direct = stress_one_in(graph, 2);
   if (direct) {
-    STRESS_TRY(graph->rig, tl_queue_alloc(graph->tracks[queue].queue.handle, NULL, buffer->size,
-                                          &buffer->handle));
+    STRESS_TRY(graph->rig,
+               tl_queue_alloc(graph->tracks[queue].queue.handle, pool_of(graph, buffer->source),
+                              buffer->size, &buffer->handle));
     stress_note_reuse(memory, buffer);
   }
   // No wait orders a use after the alloc: that is the library's job.
@@ -237,7 +311,8 @@ static void allocate_on(stress_memory *memory, size_t queue, uint64_t size) {
   stress_list *list = stress_open_node(graph)->list;
   list->repeatable = false;
   if (!direct) {
-    STRESS_TRY(graph->rig, tl_list_alloc(list->handle, NULL, buffer->size, &buffer->handle));
+    STRESS_TRY(graph->rig, tl_list_alloc(list->handle, pool_of(graph, buffer->source), buffer->size,
+                                         &buffer->handle));
   }
   if (!stress_one_in(graph, 4)) overwrite(graph, buffer);
   stress_node_end(graph);
@@ -247,7 +322,30 @@ static void allocate_on(stress_memory *memory, size_t queue, uint64_t size) {
 static void allocate(stress_memory *memory) {
   if (memory->live >= MOST_BUFFERS) return;
   const size_t queue = pick_queue(memory->graph);
-  allocate_on(memory, queue, pick_size(memory->graph));
+  const stress_source source = pick_pool(memory->graph);
+  allocate_on(memory, source, queue, pick_size(memory->graph));
+}
+
+static void import(stress_memory *memory) {
+  stress_graph *graph = memory->graph;
+  if (memory->live >= MOST_BUFFERS) return;
+  const stress_source source = stress_one_in(graph, 2) ? STRESS_HOST_IMPORT : STRESS_DEVICE_IMPORT;
+  const size_t queue = pick_queue(graph);
+  stress_buffer *buffer = stress_buffer_new(memory, source, pick_size(graph), queue);
+  buffer->written = true;
+  const uint64_t start = stress_below(graph, STRESS_NOISE_BYTES - buffer->size);
+  memcpy(buffer->model, graph->rig->noise + start, buffer->size);
+  // Matmuls need their elements aligned.
+  const uint64_t skew = sizeof(float) * stress_below(graph, 100);
+  buffer->handle = stress_import(graph->rig, source, buffer->model, buffer->size, skew);
+}
+
+static void overdraw(stress_memory *memory) {
+  uint64_t sizes[STRESS_OVERDRAFTS];
+  for (size_t i = 0; i < STRESS_OVERDRAFTS; ++i) {
+    sizes[i] = stress_below(memory->graph, STRESS_SCARCE_BYTES >> i);
+  }
+  stress_overdraw(memory->graph->rig, sizes);
 }
 
 // A free that waits for the buffer's uses may be submitted before them. One that does not wait must
@@ -272,6 +370,8 @@ static void dispose(stress_graph *graph, size_t queue, stress_buffer *buffer) {
       break;
     case 3:
     case 4:
+      // Behind another thread's work, the free could outlast the round, and so the quota.
+      if (stress_has_budget(buffer->source)) queue %= STRESS_OWN_QUEUES;
       stress_graph_submit_held(graph);
       STRESS_TRY(graph->rig, tl_queue_free(graph->tracks[queue].queue.handle, buffer->handle));
       tl_buffer_release(buffer->handle);
@@ -293,7 +393,9 @@ static void replace(stress_memory *memory) {
   dispose(graph, stress_one_in(graph, 2) ? buffer->home : pick_queue(graph), buffer);
   if (memory->live < FEWEST_BUFFERS || !stress_one_in(graph, 3)) {
     const size_t queue = stress_one_in(graph, 4) ? pick_queue(graph) : buffer->home;
-    allocate_on(memory, queue, stress_one_in(graph, 4) ? pick_size(graph) : buffer->size);
+    const bool same_pool = !stress_is_import(buffer->source) && !stress_one_in(graph, 4);
+    const stress_source source = same_pool ? buffer->source : pick_pool(graph);
+    allocate_on(memory, source, queue, stress_one_in(graph, 4) ? pick_size(graph) : buffer->size);
   }
 }
 
@@ -357,14 +459,24 @@ static void wait_on_host(stress_memory *memory) {
 static void trim(stress_memory *memory) {
   stress_rig *rig = memory->graph->rig;
   const uint64_t keep_bytes = stress_below(memory->graph, 2) * rig->threads * (16 << 20);
-  STRESS_TRY(rig, tl_pool_trim(tl_device_pool(rig->device.handle), keep_bytes, NULL));
+  tl_pool *pool = pool_of(memory->graph, pick_pool(memory->graph));
+  STRESS_TRY(rig, tl_pool_trim(pool ? pool : tl_device_pool(rig->device.handle), keep_bytes, NULL));
 }
 
-// Host waits and trims are rare, because they let the device catch up.
+// Host waits, trims and imports are rare, because they let the device catch up.
 static const operation kSteps[] = {
-    {submit_list, 40},        {submit_again, 12}, {allocate, 12},         {replace, 30},
-    {hand_over, 20},          {submit_held, 10},  {signal_from_host, 20}, {wait_on_host, 3},
-    {hand_over_to_matmul, 5}, {trim, 1},
+    {submit_list, 40},
+    {submit_again, 12},
+    {allocate, 12},
+    {replace, 30},
+    {hand_over, 20},
+    {submit_held, 10},
+    {signal_from_host, 20},
+    {wait_on_host, 3},
+    {hand_over_to_matmul, 5},
+    {trim, 1},
+    {import, 3},
+    {overdraw, 1},
 };
 
 void stress_run_round(stress_memory *memory) {

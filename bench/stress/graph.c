@@ -178,10 +178,33 @@ static void run_in_model(stress_graph *graph, const stress_command *command) {
   stress_count(&graph->rig->counts.commands, 1);
 }
 
+// Now and then, names the place through a view that starts at or before it, or a view of that.
+static void disguise(stress_graph *graph, stress_place *place, stress_buffer *view) {
+  while (place->buffer && stress_one_in(graph, 5)) {
+    const uint64_t start = stress_below(graph, place->offset + 1) / sizeof(float) * sizeof(float);
+    const uint64_t size = place->buffer->size - start;
+    tl_buffer *handle = NULL;
+    STRESS_TRY(graph->rig, tl_buffer_view(place->buffer->handle, start, size, &handle));
+    stress_count(&graph->rig->counts.views, 1);
+    tl_buffer_release(view->handle);
+    *view = (stress_buffer){.handle = handle, .size = size};
+    *place = (stress_place){view, place->offset - start};
+  }
+}
+
+static void record(stress_graph *graph, tl_list *list, stress_command command) {
+  stress_place *places[] = {&command.target, &command.sources[0], &command.sources[1]};
+  stress_buffer views[BENCH_COUNT(places)] = {0};
+  for (size_t i = 0; command.kind != &stress_free && i < BENCH_COUNT(places); ++i) {
+    disguise(graph, places[i], &views[i]);
+  }
+  stress_require(graph->rig, command.kind->record(list, &command), "recording a command");
+  for (size_t i = 0; i < BENCH_COUNT(views); ++i) tl_buffer_release(views[i].handle);
+}
+
 void stress_node_add(stress_graph *graph, const stress_command *command) {
   stress_list *list = stress_open_node(graph)->list;
-  const tl_status status = command->kind->record(list->handle, command);
-  stress_require(graph->rig, status, "recording a command");
+  record(graph, list->handle, *command);
   list->commands = bench_resize(list->commands, list->command_count + 1, sizeof(*command));
   list->commands[list->command_count++] = *command;
   run_in_model(graph, command);

@@ -6,7 +6,7 @@
 
 #include "bench/stress/waits.h"
 
-enum { WITNESS_BYTES = 2 * STRESS_LARGEST_BUFFER };
+enum { WITNESS_BYTES = 2 * STRESS_LARGEST_BUFFER, GAP_BYTE = 0xa5 };
 
 struct stress_check {
   stress_place source;
@@ -52,12 +52,24 @@ void stress_memory_close(stress_memory *memory) {
 
 // ---- Lifetime ----
 
-stress_buffer *stress_buffer_new(stress_memory *memory, uint64_t size, size_t queue) {
+static bool within_quota(const stress_memory *memory, stress_source source, uint64_t size) {
+  size_t count = 0;
+  for (size_t i = 0; i < memory->count; ++i) count += memory->buffers[i]->source == source;
+  return count < STRESS_QUOTA && size <= STRESS_QUOTA_SIZE;
+}
+
+stress_buffer *stress_buffer_new(stress_memory *memory, stress_source source, uint64_t size,
+                                 size_t queue) {
+  if (stress_has_budget(source) && !within_quota(memory, source, size)) source = STRESS_DEVICE_POOL;
+  stress_count(&memory->graph->rig->counts.budgeted, stress_has_budget(source));
   if (size > memory->room) size = memory->room / 2;
   memory->room -= size;
   stress_buffer *buffer = bench_alloc(1, sizeof(*buffer));
-  *buffer = (stress_buffer){
-      .size = size, .model = bench_alloc(size, 1), .number = memory->made++, .home = queue};
+  *buffer = (stress_buffer){.size = size,
+                            .model = bench_alloc(size, 1),
+                            .number = memory->made++,
+                            .source = source,
+                            .home = queue};
   memory->buffers = (stress_buffer **)bench_resize((void *)memory->buffers, memory->count + 1,
                                                    sizeof(stress_buffer *));
   if (memory->live < memory->count) memory->buffers[memory->count] = memory->buffers[memory->live];
@@ -68,7 +80,7 @@ stress_buffer *stress_buffer_new(stress_memory *memory, uint64_t size, size_t qu
 
 static bool has_address(const stress_memory *memory, const stress_buffer *buffer,
                         uint64_t *out_address) {
-  if (buffer->temporary || buffer->size == 0) return false;
+  if (buffer->temporary || stress_is_import(buffer->source) || buffer->size == 0) return false;
   const tl_status status = tl_buffer_address(buffer->handle, out_address);
   if (status != TL_NOT_READY) stress_require(memory->graph->rig, status, "tl_buffer_address");
   return status == TL_OK;
@@ -157,6 +169,22 @@ void stress_check_download(stress_memory *memory, stress_place source, uint64_t 
   add_check(memory, check);
 }
 
+// The bytes between the rows are compared too.
+void stress_check_download_rows(stress_memory *memory, stress_place source, const tl_rows *rows) {
+  const uint64_t span = stress_span(rows, rows->target_pitch);
+  const stress_check check = {.source = source,
+                              .size = span,
+                              .actual = memset(bench_alloc(span, 1), GAP_BYTE, span),
+                              .expected = memset(bench_alloc(span, 1), GAP_BYTE, span),
+                              .download = true};
+  stress_open_node(memory->graph)->list->repeatable = false;
+  stress_node_add(memory->graph, &(stress_command){.kind = &stress_download_rows,
+                                                   .sources = {source},
+                                                   .rows = *rows,
+                                                   .host_target = {check.actual, check.expected}});
+  add_check(memory, check);
+}
+
 static void compare(const stress_graph *graph, stress_check *check) {
   if (check->compared) return;
   check->compared = true;
@@ -184,6 +212,23 @@ void stress_compare_downloads(stress_memory *memory, stress_nodes nodes) {
     stress_check *check = &memory->checks[i];
     if (check->download && (nodes & stress_node_bit(check->node))) compare(memory->graph, check);
   }
+}
+
+// Every use has finished, so the host may read the buffer, and change it for the next round.
+static void visit_in_place(stress_graph *graph, stress_buffer *buffer) {
+  void *bytes = NULL;
+  STRESS_TRY(graph->rig, tl_buffer_map(buffer->handle, &bytes));
+  stress_count(&graph->rig->counts.maps, 1);
+  stress_count(&graph->rig->counts.bytes_compared, buffer->size);
+  if (memcmp(bytes, buffer->model, buffer->size) != 0) {
+    stress_fail(graph->rig,
+                "wrong bytes in thread %" PRIu64 ", round %" PRIu64 ": buffer %" PRIu64
+                " differs from the model when it is mapped",
+                graph->thread, graph->round + 1, buffer->number);
+  }
+  const uint64_t start = stress_below(graph, buffer->size);
+  memcpy(buffer->model + start, graph->rig->noise + start, buffer->size - start);
+  memcpy((uint8_t *)bytes + start, buffer->model + start, buffer->size - start);
 }
 
 static void forget_round(stress_memory *memory) {
@@ -214,5 +259,11 @@ void stress_memory_end_round(stress_memory *memory) {
                NULL);
   stress_wait(graph, stress_node_bit(stress_node_end(graph)));
   for (size_t i = 0; i < memory->check_count; ++i) compare(graph, &memory->checks[i]);
+  for (size_t i = 0; i < memory->live; ++i) {
+    stress_buffer *buffer = memory->buffers[i];
+    if (stress_is_host_visible(buffer->source) && buffer->written && buffer->size > 0) {
+      visit_in_place(graph, buffer);
+    }
+  }
   forget_round(memory);
 }

@@ -29,8 +29,10 @@ typedef struct stress_memory {
 void stress_memory_open(stress_graph *graph, stress_memory *out_memory);
 void stress_memory_close(stress_memory *memory);
 
-// A live buffer, for the caller to allocate. It is smaller than asked when the round has no room.
-stress_buffer *stress_buffer_new(stress_memory *memory, uint64_t size, size_t queue);
+// A live buffer, for the caller to allocate. It is smaller than asked when the round has no room,
+// and comes from the device's pool when it would break the quota of the source that was asked for.
+stress_buffer *stress_buffer_new(stress_memory *memory, stress_source source, uint64_t size,
+                                 size_t queue);
 
 // Takes the buffer from the live ones, before the caller frees or releases it.
 void stress_buffer_retire(stress_memory *memory, stress_buffer *buffer);
@@ -43,6 +45,7 @@ void stress_note_reuse(stress_memory *memory, const stress_buffer *buffer);
 // for the last look at each buffer; any other look is left out if there is none.
 void stress_witness(stress_memory *memory, stress_buffer *buffer, bool last);
 void stress_check_download(stress_memory *memory, stress_place source, uint64_t size);
+void stress_check_download_rows(stress_memory *memory, stress_place source, const tl_rows *rows);
 
 // Compares the downloads of nodes that have been waited for.
 void stress_compare_downloads(stress_memory *memory, stress_nodes nodes);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "bench/common/random.h"
+#include "bench/stress/sources.h"
 #include "tideline/emulator.h"
 
 bench_cell stress_repeat_command(const stress_rig *rig) {
@@ -66,6 +67,8 @@ void stress_queue_close(stress_rig *rig, stress_queue *queue) {
   stress_count(&rig->counts.submissions, counters.submissions);
   stress_count(&rig->counts.parked, counters.parked);
   stress_count(&rig->counts.stream_waits, counters.stream_waits);
+  stress_count(&rig->counts.prefetches, counters.prefetches);
+  stress_count(&rig->counts.prefetches_skipped, counters.prefetches_skipped);
   tl_queue_release(queue->handle);
 }
 
@@ -101,6 +104,7 @@ void stress_rig_open(const bench_options *options, uint64_t seed, uint64_t threa
   BENCH_TRY(tl_emulator_reset(&machine));
   bench_device_choose(options, report, &out_rig->device);
   make_constants(out_rig);
+  stress_sources_open(out_rig);
   for (int i = 0; i < STRESS_SHARED_QUEUES; ++i) {
     char label[TL_LABEL_SIZE];
     snprintf(label, sizeof(label), "shared %d", i);
@@ -112,13 +116,12 @@ void stress_rig_open(const bench_options *options, uint64_t seed, uint64_t threa
 void stress_rig_close(stress_rig *rig) {
   tl_buffer_release(rig->abandoned);
   for (size_t i = 0; i < STRESS_SHARED_QUEUES; ++i) stress_queue_close(rig, &rig->queues[i]);
-  tl_pool_stats stats = {.struct_size = sizeof(stats)};
-  STRESS_TRY(rig, tl_pool_get_stats(tl_device_pool(rig->device.handle), &stats));
-  if (stats.live_bytes > 0) {
-    stress_fail(rig, "leak: %" PRIu64 " bytes are live, and every buffer has been released",
-                stats.live_bytes);
-  }
+  stress_sources_close(rig);
   bench_device_close(&rig->device);
+  if (rig->counts.import_callbacks != rig->counts.imports) {
+    stress_fail(rig, "%" PRIu64 " imports had %" PRIu64 " release callbacks", rig->counts.imports,
+                rig->counts.import_callbacks);
+  }
   if (bench_device_is_emulated(&rig->device)) {
     // The emulator looks for leaks when the last reference goes, so it has to go.
     tl_emulator_ledger ledger = {.struct_size = sizeof(ledger)};

@@ -30,7 +30,16 @@ typedef struct stress_queue {
   X(early_waits, "waits submitted before their signals") \
   X(parked, "parked submissions")                        \
   X(stream_waits, "cross-queue waits")                   \
-  X(reuses, "reuses of memory in flight")
+  X(reuses, "reuses of memory in flight")                \
+  X(views, "views")                                      \
+  X(pitched, "pitched transfers")                        \
+  X(budgeted, "buffers within tight budgets")            \
+  X(refusals, "allocs refused by a budget")              \
+  X(maps, "buffers read and written in place")           \
+  X(prefetches, "prefetches")                            \
+  X(prefetches_skipped, "prefetches skipped")            \
+  X(imports, "imports")                                  \
+  X(import_callbacks, "release callbacks")
 
 // Relaxed, so that counting orders no threads, which would hide races from ThreadSanitizer.
 typedef struct stress_counts {
@@ -43,11 +52,14 @@ static inline void stress_count(_Atomic uint64_t *count, uint64_t amount) {
   atomic_fetch_add_explicit(count, amount, memory_order_relaxed);
 }
 
+typedef struct stress_pool stress_pool;
+
 typedef struct stress_rig {
   bench_device device;
   uint64_t seed;
   uint64_t threads;
   stress_queue queues[STRESS_SHARED_QUEUES];  // The even ones are in order.
+  stress_pool *pools;
   uint8_t *noise;
   uint8_t *integers[STRESS_TYPES];  // By tl_type: values from 0 to STRESS_INTEGER_LIMIT - 1.
   _Atomic(tl_buffer *) abandoned;   // A reference that whoever comes next releases.
