@@ -16,13 +16,14 @@ static tl_status read_stats(tl_pool *pool, tl_pool_stats *out_stats) {
     tl_spin_lock(&heap->lock);
     (void)tl_heap_collect(heap, TL_COLLECT_FINISHED);
     stats.live_bytes += heap->bytes.live;
-    stats.pending_bytes += heap->bytes.pending;
     stats.cached_bytes += heap->bytes.cached;
     stats.peak_live_bytes += heap->peak.live;
     stats.peak_pending_bytes += heap->peak.pending;
     stats.peak_cached_bytes += heap->peak.cached;
     tl_spin_unlock(&heap->lock);
   }
+  // Slabs that are on their way back to the driver are in no heap.
+  stats.pending_bytes = stats.slab_bytes - stats.live_bytes - stats.cached_bytes;
   stats.peak_live_bytes = tl_min(stats.peak_live_bytes, stats.peak_slab_bytes);
   stats.peak_pending_bytes = tl_min(stats.peak_pending_bytes, stats.peak_slab_bytes);
   stats.peak_cached_bytes = tl_min(stats.peak_cached_bytes, stats.peak_slab_bytes);

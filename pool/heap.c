@@ -111,12 +111,27 @@ static bool others_finished(const tl_heap *heap, const tl_marks *uses) {
   return true;
 }
 
+// A block that parked work holds back has no uses yet, and counts as live.
+static bool is_live(const tl_block *block) { return !block->free && !block->uses.count; }
+
+static bool shares_slab_with_live(const tl_block *block) {
+  const tl_block *before = block->before;
+  const tl_block *after = block->after;
+  while (before && !is_live(before)) {
+    before = before->before;
+  }
+  while (!before && after && !is_live(after)) {
+    after = after->after;
+  }
+  return before || after;
+}
+
 tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
   for (tl_block **link = &heap->pending; *link;) {
     tl_block *block = *link;
     // On a lost device nothing runs any more.
     if (!others_finished(heap, &block->uses) && !heap->lane->context->lost) {
-      if (how == TL_COLLECT_FINISHED) {
+      if (how == TL_COLLECT_FINISHED || (how == TL_COLLECT_SLABS && shares_slab_with_live(block))) {
         link = &block->next;
         continue;
       }

@@ -87,6 +87,7 @@ bool tl_heap_remove_slab(tl_heap *heap, uint64_t *out_address, uint64_t *out_siz
 typedef enum tl_collect {
   TL_COLLECT_FINISHED,  // Only the blocks whose uses have completed.
   TL_COLLECT_FOLLOW,    // All, by making the lane follow their uses. Not if host-visible.
+  TL_COLLECT_SLABS,     // The same, but only for blocks whose slabs have no live one.
 } tl_collect;
 
 // Makes pending blocks free.

@@ -97,7 +97,7 @@ static tl_status collect_and_return(tl_pool *pool, tl_collect how, uint64_t keep
 tl_status tl_slabs_trim(tl_pool *pool, uint64_t keep_bytes) {
   // Following makes one queue wait for another, so it comes second.
   TL_TRY(collect_and_return(pool, TL_COLLECT_FINISHED, keep_bytes));
-  TL_TRY(collect_and_return(pool, TL_COLLECT_FOLLOW, keep_bytes));
+  TL_TRY(collect_and_return(pool, TL_COLLECT_SLABS, keep_bytes));
   if (!pool->source.ops->trim) {
     return TL_OK;
   }

@@ -153,7 +153,8 @@ tl_status tl_queue_await_issue(tl_queue *queue, uint64_t deadline, tl_mark *out_
   }
   --queue->finishers;
   const bool parked = has_pending_before(queue, sequence);
-  *out_end = queue->last_issued;
+  // A direct alloc may have put a slab's allocation on the stream since.
+  *out_end = (tl_mark){queue->lane, tl_max(queue->last_issued.ticket, queue->last_birth)};
   pthread_mutex_unlock(&queue->lock);
   return parked ? TL_FAIL(TL_TIMEOUT, "timed out while the queue's work was still parked") : TL_OK;
 }
