@@ -31,6 +31,7 @@ tl_library(
     hdrs = glob(["*.h"]),
     linkopts = ["-lm"],
     visibility = [
+        "//pool:__pkg__",
         "//scheduler:__pkg__",
         "//tests/shim:__subpackages__",
     ],

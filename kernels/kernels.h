@@ -18,17 +18,13 @@ void tl_kernels_unload(tl_kernels *kernels);
 
 // The calls below that take a stream run inside a scope of the context.
 
-// Byte i of the range becomes byte i % 4 of `pattern`, little-endian. Any address; `size` is not 0.
-tl_status tl_kernels_fill(const tl_kernels *kernels, CUstream stream, uint64_t address,
-                          uint64_t size, uint32_t pattern);
-
 // Copies `rows` runs of `width` bytes, neither of which is 0. Any addresses and pitches, as long as
 // no byte is on both sides.
 tl_status tl_kernels_copy_rows(const tl_kernels *kernels, CUstream stream, uint64_t target,
                                uint64_t target_pitch, uint64_t source, uint64_t source_pitch,
                                uint64_t width, uint64_t rows);
 
-// The same two as launches. They point into themselves, so they stay where they were described.
+// A fill or such a copy as a launch, which points into itself and so stays where it was described.
 typedef struct tl_utility_launch {
   tl_launch launch;
   union {
@@ -37,6 +33,7 @@ typedef struct tl_utility_launch {
   };
 } tl_utility_launch;
 
+// Byte i of the range becomes byte i % 4 of `pattern`, little-endian. Any address; `size` is not 0.
 void tl_kernels_describe_fill(const tl_kernels *kernels, uint64_t address, uint64_t size,
                               uint32_t pattern, tl_utility_launch *out_launch);
 void tl_kernels_describe_copy_rows(const tl_kernels *kernels, uint64_t target,

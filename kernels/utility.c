@@ -23,13 +23,6 @@ void tl_kernels_describe_fill(const tl_kernels *kernels, uint64_t address, uint6
                                    .parameters = {&out_launch->fill}};
 }
 
-tl_status tl_kernels_fill(const tl_kernels *kernels, CUstream stream, uint64_t address,
-                          uint64_t size, uint32_t pattern) {
-  tl_utility_launch fill;
-  tl_kernels_describe_fill(kernels, address, size, pattern, &fill);
-  return tl_launch_issue(kernels->context, &fill.launch, stream, true);
-}
-
 void tl_kernels_describe_copy_rows(const tl_kernels *kernels, uint64_t target,
                                    uint64_t target_pitch, uint64_t source, uint64_t source_pitch,
                                    uint64_t width, uint64_t rows, tl_utility_launch *out_launch) {

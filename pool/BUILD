@@ -11,6 +11,7 @@ tl_library(
     deps = [
         "//base",
         "//driver",
+        "//kernels",
         "//semaphores",
         "@jemalloc",
     ],

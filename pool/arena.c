@@ -28,7 +28,8 @@ tl_status tl_pin_new(tl_context *context, size_t size, void **out_memory) {
   if (memory == MAP_FAILED) {
     return TL_FAIL(TL_OUT_OF_MEMORY, "out of host memory for %zu pinned bytes", size);
   }
-  const tl_status status = TL_CU(context, mem_host_register, memory, size, 0);
+  const tl_status status =
+      TL_CU(context, mem_host_register, memory, size, CU_MEMHOSTREGISTER_DEVICEMAP);
   if (status != TL_OK) {
     munmap(memory, size);
     return status;

@@ -41,6 +41,9 @@ tl_buffer_name tl_buffer_describe(const tl_buffer *buffer) {
 }
 
 tl_status tl_buffer_check_freeable(const tl_buffer *buffer) {
+  if (state_of(buffer) == TL_BUFFER_PARAMETER) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "free: %s is a parameter", tl_buffer_describe(buffer).text);
+  }
   return buffer->viewed ? TL_FAIL(TL_INVALID_ARGUMENT, "free: %s is a view; free what it views",
                                   tl_buffer_describe(buffer).text)
                         : TL_OK;
@@ -71,6 +74,7 @@ tl_status tl_buffer_refuse_locked(const tl_buffer *buffer) {
       [TL_BUFFER_BOUND] = "already has a free submitted",
       [TL_BUFFER_FREED] = "has been freed",
       [TL_BUFFER_TEMPORARY] = "is a temporary: its list frees it",
+      [TL_BUFFER_PARAMETER] = "is a parameter: only its own list can name it",
   };
   const tl_buffer_state state = state_of(buffer);
   if (state == TL_BUFFER_FAILED) {

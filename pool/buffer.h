@@ -13,6 +13,7 @@ typedef enum tl_buffer_state {
   TL_BUFFER_FAILED,     // Its alloc will never be issued.
   TL_BUFFER_FREED,      // Its memory is gone, or goes when `blockers` is zero.
   TL_BUFFER_TEMPORARY,  // Its list frees it too, and each submission binds its own.
+  TL_BUFFER_PARAMETER,  // It stands for the buffer that its list binds to it.
 } tl_buffer_state;
 
 // It lives until `dropped` is set and no use set names it.

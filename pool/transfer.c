@@ -66,6 +66,15 @@ static tl_status issue_band(const tl_transfer *transfer, char *packed, band part
   tl_context *context = transfer->lane->context;
   CUstream stream = transfer->lane->stream;
   const uint64_t address = transfer->address + part.offset;
+  if (transfer->kernels) {
+    CUdeviceptr staged = 0;
+    TL_TRY(TL_CU(context, mem_host_get_device_pointer, &staged, packed, 0));
+    const uint64_t pitch = transfer->on_device.pitch;
+    return transfer->download ? tl_kernels_copy_rows(transfer->kernels, stream, staged, part.width,
+                                                     address, pitch, part.width, part.rows)
+                              : tl_kernels_copy_rows(transfer->kernels, stream, address, pitch,
+                                                     staged, part.width, part.width, part.rows);
+  }
   if (part.rows == 1) {
     return transfer->download
                ? TL_CU(context, memcpy_dtoh_async, packed, address, part.width, stream)

@@ -2,6 +2,7 @@
 #ifndef POOL_TRANSFER_H_
 #define POOL_TRANSFER_H_
 
+#include "kernels/kernels.h"
 #include "pool/staging.h"
 
 // Lets one thread stop another's transfer from touching the caller's memory. Zero is open.
@@ -26,6 +27,8 @@ typedef struct tl_transfer {
   uint64_t address, size;  // The size is not 0.
   tl_spacing on_host, on_device;
   bool download;
+  // Set if the buffer is in host memory too, where the driver's copy would block its caller.
+  const tl_kernels *kernels;
   tl_transfer_gate *gate;  // May be NULL.
 } tl_transfer;
 

@@ -1,12 +1,11 @@
 #include "pool/use_set.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/alloc.h"
 
-// Below this many uses a search needs no index.
-enum { FEW_USES = 8, MAX_USES = 1 << 29 };
+// A buffer that this few lists name is looked up among its own links, with no index.
+enum { FEW_LISTS = 4, FIRST_INDEX_SIZE = 64, MAX_USES = 1 << 29 };
 
 void tl_use_set_init(tl_use_set *set) { tl_chain_init(&set->waiters); }
 
@@ -28,17 +27,54 @@ static uint32_t *index_entry(const tl_use_set *set, const tl_buffer *buffer) {
   return &set->index[at];
 }
 
-// The buffer's number, or `count`.
-static uint32_t find(const tl_use_set *set, const tl_buffer *buffer) {
-  if (set->index) {
+static bool update_index(tl_use_set *set) {
+  if (set->count * 2 >= set->index_size) {
+    uint32_t size = FIRST_INDEX_SIZE;
+    while (size <= set->count * 3) {
+      size *= 2;
+    }
+    uint32_t *index = tl_calloc(size, sizeof *index);
+    if (!index) {
+      return false;
+    }
+    tl_free(set->index);
+    set->index = index;
+    set->index_size = size;
+    set->indexed = 0;
+  }
+  // In order, so that removing the newest entry never cuts another's probe short.
+  for (; set->indexed < set->count; ++set->indexed) {
+    *index_entry(set, tl_use_at(set, set->indexed)->buffer) = set->indexed + 1;
+  }
+  return true;
+}
+
+const tl_use *tl_use_set_find(tl_use_set *set, const tl_buffer *buffer) {
+  if (set->count > FEW_LISTS && update_index(set)) {
     const uint32_t entry = *index_entry(set, buffer);
-    return entry ? entry - 1 : set->count;
+    return entry ? tl_use_at(set, entry - 1) : NULL;
   }
-  uint32_t number = 0;
-  while (number < set->count && tl_use_at(set, number)->buffer != buffer) {
-    ++number;
+  for (uint32_t i = 0; i < set->count; ++i) {
+    if (tl_use_at(set, i)->buffer == buffer) {
+      return tl_use_at(set, i);
+    }
   }
-  return number;
+  return NULL;
+}
+
+// The same for a buffer that is locked, as it must be anyway to be added.
+static const tl_use *find_locked(tl_use_set *set, const tl_buffer *buffer) {
+  const tl_chain *link = buffer->named_by.prev;
+  for (int looks = 0; link != &buffer->named_by; ++looks, link = link->prev) {
+    const tl_use *use = TL_CONTAINER(link, tl_use, link);
+    if (use->set == set) {
+      return use;
+    }
+    if (looks == FEW_LISTS) {
+      return tl_use_set_find(set, buffer);
+    }
+  }
+  return NULL;
 }
 
 static tl_status make_room(tl_use_set *set) {
@@ -52,20 +88,6 @@ static tl_status make_room(tl_use_set *set) {
       return TL_NO_HOST_MEMORY("a list's buffers");
     }
   }
-  if (set->count >= FEW_USES && set->count * 4 >= set->index_size) {
-    const uint32_t size = set->index_size ? set->index_size * 2 : FEW_USES * 8;
-    uint32_t *index = tl_calloc(size, sizeof *index);
-    if (!index) {
-      return TL_NO_HOST_MEMORY("a list's buffers");
-    }
-    tl_free(set->index);
-    set->index = index;
-    set->index_size = size;
-    // In order, so that removing the newest entry never cuts another's probe short.
-    for (uint32_t i = 0; i < set->count; ++i) {
-      *index_entry(set, tl_use_at(set, i)->buffer) = i + 1;
-    }
-  }
   return TL_OK;
 }
 
@@ -76,7 +98,7 @@ static tl_status link_locked(tl_use *use) {
   if (state == TL_BUFFER_BOUND) {
     use->address = buffer->address;
     tl_marks_add(&set->births, buffer->birth);
-  } else if (state == TL_BUFFER_FREED || state == TL_BUFFER_TEMPORARY) {
+  } else if (state != TL_BUFFER_UNBOUND && state != TL_BUFFER_FAILED) {
     return tl_buffer_refuse_locked(buffer);
   } else if (!use->allocates) {
     tl_spin_lock(&set->lock);
@@ -90,27 +112,41 @@ static tl_status link_locked(tl_use *use) {
   return TL_OK;
 }
 
-tl_status tl_use_set_add(tl_use_set *set, tl_buffer *buffer, bool allocates, uint32_t *out_number) {
-  const uint32_t number = *out_number = find(set, buffer);
-  if (number < set->count) {
-    if (tl_use_at(set, number)->frees || buffer->state == TL_BUFFER_FREED) {
+static tl_status add_locked(tl_use_set *set, tl_buffer *buffer, bool allocates,
+                            uint32_t *out_number) {
+  const tl_use *known = find_locked(set, buffer);
+  if (known) {
+    *out_number = known->position;
+    if (known->frees || buffer->state == TL_BUFFER_FREED) {
       return TL_FAIL(TL_INVALID_STATE, "%s has been freed%s", tl_buffer_describe(buffer).text,
-                     tl_use_at(set, number)->frees ? " by this list" : "");
+                     known->frees ? " by this list" : "");
     }
     return TL_OK;
   }
   TL_TRY(make_room(set));
-  tl_use *use = tl_use_at(set, number);
-  *use = (tl_use){.buffer = buffer, .set = set, .allocates = allocates};
-  tl_spin_lock(&buffer->lock);
-  const tl_status status = link_locked(use);
-  tl_spin_unlock(&buffer->lock);
-  TL_TRY(status);
-  if (set->index) {
-    *index_entry(set, buffer) = number + 1;
-  }
+  tl_use *use = tl_use_at(set, set->count);
+  *use = (tl_use){.buffer = buffer, .set = set, .position = set->count, .allocates = allocates};
+  TL_TRY(link_locked(use));
   set->traits |= buffer->traits;
-  ++set->count;
+  *out_number = set->count++;
+  return TL_OK;
+}
+
+tl_status tl_use_set_add(tl_use_set *set, tl_buffer *buffer, bool allocates, uint32_t *out_number) {
+  tl_spin_lock(&buffer->lock);
+  const tl_status status = add_locked(set, buffer, allocates, out_number);
+  tl_spin_unlock(&buffer->lock);
+  return status;
+}
+
+tl_status tl_use_set_add_parameter(tl_use_set *set, tl_buffer *buffer, uint32_t number) {
+  uint32_t index = 0;
+  TL_TRY(tl_use_set_add(set, buffer, true, &index));
+  tl_use *use = tl_use_at(set, index);
+  use->allocates = false;
+  use->is_parameter = true;
+  use->number = number;
+  buffer->state = TL_BUFFER_PARAMETER;
   return TL_OK;
 }
 
@@ -157,17 +193,11 @@ static void unlink_use(tl_use *use) {
 }
 
 void tl_use_set_truncate(tl_use_set *set, uint32_t count) {
-  // Clearing a mostly empty index entry by entry is cheaper than clearing all of it.
-  const bool wipe = set->index && count == 0 && set->count * 64 >= set->index_size;
-  for (; set->count > count; --set->count) {
-    tl_use *use = tl_use_at(set, set->count - 1);
-    if (set->index && !wipe) {
-      *index_entry(set, use->buffer) = 0;
-    }
-    unlink_use(use);
+  for (; set->indexed > count; --set->indexed) {
+    *index_entry(set, tl_use_at(set, set->indexed - 1)->buffer) = 0;
   }
-  if (wipe) {
-    memset(set->index, 0, set->index_size * sizeof *set->index);
+  for (; set->count > count; --set->count) {
+    unlink_use(tl_use_at(set, set->count - 1));
   }
   if (count == 0) {
     set->traits = 0;
@@ -224,26 +254,30 @@ static tl_status use_after_free(const tl_use *use) {
                  tl_buffer_describe(use->buffer).text);
 }
 
-tl_status tl_use_set_begin(tl_use_set *set, tl_waiter *waiter) {
+tl_status tl_use_set_admit(tl_use_set *set) {
   tl_status status = TL_OK;
+  tl_spin_lock(&set->lock);
+  for (uint32_t i = 0; set->freed && i < set->count && status == TL_OK; ++i) {
+    status = tl_use_at(set, i)->freed ? use_after_free(tl_use_at(set, i)) : TL_OK;
+  }
+  set->pending += status == TL_OK;
+  tl_spin_unlock(&set->lock);
+  return status;
+}
+
+void tl_use_set_await(tl_use_set *set, tl_waiter *waiter) {
   tl_error *error = NULL;
   tl_chain_init(&waiter->link);
   tl_spin_lock(&set->lock);
-  for (uint32_t i = 0; (set->freed || set->failed) && i < set->count && status == TL_OK; ++i) {
-    const tl_use *use = tl_use_at(set, i);
-    status = use->freed ? use_after_free(use) : TL_OK;
-    error = !error && use->failed ? use->buffer->error : error;
+  for (uint32_t i = 0; set->failed && !error && i < set->count; ++i) {
+    error = tl_use_at(set, i)->failed ? tl_use_at(set, i)->buffer->error : NULL;
   }
-  if (status == TL_OK) {
-    ++set->pending;
-    if (set->unbound && !error) {
-      tl_chain_append(&set->waiters, &waiter->link);
-    } else {
-      waiter->notify(waiter, error);
-    }
+  if (set->unbound && !error) {
+    tl_chain_append(&set->waiters, &waiter->link);
+  } else {
+    waiter->notify(waiter, error);
   }
   tl_spin_unlock(&set->lock);
-  return status;
 }
 
 tl_status tl_use_set_follow(tl_use_set *set, tl_lane *lane) {
@@ -263,7 +297,9 @@ tl_status tl_use_set_follow(tl_use_set *set, tl_lane *lane) {
 
 void tl_use_set_end(tl_use_set *set, tl_waiter *waiter, tl_mark mark) {
   tl_spin_lock(&set->lock);
-  tl_chain_remove(&waiter->link);
+  if (waiter) {
+    tl_chain_remove(&waiter->link);
+  }
   tl_marks_add(&set->ends, mark);
   const bool unblock = --set->pending == 0 && set->blocking;
   if (unblock) {

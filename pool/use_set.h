@@ -16,8 +16,9 @@ typedef struct tl_use {
   uint64_t address;  // Once the buffer is bound.
 
   // The recorder's.
-  bool allocates, frees;
-  uint32_t temporary;  // Its number among the list's temporaries, if it does both.
+  uint32_t position;  // In its set.
+  bool allocates, frees, is_parameter;
+  uint32_t number;  // Among the list's temporaries, or among its parameters.
 
   // Changed with both the buffer and the set locked.
   bool unbound, failed, freed;
@@ -29,13 +30,13 @@ typedef struct tl_use {
 enum { TL_FIRST_USE_CHUNK = 4, TL_USE_CHUNKS = 28 };
 
 struct tl_use_set {
-  // The recorder's, and immutable from the first tl_use_set_begin() until the set is cleared.
+  // The recorder's, and immutable from the first tl_use_set_admit() until the set is cleared.
   tl_use *chunks[TL_USE_CHUNKS];
   uint32_t count;
-  uint32_t *index;  // A hash table from buffer to 1 + its number, once there are many.
-  uint32_t index_size;
-  tl_marks births;  // Of the buffers that were bound when they were added.
-  uint8_t traits;   // Every tl_traits that one of the buffers may have.
+  uint32_t *index;               // A hash table from buffer to 1 + its number.
+  uint32_t index_size, indexed;  // It is brought up to date only when it is needed.
+  tl_marks births;               // Of the buffers that were bound when they were added.
+  uint8_t traits;                // Every tl_traits that one of the buffers may have.
 
   tl_spinlock lock;  // Guards the rest.
   uint32_t unbound, failed, blocking;
@@ -68,15 +69,24 @@ tl_status tl_use_set_add_free(tl_use *use);
 // Forgets the uses from `count` on; with 0 the set is as new. No submission is pending.
 void tl_use_set_truncate(tl_use_set *set, uint32_t count);
 
-// Begins a submission, unless a buffer has been freed. The waiter is notified, perhaps within this
-// call, once every buffer is bound or one has failed.
-tl_status tl_use_set_begin(tl_use_set *set, tl_waiter *waiter);
+// Adds a buffer that is new and unbound as one that stands for others, and no other list may name.
+tl_status tl_use_set_add_parameter(tl_use_set *set, tl_buffer *buffer, uint32_t number);
+
+// NULL if the set does not name the buffer. Only the recorder may ask.
+const tl_use *tl_use_set_find(tl_use_set *set, const tl_buffer *buffer);
+
+// Begins a submission, unless a buffer has been freed.
+tl_status tl_use_set_admit(tl_use_set *set);
+
+// Notifies the waiter of an admitted submission, perhaps within this call, once every buffer is
+// bound or one has failed.
+void tl_use_set_await(tl_use_set *set, tl_waiter *waiter);
 
 // Orders the lane after the allocs, for a submission that has been notified. Fails if the lane is
 // already past a free of one of the buffers.
 tl_status tl_use_set_follow(tl_use_set *set, tl_lane *lane);
 
-// Ends a submission, whose uses all come before `mark`.
+// Ends a submission, whose uses all come before `mark`. `waiter` is NULL if it never awaited.
 void tl_use_set_end(tl_use_set *set, tl_waiter *waiter, tl_mark mark);
 
 // For the buffer, which is locked: it has been bound or has failed, or it has been freed.

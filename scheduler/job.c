@@ -14,7 +14,7 @@ static void issue_ready(tl_queue *queue, tl_job *candidate);
 void tl_job_destroy(tl_job *job) {
   tl_free(job->waits);
   tl_free(job->signals);
-  tl_free((void *)job->run.temporaries);
+  tl_free(job->run.late);
   tl_free(job);
 }
 
@@ -428,18 +428,23 @@ static void notify_buffers(tl_waiter *waiter, tl_error *error) {
   notify(TL_CONTAINER(waiter, tl_job, run.buffers), error);
 }
 
+static void notify_bound_buffers(tl_waiter *waiter, tl_error *error) {
+  notify(TL_CONTAINER(waiter, tl_job, run.bound_buffers), error);
+}
+
 // Everything that can refuse a submission.
 static tl_status prepare(tl_job *job, tl_queue *queue, const tl_submission *submission) {
   TL_TRY(TL_RESERVE(job->waits, job->wait_capacity, submission->wait_count));
   TL_TRY(TL_RESERVE(job->signals, job->signal_capacity, submission->signal_count));
   atomic_init(&job->refs, 2);  // One is the submitting call's.
-  atomic_init(&job->blockers, submission->wait_count + (submission->list ? 2 : 1));
+  atomic_init(&job->blockers, submission->wait_count + (submission->list ? 3 : 1));
   atomic_init(&job->error, NULL);
   atomic_init(&job->gate.closed, false);
   job->queue = queue;
   job->state = TL_JOB_NEW;
   job->started = job->failure_noted = false;
   job->run.buffers.notify = notify_buffers;
+  job->run.bound_buffers.notify = notify_bound_buffers;
   return submission->list ? tl_list_begin_run(submission->list, &job->run) : TL_OK;
 }
 

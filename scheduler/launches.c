@@ -4,23 +4,7 @@
 
 #include "base/alloc.h"
 
-typedef enum batch_state { UNPLANNED, PLANNED_FOR_ONCE, PLANNED_FOR_REPEATS } batch_state;
-
-typedef struct batch {
-  batch_state state;
-  tl_gemm_batch *plan;
-  tl_block *table;
-} batch;
-
-struct tl_launches {
-  tl_launches *next;
-  tl_lane *lane;
-  batch *batches;  // All of its capacity is initialised.
-  tl_gemm *gemms;  // With the addresses that the batches were planned for.
-  size_t batch_capacity, gemm_capacity;
-};
-
-static tl_status launches_for(tl_program *program, tl_lane *lane, tl_launches **out_launches) {
+tl_status tl_launches_for(tl_program *program, tl_lane *lane, tl_launches **out_launches) {
   tl_launches *launches = program->launches;
   while (launches && launches->lane != lane) {
     launches = launches->next;
@@ -38,32 +22,30 @@ static tl_status launches_for(tl_program *program, tl_lane *lane, tl_launches **
   const size_t initialised = launches->batch_capacity;
   TL_TRY(TL_RESERVE(launches->batches, launches->batch_capacity, program->batch_count));
   for (size_t i = initialised; i < launches->batch_capacity; ++i) {
-    launches->batches[i] = (batch){0};
+    launches->batches[i] = (tl_batch){0};
   }
   *out_launches = launches;
   return TL_OK;
 }
 
-static void forget(batch *planned, tl_lane *lane) {
+static void forget(tl_batch *planned, tl_lane *lane) {
   if (planned->table) {
     tl_pool_give_after(planned->table, lane);
   }
   planned->table = NULL;
-  planned->state = UNPLANNED;
+  planned->state = TL_UNPLANNED;
 }
 
 // Writes the step's matmuls with their addresses. True if they were `planned` with the same ones.
-static bool resolve(const tl_program *program, const tl_step *step, tl_block *const *temporaries,
-                    bool planned, tl_gemm *gemms) {
+static bool resolve(const tl_run *run, const tl_step *step, bool planned, tl_gemm *gemms) {
   for (uint32_t i = 0; i < step->count; ++i) {
-    const tl_command *command = tl_program_command(program, step, i);
+    const tl_command *command = tl_program_command(run->program, step, i);
     const bool reads = command->gemm.k > 0;
-    const uint64_t c = tl_program_address(program, command, 0, temporaries);
-    const uint64_t a = reads ? tl_program_address(program, command, 1, temporaries) : 0;
-    const uint64_t b = reads ? tl_program_address(program, command, 2, temporaries) : 0;
     const uint32_t last = command->access_count - 1;
-    const uint64_t bias =
-        last > (reads ? 2 : 0) ? tl_program_address(program, command, last, temporaries) : 0;
+    const uint64_t c = tl_run_address(run, command, 0);
+    const uint64_t a = reads ? tl_run_address(run, command, 1) : 0;
+    const uint64_t b = reads ? tl_run_address(run, command, 2) : 0;
+    const uint64_t bias = last > (reads ? 2 : 0) ? tl_run_address(run, command, last) : 0;
     planned =
         planned && gemms[i].a == a && gemms[i].b == b && gemms[i].c == c && gemms[i].bias == bias;
     gemms[i] = command->gemm;
@@ -75,7 +57,7 @@ static bool resolve(const tl_program *program, const tl_step *step, tl_block *co
   return planned;
 }
 
-static tl_status upload_table(tl_device *device, tl_lane *lane, batch *planned) {
+static tl_status upload_table(tl_device *device, tl_lane *lane, tl_batch *planned) {
   const void *bytes = NULL;
   const size_t size = tl_gemm_batch_table(planned->plan, &bytes);
   if (size == 0) {
@@ -94,31 +76,48 @@ static tl_status upload_table(tl_device *device, tl_lane *lane, batch *planned) 
   return status;
 }
 
-tl_status tl_launches_issue(tl_program *program, const tl_step *step, tl_lane *lane,
-                            tl_block *const *temporaries, tl_queue_counters *counters) {
-  tl_launches *launches = NULL;
-  TL_TRY(launches_for(program, lane, &launches));
-  batch *planned = &launches->batches[step->batch];
+tl_status tl_launches_prepare(tl_launches *launches, const tl_run *run, const tl_step *step) {
+  tl_batch *planned = &launches->batches[step->batch];
   tl_gemm *gemms = &launches->gemms[step->first_gemm];
-  const bool same = planned->state == UNPLANNED || step->names_temporary
-                        ? resolve(program, step, temporaries, planned->state != UNPLANNED, gemms)
-                        : true;
+  const bool known = planned->state != TL_UNPLANNED;
+  const bool same = (known && !step->has_late_address) || resolve(run, step, known, gemms);
+  if (same && planned->state == TL_PLANNED_FOR_REPEATS) {
+    return TL_OK;
+  }
   // The second time shows that the list is replayed, which pays for a table on the device.
-  const bool fresh = !same || planned->state != PLANNED_FOR_REPEATS;
-  if (fresh) {
-    forget(planned, lane);
-    TL_TRY(tl_gemm_batch_plan(program->device->kernels, gemms, step->count, same, &planned->plan));
-    TL_TRY(upload_table(program->device, lane, planned));
-    planned->state = same ? PLANNED_FOR_REPEATS : PLANNED_FOR_ONCE;
-  }
-  const uint64_t table = planned->table ? planned->table->address : 0;
-  for (size_t i = 0; i < tl_gemm_batch_launch_count(planned->plan); ++i) {
-    const bool follows_upload = i == 0 && fresh && table;
-    TL_TRY(tl_launch_issue(program->device->context, tl_gemm_batch_launch(planned->plan, i, table),
-                           lane->stream, !follows_upload));
-  }
+  tl_device *device = run->program->device;
+  ++launches->generation;
+  forget(planned, launches->lane);
+  TL_TRY(tl_gemm_batch_plan(device->kernels, gemms, step->count, same, &planned->plan));
+  TL_TRY(upload_table(device, launches->lane, planned));
+  planned->state = same ? TL_PLANNED_FOR_REPEATS : TL_PLANNED_FOR_ONCE;
+  return TL_OK;
+}
+
+void tl_launches_count(const tl_launches *launches, const tl_step *step,
+                       tl_queue_counters *counters) {
+  const size_t count = tl_gemm_batch_launch_count(launches->batches[step->batch].plan);
   counters->dispatches += step->count;
-  counters->launches += tl_gemm_batch_launch_count(planned->plan);
+  counters->launches += count;
+  counters->splits_by_kernel += count - 1;
+  if (step->batch > 0) {
+    ++*(step->needs_matmul ? &counters->splits_by_dependency : &counters->splits_by_command);
+  }
+}
+
+tl_status tl_launches_issue(const tl_run *run, const tl_step *step, tl_lane *lane,
+                            tl_queue_counters *counters) {
+  tl_launches *launches = NULL;
+  TL_TRY(tl_launches_for(run->program, lane, &launches));
+  const uint64_t generation = launches->generation;
+  TL_TRY(tl_launches_prepare(launches, run, step));
+  const tl_batch *planned = &launches->batches[step->batch];
+  const bool uploaded = planned->table && launches->generation != generation;
+  for (size_t i = 0; i < tl_gemm_batch_launch_count(planned->plan); ++i) {
+    TL_TRY(tl_launch_issue(lane->context, tl_batch_launch(planned, i), lane->stream,
+                           i > 0 || !uploaded));
+  }
+  tl_launches_count(launches, step, counters);
   return TL_OK;
 }
 
@@ -126,6 +125,14 @@ void tl_launches_clear(tl_launches *first) {
   for (tl_launches *launches = first; launches; launches = launches->next) {
     for (size_t i = 0; i < launches->batch_capacity; ++i) {
       forget(&launches->batches[i], launches->lane);
+    }
+    if (launches->graphs) {
+      for (size_t i = 0; i < launches->graph_count; ++i) {
+        tl_graph_destroy(launches->graphs[i].graph);
+      }
+      tl_free(launches->graphs);
+      tl_free(launches->addresses);
+      launches->graphs = NULL;
     }
   }
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
+#include "scheduler/replay.h"
 
 // Levels and the numbers of accesses must fit in 32 bits.
 enum { MAX_COMMANDS = 1 << 28 };
@@ -19,8 +20,22 @@ tl_status tl_list_create(tl_device *device, tl_list **out_list) {
   return TL_OK;
 }
 
+static void forget_snapshot(tl_list *list) {
+  tl_bindings_drop(list->bindings);
+  list->bindings = NULL;
+}
+
+static void unbind(tl_list *list) {
+  forget_snapshot(list);
+  for (uint32_t i = 0; list->program && i < list->program->parameters; ++i) {
+    tl_buffer_drop(list->bound[i]);
+  }
+}
+
 void tl_list_release(tl_list *list) {
   if (list) {
+    unbind(list);
+    tl_free((void *)list->bound);
     tl_program_drop(list->program);
     tl_device_drop(list->device);
     tl_free(list);
@@ -33,6 +48,7 @@ void tl_list_reset(tl_list *list) {
     return;
   }
   tl_spin_lock(&list->lock);
+  unbind(list);
   // Jobs drop the program once they are issued, so it can usually be reused while they still run.
   if (list->program && list->program->refs == 1) {
     tl_program_clear(list->program);
@@ -40,7 +56,7 @@ void tl_list_reset(tl_list *list) {
     tl_program_drop(list->program);
     list->program = NULL;
   }
-  list->submitted = false;
+  list->submitted = list->resubmitted = false;
   tl_spin_unlock(&list->lock);
   tl_run_deferred();
 }
@@ -130,6 +146,24 @@ tl_status tl_list_record(tl_list *list, const char *name, const tl_command *comm
   return status;
 }
 
+static tl_status new_handle(const tl_list *list, const char *name, uint64_t size,
+                            tl_buffer **out_buffer) {
+  if (size > INT64_MAX) {
+    return TL_FAIL(TL_OUT_OF_RANGE, "%s: %" PRIu64 " bytes is more than 2^63 - 1", name, size);
+  }
+  *out_buffer = tl_buffer_new(list->device->lanes, size);
+  return *out_buffer ? TL_OK : TL_NO_HOST_MEMORY("a buffer");
+}
+
+static tl_status hand_out(tl_status status, tl_buffer *buffer, tl_buffer **out_buffer) {
+  if (status == TL_OK) {
+    *out_buffer = buffer;
+  } else {
+    tl_buffer_drop(buffer);
+  }
+  return status;
+}
+
 static tl_status alloc_locked(tl_list *list, tl_pool *pool, tl_buffer *buffer) {
   uint32_t use = 0;
   TL_TRY(prepare(list, "alloc", 0));
@@ -145,23 +179,13 @@ tl_status tl_list_alloc(tl_list *list, tl_pool *pool, uint64_t size, tl_buffer *
   TL_REQUIRE(list);
   TL_REQUIRE(out_buffer);
   TL_TRY(tl_device_choose_pool(list->device, &pool));
-  if (size > INT64_MAX) {
-    return TL_FAIL(TL_OUT_OF_RANGE, "alloc: %" PRIu64 " bytes is more than 2^63 - 1", size);
-  }
-  tl_buffer *buffer = tl_buffer_new(list->device->lanes, size);
-  if (!buffer) {
-    return TL_NO_HOST_MEMORY("a buffer");
-  }
+  tl_buffer *buffer = NULL;
+  TL_TRY(new_handle(list, "alloc", size, &buffer));
   buffer->traits = pool->traits;
   tl_spin_lock(&list->lock);
   const tl_status status = alloc_locked(list, pool, buffer);
   tl_spin_unlock(&list->lock);
-  if (status == TL_OK) {
-    *out_buffer = buffer;
-  } else {
-    tl_buffer_drop(buffer);
-  }
-  return status;
+  return hand_out(status, buffer, out_buffer);
 }
 
 static tl_status free_locked(tl_list *list, tl_buffer *buffer) {
@@ -172,7 +196,7 @@ static tl_status free_locked(tl_list *list, tl_buffer *buffer) {
   tl_use *use = tl_use_at(&program->uses, number);
   TL_TRY(tl_use_set_add_free(use));
   if (use->allocates) {
-    use->temporary = program->temporaries++;
+    use->number = program->temporaries++;
   }
   program->commands[program->command_count++] =
       (tl_command){.kind = TL_COMMAND_FREE, .memory.use = number};
@@ -190,11 +214,70 @@ tl_status tl_list_free(tl_list *list, tl_buffer *buffer) {
   return status;
 }
 
+static tl_status parameter_locked(tl_list *list, tl_buffer *parameter) {
+  TL_TRY(prepare(list, "parameter", 0));
+  tl_program *program = list->program;
+  if (program->parameters == list->bound_capacity) {
+    TL_TRY(tl_grow((void *)&list->bound, &list->bound_capacity, program->parameters + 1,
+                   sizeof(tl_buffer *)));
+  }
+  TL_TRY(tl_use_set_add_parameter(&program->uses, parameter, program->parameters));
+  list->bound[program->parameters++] = NULL;
+  return TL_OK;
+}
+
+tl_status tl_list_parameter(tl_list *list, uint64_t size, tl_buffer **out_parameter) {
+  TL_REQUIRE(list);
+  TL_REQUIRE(out_parameter);
+  tl_buffer *parameter = NULL;
+  TL_TRY(new_handle(list, "parameter", size, &parameter));
+  tl_spin_lock(&list->lock);
+  const tl_status status = parameter_locked(list, parameter);
+  tl_spin_unlock(&list->lock);
+  return hand_out(status, parameter, out_parameter);
+}
+
+static tl_status bind_locked(tl_list *list, tl_buffer *parameter, tl_buffer *buffer) {
+  const tl_use *use = list->program ? tl_use_set_find(&list->program->uses, parameter) : NULL;
+  if (!use || !use->is_parameter) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "bind: %s is not a parameter of this list",
+                   tl_buffer_describe(parameter).text);
+  }
+  tl_ref(&buffer->refs);
+  tl_buffer_drop(list->bound[use->number]);
+  list->bound[use->number] = buffer;
+  forget_snapshot(list);
+  return TL_OK;
+}
+
+tl_status tl_list_bind(tl_list *list, tl_buffer *parameter, tl_buffer *buffer) {
+  TL_REQUIRE(list);
+  TL_REQUIRE(parameter);
+  TL_REQUIRE(buffer);
+  if (buffer->device != list->device->lanes) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "bind: the buffer belongs to another device");
+  }
+  if (buffer->size < parameter->size) {
+    return TL_FAIL(TL_OUT_OF_RANGE,
+                   "bind: the parameter needs %" PRIu64 " bytes, but the buffer has %" PRIu64,
+                   parameter->size, buffer->size);
+  }
+  if (tl_buffer_skew(buffer) % sizeof(float)) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "bind: the buffer does not start at a multiple of 4 bytes");
+  }
+  tl_spin_lock(&list->lock);
+  const tl_status status = bind_locked(list, parameter, buffer);
+  tl_spin_unlock(&list->lock);
+  return tl_return(status);
+}
+
 static tl_status begin_locked(tl_list *list, tl_run *run) {
   if (!list->program) {
     TL_TRY(tl_program_create(list->device, &list->program));
   }
   if (!list->submitted) {
+    // A refused submission may have left a snapshot that was checked against fewer commands.
+    forget_snapshot(list);
     TL_TRY(tl_program_plan(list->program));
   } else if (!tl_program_is_repeatable(list->program)) {
     return TL_FAIL(TL_INVALID_STATE, "the list cannot be submitted again, because %s",
@@ -202,7 +285,14 @@ static tl_status begin_locked(tl_list *list, tl_run *run) {
                        ? "one of its allocs outlives it"
                        : "it frees a buffer that it did not allocate");
   }
-  TL_TRY(tl_run_begin(run, list->program));
+  if (list->submitted && !list->resubmitted) {
+    list->resubmitted = true;
+    list->program->replay = tl_replay_plan(list->program);
+  }
+  if (list->program->parameters && !list->bindings) {
+    TL_TRY(tl_bindings_create(list->program, list->bound, &list->bindings));
+  }
+  TL_TRY(tl_run_begin(run, list->program, list->bindings));
   list->submitted = true;
   return TL_OK;
 }

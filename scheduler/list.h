@@ -9,7 +9,10 @@ struct tl_list {
   tl_device *device;
   tl_spinlock lock;     // Guards the rest, and the program until it has been submitted.
   tl_program *program;  // NULL until it is needed.
-  bool submitted;
+  bool submitted, resubmitted;
+  tl_buffer **bound;  // For each parameter: NULL, or a retained buffer or view.
+  size_t bound_capacity;
+  tl_bindings *bindings;  // A snapshot of those, or NULL since they changed.
 };
 
 // One range that a command names.

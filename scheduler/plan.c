@@ -18,7 +18,7 @@ typedef struct planner {
 static uint32_t higher(uint32_t a, uint32_t b) { return a > b ? a : b; }
 static uint32_t even_from(uint32_t level) { return (level + 1) & ~1U; }
 
-static uint32_t place_access(planner *plan, const tl_command *command) {
+static uint32_t place_access(planner *plan, tl_command *command) {
   tl_program *program = plan->program;
   const tl_access *accesses = &program->accesses[command->first_access];
   const uint32_t above =
@@ -29,6 +29,7 @@ static uint32_t place_access(planner *plan, const tl_command *command) {
   }
   if (command->kind == TL_COMMAND_MATMUL) {
     level |= 1;
+    command->needs_matmul = above + 1 == level;
   } else if (command->kind == TL_COMMAND_DOWNLOAD ||
              (command->kind == TL_COMMAND_UPLOAD && command->host.borrowed)) {
     // Borrowed host ranges may overlap too, so these keep their order.
@@ -41,7 +42,7 @@ static uint32_t place_access(planner *plan, const tl_command *command) {
   return level;
 }
 
-static uint32_t place(planner *plan, const tl_command *command) {
+static uint32_t place(planner *plan, tl_command *command) {
   switch (command->kind) {
     case TL_COMMAND_ALLOC: {
       // Never above an earlier free, so that the list needs no more memory than it would in order.
@@ -75,14 +76,32 @@ static void sort_by_level(tl_program *program, uint32_t highest) {
   }
 }
 
-static bool names_temporary(const tl_program *program, const tl_command *command) {
-  for (uint32_t i = 0; program->temporaries && i < command->access_count; ++i) {
-    const uint32_t use = program->accesses[command->first_access + i].buffer;
-    if (tl_use_is_temporary(tl_use_at(&program->uses, use))) {
+static bool has_late_address(const tl_program *program, const tl_command *command) {
+  for (uint32_t i = 0; (program->temporaries || program->parameters) && i < command->access_count;
+       ++i) {
+    const tl_use *use =
+        tl_use_at(&program->uses, program->accesses[command->first_access + i].buffer);
+    if (use->is_parameter || tl_use_is_temporary(use)) {
       return true;
     }
   }
   return false;
+}
+
+static tl_status find_footprints(tl_program *program) {
+  TL_TRY(TL_RESERVE(program->footprints, program->footprint_capacity, program->uses.count));
+  for (uint32_t i = 0; i < program->uses.count; ++i) {
+    program->footprints[i] = (tl_footprint){0};
+  }
+  for (const tl_access *access = program->accesses;
+       access < program->accesses + program->access_count; ++access) {
+    tl_footprint *footprint = &program->footprints[access->buffer];
+    footprint->begin =
+        footprint->end ? tl_min(footprint->begin, access->region.offset) : access->region.offset;
+    footprint->end = tl_max(footprint->end, tl_region_last(&access->region) + 1);
+    footprint->written |= access->write;
+  }
+  return TL_OK;
 }
 
 static void make_steps(tl_program *program) {
@@ -92,14 +111,15 @@ static void make_steps(tl_program *program) {
     const tl_command *command = &program->commands[program->order[i]];
     const bool is_matmul = command->kind == TL_COMMAND_MATMUL;
     if (!is_matmul || command->level != batch_level) {
-      program->steps[program->step_count++] =
-          (tl_step){i, 0, (uint32_t)program->batch_count, (uint32_t)program->gemm_count, false};
+      program->steps[program->step_count++] = (tl_step){
+          i, 0, (uint32_t)program->batch_count, (uint32_t)program->gemm_count, false, false};
       program->batch_count += is_matmul;
       batch_level = command->level;
     }
     tl_step *step = &program->steps[program->step_count - 1];
     ++step->count;
-    step->names_temporary |= names_temporary(program, command);
+    step->has_late_address |= has_late_address(program, command);
+    step->needs_matmul |= command->needs_matmul;
     program->gemm_count += is_matmul;
   }
 }
@@ -123,5 +143,5 @@ tl_status tl_program_plan(tl_program *program) {
   }
   sort_by_level(program, plan.highest);
   make_steps(program);
-  return TL_OK;
+  return program->parameters ? find_footprints(program) : TL_OK;
 }

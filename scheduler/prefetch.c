@@ -53,27 +53,27 @@ tl_status tl_prefetch_issue(const tl_run *run, const tl_command *command, tl_lan
                             tl_queue_counters *counters) {
   const tl_program *program = run->program;
   const tl_access *access = &program->accesses[command->first_access];
-  tl_buffer *buffer = tl_use_at(&program->uses, access->buffer)->buffer;
+  uint64_t offset = 0;
+  tl_buffer *buffer = tl_run_buffer(run, command, 0, &offset);
   const bool to_host = command->prefetch_target == TL_PREFETCH_TO_HOST;
-  (to_host ? tl_residency_forget : tl_residency_add)(buffer, access->region.offset,
-                                                     access->region.width);
-  return hint(buffer, tl_program_address(program, command, 0, run->temporaries),
-              access->region.width, to_host, lane, counters);
+  (to_host ? tl_residency_forget : tl_residency_add)(buffer, offset, access->region.width);
+  return hint(buffer, tl_run_address(run, command, 0), access->region.width, to_host, lane,
+              counters);
 }
 
 static tl_status prefetch_operand(const tl_run *run, const tl_command *command, uint32_t operand,
                                   tl_lane *lane, tl_queue_counters *counters) {
   const tl_program *program = run->program;
   const tl_access *access = &program->accesses[command->first_access + operand];
-  tl_buffer *buffer = tl_use_at(&program->uses, access->buffer)->buffer;
+  uint64_t first = 0;
+  tl_buffer *buffer = tl_run_buffer(run, command, operand, &first);
   if (!(buffer->traits & TL_TRAIT_AUTO_PREFETCH)) {
     return TL_OK;
   }
   const tl_region *region = &access->region;
-  const uint64_t start =
-      tl_program_address(program, command, operand, run->temporaries) - region->offset;
+  const uint64_t start = tl_run_address(run, command, operand) - first;
   uint64_t segments =
-      tl_residency_claim(buffer, region->offset, tl_region_last(region) + 1 - region->offset);
+      tl_residency_claim(buffer, first, tl_region_last(region) + 1 - region->offset);
   while (segments) {
     uint64_t offset = 0;
     uint64_t size = 0;

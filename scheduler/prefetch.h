@@ -8,10 +8,6 @@
 tl_status tl_prefetch_issue(const tl_run *run, const tl_command *command, tl_lane *lane,
                             tl_queue_counters *counters);
 
-static inline bool tl_prefetch_is_automatic(const tl_program *program) {
-  return program->uses.traits & TL_TRAIT_AUTO_PREFETCH;
-}
-
 // Prefetches what the step's commands use, and has not been sent to the device yet.
 tl_status tl_prefetch_operands(const tl_run *run, const tl_step *step, tl_lane *lane,
                                tl_queue_counters *counters);

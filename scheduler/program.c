@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "scheduler/launches.h"
+#include "scheduler/replay.h"
 
 tl_status tl_program_create(tl_device *device, tl_program **out_program) {
   tl_program *program = tl_calloc(1, sizeof *program);
@@ -27,7 +28,12 @@ void tl_program_clear(tl_program *program) {
   tl_launches_clear(program->launches);
   tl_use_set_truncate(&program->uses, 0);
   program->command_count = program->access_count = 0;
-  program->allocs = program->frees = program->temporaries = 0;
+  program->allocs = program->frees = program->temporaries = program->parameters = 0;
+  if (program->replay) {
+    tl_replay_destroy(program->replay);
+    program->replay = NULL;
+    program->arena_refused = false;
+  }
 }
 
 static void destroy(tl_task *task) {
@@ -40,6 +46,7 @@ static void destroy(tl_task *task) {
   tl_free(program->order);
   tl_free(program->steps);
   tl_free(program->scratch);
+  tl_free(program->footprints);
   tl_device_drop(program->device);
   tl_free(program);
 }

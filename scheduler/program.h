@@ -23,6 +23,7 @@ typedef enum tl_command_kind {
 typedef struct tl_command {
   tl_command_kind kind;
   uint32_t first_access, access_count;
+  bool needs_matmul;
   uint32_t level;  // Odd for matmuls, and even for everything else.
   union {
     struct {
@@ -45,12 +46,21 @@ typedef struct tl_command {
 typedef struct tl_step {
   uint32_t first, count;       // In the program's `order`.
   uint32_t batch, first_gemm;  // For matmuls: how many batches and matmuls come before it.
-  bool names_temporary;
+  bool has_late_address;       // It names a temporary or a parameter.
+  bool needs_matmul;  // It could not join the batch before it, because it depends on one of those.
 } tl_step;
 
-typedef struct tl_launches tl_launches;
+// The span of a buffer that a list touches.
+typedef struct tl_footprint {
+  uint64_t begin, end;
+  bool written;
+} tl_footprint;
 
-// Shared by its list and that list's jobs. Once it is planned, only `uses` and `launches` change.
+typedef struct tl_launches tl_launches;
+typedef struct tl_replay tl_replay;
+
+// Shared by its list and that list's jobs. Once it is planned, only `uses` and the last three
+// fields change.
 typedef struct tl_program {
   tl_refcount refs;
   tl_device *device;
@@ -62,6 +72,7 @@ typedef struct tl_program {
   size_t command_count, access_count;
   size_t command_capacity, access_capacity;
   uint32_t allocs, frees, temporaries;  // Temporaries count in all three.
+  uint32_t parameters;
 
   // The plan.
   uint32_t *order;
@@ -70,6 +81,11 @@ typedef struct tl_program {
   uint32_t *scratch;
   size_t order_capacity, step_capacity, scratch_capacity;
   tl_hazards *hazards;
+  tl_footprint *footprints;  // By use, if there are parameters.
+  size_t footprint_capacity;
+
+  tl_replay *replay;  // Set under the list's lock, at the second submission.
+  atomic_bool arena_refused;
 
   tl_launches *_Atomic launches;  // One for each lane that has run it. Only ever pushed to.
 } tl_program;
@@ -92,15 +108,6 @@ static inline bool tl_program_is_repeatable(const tl_program *program) {
 static inline const tl_command *tl_program_command(const tl_program *program, const tl_step *step,
                                                    uint32_t index) {
   return &program->commands[program->order[step->first + index]];
-}
-
-// Where an operand is, given the blocks of one run's temporaries.
-static inline uint64_t tl_program_address(const tl_program *program, const tl_command *command,
-                                          uint32_t operand, tl_block *const *temporaries) {
-  const tl_access *access = &program->accesses[command->first_access + operand];
-  const tl_use *use = tl_use_at(&program->uses, access->buffer);
-  return (tl_use_is_temporary(use) ? temporaries[use->temporary]->address : use->address) +
-         access->region.offset;
 }
 
 #endif  // SCHEDULER_PROGRAM_H_

@@ -202,7 +202,7 @@ tl_status tl_queue_get_counters(tl_queue *queue, tl_queue_counters *out_counters
   pthread_mutex_lock(&queue->lock);
   const tl_queue_counters counters = queue->counters;
   pthread_mutex_unlock(&queue->lock);
-  return TL_WRITE_STRUCT(tl_queue_counters, launches, &counters, out_counters);
+  return TL_WRITE_STRUCT(tl_queue_counters, splits_by_kernel, &counters, out_counters);
 }
 
 void *tl_queue_native_stream(tl_queue *queue) { return queue ? queue->lane->stream : NULL; }

@@ -1,10 +1,10 @@
 #include "scheduler/run.h"
 
-#include <string.h>
-
 #include "base/alloc.h"
+#include "scheduler/graphs.h"
 #include "scheduler/launches.h"
 #include "scheduler/prefetch.h"
+#include "scheduler/replay.h"
 
 static bool frees_outside(const tl_use *use) { return use->frees && !use->allocates; }
 
@@ -16,12 +16,20 @@ static void revoke_frees(const tl_use_set *uses, uint32_t count) {
   }
 }
 
-tl_status tl_run_begin(tl_run *run, tl_program *program) {
-  tl_use_set *uses = &program->uses;
-  if (program->temporaries > run->temporary_capacity) {
-    TL_TRY(tl_grow((void *)&run->temporaries, &run->temporary_capacity, program->temporaries,
-                   sizeof(tl_block *)));
+// A set that has begun may already have notified its waiter, which cannot be taken back. So it
+// begins only once both sets have been admitted.
+static tl_status admit(tl_use_set *uses, tl_bindings *bindings) {
+  TL_TRY(tl_use_set_admit(uses));
+  const tl_status status = bindings ? tl_use_set_admit(&bindings->uses) : TL_OK;
+  if (status != TL_OK) {
+    tl_use_set_end(uses, NULL, (tl_mark){0});
   }
+  return status;
+}
+
+tl_status tl_run_begin(tl_run *run, tl_program *program, tl_bindings *bindings) {
+  tl_use_set *uses = &program->uses;
+  TL_TRY(TL_RESERVE(run->late, run->late_capacity, program->temporaries + program->parameters));
   tl_status status = TL_OK;
   uint32_t claimed = 0;
   while (program->frees > program->temporaries && claimed < uses->count && status == TL_OK) {
@@ -29,24 +37,87 @@ tl_status tl_run_begin(tl_run *run, tl_program *program) {
     status = frees_outside(use) ? tl_buffer_claim_free(use->buffer) : TL_OK;
     claimed += status == TL_OK;
   }
-  if (status != TL_OK || (status = tl_use_set_begin(uses, &run->buffers)) != TL_OK) {
+  if (status != TL_OK || (status = admit(uses, bindings)) != TL_OK) {
     revoke_frees(uses, claimed);
     return status;
   }
   for (uint32_t i = 0; i < program->temporaries; ++i) {
-    run->temporaries[i] = NULL;
+    run->late[i] = (tl_late_address){0};
   }
   tl_ref(&program->refs);
   run->program = program;
-  run->next_step = 0;
+  run->bindings = bindings;
+  run->replay = tl_run_traits(run) & TL_TRAIT_AUTO_PREFETCH ? NULL : program->replay;
+  run->next_step = run->next_segment = 0;
+  tl_use_set_await(uses, &run->buffers);
+  if (bindings) {
+    tl_ref(&bindings->refs);
+    tl_use_set_await(&bindings->uses, &run->bound_buffers);
+  } else {
+    run->bound_buffers.notify(&run->bound_buffers, NULL);
+  }
   return TL_OK;
 }
 
-static void give_temporary(tl_run *run, uint32_t number, tl_lane *lane) {
-  if (run->temporaries[number]) {
-    tl_pool_give_after(run->temporaries[number], lane);
-    run->temporaries[number] = NULL;
+tl_buffer *tl_run_buffer(const tl_run *run, const tl_command *command, uint32_t operand,
+                         uint64_t *out_offset) {
+  const tl_access *access = &run->program->accesses[command->first_access + operand];
+  const tl_use *use = tl_use_at(&run->program->uses, access->buffer);
+  *out_offset = access->region.offset;
+  if (!use->is_parameter) {
+    return use->buffer;
   }
+  const tl_binding *binding = &run->bindings->of[use->number];
+  *out_offset += binding->offset;
+  return tl_use_at(&run->bindings->uses, binding->use)->buffer;
+}
+
+void tl_run_describe_utility(const tl_run *run, const tl_command *command,
+                             tl_utility_launch *out_launch) {
+  const tl_kernels *kernels = run->program->device->kernels;
+  const tl_access *sides = &run->program->accesses[command->first_access];
+  const tl_region *region = &sides[0].region;
+  const uint64_t target = tl_run_address(run, command, 0);
+  if (command->kind == TL_COMMAND_FILL) {
+    tl_kernels_describe_fill(kernels, target, region->width, command->pattern, out_launch);
+  } else {
+    tl_kernels_describe_copy_rows(kernels, target, region->pitch, tl_run_address(run, command, 1),
+                                  sides[1].region.pitch, region->width, region->rows, out_launch);
+  }
+}
+
+static void give_block(tl_block **block, tl_lane *lane) {
+  if (*block) {
+    tl_pool_give_after(*block, lane);
+    *block = NULL;
+  }
+}
+
+// Orders the lane after the allocs, and finds the addresses that are known before the first step.
+static tl_status start(tl_run *run, tl_lane *lane) {
+  tl_program *program = run->program;
+  TL_TRY(tl_use_set_follow(&program->uses, lane));
+  TL_TRY(run->bindings ? tl_use_set_follow(&run->bindings->uses, lane) : TL_OK);
+  for (uint32_t i = 0; run->bindings && i < program->parameters; ++i) {
+    const tl_binding *binding = &run->bindings->of[i];
+    run->late[program->temporaries + i].address =
+        tl_use_at(&run->bindings->uses, binding->use)->address + binding->offset;
+  }
+  const tl_replay *replay = run->replay;
+  if (!replay || !replay->pool) {
+    return TL_OK;
+  }
+  // One block can be harder to find than many, and step by step needs none.
+  if (program->arena_refused ||
+      tl_pool_take(replay->pool, lane, replay->arena_bytes, NULL, &run->arena) != TL_OK) {
+    program->arena_refused = true;
+    run->replay = NULL;
+    return tl_context_check(lane->context);
+  }
+  for (uint32_t i = 0; i < program->temporaries; ++i) {
+    run->late[i].address = run->arena->address + replay->offsets[i];
+  }
+  return TL_OK;
 }
 
 static tl_status issue_memory(tl_run *run, const tl_command *command, tl_lane *lane,
@@ -58,40 +129,37 @@ static tl_status issue_memory(tl_run *run, const tl_command *command, tl_lane *l
     return is_alloc ? tl_buffer_bind(use->buffer, command->memory.pool, lane)
                     : tl_buffer_free(use->buffer, &(tl_free_site){lane, in_order, uses});
   }
-  if (is_alloc && use->buffer->size) {
-    return tl_pool_take(command->memory.pool, lane, use->buffer->size, use->buffer,
-                        &run->temporaries[use->temporary]);
+  tl_late_address *late = &run->late[use->number];
+  if (is_alloc && use->buffer->size && !run->arena) {
+    TL_TRY(tl_pool_take(command->memory.pool, lane, use->buffer->size, use->buffer, &late->block));
+    late->address = late->block->address;
+  } else {
+    give_block(&late->block, lane);
   }
-  give_temporary(run, use->temporary, lane);
   return TL_OK;
 }
 
-// The driver's own copy would block the host until the stream had reached it.
-static bool copies_within_host(const tl_program *program, const tl_command *command) {
-  const tl_use_set *uses = &program->uses;
-  const tl_access *sides = &program->accesses[command->first_access];
-  return (uses->traits & TL_TRAIT_HOST_RESIDENT) &&
-         (tl_use_at(uses, sides[0].buffer)->buffer->traits &
-          tl_use_at(uses, sides[1].buffer)->buffer->traits & TL_TRAIT_HOST_RESIDENT);
+// The driver's own copy between two places in host memory blocks until the stream has reached it.
+static bool is_on_host(const tl_run *run, const tl_command *command, uint32_t operand) {
+  return (tl_run_traits(run) & TL_TRAIT_HOST_RESIDENT) &&
+         (tl_run_buffer(run, command, operand, &(uint64_t){0})->traits & TL_TRAIT_HOST_RESIDENT);
 }
 
 static tl_status issue_transfer(const tl_run *run, const tl_command *command, tl_lane *lane,
                                 tl_transfer *out_transfer) {
-  const tl_program *program = run->program;
-  const tl_device *device = program->device;
-  const uint64_t address = tl_program_address(program, command, 0, run->temporaries);
-  const tl_region *region = &program->accesses[command->first_access].region;
+  const tl_device *device = run->program->device;
+  const uint64_t address = tl_run_address(run, command, 0);
+  const tl_region *region = &run->program->accesses[command->first_access].region;
   const uint64_t size = region->width * region->rows;
-  if (command->kind == TL_COMMAND_FILL) {
-    return tl_kernels_fill(device->kernels, lane->stream, address, size, command->pattern);
+  if (command->kind == TL_COMMAND_COPY && region->rows == 1 &&
+      !(is_on_host(run, command, 0) && is_on_host(run, command, 1))) {
+    return TL_CU(device->context, memcpy_dtod_async, address, tl_run_address(run, command, 1), size,
+                 lane->stream);
   }
-  if (command->kind == TL_COMMAND_COPY) {
-    const uint64_t source = tl_program_address(program, command, 1, run->temporaries);
-    const uint64_t source_pitch = program->accesses[command->first_access + 1].region.pitch;
-    return region->rows == 1 && !copies_within_host(program, command)
-               ? TL_CU(device->context, memcpy_dtod_async, address, source, size, lane->stream)
-               : tl_kernels_copy_rows(device->kernels, lane->stream, address, region->pitch, source,
-                                      source_pitch, region->width, region->rows);
+  if (command->kind == TL_COMMAND_FILL || command->kind == TL_COMMAND_COPY) {
+    tl_utility_launch utility;
+    tl_run_describe_utility(run, command, &utility);
+    return tl_launch_issue(device->context, &utility.launch, lane->stream, true);
   }
   const tl_snapshot *snapshot = &command->host.snapshot;
   void *borrowed = command->host.borrowed;
@@ -103,6 +171,7 @@ static tl_status issue_transfer(const tl_run *run, const tl_command *command, tl
       .size = size,
       .on_host = {region->width, borrowed ? command->host.pitch : region->width},
       .on_device = {region->width, region->pitch},
+      .kernels = is_on_host(run, command, 0) ? device->kernels : NULL,
       .download = command->kind == TL_COMMAND_DOWNLOAD};
   if (snapshot->pieces) {
     return tl_snapshot_upload_rows(snapshot, &transfer);
@@ -111,38 +180,52 @@ static tl_status issue_transfer(const tl_run *run, const tl_command *command, tl
   return TL_OK;
 }
 
+static tl_status issue_step(tl_run *run, tl_lane *lane, bool in_order, tl_queue_counters *counters,
+                            tl_transfer *out_transfer) {
+  const tl_step *step = &run->program->steps[run->next_step];
+  const tl_command *command = tl_program_command(run->program, step, 0);
+  switch (command->kind) {
+    case TL_COMMAND_ALLOC:
+    case TL_COMMAND_FREE:
+      return issue_memory(run, command, lane, in_order);
+    case TL_COMMAND_PREFETCH:
+      return tl_prefetch_issue(run, command, lane, counters);
+    case TL_COMMAND_MATMUL:
+      if (tl_run_traits(run) & TL_TRAIT_AUTO_PREFETCH) {
+        TL_TRY(tl_prefetch_operands(run, step, lane, counters));
+      }
+      return tl_launches_issue(run, step, lane, counters);
+    case TL_COMMAND_DELAY:
+      return tl_kernels_delay(run->program->device->kernels, lane->stream, command->duration_ns);
+    default:
+      return issue_transfer(run, command, lane, out_transfer);
+  }
+}
+
+static bool starts_segment(const tl_run *run) {
+  return run->replay && run->next_segment < run->replay->segment_count &&
+         run->replay->segments[run->next_segment].first == run->next_step;
+}
+
 tl_status tl_run_issue(tl_run *run, tl_lane *lane, bool in_order, tl_queue_counters *counters,
                        tl_transfer *out_transfer) {
-  tl_program *program = run->program;
   if (run->next_step == 0) {
-    TL_TRY(tl_use_set_follow(&program->uses, lane));
+    TL_TRY(start(run, lane));
   }
-  for (; run->next_step < program->step_count; ++run->next_step) {
-    const tl_step *step = &program->steps[run->next_step];
-    const tl_command *command = tl_program_command(program, step, 0);
-    switch (command->kind) {
-      case TL_COMMAND_ALLOC:
-      case TL_COMMAND_FREE:
-        TL_TRY(issue_memory(run, command, lane, in_order));
-        break;
-      case TL_COMMAND_PREFETCH:
-        TL_TRY(tl_prefetch_issue(run, command, lane, counters));
-        break;
-      case TL_COMMAND_MATMUL:
-        if (tl_prefetch_is_automatic(program)) {
-          TL_TRY(tl_prefetch_operands(run, step, lane, counters));
-        }
-        TL_TRY(tl_launches_issue(program, step, lane, run->temporaries, counters));
-        break;
-      case TL_COMMAND_DELAY:
-        TL_TRY(tl_kernels_delay(program->device->kernels, lane->stream, command->duration_ns));
-        break;
-      default:
-        TL_TRY(issue_transfer(run, command, lane, out_transfer));
-        if (out_transfer->size) {
-          return TL_OK;
-        }
+  while (run->next_step < run->program->step_count) {
+    bool replayed = false;
+    if (starts_segment(run)) {
+      TL_TRY(tl_graphs_issue(run, run->next_segment++, lane, counters, &replayed));
     }
+    if (replayed) {
+      run->next_step = run->replay->segments[run->next_segment - 1].end;
+      continue;
+    }
+    TL_TRY(issue_step(run, lane, in_order, counters, out_transfer));
+    if (out_transfer->size) {
+      break;
+    }
+    ++run->next_step;
   }
   return TL_OK;
 }
@@ -156,7 +239,7 @@ void tl_run_end(tl_run *run, tl_lane *lane, tl_error *error) {
   for (uint32_t i = 0; error && (program->allocs || program->frees) && i < uses->count; ++i) {
     const tl_use *use = tl_use_at(uses, i);
     if (tl_use_is_temporary(use)) {
-      give_temporary(run, use->temporary, lane);
+      give_block(&run->late[use->number].block, lane);
     } else if (use->allocates) {
       tl_buffer_fail(use->buffer, error);
     } else if (use->frees) {
@@ -164,6 +247,11 @@ void tl_run_end(tl_run *run, tl_lane *lane, tl_error *error) {
     }
   }
   tl_use_set_end(uses, &run->buffers, tl_lane_mark(lane));
+  give_block(&run->arena, lane);
+  if (run->bindings) {
+    tl_use_set_end(&run->bindings->uses, &run->bound_buffers, tl_lane_mark(lane));
+    tl_bindings_drop(run->bindings);
+  }
   run->program = NULL;
   tl_program_drop(program);
 }

@@ -2,20 +2,56 @@
 #ifndef SCHEDULER_RUN_H_
 #define SCHEDULER_RUN_H_
 
-#include "scheduler/program.h"
+#include "scheduler/bindings.h"
 #include "tideline/queue.h"
+
+// Where a temporary or a parameter is in one run.
+typedef struct tl_late_address {
+  uint64_t address;
+  tl_block *block;  // A temporary's own, unless it is in the arena.
+} tl_late_address;
 
 // Zero is a run that has not begun. It keeps its host memory from one program to the next.
 typedef struct tl_run {
-  tl_program *program;  // Retained. NULL once it has ended.
-  size_t next_step;
-  tl_waiter buffers;  // Its `notify` is the owner's: see tl_use_set_begin().
-  tl_block **temporaries;
-  size_t temporary_capacity;
+  tl_program *program;      // Retained. NULL once it has ended.
+  tl_bindings *bindings;    // Retained. NULL if the program has no parameters.
+  const tl_replay *replay;  // NULL if it runs step by step.
+  size_t next_step, next_segment;
+
+  // Their `notify` is the owner's, and each is notified once: see tl_use_set_await().
+  tl_waiter buffers, bound_buffers;
+
+  tl_late_address *late;  // The temporaries, then the parameters.
+  size_t late_capacity;
+  tl_block *arena;
 } tl_run;
 
 // Claims the program's buffers and frees. Refused for a use after free or a double free.
-tl_status tl_run_begin(tl_run *run, tl_program *program);
+tl_status tl_run_begin(tl_run *run, tl_program *program, tl_bindings *bindings);
+
+static inline uint64_t tl_run_address(const tl_run *run, const tl_command *command,
+                                      uint32_t operand) {
+  const tl_program *program = run->program;
+  const tl_access *access = &program->accesses[command->first_access + operand];
+  const tl_use *use = tl_use_at(&program->uses, access->buffer);
+  const uint64_t start = use->is_parameter ? run->late[program->temporaries + use->number].address
+                         : tl_use_is_temporary(use) ? run->late[use->number].address
+                                                    : use->address;
+  return start + access->region.offset;
+}
+
+// The buffer that an operand is in, and its offset there, looking through a parameter.
+tl_buffer *tl_run_buffer(const tl_run *run, const tl_command *command, uint32_t operand,
+                         uint64_t *out_offset);
+
+// Every tl_traits that one of its buffers may have.
+static inline uint8_t tl_run_traits(const tl_run *run) {
+  return run->program->uses.traits | (run->bindings ? run->bindings->uses.traits : 0);
+}
+
+// A fill or a copy as a launch.
+void tl_run_describe_utility(const tl_run *run, const tl_command *command,
+                             tl_utility_launch *out_launch);
 
 // Issues steps, inside a scope and with the lane's queue locked. It stops at the end, or at a
 // transfer that needs the host; then `out_transfer` has a size, and the caller carries it out and

@@ -2,9 +2,6 @@
 
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/math.h"
-
 static bool grow(tl_marks *marks) {
   const uint32_t capacity = marks->count * 2;
   tl_mark *many = tl_malloc(capacity * sizeof *many);
@@ -20,10 +17,7 @@ static bool grow(tl_marks *marks) {
   return true;
 }
 
-void tl_marks_add(tl_marks *marks, tl_mark mark) {
-  if (tl_mark_seen(mark)) {
-    return;
-  }
+void tl_marks_add_slowly(tl_marks *marks, tl_mark mark) {
   tl_mark *items = (tl_mark *)tl_marks_items(marks);
   tl_mark *stale = NULL;
   for (uint32_t i = 0; i < marks->count; ++i) {
@@ -42,19 +36,6 @@ void tl_marks_add(tl_marks *marks, tl_mark mark) {
   } else {
     (void)tl_mark_wait(mark, TL_FOREVER);
   }
-}
-
-void tl_marks_merge(tl_marks *marks, const tl_marks *more) {
-  for (uint32_t i = 0; i < more->count; ++i) {
-    tl_marks_add(marks, tl_marks_items(more)[i]);
-  }
-}
-
-void tl_marks_clear(tl_marks *marks) {
-  if (marks->capacity) {
-    tl_free(marks->many);
-  }
-  marks->count = marks->capacity = 0;
 }
 
 bool tl_marks_precede(const tl_marks *marks, const tl_lane *lane) {

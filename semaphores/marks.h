@@ -2,6 +2,8 @@
 #ifndef SEMAPHORES_MARKS_H_
 #define SEMAPHORES_MARKS_H_
 
+#include "base/alloc.h"
+#include "base/math.h"
 #include "semaphores/lane.h"
 
 enum { TL_INLINE_MARKS = 2 };
@@ -20,9 +22,28 @@ static inline const tl_mark *tl_marks_items(const tl_marks *marks) {
 }
 
 // Cannot fail, since freeing depends on it: with no host memory it waits for the mark instead.
-void tl_marks_add(tl_marks *marks, tl_mark mark);
-void tl_marks_merge(tl_marks *marks, const tl_marks *more);
-void tl_marks_clear(tl_marks *marks);
+void tl_marks_add_slowly(tl_marks *marks, tl_mark mark);
+
+static inline void tl_marks_add(tl_marks *marks, tl_mark mark) {
+  if (marks->count && !marks->capacity && marks->few[0].lane == mark.lane) {
+    marks->few[0].ticket = tl_max(marks->few[0].ticket, mark.ticket);
+  } else if (!tl_mark_seen(mark)) {
+    tl_marks_add_slowly(marks, mark);
+  }
+}
+
+static inline void tl_marks_merge(tl_marks *marks, const tl_marks *more) {
+  for (uint32_t i = 0; i < more->count; ++i) {
+    tl_marks_add(marks, tl_marks_items(more)[i]);
+  }
+}
+
+static inline void tl_marks_clear(tl_marks *marks) {
+  if (marks->capacity) {
+    tl_free(marks->many);
+  }
+  marks->count = marks->capacity = 0;
+}
 
 // tl_lane_is_after(), tl_mark_poll(), tl_lane_follow() and tl_mark_wait() for every mark.
 bool tl_marks_precede(const tl_marks *marks, const tl_lane *lane);

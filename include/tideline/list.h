@@ -30,6 +30,16 @@ TL_API tl_status tl_list_alloc(tl_list *list, tl_pool *pool, uint64_t size, tl_b
 // frees is a temporary: each submission gets its own, and no other list may name it.
 TL_API tl_status tl_list_free(tl_list *list, tl_buffer *buffer);
 
+// Gives a handle, which the caller releases, that stands for `size` bytes of whatever is bound to
+// it. Only this list may name it, or views of it.
+TL_API tl_status tl_list_parameter(tl_list *list, uint64_t size, tl_buffer **out_parameter);
+
+// Binds a buffer or a view, and retains it, for the submissions from now on; earlier ones keep what
+// they had. It must be large enough, and start at a multiple of 4 bytes. A submission is refused if
+// a parameter is unbound, or if the span that the list touches through a parameter overlaps one
+// that it touches under another name and either is written.
+TL_API tl_status tl_list_bind(tl_list *list, tl_buffer *parameter, tl_buffer *buffer);
+
 // Repeats a pattern of 1, 2 or 4 bytes, starting at `offset`. Any offset and size are allowed; the
 // last repeat may be cut short.
 TL_API tl_status tl_list_fill(tl_list *list, tl_buffer *target, uint64_t offset, uint64_t size,

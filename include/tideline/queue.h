@@ -36,6 +36,11 @@ typedef struct tl_queue_counters {
   uint64_t launches;            // Kernel launches that ran them.
   uint64_t prefetches;          // Hints that the driver took.
   uint64_t prefetches_skipped;  // Hints that it refused, or that the memory cannot take.
+  uint64_t graphs;              // Runs of a list's kernels that were replayed as one CUDA graph.
+  // Why a list's matmuls took more than one launch. Each further launch counts in one of these.
+  uint64_t splits_by_dependency;  // One reads, writes or overwrites another's bytes.
+  uint64_t splits_by_command;     // Another kind of command has to run between them.
+  uint64_t splits_by_kernel;      // They are independent, but need different kernels.
 } tl_queue_counters;
 
 TL_API tl_status tl_queue_create(tl_device *device, const tl_queue_options *options,
