@@ -24,6 +24,29 @@ TL_INLINE float4 add_slices(uint32_t row, uint32_t column) {
   return total;
 }
 
+// Adds the sums of the cluster's other blocks to the first slice of its first block, in rank order.
+template <class Shape>
+TL_INLINE void add_splits(uint32_t rank, uint32_t splits, uint32_t rows) {
+  constexpr uint32_t kRowThreads = Shape::kN / 4, kRowStep = Shape::kThreads / kRowThreads;
+  const uint32_t first_row = threadIdx.x / kRowThreads, column = threadIdx.x % kRowThreads * 4;
+  for (uint32_t row = first_row; rank != 0 && row < rows; row += kRowStep) {
+    shared_at<float4>(shared_base() + sums_offset<Shape>(0, row, column)) =
+        add_slices<Shape>(row, column);
+  }
+  sync_cluster_blocks();
+  for (uint32_t row = first_row; rank == 0 && row < rows; row += kRowStep) {
+    const uint32_t at = shared_base() + sums_offset<Shape>(0, row, column);
+    float4 total = shared_at<float4>(at);
+    for (uint32_t other = 1; other < splits; other++) {
+      const float4 part = load_from_block(other, at);
+      total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
+    }
+    shared_at<float4>(at) = total;
+  }
+  // A block's shared memory must outlast the reads of it.
+  sync_cluster_blocks();
+}
+
 // Elements of C, one or four at a time.
 template <class Type>
 struct Output {
@@ -51,6 +74,9 @@ struct Output<F32> {
   static TL_INLINE float4 load_four(uint64_t at) { return load_global<float4>(at); }
   static TL_INLINE void store_four(uint64_t at, float4 values) { store_global(at, values); }
 };
+
+template <>
+struct Output<Tf32> : Output<F32> {};
 
 // The bias of an element of the tile, which has TL_GEMM_BIAS.
 template <class Input>

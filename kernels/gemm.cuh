@@ -1,6 +1,6 @@
 // The body of a grouped matmul kernel: find the tile, pipeline its panels, and store it.
 //
-// A family supplies the arithmetic of one warp, as a class Math<Shape, PanelA, PanelB>:
+// An input type supplies the arithmetic of one warp, as a class Math<Shape, PanelA, PanelB>:
 //   Math(place)                      starts with zero sums
 //   accumulate(a, b, k_left)         adds the product of the panels at these shared addresses
 //   leave_sums(place, alpha)         writes alpha times the sums for the epilogue
@@ -63,8 +63,14 @@ TL_INLINE void multiply_tile(const tl_gemm_tile &tile) {
   wait_for_previous_grid();
 #pragma unroll 1
   for (int k_done = -kLead; k_done < k; k_done += Shape::kK) {
+    stage_index = stage_index == Shape::kStages - 1 ? 0 : stage_index + 1;
+    const uint32_t arrived = shared_base() + stage_index * Shape::kStageBytes;
     if (k_done >= 0) {
       wait_for_copies<Shape::kStages - 2>();
+      if (!whole_chunks) {
+        a.settle(arrived);
+        b.settle(arrived + Shape::kPanelABytes);
+      }
       __syncthreads();
     }
     if (k_done < k - kLead) {
@@ -79,8 +85,7 @@ TL_INLINE void multiply_tile(const tl_gemm_tile &tile) {
       b.advance();
     }
     commit_copies();
-    stage_index = stage_index == Shape::kStages - 1 ? 0 : stage_index + 1;
-    stage += stage_index == 0 ? (1 - Shape::kStages) * Shape::kStageBytes : Shape::kStageBytes;
+    stage = arrived;
     if (k_done >= 0 && has_work) {
       math.accumulate(stage, stage + Shape::kPanelABytes, k - k_done);
     }
@@ -101,12 +106,29 @@ struct Parameter {
   char table[kBytes - sizeof(tl_gemm_header)];
 };
 
+// Leaves the tile only the run of k that one block of its cluster multiplies.
+template <class Shape>
+TL_INLINE void take_split(uint32_t rank, uint32_t splits, tl_gemm_tile &tile) {
+  const uint32_t run = (tile.k / (splits * Shape::kK) + 1) * Shape::kK;
+  const uint64_t first = min(rank * run, tile.k);
+  tile.k = min(run, tile.k - static_cast<uint32_t>(first));
+  tile.a += first * (tile.flags & TL_GEMM_A_TRANSPOSED ? tile.a_pitch : Shape::Input::kBytes);
+  tile.b += first * (tile.flags & TL_GEMM_B_TRANSPOSED ? Shape::Input::kBytes : tile.b_pitch);
+  tile.alpha = tile.k ? tile.alpha : 0;
+}
+
 template <class Shape, template <class, class, class> class Math>
 TL_INLINE void run_block(const tl_gemm_header &header, const char *inline_table) {
   let_next_grid_start();
   const char *table = header.table ? reinterpret_cast<const char *>(header.table) : inline_table;
-  const tl_gemm_tile tile =
-      tl_gemm_locate(&header, table, blockIdx.x, Shape::kM, Shape::kN, Shape::Input::kBytes);
+  // Only shapes that divide k among their warps also divide it among blocks, by a power of two.
+  const uint32_t splits = Shape::kSlices > 1 ? header.splits : 1;
+  const uint32_t rank = blockIdx.x & (splits - 1);
+  tl_gemm_tile tile = tl_gemm_locate(&header, table, blockIdx.x >> __popc(splits - 1), Shape::kM,
+                                     Shape::kN, Shape::Input::kBytes);
+  if (splits > 1) {
+    take_split<Shape>(rank, splits, tile);
+  }
   switch (tile.flags & (TL_GEMM_A_TRANSPOSED | TL_GEMM_B_TRANSPOSED)) {
     case 0:
       multiply_tile<Shape, Math, false, false>(tile);
@@ -121,7 +143,12 @@ TL_INLINE void run_block(const tl_gemm_header &header, const char *inline_table)
       multiply_tile<Shape, Math, true, true>(tile);
   }
   __syncthreads();
-  store_tile<Shape>(tile);
+  if (splits > 1) {
+    add_splits<Shape>(rank, splits, tile.m);
+  }
+  if (rank == 0) {
+    store_tile<Shape>(tile);
+  }
 }
 
 // Defines the entries PREFIX_NAME_CLASS for one row of kernels/shapes.h.

@@ -1,4 +1,4 @@
-// The bf16 family.
+// The tiled family for bf16.
 #include "kernels/mma.cuh"
 
 #define KERNEL(...) TL_GEMM_KERNEL(tl_gemm_bf16, Bf16, MmaMath, __VA_ARGS__)

@@ -1,4 +1,4 @@
-// The f16 family.
+// The tiled family for f16.
 #include "kernels/mma.cuh"
 
 #define KERNEL(...) TL_GEMM_KERNEL(tl_gemm_f16, F16, MmaMath, __VA_ARGS__)

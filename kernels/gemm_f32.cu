@@ -1,4 +1,4 @@
-// The f32 family: register tiles of fused multiply-adds, in full precision.
+// The tiled family for f32: register tiles of fused multiply-adds, in full precision.
 #include "kernels/gemm.cuh"
 
 // The `kCount` rows of A or columns of B that a thread multiplies, as one of `kLanes` such threads.
@@ -68,16 +68,17 @@ class FmaMath {
   }
 
  private:
-  static constexpr int kRows = Shape::kWarpM / 8, kColumns = Shape::kWarpN / 4;
+  static constexpr int kLanesM = Shape::kWarpM < 32 ? 2 : 8, kLanesN = 32 / kLanesM;
+  static constexpr int kRows = Shape::kWarpM / kLanesM, kColumns = Shape::kWarpN / kLanesN;
   static_assert(kRows % 4 == 0 && kColumns % 4 == 0 && Shape::kWarpK % 8 == 0);
-  using A = Strip<PanelA, 8, kRows>;
-  using B = Strip<PanelB, 4, kColumns>;
+  using A = Strip<PanelA, kLanesM, kRows>;
+  using B = Strip<PanelB, kLanesN, kColumns>;
 
   // Each four lanes form a 2x2 square, which lets shared memory serve two of them with one read.
   static TL_INLINE uint32_t lane_m(const Place &place) {
-    return place.lane / 8 * 2 + place.lane % 2;
+    return place.lane / (2 * kLanesN) * 2 + place.lane % 2;
   }
-  static TL_INLINE uint32_t lane_n(const Place &place) { return place.lane / 2 % 4; }
+  static TL_INLINE uint32_t lane_n(const Place &place) { return place.lane / 2 % kLanesN; }
 
   TL_INLINE void accumulate_four(uint32_t a_first, uint32_t b_first) {
     float a[4][kRows], b[4][kColumns];

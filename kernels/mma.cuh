@@ -1,4 +1,4 @@
-// The arithmetic of the 16-bit families: tensor cores through mma.sync, with f32 sums.
+// The arithmetic of the tensor cores through mma.sync, with f32 sums.
 #ifndef KERNELS_MMA_CUH_
 #define KERNELS_MMA_CUH_
 
@@ -9,6 +9,8 @@
 template <class Panel, bool kIsA>
 class Fragments {
  public:
+  static constexpr int kDepth = 16;
+
   TL_INLINE Fragments(uint32_t position, uint32_t k, uint32_t lane) {
     const uint32_t minor = lane / 8 % 2 * 8, major = lane / 16 * 8;
     position += kIsA ? minor : major;
@@ -29,17 +31,17 @@ class Fragments {
   uint32_t first_;
 };
 
-template <class Shape, class PanelA, class PanelB>
-class MmaMath {
+template <class Shape, class A, class B>
+class FragmentMath {
  public:
-  TL_INLINE explicit MmaMath(const Place &place)
+  TL_INLINE explicit FragmentMath(const Place &place)
       : a_(place.row, place.slice * Shape::kWarpK, place.lane),
         b_(place.column, place.slice * Shape::kWarpK, place.lane) {}
 
   // Panels hold zeros past the end of k, and multiplying them costs less than a branch would.
   TL_INLINE void accumulate(uint32_t a_panel, uint32_t b_panel, int /*k_left*/) {
 #pragma unroll
-    for (int k = 0; k < Shape::kWarpK; k += 16) {
+    for (int k = 0; k < Shape::kWarpK; k += A::kDepth) {
       uint32_t a[kRows][4], b[kColumns / 2][4];
 #pragma unroll
       for (int j = 0; j < kColumns / 2; j++) {
@@ -79,11 +81,15 @@ class MmaMath {
 
  private:
   static constexpr int kRows = Shape::kWarpM / 16, kColumns = Shape::kWarpN / 8;
-  static_assert(Shape::kWarpM % 16 == 0 && Shape::kWarpN % 16 == 0 && Shape::kWarpK % 16 == 0);
+  static_assert(Shape::kWarpM % 16 == 0 && Shape::kWarpN % 16 == 0 &&
+                Shape::kWarpK % A::kDepth == 0);
 
-  Fragments<PanelA, true> a_;
-  Fragments<PanelB, false> b_;
+  A a_;
+  B b_;
   float sums_[kRows][kColumns][4] = {};
 };
+
+template <class Shape, class PanelA, class PanelB>
+using MmaMath = FragmentMath<Shape, Fragments<PanelA, true>, Fragments<PanelB, false>>;
 
 #endif  // KERNELS_MMA_CUH_

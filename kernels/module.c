@@ -7,17 +7,17 @@
 #define MIN_COMPUTE_CAPABILITY 80
 #define MIN_DRIVER_VERSION (CUDA_VERSION / 1000 * 1000)
 
-extern const unsigned char tl_utility_image[];
+extern const unsigned char tl_utility_image[], tl_portable_utility_image[];
 
 // The most specialised first.
 static const tl_family *const families[] = {
     &tl_tiled_family,
+    &tl_portable_family,
 };
 
 bool tl_module_nvcc_runs_on(const tl_context *context) {
-  return context->driver->attach_twin ||
-         (context->caps.compute_capability >= MIN_COMPUTE_CAPABILITY &&
-          context->caps.driver_version >= MIN_DRIVER_VERSION);
+  return context->caps.compute_capability >= MIN_COMPUTE_CAPABILITY &&
+         context->caps.driver_version >= MIN_DRIVER_VERSION;
 }
 
 tl_status tl_module_load(tl_context *context, const void *image, CUmodule *out_module) {
@@ -57,8 +57,10 @@ tl_status tl_module_resolve(tl_context *context, CUmodule module, const char *na
 
 static tl_status load_utility(tl_kernels *kernels) {
   tl_context *context = kernels->context;
-  kernels->utility_overlaps = context->caps.compute_capability >= 90;
-  TL_TRY(tl_module_load(context, tl_utility_image, &kernels->utility));
+  const bool portable = kernels->families[0].family == &tl_portable_family;
+  kernels->utility_overlaps = !portable && context->caps.compute_capability >= 90;
+  TL_TRY(tl_module_load(context, portable ? tl_portable_utility_image : tl_utility_image,
+                        &kernels->utility));
   CUmodule module = kernels->utility;
   TL_TRY(tl_module_resolve(context, module, "tl_fill", &tl_fill_twin, 0, &kernels->fill));
   TL_TRY(tl_module_resolve(context, module, "tl_copy_rows", &tl_copy_rows_twin, 0,

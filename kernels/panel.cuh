@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "kernels/ptx.cuh"
+#include "kernels/shapes.h"
 
 // A panel has rows of 16-byte chunks. `kExtent` is its share of m or n, and `kAlongK` says that its
 // rows run along k.
@@ -15,18 +16,25 @@ struct Panel {
   static constexpr int kRows = kAlongK ? kExtent : Shape::kK;
   static constexpr int kRowBytes = (kAlongK ? Shape::kK : kExtent) * kElementBytes;
   static constexpr bool kSwizzled = kElementBytes == 2;
-  static constexpr int kPitch = kRowBytes + (kSwizzled ? 0 : 16);
+  // A TF32 fragment takes eight elements from each of four such rows.
+  static constexpr bool kWidePadding = std::is_same_v<typename Shape::Input, Tf32> && !kAlongK;
+  static constexpr int kPitch = kRowBytes + (kSwizzled ? 0 : kWidePadding ? 32 : 16);
+  static_assert(kRows * kPitch <= TL_PANEL_BYTES(kExtent, Shape::kK, kElementBytes));
 
   // Either way, the same chunk of eight consecutive rows falls in eight different groups of banks.
   static TL_INLINE uint32_t offset(uint32_t row, uint32_t chunk) {
-    static_assert(kRowBytes >= 64);
+    static_assert(!kSwizzled || kRowBytes >= 64);
     const uint32_t swizzle = !kSwizzled ? 0 : kRowBytes == 64 ? row / 2 % 4 : row % 8;
     return row * kPitch + (chunk ^ swizzle) * 16;
   }
 };
 
 // Copies an operand's panels in order of k. A thread keeps to one chunk of every kRowStep-th row.
-// Whatever lies outside the operand is never read, and becomes zero.
+// Whatever lies outside the operand becomes zero.
+//
+// cp.async cannot move 2 bytes, so 16-bit rows that are not aligned to chunks arrive as the aligned
+// chunks that cover them, with one more in a spare slot behind the panel, and settle() shifts them
+// into place. A thread's rows are a multiple of eight apart, so they all have the same shift.
 template <class Shape, class Panel>
 class PanelCopier {
  public:
@@ -52,18 +60,42 @@ class PanelCopier {
   }
 
   TL_INLINE void copy(uint32_t panel) const {
-    // Each piece is aligned, and wholly inside or wholly outside the row.
-    const uint32_t bytes = max(0, min(columns_left_, kChunkElements)) * Panel::kElementBytes;
-    const uint32_t sizes = bytes | alignment_;
-    const uint32_t target = panel + target_;
-    if (sizes % 16 == 0) {
-      copy_pieces<16>(target, bytes);
-    } else if (sizes % 8 == 0) {
-      copy_pieces<8>(target, bytes);
-    } else if (Panel::kElementBytes == 4 || sizes % 4 == 0) {
-      copy_pieces<4>(target, bytes);
+    const int bytes = max(-16, min(columns_left_, 16)) * Panel::kElementBytes;
+    if constexpr (Panel::kSwizzled) {
+      copy_covering(panel, bytes + source_ % 16);
+    } else if (alignment_ == 16) {
+      copy_covering(panel, bytes);
+    } else if (alignment_ == 8 && (bytes >= 16 || bytes % 8 == 0)) {
+      copy_pieces<8>(panel + target_, max(bytes, 0));
     } else {
-      copy_halfwords(target, bytes);
+      copy_pieces<4>(panel + target_, max(bytes, 0));
+    }
+  }
+
+  // Follows the wait for a panel's copies. All of a row is in one warp.
+  TL_INLINE void settle(uint32_t panel) const {
+    if (!Panel::kSwizzled || alignment_ == 16) {
+      return;
+    }
+    constexpr int kGroup = kPasses < 2 ? 1 : 2;
+    const uint32_t row = threadIdx.x / kChunks, chunk = threadIdx.x % kChunks;
+    const bool last = chunk == kChunks - 1;
+    const uint32_t next = panel + (last ? spare_slot() : Panel::offset(row, chunk + 1));
+    const uint32_t next_step = last ? kRowStep * 16 : kPassOffset;
+    __syncwarp();
+#pragma unroll 1
+    for (int first = 0; first < kPasses; first += kGroup) {
+      uint4 settled[kGroup];
+#pragma unroll
+      for (int i = 0; i < kGroup; i++) {
+        settled[i] = shifted(shared_at<uint4>(panel + target_ + (first + i) * kPassOffset),
+                             shared_at<uint4>(next + (first + i) * next_step), source_ % 16);
+      }
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < kGroup; i++) {
+        shared_at<uint4>(panel + target_ + (first + i) * kPassOffset) = settled[i];
+      }
     }
   }
 
@@ -99,28 +131,42 @@ class PanelCopier {
     }
   }
 
-  // cp.async moves at least four bytes, so these go through registers, two chunks at a time.
-  TL_INLINE void copy_halfwords(uint32_t target, uint32_t bytes) const {
-    constexpr int kGroup = kPasses < 2 ? 1 : 2;
-    uint64_t source = source_;
-#pragma unroll 1
-    for (int first = 0; first < kPasses; first += kGroup) {
-      uint32_t halves[kGroup][8];
-#pragma unroll
-      for (int i = 0; i < kGroup; i++, source += pass_bytes_) {
-        const uint32_t valid = (first + i) * kRowStep < rows_left_ ? bytes : 0;
-#pragma unroll
-        for (uint32_t j = 0; j < 8; j++) {
-          halves[i][j] = 2 * j < valid ? load_global<uint16_t>(source + 2 * j) : 0;
-        }
-      }
-#pragma unroll
-      for (int i = 0; i < kGroup; i++) {
-        const uint32_t(&h)[8] = halves[i];
-        shared_at<uint4>(target + (first + i) * kPassOffset) = {
-            h[0] | h[1] << 16, h[2] | h[3] << 16, h[4] | h[5] << 16, h[6] | h[7] << 16};
+  static TL_INLINE uint32_t spare_slot() {
+    return Panel::kRows * Panel::kPitch + threadIdx.x / kChunks * 16;
+  }
+
+  // `bytes` is how far the row goes on from the start of this thread's aligned chunk.
+  TL_INLINE void copy_covering(uint32_t panel, int bytes) const {
+    const bool spare = Panel::kSwizzled && alignment_ < 16 && threadIdx.x % kChunks == kChunks - 1;
+    const uint32_t own = max(0, min(bytes, 16)), beyond = max(0, min(bytes - 16, 16));
+    uint64_t source = source_ & ~uint64_t{15};
+#pragma unroll 2
+    for (int pass = 0; pass < kPasses; pass++, source += pass_bytes_) {
+      const bool inside = pass * kRowStep < rows_left_;
+      copy_chunk_start(panel + target_ + pass * kPassOffset, source, inside ? own : 0);
+      if (spare) {
+        copy_chunk_start(panel + spare_slot() + pass * kRowStep * 16, source + 16,
+                         inside ? beyond : 0);
       }
     }
+  }
+
+  // The 16 bytes that start `shift` bytes into `low`, which `high` follows.
+  static TL_INLINE uint4 shifted(uint4 low, uint4 high, uint32_t shift) {
+    uint32_t words[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+    for (int i = 0; i < 6; i++) {
+      words[i] = shift & 8 ? words[i + 2] : words[i];
+    }
+#pragma unroll
+    for (int i = 0; i < 5; i++) {
+      words[i] = shift & 4 ? words[i + 1] : words[i];
+    }
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+      words[i] = __funnelshift_r(words[i], words[i + 1], shift * 8);
+    }
+    return {words[0], words[1], words[2], words[3]};
   }
 
   uint64_t source_, pass_bytes_;
@@ -148,6 +194,7 @@ class TurningCopier {
 
   TL_INLINE bool has_whole_chunks() const { return true; }
   TL_INLINE void copy_whole_chunks(uint32_t panel) const { copy(panel); }
+  TL_INLINE void settle(uint32_t /*panel*/) const {}
 
   TL_INLINE void copy(uint32_t panel) const {
     uint64_t source = source_;

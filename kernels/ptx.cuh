@@ -1,8 +1,8 @@
-// Every instruction that C++ cannot spell, and every access to the operands' memory.
+// The instructions of sm_80 and later that C++ cannot spell.
 #ifndef KERNELS_PTX_CUH_
 #define KERNELS_PTX_CUH_
 
-#include "kernels/table.h"
+#include "kernels/global.cuh"
 
 // The address of the block's shared memory.
 TL_INLINE uint32_t shared_base() {
@@ -15,28 +15,32 @@ TL_INLINE T &shared_at(uint32_t shared) {
   return *static_cast<T *>(__cvta_shared_to_generic(shared));
 }
 
-template <class T>
-TL_INLINE T load_global(uint64_t address) {
-  return *static_cast<const T *>(__cvta_global_to_generic(address));
-}
-
-template <class T>
-TL_INLINE void store_global(uint64_t address, T value) {
-  *static_cast<T *>(__cvta_global_to_generic(address)) = value;
-}
-
-// Programmatic dependent launch. A thread waits before it touches anything but its parameter and
-// its table. Before sm_90 launches do not overlap, and these do nothing.
-TL_INLINE void let_next_grid_start() {
+// A barrier for the whole cluster, which also orders its shared memory. Clusters need sm_90.
+TL_INLINE void sync_cluster_blocks() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 #endif
 }
 
-TL_INLINE void wait_for_previous_grid() {
+// What another block of the cluster has at a shared address.
+TL_INLINE float4 load_from_block(uint32_t rank, uint32_t shared) {
+  float4 value = {};
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile(
+      "{ .reg .u32 remote; mapa.shared::cluster.u32 remote, %4, %5;"
+      "  ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [remote]; }"
+      : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
+      : "r"(shared), "r"(rank)
+      : "memory");
 #endif
+  return value;
+}
+
+// Starts a copy of a 16-byte chunk, of which only the first `bytes` are read. The rest become zero.
+TL_INLINE void copy_chunk_start(uint32_t shared, uint64_t source, uint32_t bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared), "l"(source),
+               "r"(bytes)
+               : "memory");
 }
 
 // Starts a copy to shared memory. Unless `valid`, it reads nothing and writes zeros.
@@ -85,6 +89,23 @@ struct F32 {
   static constexpr int kBytes = 4;
 };
 
+struct Tf32 {
+  static constexpr int kBytes = 4;
+
+  static TL_INLINE uint32_t round(uint32_t bits) {
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+    return bits;
+  }
+
+  static TL_INLINE void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+  }
+};
+
 // The 16-bit types. `narrow` rounds two values into one word, `low` first in memory.
 struct F16 {
   static constexpr int kBytes = 2;
@@ -129,11 +150,5 @@ struct Bf16 {
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
   }
 };
-
-TL_INLINE uint64_t global_timer_ns() {
-  uint64_t now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  return now;
-}
 
 #endif  // KERNELS_PTX_CUH_

@@ -12,6 +12,11 @@
 #define TL_INLINE __device__ __forceinline__
 #define TL_UNROLL _Pragma("unroll")
 #define TL_TABLE_ALIGNED __align__(16)
+#elif defined(__CUDA__)  // clang, without CUDA's headers.
+#define TL_ON_DEVICE
+#define TL_INLINE __attribute__((device, always_inline)) inline
+#define TL_UNROLL _Pragma("unroll")
+#define TL_TABLE_ALIGNED __attribute__((aligned(16)))
 #else
 #define TL_INLINE static inline
 #define TL_UNROLL

@@ -1,4 +1,4 @@
-// Loads the tiled family, and chooses a tile shape for a set of matmuls.
+// Loads the tiled and the portable family, and chooses a tile shape for a set of matmuls.
 #include "kernels/tiled.h"
 
 #include <stdio.h>
@@ -6,7 +6,8 @@
 #include "base/math.h"
 #include "kernels/shapes.h"
 
-extern const unsigned char tl_gemm_f32_image[], tl_gemm_f16_image[], tl_gemm_bf16_image[];
+extern const unsigned char tl_gemm_f32_image[], tl_gemm_f16_image[], tl_gemm_bf16_image[],
+    tl_gemm_tf32_image[], tl_portable_image[];
 
 #define SHAPE(prefix, arithmetic, bytes, name, m, n, k, warps_m, warps_n, slices, stages, turn, \
               blocks, ...)                                                                      \
@@ -21,14 +22,26 @@ extern const unsigned char tl_gemm_f32_image[], tl_gemm_f16_image[], tl_gemm_bf1
 #define F32_SHAPE(...) SHAPE("tl_gemm_f32_", TL_F32, 4, __VA_ARGS__)
 #define F16_SHAPE(...) SHAPE("tl_gemm_f16_", TL_F16, 2, __VA_ARGS__)
 #define BF16_SHAPE(...) SHAPE("tl_gemm_bf16_", TL_BF16, 2, __VA_ARGS__)
+#define TF32_SHAPE(...) SHAPE("tl_gemm_tf32_", TL_TF32, 4, __VA_ARGS__)
 
 // NOLINTBEGIN(bugprone-branch-clone): TL_LARGER of two equal sizes.
 static const tl_gemm_shape shapes[] = {TL_F32_SHAPES(F32_SHAPE) TL_MMA_SHAPES(F16_SHAPE)
-                                           TL_MMA_SHAPES(BF16_SHAPE)};
+                                           TL_MMA_SHAPES(BF16_SHAPE) TL_TF32_SHAPES(TF32_SHAPE)};
 // NOLINTEND(bugprone-branch-clone)
 
-static const unsigned char *const images[] = {
-    [TL_F32] = tl_gemm_f32_image, [TL_F16] = tl_gemm_f16_image, [TL_BF16] = tl_gemm_bf16_image};
+static const unsigned char *const images[] = {[TL_F32] = tl_gemm_f32_image,
+                                              [TL_F16] = tl_gemm_f16_image,
+                                              [TL_BF16] = tl_gemm_bf16_image,
+                                              [TL_TF32] = tl_gemm_tf32_image};
+
+#define PORTABLE_SHAPE(name, type) \
+  { name, type, TL_PORTABLE_SIDE, TL_PORTABLE_SIDE, TL_PORTABLE_THREADS, .slices = 1, .classes = 1 }
+static const tl_gemm_shape portable_shapes[] = {PORTABLE_SHAPE("tl_portable_f32", TL_F32),
+                                                PORTABLE_SHAPE("tl_portable_f16", TL_F16),
+                                                PORTABLE_SHAPE("tl_portable_bf16", TL_BF16)};
+
+// Dividing k among a cluster costs each block about SPLIT_CYCLES.
+enum { MOST_SPLITS = 8, SPLIT_CYCLES = 2000 };
 
 // A shape that this device can run.
 typedef struct tiled_kernel {
@@ -39,7 +52,7 @@ typedef struct tiled_kernel {
 
 typedef struct tiled_state {
   uint32_t multiprocessors;
-  bool overlaps;
+  bool overlaps, clusters;
   CUmodule modules[TL_ARITHMETIC_COUNT];
   size_t count;
   tiled_kernel kernels[TL_COUNT_OF(shapes)];
@@ -63,6 +76,7 @@ static tl_status load_tiled(tl_context *context, void *opaque) {
   tiled_state *state = opaque;
   state->multiprocessors = (uint32_t)tl_max(context->caps.multiprocessors, 1);
   state->overlaps = context->caps.compute_capability >= 90;
+  state->clusters = context->caps.compute_capability == 90;
   for (size_t i = 0; i < TL_COUNT_OF(images); i++) {
     TL_TRY(tl_module_load(context, images[i], &state->modules[i]));
   }
@@ -74,6 +88,20 @@ static tl_status load_tiled(tl_context *context, void *opaque) {
   return TL_OK;
 }
 
+static bool portable_runs_on(const tl_context *context) {
+  return context->caps.compute_capability >= 50;
+}
+
+static tl_status load_portable(tl_context *context, void *opaque) {
+  tiled_state *state = opaque;
+  state->multiprocessors = (uint32_t)tl_max(context->caps.multiprocessors, 1);
+  TL_TRY(tl_module_load(context, tl_portable_image, &state->modules[0]));
+  for (size_t i = 0; i < TL_COUNT_OF(portable_shapes); i++) {
+    TL_TRY(add_kernel(context, state, state->modules[0], &portable_shapes[i]));
+  }
+  return TL_OK;
+}
+
 static void unload(tl_context *context, void *opaque) {
   tiled_state *state = opaque;
   for (size_t i = 0; i < TL_COUNT_OF(state->modules); i++) {
@@ -81,49 +109,106 @@ static void unload(tl_context *context, void *opaque) {
   }
 }
 
-// The cycles of the busiest multiprocessor: its share of average tiles, or the longest tile. So
-// large tiles win on efficiency unless they leave multiprocessors idle or are mostly padding.
-static double estimate(const tl_gemm_shape *shape, const tl_gemm_set *set,
-                       uint32_t multiprocessors) {
-  const int shift_m = __builtin_ctz(shape->m), shift_n = __builtin_ctz(shape->n);
-  double tiles = 0, k_units = 0;
+// Planning is on the submit path, so one pass over the matmuls counts for a vector of shapes.
+enum { LANES = 4 };
+typedef float floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t integers __attribute__((vector_size(4 * LANES)));
+
+typedef struct tilings {
+  floats tiles;
+  floats k_units;  // Over all tiles, in the 16s that k_cost counts.
+} tilings;
+
+static inline floats tiles_along(uint32_t extent, floats inverse_side) {
+  const integers whole = __builtin_convertvector((float)(extent - 1) * inverse_side, integers);
+  return __builtin_convertvector(whole, floats) + 1;
+}
+
+static tilings tile_with(const tiled_kernel *const *kernels, size_t count, const tl_gemm_set *set) {
+  floats inverse_m = {0}, inverse_n = {0};
+  for (size_t lane = 0; lane < count; lane++) {
+    inverse_m[lane] = 1 / (float)kernels[lane]->shape->m;
+    inverse_n[lane] = 1 / (float)kernels[lane]->shape->n;
+  }
+  tilings total = {{0}, {0}};
   for (size_t i = 0; i < set->count; i++) {
     const tl_gemm *gemm = set->gemms[i];
-    const double each =
-        (double)(((gemm->m - 1) >> shift_m) + 1) * (((gemm->n - 1) >> shift_n) + 1) * gemm->batch;
-    tiles += each;
-    k_units += each * (double)tl_ceil_div(gemm->k, 16);
+    const floats tiles =
+        tiles_along(gemm->m, inverse_m) * tiles_along(gemm->n, inverse_n) * (float)gemm->batch;
+    total.tiles += tiles;
+    total.k_units += tiles * (float)((gemm->k + 15) >> 4);
   }
-  if (tiles > TL_GEMM_MAX_TILES) {
-    return tiles * 0x1p80;
+  return total;
+}
+
+typedef struct choice {
+  const tiled_kernel *kernel;
+  uint32_t splits;
+  double cycles;
+} choice;
+
+// Estimates the cycles of the busiest multiprocessor: its share of average blocks, or the longest
+// block. So large tiles win on efficiency unless they leave multiprocessors idle or are mostly
+// padding.
+static void consider(const tiled_state *state, const tl_gemm_set *set, const tiled_kernel *kernel,
+                     double tiles, double k_units, choice *best) {
+  const tl_gemm_shape *shape = kernel->shape;
+  const bool may_split = state->clusters && shape->slices > 1 && tiles < 2 * state->multiprocessors;
+  for (uint32_t splits = 1; splits <= (may_split ? MOST_SPLITS : 1); splits *= 2) {
+    const double fixed = shape->tile_cost + (splits > 1 ? SPLIT_CYCLES : 0);
+    const double average = fixed + shape->k_cost * k_units / (tiles * splits);
+    const double longest = fixed + shape->k_alone * (set->gemms[0]->k / 16.0) / splits;
+    // If no shape's tiles fit a grid, that with the fewest is the one to be refused.
+    const double share =
+        tiles > TL_GEMM_MAX_TILES
+            ? tiles * 0x1p80
+            : average * (double)tl_ceil_div((uint64_t)tiles * splits, state->multiprocessors);
+    const double cycles = share > longest ? share : longest;
+    if (!best->kernel || cycles < best->cycles) {
+      *best = (choice){kernel, splits, cycles};
+    }
   }
-  const double average = shape->tile_cost + shape->k_cost * k_units / tiles;
-  const double share = average * (double)tl_ceil_div((uint64_t)tiles, multiprocessors);
-  const double longest =
-      shape->tile_cost + shape->k_cost * (double)tl_ceil_div(set->gemms[0]->k, 16);
-  return share > longest ? share : longest;
+}
+
+// Shapes with one slice all add in order of k. TF32 is allowed and not required, so f32 shapes
+// compete for it, unless that would make a result depend on its batch.
+static bool suits(const tiled_state *state, const tl_gemm_shape *shape, const tl_gemm_set *set) {
+  if (set->invariant && shape->slices > 1) {
+    return false;
+  }
+  if (shape->arithmetic == TL_TF32) {
+    return set->tf32;
+  }
+  return shape->arithmetic == (int)set->type &&
+         !(set->tf32 && set->invariant && state->modules[TL_TF32]);
+}
+
+static choice choose(const tiled_state *state, const tl_gemm_set *set) {
+  const tiled_kernel *suited[TL_COUNT_OF(shapes)];
+  size_t count = 0;
+  for (size_t i = 0; i < state->count; i++) {
+    if (suits(state, state->kernels[i].shape, set)) {
+      suited[count++] = &state->kernels[i];
+    }
+  }
+  choice best = {0};
+  for (size_t first = 0; first < count; first += LANES) {
+    const size_t lanes = tl_min(count - first, LANES);
+    const tilings tiled = tile_with(suited + first, lanes, set);
+    for (size_t lane = 0; lane < lanes; lane++) {
+      consider(state, set, suited[first + lane], tiled.tiles[lane], tiled.k_units[lane], &best);
+    }
+  }
+  return best;
 }
 
 static tl_status plan(const void *opaque, const tl_gemm_set *set, tl_gemm_batch *batch) {
   const tiled_state *state = opaque;
-  const tiled_kernel *best = NULL;
-  double best_cycles = 0;
-  for (const tiled_kernel *kernel = state->kernels; kernel < state->kernels + state->count;
-       kernel++) {
-    // Shapes with one slice all add in order of k.
-    if (kernel->shape->arithmetic == (int)set->type &&
-        (!set->invariant || kernel->shape->slices == 1)) {
-      const double cycles = estimate(kernel->shape, set, state->multiprocessors);
-      if (!best || cycles < best_cycles) {
-        best = kernel;
-        best_cycles = cycles;
-      }
-    }
-  }
-  if (!best) {
+  const choice best = choose(state, set);
+  if (!best.kernel) {
     return TL_FAIL(TL_UNSUPPORTED, "matmul: no kernel fits this device's shared memory");
   }
-  const tl_gemm_shape *shape = best->shape;
+  const tl_gemm_shape *shape = best.kernel->shape;
   tl_gemm_header header;
   const uint64_t tiles = tl_table_measure(set, shape->m, shape->n, &header);
   if (tiles > TL_GEMM_MAX_TILES) {
@@ -132,11 +217,13 @@ static tl_status plan(const void *opaque, const tl_gemm_set *set, tl_gemm_batch 
                    "a launch can hold; submit fewer batch entries at a time",
                    set->count, TL_GEMM_MAX_TILES);
   }
-  const tl_launch launch = {.grid = {(uint32_t)tiles, 1, 1},
+  header.splits = (uint8_t)best.splits;
+  const tl_launch launch = {.grid = {(uint32_t)tiles * best.splits, 1, 1},
                             .block = {shape->threads, 1, 1},
                             .shared_bytes = shape->shared_bytes,
+                            .cluster = best.splits,
                             .overlaps = state->overlaps};
-  return tl_table_add_launch(batch, set, shape->m, shape->n, &header, launch, best->entries,
+  return tl_table_add_launch(batch, set, shape->m, shape->n, &header, launch, best.kernel->entries,
                              shape->classes);
 }
 
@@ -147,3 +234,11 @@ const tl_family tl_tiled_family = {.id = TL_KERNELS_TILED,
                                    .load = load_tiled,
                                    .unload = unload,
                                    .plan = plan};
+
+const tl_family tl_portable_family = {.id = TL_KERNELS_PORTABLE,
+                                      .name = "portable",
+                                      .state_bytes = sizeof(tiled_state),
+                                      .runs_on = portable_runs_on,
+                                      .load = load_portable,
+                                      .unload = unload,
+                                      .plan = plan};

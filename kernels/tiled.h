@@ -12,7 +12,7 @@ typedef struct tl_gemm_shape {
   uint32_t threads, shared_bytes;
   uint32_t slices;
   uint32_t classes;
-  uint32_t tile_cost, k_cost;
+  uint32_t tile_cost, k_cost, k_alone;
 } tl_gemm_shape;
 
 // The twin of every entry. Its data is the tl_gemm_shape.

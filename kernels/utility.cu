@@ -1,5 +1,5 @@
-// The fill, copy, write and delay kernels.
-#include "kernels/ptx.cuh"
+// The fill, copy, write and delay kernels. Both compilers build this file.
+#include "kernels/global.cuh"
 #include "kernels/write.h"
 
 // Aligned vectors cover the middle of the range, and the grid's first threads its two ends. A block
@@ -13,7 +13,7 @@ extern "C" __global__ void tl_fill(const tl_fill_parameter fill) {
   const uint64_t to_boundary = -address % 16;
   const uint64_t head = size < to_boundary ? size : to_boundary;
   const uint64_t vectors = (size - head) / 16;
-  const uint32_t word = __funnelshift_r(pattern, pattern, head % 4 * 8);
+  const uint32_t word = (uint64_t{pattern} << 32 | pattern) >> head % 4 * 8;
   for (uint64_t i = thread; i < vectors; i += uint64_t{gridDim.x} * blockDim.x) {
     store_global(address + head + i * 16, uint4{word, word, word, word});
   }

@@ -1,6 +1,6 @@
 """The macros that every BUILD file uses. Attributes not named here go to the native rule."""
 
-load(":fatbin.bzl", "cuda_fatbin", "embedded_fatbin")
+load(":fatbin.bzl", "cuda_fatbin", "cuda_ptx", "embedded_fatbin")
 
 _COPTS = ["-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-pthread", "-fPIC"]
 
@@ -78,5 +78,12 @@ def tl_cuda_fatbin(name, src, symbol, archs, hdrs = [], copts = [], **kwargs):
         "visibility": ["//visibility:private"],
     }
     cuda_fatbin(name = name + "_image", src = src, hdrs = hdrs, archs = archs, copts = copts, **internal)
+    embedded_fatbin(name = name + "_source", fatbin = name + "_image", symbol = symbol, **internal)
+    tl_library(name = name, srcs = [name + "_source"], **kwargs)
+
+def tl_cuda_ptx(name, src, symbol, hdrs = [], **kwargs):
+    """Like tl_cuda_fatbin, but SYMBOL is PTX text for sm_50, from clang without CUDA's headers."""
+    internal = {"tags": ["manual"], "visibility": ["//visibility:private"]}
+    cuda_ptx(name = name + "_image", src = src, hdrs = hdrs, **internal)
     embedded_fatbin(name = name + "_source", fatbin = name + "_image", symbol = symbol, **internal)
     tl_library(name = name, srcs = [name + "_source"], **kwargs)

@@ -1,4 +1,4 @@
-"""Rules that compile a CUDA file to a fatbin and turn the fatbin into C source."""
+"""Rules that compile a CUDA file to a fatbin or to PTX, and turn the result into C source."""
 
 def _gencode(arch):
     if arch.startswith("ptx"):
@@ -36,7 +36,38 @@ cuda_fatbin = rule(
     },
 )
 
-# A string literal compiles many times faster than a list of numbers.
+def _cuda_ptx_impl(ctx):
+    ptx = ctx.actions.declare_file(ctx.label.name + ".ptx")
+    args = ctx.actions.args()
+    args.add_all(["-x", "cuda", "--cuda-device-only", "--cuda-gpu-arch=sm_50", "-S", "-O2"])
+
+    # A path with no toolkit in it keeps the PTX version from following the machine's.
+    args.add_all(["-nocudainc", "-nocudalib", "--cuda-path=/nonexistent", "-ffreestanding"])
+    args.add_all(["-std=c++17", "-fno-strict-aliasing", "-Wall", "-Wextra", "-Werror"])
+    args.add("-I" + (ctx.label.workspace_root or "."))
+    args.add("-o", ptx)
+    args.add(ctx.file.src)
+    ctx.actions.run(
+        executable = ctx.file._clang,
+        arguments = [args],
+        inputs = [ctx.file.src] + ctx.files.hdrs,
+        outputs = [ptx],
+        mnemonic = "ClangPtx",
+        progress_message = "Compiling %{input} to portable PTX",
+        use_default_shell_env = True,
+    )
+    return [DefaultInfo(files = depset([ptx]))]
+
+cuda_ptx = rule(
+    implementation = _cuda_ptx_impl,
+    attrs = {
+        "hdrs": attr.label_list(allow_files = True),
+        "src": attr.label(mandatory = True, allow_single_file = [".cu"]),
+        "_clang": attr.label(default = "@cuda//:clang", allow_single_file = True),
+    },
+)
+
+# A string literal compiles many times faster than a list of numbers, and ends PTX with its zero.
 _EMBED = r"""
 set -euo pipefail
 {

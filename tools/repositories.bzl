@@ -64,7 +64,7 @@ cc_library(
 _CUDA_BUILD = """
 package(default_visibility = ["//visibility:public"])
 
-exports_files(["nvcc"])
+exports_files(["clang", "nvcc"])
 
 cc_library(
     name = "headers",
@@ -79,6 +79,11 @@ _NVCC_SCRIPT = """#!/bin/sh
 exec '{nvcc}' -ccbin '{cxx}' "$@"
 """
 
+_CLANG_SCRIPT = """#!/bin/sh
+# {version}
+exec '{clang}' "$@"
+"""
+
 def _cuda_repository_impl(ctx):
     nvcc = _locate(ctx, "nvcc")
     cxx = _locate(ctx, "g++")
@@ -88,6 +93,11 @@ def _cuda_repository_impl(ctx):
     ctx.watch(cxx)
     version = _run(ctx, [nvcc, "--version"]).stdout.strip().splitlines()[-1]
     ctx.file("nvcc", _NVCC_SCRIPT.format(version = version, nvcc = nvcc, cxx = cxx))
+
+    clang = _locate(ctx, "clang")
+    ctx.watch(clang)
+    version = _run(ctx, [clang, "--version"]).stdout.splitlines()[0]
+    ctx.file("clang", _CLANG_SCRIPT.format(version = version, clang = clang))
 
     # Host code gets the Driver API alone: including the runtime's headers fails to compile.
     folder = _locate(ctx, "cuda-include")
