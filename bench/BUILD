@@ -34,10 +34,21 @@ tl_library(
     deps = ["//include:tideline"],
 )
 
+# The commit that the programs record. No test links it, so a new commit relinks only the programs.
+genrule(
+    name = "commit",
+    outs = ["commit.c"],
+    cmd = """
+commit=$$(sed -n 's/^STABLE_TIDELINE_COMMIT //p' bazel-out/stable-status.txt)
+printf 'const char bench_commit[] = "%s";\\n' "$${commit:-unknown}" >$@
+""",
+    stamp = 1,
+)
+
 # The device under test, and the driver for its peers.
 tl_library(
     name = "device",
-    srcs = ["common/%s.c" % name for name in _DEVICE],
+    srcs = ["common/%s.c" % name for name in _DEVICE] + [":commit"],
     hdrs = ["common/%s.h" % name for name in _DEVICE],
     linkopts = ["-ldl"],
     deps = [
@@ -55,12 +66,18 @@ tl_library(
     deps = [":common"],
 )
 
+filegroup(
+    name = "shapes",
+    srcs = glob(["shapes/*.csv"]),
+)
+
 tl_binary(
     name = "matmul",
     srcs = glob(
         ["gemm/*"],
         exclude = ["gemm/%s.*" % name for name in _GEMM_HOST],
     ),
+    data = [":shapes"],
     visibility = ["//visibility:public"],
     deps = [
         ":device",

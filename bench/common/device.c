@@ -6,6 +6,8 @@
 
 #include "tideline/emulator.h"
 
+extern const char bench_commit[];  // From //bench:commit.
+
 void bench_require(tl_status status, const char *call) {
   if (status == TL_OK) return;
   bench_exit(BENCH_EXIT_FAILED, "%.*s gave %s: %s", (int)strcspn(call, "("), call,
@@ -37,6 +39,12 @@ static tl_driver_kind choose_driver(const bench_options *options, const bench_re
 
 void bench_device_choose(const bench_options *options, bench_report *report,
                          bench_device *out_device) {
+  bench_error error;
+  if (options->no_run) {
+    if (!bench_tracker_plot_stored(options, &error))
+      bench_exit(BENCH_EXIT_USAGE, "%s", error.message);
+    bench_exit(0, "drew %s", options->plot);
+  }
   const uint64_t flags = (options->legacy_sync ? TL_DEVICE_LEGACY_SYNC : 0) |
                          (options->no_pools ? TL_DEVICE_NO_POOLS : 0);
   bench_device_open(choose_driver(options, report), flags, out_device);
@@ -50,6 +58,9 @@ void bench_device_choose(const bench_options *options, bench_report *report,
                     info->flags & TL_DEVICE_NO_POOLS ? "no pools" : "pools");
   if (bench_device_is_emulated(out_device)) {
     bench_report_note(report, "This is the emulator: its times are the CPU's, not a GPU's.");
+  }
+  if (!bench_tracker_start(options, bench_commit, info, report, &error)) {
+    bench_exit(BENCH_EXIT_USAGE, "%s", error.message);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "bench/common/options.h"
 #include "bench/common/report.h"
+#include "bench/common/tracker.h"
 #include "tideline/tideline.h"
 
 // Ends the program with the library's message unless the call gives TL_OK.
@@ -18,7 +19,8 @@ typedef struct bench_device {
 } bench_device;
 
 // Opens what the options or TIDELINE_DRIVER ask for, or else a GPU, or else the emulator. Says
-// which it was, and names it in the report for as long as it stays open.
+// which it was, and names it in the report for as long as it stays open. Also starts the report's
+// tracker, which bench_tracker_finish() ends. With --no-run it only plots, and ends the program.
 void bench_device_choose(const bench_options *options, bench_report *report,
                          bench_device *out_device);
 

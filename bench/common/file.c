@@ -54,6 +54,11 @@ char *bench_file_stem(const char *path) {
   return memcpy(bench_alloc(length + 1, 1), name, length);
 }
 
+FILE *bench_require_stream(FILE *stream) {
+  if (!stream) bench_exit(BENCH_EXIT_FAILED, "out of host memory for a stream");
+  return stream;
+}
+
 static bool refuse_size(bench_error *error) {
   return bench_refuse(error, "the file is larger than the limit of %d MiB", BENCH_FILE_LIMIT_MIB);
 }

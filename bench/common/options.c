@@ -5,13 +5,14 @@
 
 #include "bench/common/csv.h"
 
-enum { COMMON_COUNT = 6, HELP_WIDTH = 80 };
+enum { COMMON_COUNT = 11, HELP_WIDTH = 80 };
 
 // The common options, and what they collect before it is interpreted.
 typedef struct common_options {
   bench_option table[COMMON_COUNT];
   bench_strings cases;
   bench_strings drivers;
+  bench_strings histories, plots, limits;
 } common_options;
 
 void bench_strings_add(bench_strings *strings, const char *text, size_t length) {
@@ -42,6 +43,14 @@ static void describe_common(bench_options *options, common_options *out) {
            NULL},
           {"--no-pools", NULL, "take memory from cuMemAlloc", &options->no_pools, NULL},
           {"--json", NULL, "print one JSON object per line", &options->json, NULL},
+          {"--history", "FILE", "add the run to this file, and show each case's change", NULL,
+           &out->histories},
+          {"--fail-below", "PERCENT", "fail below this share of a case's last speed, such as 95",
+           NULL, &out->limits},
+          {"--plot", "FILE.svg", "draw the ratios, and throughput over the history", NULL,
+           &out->plots},
+          {"--ratios-only", NULL, "leave the history out of the plot", &options->ratios_only, NULL},
+          {"--no-run", NULL, "only draw the plot, from the history", &options->no_run, NULL},
           {"--help", NULL, "print this text", &options->help, NULL},
       }};
 }
@@ -107,19 +116,71 @@ static bool interpret(const common_options *common, bench_options *options, benc
   return true;
 }
 
+// Takes over the last of the strings.
+static char *take_last(bench_strings *strings) {
+  return strings->count ? strings->items[--strings->count] : NULL;
+}
+
+static bool read_limit(const char *text, double *out_percent, bench_error *error) {
+  char *end = NULL;
+  *out_percent = strtod(text, &end);
+  if ((*end && strcmp(end, "%") != 0) || !(*out_percent > 0 && *out_percent <= 1000)) {
+    return bench_refuse(error,
+                        "--fail-below is '%s', but must be above 0 and at most 1000; 95 "
+                        "allows a loss of 5%%",
+                        text);
+  }
+  if (*out_percent < 50) {
+    bench_warn("--fail-below %g allows a loss of %g%%; to allow %g%%, give %g", *out_percent,
+               100 - *out_percent, *out_percent, 100 - *out_percent);
+  }
+  return true;
+}
+
+static bool interpret_tracking(common_options *common, bench_options *options, bench_error *error) {
+  options->history = take_last(&common->histories);
+  options->plot = take_last(&common->plots);
+  if (common->histories.count || common->plots.count || common->limits.count > 1) {
+    return bench_refuse(error, "--history, --plot and --fail-below can each be given only once");
+  }
+  const char *extension = options->plot ? strrchr(options->plot, '.') : ".svg";
+  if (!extension || strcasecmp(extension, ".svg") != 0) {
+    return bench_refuse(error, "--plot writes SVG, so '%s' must end in .svg", options->plot);
+  }
+  if (options->ratios_only && !options->plot)
+    return bench_refuse(error, "--ratios-only needs --plot");
+  if (options->no_run && (!options->history || !options->plot)) {
+    return bench_refuse(error, "--no-run needs --history and --plot");
+  }
+  if (common->limits.count == 0) return true;
+  if (!options->history || options->no_run) {
+    return bench_refuse(error, "--fail-below needs --history, and a run to compare with it");
+  }
+  return read_limit(common->limits.items[0], &options->fail_below, error);
+}
+
 bool bench_options_parse(const bench_program *program, int argc, const char *const *argv,
                          bench_options *out_options, bench_error *error) {
-  *out_options = (bench_options){0};
+  *out_options = (bench_options){.program = program->name};
   common_options common;
   describe_common(out_options, &common);
-  const bool ok =
-      collect(program, &common, argc, argv, error) && interpret(&common, out_options, error);
+  const bool ok = collect(program, &common, argc, argv, error) &&
+                  interpret(&common, out_options, error) &&
+                  interpret_tracking(&common, out_options, error);
   bench_strings_free(&common.cases);
   bench_strings_free(&common.drivers);
+  bench_strings_free(&common.histories);
+  bench_strings_free(&common.plots);
+  bench_strings_free(&common.limits);
   return ok;
 }
 
-void bench_options_free(bench_options *options) { bench_strings_free(&options->cases); }
+void bench_options_free(bench_options *options) {
+  bench_strings_free(&options->cases);
+  free(options->history);
+  free(options->plot);
+  options->history = options->plot = NULL;
+}
 
 bool bench_options_check_cases(const bench_options *options, const bench_strings *known,
                                bench_error *error) {
@@ -135,7 +196,7 @@ bool bench_options_check_cases(const bench_options *options, const bench_strings
 static void print_options(const bench_option *table, size_t count, FILE *out) {
   for (size_t i = 0; i < count; ++i) {
     const char *value = table[i].value_name ? table[i].value_name : "";
-    fprintf(out, "  %s %-*s %s\n", table[i].name, 16 - (int)strlen(table[i].name), value,
+    fprintf(out, "  %s %-*s %s\n", table[i].name, 19 - (int)strlen(table[i].name), value,
             table[i].help);
   }
 }
@@ -156,6 +217,8 @@ void bench_options_print_help(const bench_program *program, const bench_strings 
     }
     column += fprintf(out, " %s", cases->items[i]);
   }
-  fputs("\n\nExit status: 0 on success, 1 for a wrong result or a failure, 2 for bad input.\n",
-        out);
+  fputs(
+      "\n\nExit status: 0 on success, 1 for a wrong result, a failure or a regression,\n2 for bad "
+      "input.\n",
+      out);
 }

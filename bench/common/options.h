@@ -36,6 +36,13 @@ typedef struct bench_options {
   bool no_pools;
   tl_driver_kind driver;
   bench_strings cases;
+
+  const char *program;
+  char variant[64];      // A program's own settings that make runs incomparable. It fills this.
+  char *history, *plot;  // Paths, or NULL.
+  double fail_below;     // In percent. 0 when it is not given.
+  bool ratios_only;
+  bool no_run;
 } bench_options;
 
 void bench_strings_add(bench_strings *strings, const char *text, size_t length);

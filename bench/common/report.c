@@ -5,7 +5,9 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "bench/common/json.h"
 #include "bench/common/progress.h"
+#include "bench/common/tracker.h"
 
 double bench_result_ratio(const bench_result *result) {
   if (!result->peer_name) return NAN;
@@ -25,43 +27,20 @@ bench_cell bench_cell_number(double number, int decimals, const char *suffix) {
   return cell;
 }
 
-// The length of the valid UTF-8 character at `text`, or 0.
-static size_t utf8_length(const unsigned char *text) {
-  const unsigned lead = text[0];
-  if (lead < 0x80) return 1;
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-  const size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-  unsigned code = lead & (0x7fU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    if ((text[i] & 0xc0) != 0x80) return 0;
-    code = code << 6 | (text[i] & 0x3f);
-  }
-  const unsigned smallest = length == 2 ? 0x80 : length == 3 ? 0x800 : 0x10000;
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  return code < smallest || code > 0x10ffff || surrogate ? 0 : length;
+bench_cell bench_cell_format(const char *format, ...) {
+  bench_cell cell;
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(cell.text, sizeof(cell.text), format, arguments);
+  va_end(arguments);
+  return cell;
 }
 
-// A case may be named after a file, whose name can hold any bytes.
-static void print_string(FILE *out, const char *text) {
-  fputc('"', out);
-  for (const unsigned char *at = (const unsigned char *)text; *at;) {
-    const size_t length = utf8_length(at);
-    if (length == 0 || *at < ' ') {
-      fprintf(out, "\\u%04x", length ? *at : 0xfffd);
-    } else {
-      if (*at == '"' || *at == '\\') fputc('\\', out);
-      fwrite(at, 1, length, out);
-    }
-    at += length ? length : 1;
-  }
-  fputc('"', out);
-}
-
-static void print_fields(FILE *out, const bench_field *fields, size_t count) {
+void bench_fields_print(FILE *out, const bench_field *fields, size_t count) {
   for (size_t i = 0; i < count; ++i) {
     fprintf(out, ", \"%s\": ", fields[i].key);
     if (fields[i].text) {
-      print_string(out, fields[i].text);
+      bench_json_print_string(out, fields[i].text);
     } else if (isfinite(fields[i].number)) {
       fprintf(out, "%.6g", fields[i].number);
     } else {
@@ -70,20 +49,24 @@ static void print_fields(FILE *out, const bench_field *fields, size_t count) {
   }
 }
 
-static void print_json(const bench_report *report, const bench_result *result) {
+void bench_result_print(FILE *out, const bench_result *result, const char *device,
+                        const char *driver) {
   const bench_field fields[] = {
-      {"device", report->device, NAN},       {"unit", result->unit, NAN},
-      {"ours", NULL, result->ours},          {"peer", NULL, result->peer_name ? result->peer : NAN},
-      {"peer_name", result->peer_name, NAN}, {"ratio", NULL, bench_result_ratio(result)},
+      {"unit", result->unit, NAN},
+      {"ours", NULL, result->ours},
+      {"peer", NULL, result->peer_name ? result->peer : NAN},
+      {"peer_name", result->peer_name, NAN},
+      {"ratio", NULL, bench_result_ratio(result)},
   };
-  const bench_field driver = {"driver", report->driver, NAN};
-  fputs("{\"case\": ", report->out);
-  print_string(report->out, result->name);
-  print_fields(report->out, fields, BENCH_COUNT(fields));
-  fprintf(report->out, ", \"correct\": %s", result->correct ? "true" : "false");
-  print_fields(report->out, &driver, 1);
-  print_fields(report->out, result->fields, result->field_count);
-  fputs("}\n", report->out);
+  fputs("{\"case\": ", out);
+  bench_json_print_string(out, result->name);
+  if (device) bench_fields_print(out, &(bench_field){"device", device, NAN}, 1);
+  bench_fields_print(out, fields, BENCH_COUNT(fields));
+  fprintf(out, ", \"correct\": %s", result->correct ? "true" : "false");
+  if (driver) bench_fields_print(out, &(bench_field){"driver", driver, NAN}, 1);
+  fprintf(out, ", \"higher_is_better\": %s", result->higher_is_better ? "true" : "false");
+  bench_fields_print(out, result->fields, result->field_count);
+  fputc('}', out);
 }
 
 // Prints the titles when there are no cells.
@@ -98,14 +81,16 @@ static void print_row(const bench_report *report, const bench_cell *cells, const
 void bench_report_add(bench_report *report, const bench_result *result, const bench_cell *cells) {
   bench_progress_clear();
   if (report->json) {
-    print_json(report, result);
-  } else {
+    bench_result_print(report->out, result, report->device, report->driver);
+    fputc('\n', report->out);
+  } else if (cells) {
     if (report->rows == 0) {
       fputc('\n', report->out);
       print_row(report, NULL, "check");
     }
     print_row(report, cells, result->correct ? "ok" : "WRONG");
   }
+  if (report->tracker) bench_tracker_add(report->tracker, result);
   ++report->rows;
   report->failed |= !result->correct;
   if (fflush(report->out) != 0) {

@@ -43,7 +43,8 @@ typedef struct bench_report {
   const bench_column *columns;
   size_t column_count;
   size_t rows;
-  bool failed;  // Some result was not correct.
+  bool failed;                    // Some result was not correct.
+  struct bench_tracker *tracker;  // Gets every result too. May be NULL.
 } bench_report;
 
 // Above 1 when ours is better, and NAN with no peer.
@@ -51,8 +52,16 @@ double bench_result_ratio(const bench_result *result);
 
 bench_cell bench_cell_text(const char *text);
 bench_cell bench_cell_number(double number, int decimals, const char *suffix);
+bench_cell bench_cell_format(const char *format, ...) BENCH_PRINTF(1);
 
-// The table shows `cells`, one for each column; JSON shows `result`.
+// As further members of a JSON object, each after a comma.
+void bench_fields_print(FILE *out, const bench_field *fields, size_t count);
+
+// As a JSON object. A NULL device or driver is left out.
+void bench_result_print(FILE *out, const bench_result *result, const char *device,
+                        const char *driver);
+
+// The table shows `cells`, one for each column, if there are any; JSON shows `result`.
 void bench_report_add(bench_report *report, const bench_result *result, const bench_cell *cells);
 
 // A line for people, which goes to standard error when the output is JSON.

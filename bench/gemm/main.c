@@ -196,7 +196,8 @@ static bool run(const request *asked) {
   gemm_values_free(&rig.values);
   bench_strings_free(&rows.left_out);
   free(rows.rows);
-  return bench_check_findings(driver) && constants_right && !report.failed;
+  const bool tracked = bench_tracker_finish(&report);
+  return bench_check_findings(driver) && tracked && constants_right && !report.failed;
 }
 
 int main(int argc, char **argv) {

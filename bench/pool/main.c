@@ -226,7 +226,8 @@ static bool run(const request *asked) {
   run_others(asked, &rig, &report);
   if (!rig.emulated) pool_peer_close(&rig.sides[POOL_PEER]);
   bench_device_close(&device);
-  return bench_check_findings(driver) && !report.failed;
+  const bool tracked = bench_tracker_finish(&report);
+  return bench_check_findings(driver) && tracked && !report.failed;
 }
 
 int main(int argc, char **argv) {

@@ -70,7 +70,8 @@ static bool run(const bench_options *options) {
   if (peer) sem_peer_close(peer);
   sem_ours_close(&ours);
   bench_device_close(&device);
-  return bench_check_findings(driver) && !report.failed;
+  const bool tracked = bench_tracker_finish(&report);
+  return bench_check_findings(driver) && tracked && !report.failed;
 }
 
 int main(int argc, char **argv) {

@@ -109,6 +109,8 @@ static bool read_request(int argc, char **argv, request *asked, bench_error *err
   if (ok && asked->options.help) bench_options_print_help(&program, &cases, stdout);
   bench_strings_free(&cases);
   if (asked->seconds == 0 && asked->rounds == 0) asked->seconds = 5;
+  snprintf(asked->options.variant, sizeof(asked->options.variant), "%" PRIu64 " threads",
+           asked->threads);
   return ok;
 }
 
@@ -235,7 +237,7 @@ static void print_result(const stress_rig *rig, double seconds, bench_report *re
   STRESS_COUNTS(PRINT)
 #undef PRINT
   const char *missing = missing_coverage(rig);
-  if (report->json) {
+  if (report->json || report->tracker) {
 #define FIELD(name, title) {#name, NULL, (double)rig->counts.name},
     const bench_field fields[] = {{"repeat", repeat.text, 0}, STRESS_COUNTS(FIELD)};
 #undef FIELD
@@ -271,6 +273,8 @@ static void stress(const request *asked) {
   const double seconds = bench_now() - started;
   close_watched(&state);
   print_result(&state.rig, seconds, &report);
+  if (!bench_tracker_finish(&report))
+    bench_exit(BENCH_EXIT_FAILED, "no fault, but tracking failed");
 }
 
 int main(int argc, char **argv) {

@@ -8,7 +8,9 @@ tl_test(
         "options_test.cc",
         "report_test.cc",
         "scratch_file.h",
+        "tracker_test.cc",
     ],
+    data = ["history_v1.jsonl"],
     deps = ["//bench:common"],
 )
 
@@ -20,6 +22,7 @@ tl_test(
         "checker_test.cc",
         "scratch_file.h",
     ],
+    data = ["//bench:shapes"],
     deps = ["//bench:gemm_cases"],
 )
 

@@ -5,6 +5,7 @@
 #include "tests/bench/scratch_file.h"
 
 extern "C" {
+#include "bench/common/file.h"
 #include "bench/gemm/cases.h"
 }
 
@@ -71,6 +72,16 @@ TEST_F(Cases, EachChainedInputLiesWithinTheOutputBeforeIt) {
     }
   }
   EXPECT_EQ(links, 3U * 31);
+}
+
+TEST_F(Cases, TheExampleFilesOpen) {
+  for (const std::string name :
+       {"f16_layouts", "large_prefill", "mixed_types", "odd_sizes", "sparse_experts", "thin"}) {
+    bench_error error;
+    char *path = bench_file_find_data(("bench/shapes/" + name + ".csv").c_str(), &error);
+    EXPECT_TRUE(path && gemm_cases_add_file(&cases_, path, &error)) << error.message;
+    free(path);
+  }
 }
 
 }  // namespace

@@ -14,7 +14,8 @@ using testing::HasSubstr;
 std::string Json(const bench_result &result) {
   char *bytes = nullptr;
   size_t size = 0;
-  bench_report report = {open_memstream(&bytes, &size), true, "H", "cuda", nullptr, 0, 0, false};
+  bench_report report = {
+      open_memstream(&bytes, &size), true, "H", "cuda", nullptr, 0, 0, false, nullptr};
   bench_report_add(&report, &result, nullptr);
   EXPECT_EQ(report.failed, !result.correct);
   fclose(report.out);
@@ -27,7 +28,8 @@ TEST(Report, AResultIsOneLineOfJson) {
   const bench_field launches = {"launches", nullptr, 3};
   EXPECT_EQ(Json({"a", "us", false, 1.5, 3, "them", true, &launches, 1}),
             R"({"case": "a", "device": "H", "unit": "us", "ours": 1.5, "peer": 3, )"
-            R"("peer_name": "them", "ratio": 2, "correct": true, "driver": "cuda", "launches": 3})"
+            R"("peer_name": "them", "ratio": 2, "correct": true, "driver": "cuda", )"
+            R"("higher_is_better": false, "launches": 3})"
             "\n");
 }
 
