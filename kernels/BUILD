@@ -45,6 +45,29 @@ PORTABLE_IMAGES = {
     symbol = "tl_%s_image" % image,
 ) for image, source in PORTABLE_IMAGES.items()]
 
+FEW_ROWS_IMAGES = [
+    "few_rows_bf16",
+    "few_rows_f16",
+]
+
+[tl_cuda_fatbin(
+    name = image,
+    src = image + ".cu",
+    hdrs = [
+        "epilogue.cuh",
+        "few_rows.cuh",
+        "few_rows.h",
+        "few_rows_ptx.cuh",
+        "finish.h",
+        "global.cuh",
+        "ptx.cuh",
+        "shapes.h",
+        "table.h",
+    ],
+    archs = ["90a"],
+    symbol = "tl_%s_image" % image,
+) for image in FEW_ROWS_IMAGES]
+
 tl_library(
     name = "kernels",
     srcs = glob(["*.c"]),
@@ -55,7 +78,7 @@ tl_library(
         "//scheduler:__pkg__",
         "//tests/shim:__subpackages__",
     ],
-    deps = IMAGES + PORTABLE_IMAGES.keys() + [
+    deps = IMAGES + FEW_ROWS_IMAGES + PORTABLE_IMAGES.keys() + [
         "//base",
         "//driver",
         "//include:tideline",

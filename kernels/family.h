@@ -36,6 +36,7 @@ typedef struct tl_family {
   tl_status (*plan)(const void *state, const tl_gemm_set *set, tl_gemm_batch *batch);
 } tl_family;
 
+extern const tl_family tl_few_rows_family;
 extern const tl_family tl_tiled_family, tl_portable_family;
 
 // ---- Loading ----

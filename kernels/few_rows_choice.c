@@ -1,0 +1,115 @@
+#include "kernels/few_rows_choice.h"
+
+enum {
+  MIN_WIDTH = 16,
+  // For launches with more tiles than the card holds at once.
+  STREAM_WIDTH = 2 * TL_FEW_ROWS_GROUP,
+  // Wider tiles have few stages and much to add up, which dividing k does not repay.
+  MAX_SPLIT_WIDTH = 2 * TL_FEW_ROWS_GROUP,
+  MAX_DEPTH = 4,
+  // Stages are made shallower until there are so many.
+  WANTED_STAGES = 4,
+};
+
+// Over all blocks, in bytes of B. Together they keep DRAM busy from one launch into the next.
+enum { PREFETCH_BYTES = 6 << 20, LOOKAHEAD_BYTES = 0, LEAD_BYTES = 12 << 20 };
+
+// Costs are in elements of B that a multiprocessor streams in the same time, about 16 a nanosecond.
+enum {
+  A_PERCENT = 50,      // A comes from L2.
+  GROUP_COST = 24,     // The least for a group of columns and one k, however narrow the tile.
+  SPLIT_COST = 10000,  // The cluster's barriers.
+  // Clusters of more than two blocks leave some multiprocessors idle, and others doubly loaded.
+  LARGE_CLUSTER_PERCENT = 105,
+};
+
+static uint64_t divide_up(uint64_t value, uint64_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+static uint32_t power_of_two_from(uint32_t least, uint32_t value) {
+  while (least < value) {
+    least *= 2;
+  }
+  return least;
+}
+
+static uint32_t groups_for(uint32_t width) {
+  return power_of_two_from(TL_FEW_ROWS_GROUP, width) / TL_FEW_ROWS_GROUP;
+}
+
+// How far along k every block gets while the launch as a whole reads `bytes` of B.
+static uint32_t distance(const tl_few_rows_work *work, uint32_t split, uint32_t bytes) {
+  const uint64_t slab_bytes = work->count * work->n * split * TL_FEW_ROWS_LINE_BYTES;
+  return (uint32_t)((bytes + slab_bytes / 2) / slab_bytes) * TL_FEW_ROWS_SLAB;
+}
+
+tl_few_rows_choice tl_few_rows_lay_out(const tl_few_rows_work *work, uint32_t width, uint32_t split,
+                                       uint32_t max_depth, uint32_t ring_bytes) {
+  const uint32_t rows = power_of_two_from(8, work->m), groups = groups_for(width);
+  const uint32_t held = work->turned ? groups * TL_FEW_ROWS_GROUP : width;
+  const uint32_t slab_bytes = (held + rows) * TL_FEW_ROWS_LINE_BYTES;
+  const uint32_t slabs =
+      (uint32_t)divide_up(tl_few_rows_share(work->k, split, 0).count, TL_FEW_ROWS_SLAB);
+  uint32_t depth = max_depth;
+  while (depth > 1 && (depth > slabs || depth * slab_bytes * WANTED_STAGES > ring_bytes)) {
+    depth /= 2;
+  }
+  tl_few_rows_plan plan = {
+      .width = width,
+      .split = split,
+      .depth = depth,
+      .stages = tl_gemm_at_most((uint32_t)divide_up(slabs, depth), TL_FEW_ROWS_MAX_STAGES),
+      .stage_bytes = depth * slab_bytes,
+      .prefetch = distance(work, split, PREFETCH_BYTES),
+      .lookahead = distance(work, split, LOOKAHEAD_BYTES),
+      .lead = distance(work, split, LEAD_BYTES)};
+  while (plan.stages > 1 && tl_few_rows_ring_bytes(&plan, rows, groups) > ring_bytes) {
+    plan.stages--;
+  }
+  return (tl_few_rows_choice){rows, groups, plan};
+}
+
+// The narrowest tile that needs at most `tiles` of them, or one tile for each matmul.
+static uint64_t width_for(const tl_few_rows_work *work, uint32_t tiles) {
+  const uint64_t each = tiles > work->count ? tiles / work->count : 1;
+  // The rows of a turned B are read in whole lines of L2 where they can be.
+  const uint64_t unit = work->turned ? TL_FEW_ROWS_GROUP / 2 : 8;
+  const uint64_t width = divide_up(work->n, each * unit) * unit;
+  return width > MIN_WIDTH ? width : MIN_WIDTH;
+}
+
+static uint64_t block_cost(const tl_few_rows_work *work, uint32_t width, uint32_t split) {
+  const uint64_t loads = (width * 100) + (work->m * A_PERCENT);
+  const uint64_t products = (uint64_t)groups_for(width) * GROUP_COST * 100;
+  const uint64_t stream =
+      tl_few_rows_share(work->k, split, 0).count * (loads > products ? loads : products) / 100;
+  const uint64_t cost = stream + (split > 1 ? SPLIT_COST + (2 * work->m * width) : 0);
+  return split > 2 ? cost * LARGE_CLUSTER_PERCENT / 100 : cost;
+}
+
+tl_few_rows_choice tl_few_rows_choose(const tl_few_rows_work *work, uint32_t multiprocessors,
+                                      bool whole_k) {
+  uint32_t best_width = STREAM_WIDTH, best_split = 1;
+  uint64_t best_cost = UINT64_MAX;
+  for (uint32_t split = 1; split <= (whole_k ? 1 : TL_FEW_ROWS_MAX_SPLIT); split *= 2) {
+    const uint64_t width = width_for(work, multiprocessors / split);
+    if (width > (split > 1 ? MAX_SPLIT_WIDTH : TL_FEW_ROWS_MAX_WIDTH) ||
+        (split > 1 && work->count * split > multiprocessors)) {
+      break;
+    }
+    const uint64_t cost = block_cost(work, (uint32_t)width, split);
+    if (cost < best_cost) {
+      best_cost = cost;
+      best_width = (uint32_t)width;
+      best_split = split;
+    }
+  }
+  // Two blocks on each multiprocessor still finish together, where a second wave would not.
+  const uint64_t paired = width_for(work, 2 * multiprocessors);
+  if (best_cost == UINT64_MAX && paired <= TL_FEW_ROWS_MAX_WIDTH &&
+      work->m <= TL_FEW_ROWS_MAX_ROWS / 2) {
+    best_width = (uint32_t)paired;
+  }
+  return tl_few_rows_lay_out(work, best_width, best_split, MAX_DEPTH, TL_FEW_ROWS_RING_BYTES);
+}
