@@ -76,6 +76,8 @@
   X(graph_instantiate, cuGraphInstantiateWithFlags, 11040)     \
   X(graph_exec_destroy, cuGraphExecDestroy, 10000)             \
   X(graph_launch, cuGraphLaunch, 10000)                        \
+  X(tensor_map_encode, cuTensorMapEncodeTiled, 12000)          \
+  X(max_active_clusters, cuOccupancyMaxActiveClusters, 11070)  \
   X(launch_kernel_ex, cuLaunchKernelEx, 11060)
 
 typedef struct tl_driver {

@@ -32,4 +32,14 @@ typedef struct tl_twin {
   const size_t *parameter_sizes;
 } tl_twin;
 
+// What the emulator keeps at the start of a tensor map's bytes.
+#define TL_TWIN_TENSOR_MAP_MARK 0x70616d726f736e74U
+typedef struct tl_twin_tensor_map {
+  uint64_t mark, address;
+  uint64_t sizes[5];    // In elements, innermost first.
+  uint64_t strides[4];  // In bytes, from the second dimension on.
+  uint32_t box[5];
+  uint32_t rank, element_bytes, swizzle_bytes;
+} tl_twin_tensor_map;
+
 #endif  // DRIVER_TWIN_H_

@@ -68,6 +68,27 @@ FEW_ROWS_IMAGES = [
     symbol = "tl_%s_image" % image,
 ) for image in FEW_ROWS_IMAGES]
 
+HOPPER_IMAGES = [
+    "hopper_bf16",
+    "hopper_f16",
+]
+
+[tl_cuda_fatbin(
+    name = image,
+    src = image + ".cu",
+    hdrs = glob(["hopper*.cuh"]) + [
+        "epilogue.cuh",
+        "finish.h",
+        "global.cuh",
+        "hopper_table.h",
+        "ptx.cuh",
+        "shapes.h",
+        "table.h",
+    ],
+    archs = ["90a"],
+    symbol = "tl_%s_image" % image,
+) for image in HOPPER_IMAGES]
+
 tl_library(
     name = "kernels",
     srcs = glob(["*.c"]),
@@ -78,7 +99,7 @@ tl_library(
         "//scheduler:__pkg__",
         "//tests/shim:__subpackages__",
     ],
-    deps = IMAGES + FEW_ROWS_IMAGES + PORTABLE_IMAGES.keys() + [
+    deps = IMAGES + HOPPER_IMAGES + FEW_ROWS_IMAGES + PORTABLE_IMAGES.keys() + [
         "//base",
         "//driver",
         "//include:tideline",

@@ -37,7 +37,7 @@ typedef struct tl_family {
 } tl_family;
 
 extern const tl_family tl_few_rows_family;
-extern const tl_family tl_tiled_family, tl_portable_family;
+extern const tl_family tl_hopper_family, tl_tiled_family, tl_portable_family;
 
 // ---- Loading ----
 

@@ -12,6 +12,7 @@ extern const unsigned char tl_utility_image[], tl_portable_utility_image[];
 // The most specialised first.
 static const tl_family *const families[] = {
     &tl_few_rows_family,
+    &tl_hopper_family,
     &tl_tiled_family,
     &tl_portable_family,
 };

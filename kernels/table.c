@@ -16,10 +16,14 @@ _Static_assert(TL_GEMM_RELU == (int)TL_ACTIVATION_RELU && TL_GEMM_GELU == (int)T
 const size_t tl_gemm_class_bytes[] = {TL_GEMM_CLASS_BYTES_0, TL_GEMM_CLASS_BYTES_1,
                                       TL_GEMM_CLASS_BYTES_2};
 
+// Most sides are powers of two, which need no division.
+static inline uint32_t tiles_along(uint32_t size, uint32_t side) {
+  return (side & (side - 1) ? (size - 1) / side : (size - 1) >> __builtin_ctz(side)) + 1;
+}
+
 // Stops counting just above TL_GEMM_MAX_TILES for each batch entry, so that nothing overflows.
-static inline uint64_t count_tiles(const tl_gemm *gemm, int shift_m, int shift_n) {
-  const uint64_t each =
-      (uint64_t)(((gemm->m - 1) >> shift_m) + 1) * (((gemm->n - 1) >> shift_n) + 1);
+static inline uint64_t count_tiles(const tl_gemm *gemm, uint32_t tile_m, uint32_t tile_n) {
+  const uint64_t each = (uint64_t)tiles_along(gemm->m, tile_m) * tiles_along(gemm->n, tile_n);
   return tl_min(each, (uint64_t)TL_GEMM_MAX_TILES + 1) * gemm->batch;
 }
 
@@ -28,15 +32,14 @@ static inline float alpha_of(const tl_gemm *gemm) { return gemm->k ? gemm->alpha
 
 uint64_t tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
                           tl_gemm_header *out_header) {
-  const int shift_m = __builtin_ctz(tile_m), shift_n = __builtin_ctz(tile_n);
-  const uint64_t first = count_tiles(set->gemms[0], shift_m, shift_n);
+  const uint64_t first = count_tiles(set->gemms[0], tile_m, tile_n);
   const float alpha = alpha_of(set->gemms[0]), beta = set->gemms[0]->beta;
   uint64_t total = 0, differences = 0;
   uint64_t sizes = 0, addresses = 0, batches = 0, biases = 0;  // Unions of bits.
   bool special = false;
   for (size_t i = 0; i < set->count && total <= TL_GEMM_MAX_TILES; i++) {
     const tl_gemm *gemm = set->gemms[i];
-    const uint64_t tiles = count_tiles(gemm, shift_m, shift_n);
+    const uint64_t tiles = count_tiles(gemm, tile_m, tile_n);
     total += tiles;
     differences |= tiles ^ first;
     sizes |= gemm->lda | gemm->ldb | gemm->ldc | gemm->m | gemm->n | gemm->k;
@@ -116,7 +119,6 @@ static inline tl_gemm_extension extension_of(const tl_gemm *gemm) {
 void tl_table_write(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
                     const tl_gemm_header *header, void *out_table) {
   const tl_gemm_header layout = *header;  // No store below can alias a copy.
-  const int shift_m = __builtin_ctz(tile_m), shift_n = __builtin_ctz(tile_n);
   char *table = out_table;
   tl_gemm_extension *extensions = (tl_gemm_extension *)(table + tl_gemm_extensions_offset(&layout));
   uint64_t *biases = (uint64_t *)(table + tl_gemm_biases_offset(&layout));
@@ -138,7 +140,7 @@ void tl_table_write(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
     if (!layout.tiles_each) {
       starts[i] = first_tile;
     }
-    first_tile += (uint32_t)count_tiles(gemm, shift_m, shift_n);
+    first_tile += (uint32_t)count_tiles(gemm, tile_m, tile_n);
   }
 }
 

@@ -205,3 +205,24 @@ CUresult tl_emu_launch_kernel_ex(const CUlaunchConfig *config, CUfunction functi
   EMU_REQUIRE(config);
   return tl_emu_launch(config, function, parameters, extra);
 }
+
+// An emulated multiprocessor holds one block, and any of them can form a cluster.
+CUresult tl_emu_max_active_clusters(int *out_count, CUfunction handle,
+                                    const CUlaunchConfig *config) {
+  EMU_CALL(max_active_clusters);
+  EMU_REQUIRE(out_count && config);
+  EMU_RESOLVE(emu_function, function, handle, EMU_FUNCTION);
+  EMU_TRY(tl_emu_need_context_of(function->object.device));
+  EMU_TRY(function->object.device->lost);
+  EMU_TRY(check_shape(function, config));
+  EMU_TRY(check_attributes(function, config));
+  for (unsigned i = 0; i < config->numAttrs; i++) {
+    if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
+      const CUlaunchAttributeValue *value = &config->attrs[i].value;
+      const unsigned blocks = value->clusterDim.x * value->clusterDim.y * value->clusterDim.z;
+      *out_count = function->object.device->model->multiprocessors / (int)blocks;
+      return CUDA_SUCCESS;
+    }
+  }
+  return BAD_LAUNCH(function, "is given no cluster size");
+}

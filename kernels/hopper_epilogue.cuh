@@ -1,0 +1,168 @@
+// The Hopper kernel's two ways out. A warp has 16 rows of sums, and sends them 64 columns at a time
+// through shared memory of its own, so warps never wait for each other.
+//
+// Lane l holds, for each 8 columns j, sums[4j] and sums[4j + 1] at row l / 4 and columns
+// 8j + 2(l % 4) and the next, and sums[4j + 2] and sums[4j + 3] eight rows below.
+#ifndef KERNELS_HOPPER_EPILOGUE_CUH_
+#define KERNELS_HOPPER_EPILOGUE_CUH_
+
+#include "kernels/epilogue.cuh"
+#include "kernels/finish.h"
+#include "kernels/hopper_ptx.cuh"
+#include "kernels/hopper_table.h"
+
+namespace hopper {
+
+constexpr uint32_t kChunk = TL_HOPPER_SPAN, kWarpRows = TL_HOPPER_STORE_ROWS;
+
+// The plain case: scales, rounds, and leaves the stores and the edges to the copy engine. The two
+// halves of the staging take turns.
+template <class Input, int kN>
+TL_INLINE void store_by_map(const float (&sums)[kN / 2], const tl_hopper_tile &tile, uint64_t map,
+                            uint32_t top, uint32_t staging) {
+  const uint32_t lane = threadIdx.x % 32;
+  const float alpha = tile.alpha;
+  const uint32_t row = tile.row + top, column = tile.column, entry = tile.entry, n = tile.n;
+#pragma unroll
+  for (uint32_t chunk = 0; chunk * kChunk < kN; chunk++) {
+    // A last chunk that would reach into the next tile repeats some columns instead.
+    const uint32_t left = min(chunk * kChunk, kN - kChunk);
+    const uint32_t buffer = staging + chunk % 2 * (TL_HOPPER_STAGING_BYTES / 2);
+    if (chunk * kChunk >= n) {
+      break;
+    }
+    if (chunk == 0) {
+      wait_for_box_reads<0>();
+    } else {
+      wait_for_box_reads<1>();
+    }
+    __syncwarp();
+#pragma unroll
+    for (uint32_t part = 0; part < kChunk / 16; part++) {
+      uint32_t words[4];
+#pragma unroll
+      for (uint32_t i = 0; i < 4; i++) {
+        const uint32_t at = left / 2 + part * 8 + i * 2;
+        words[i] = Input::narrow(alpha * sums[at], alpha * sums[at + 1]);
+      }
+      store_matrices(buffer + lane % 16 * 128 + ((part * 2 + lane / 16) ^ lane % 8) * 16, words);
+    }
+    show_to_copy_engine();
+    __syncwarp();
+    if (lane == 0) {
+      store_box(buffer, map, column + left, row, entry);
+    }
+  }
+}
+
+// Where four f32 sums lie in the staging. The swizzle spreads a warp's writes over the banks.
+TL_INLINE uint32_t staged_at(uint32_t staging, uint32_t row, uint32_t four) {
+  return staging + row * kChunk * 4 + (four ^ row % 4 * 2) * 16;
+}
+
+// A lane finishes four columns of every other row. Without `whole`, it takes them one at a time.
+template <class Input, class Type>
+TL_INLINE void finish_chunk(const tl_hopper_tile &tile, uint32_t top, uint32_t left,
+                            uint32_t staging) {
+  using C = Output<Type>;
+  const uint32_t four = threadIdx.x % 16, first_row = threadIdx.x % 32 / 16;
+  const uint32_t column = left + four * 4;
+  if (column >= tile.n) {
+    return;
+  }
+  const uint32_t rows = min(tile.m - top, kWarpRows), columns = min(tile.n - column, 4U);
+  const uint32_t flags = tile.flags;
+  const uint64_t pitch = tile.c_pitch, bias = tile.bias;
+  const uint64_t corner = tile.c + top * pitch + column * Type::kBytes;
+  const float alpha = tile.alpha, beta = tile.beta;
+  const bool biased = flags & TL_GEMM_BIAS;
+  const bool whole =
+      columns == 4 && tl_gemm_alignment(flags, TL_GEMM_C_ALIGNMENT_SHIFT) >= 4 * Type::kBytes;
+  const auto bias_at = [&](uint32_t row, uint32_t i) {
+    const uint64_t at = tl_gemm_bias_at(bias, flags, top + row, column + i);
+    return flags & TL_GEMM_F32_BIAS ? Output<F32>::load(at) : Output<Input>::load(at);
+  };
+  if (!whole || flags & TL_GEMM_BIAS_PER_ROW) {
+#pragma unroll 1
+    for (uint32_t row = first_row; row < rows; row += 2) {
+#pragma unroll 1
+      for (uint32_t i = 0; i < columns; i++) {
+        const uint64_t at = corner + row * pitch + i * Type::kBytes;
+        const float sum = shared_at<float>(staged_at(staging, row, four) + i * 4);
+        C::store(at, tl_gemm_finish(alpha * sum, beta, beta != 0 ? C::load(at) : 0,
+                                    biased ? bias_at(row, i) : 0, flags));
+      }
+    }
+    return;
+  }
+  const float4 added =
+      biased ? float4{bias_at(0, 0), bias_at(0, 1), bias_at(0, 2), bias_at(0, 3)} : float4{};
+  // All of the old values are asked for at once, since nothing else hides their latency.
+  float4 values[kWarpRows / 2];
+#pragma unroll
+  for (uint32_t i = 0; i < kWarpRows / 2; i++) {
+    const uint32_t row = first_row + 2 * i;
+    values[i] = beta != 0 && row < rows ? C::load_four(corner + row * pitch) : float4{};
+  }
+#pragma unroll
+  for (uint32_t i = 0; i < kWarpRows / 2; i++) {
+    const float4 sum = shared_at<float4>(staged_at(staging, first_row + 2 * i, four));
+    const float4 old = values[i];
+    values[i] = {tl_gemm_finish(alpha * sum.x, beta, old.x, added.x, flags & TL_GEMM_BIAS),
+                 tl_gemm_finish(alpha * sum.y, beta, old.y, added.y, flags & TL_GEMM_BIAS),
+                 tl_gemm_finish(alpha * sum.z, beta, old.z, added.z, flags & TL_GEMM_BIAS),
+                 tl_gemm_finish(alpha * sum.w, beta, old.w, added.w, flags & TL_GEMM_BIAS)};
+  }
+  if (flags & TL_GEMM_FUSED & ~TL_GEMM_BIAS) {
+    // One copy of the activations' code serves all rows: the values pass by it in turn.
+#pragma unroll 1
+    for (uint32_t turn = 0; turn < kWarpRows / 2; turn++) {
+      const float4 next = values[0];
+#pragma unroll
+      for (uint32_t i = 1; i < kWarpRows / 2; i++) {
+        values[i - 1] = values[i];
+      }
+      values[kWarpRows / 2 - 1] = {tl_gemm_activate(next.x, flags), tl_gemm_activate(next.y, flags),
+                                   tl_gemm_activate(next.z, flags),
+                                   tl_gemm_activate(next.w, flags)};
+    }
+  }
+#pragma unroll
+  for (uint32_t i = 0; i < kWarpRows / 2; i++) {
+    if (first_row + 2 * i < rows) {
+      C::store_four(corner + (first_row + 2 * i) * pitch, values[i]);
+    }
+  }
+}
+
+// Every other case: f32 output, beta, bias, activation, or a C that a map cannot describe.
+template <class Input, int kN>
+TL_INLINE void store_by_lanes(const float (&sums)[kN / 2], const tl_hopper_tile &tile, uint32_t top,
+                              uint32_t staging) {
+  const uint32_t lane = threadIdx.x % 32;
+  wait_for_box_reads<0>();
+#pragma unroll 1
+  for (uint32_t left = 0; left < tile.n; left += kChunk) {
+    __syncwarp();
+#pragma unroll
+    for (uint32_t chunk = 0; chunk < kN; chunk += kChunk) {
+      if (chunk == left) {
+#pragma unroll
+        for (uint32_t i = 0; i < min(kChunk, kN - chunk) / 2; i += 2) {
+          const uint32_t at = staged_at(staging, lane / 4 + i % 4 * 4, i / 4 * 2 + lane % 4 / 2);
+          shared_at<float2>(at + lane % 2 * 8) = {sums[chunk / 2 + i], sums[chunk / 2 + i + 1]};
+        }
+      }
+    }
+    __syncwarp();
+    if (tile.flags & TL_GEMM_F32_OUTPUT) {
+      finish_chunk<Input, F32>(tile, top, left, staging);
+    } else {
+      finish_chunk<Input, Input>(tile, top, left, staging);
+    }
+  }
+}
+
+}  // namespace hopper
+
+#endif  // KERNELS_HOPPER_EPILOGUE_CUH_
