@@ -63,6 +63,11 @@ static tl_status trim(tl_pool *pool, uint64_t keep_bytes, uint64_t *out_released
   TL_TRY(read_stats(pool, &before));
   TL_TRY(tl_slabs_trim(pool, keep_bytes));
   TL_TRY(read_stats(pool, &after));
+  if (keep_bytes && after.reserved_bytes > keep_bytes) {
+    // The driver's pool rounds up, so slabs within the limit can reserve more than it.
+    TL_TRY(tl_slabs_trim(pool, 0));
+    TL_TRY(read_stats(pool, &after));
+  }
   if (out_released) {
     *out_released = before.reserved_bytes - tl_min(before.reserved_bytes, after.reserved_bytes);
   }

@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/arguments.h"
 #include "pool/import.h"
+#include "pool/slabs.h"
 
 tl_status tl_group_create(tl_lanes *lanes, bool use_driver_pools, tl_group **out_group) {
   tl_group *group = tl_calloc(1, sizeof *group);
@@ -12,6 +13,7 @@ tl_status tl_group_create(tl_lanes *lanes, bool use_driver_pools, tl_group **out
   atomic_init(&group->refs, 1);
   group->lanes = tl_lanes_retain(lanes);
   group->use_driver_pools = use_driver_pools;
+  pthread_mutex_init(&group->reaping, NULL);
   pthread_mutex_init(&group->lock, NULL);
   tl_chain_init(&group->pools);
   *out_group = group;
@@ -21,6 +23,7 @@ tl_status tl_group_create(tl_lanes *lanes, bool use_driver_pools, tl_group **out
 void tl_group_drop(tl_group *group) {
   if (group && tl_unref(&group->refs)) {
     tl_lanes_drop(group->lanes);
+    pthread_mutex_destroy(&group->reaping);
     pthread_mutex_destroy(&group->lock);
     tl_free(group);
   }
@@ -38,7 +41,6 @@ void tl_group_remove(tl_pool *pool) {
   pthread_mutex_lock(&pool->group->lock);
   tl_chain_remove(&pool->link);
   pthread_mutex_unlock(&pool->group->lock);
-  tl_group_drop(pool->group);
 }
 
 tl_pool *tl_group_next(tl_group *group, tl_pool *previous) {
@@ -52,6 +54,23 @@ tl_pool *tl_group_next(tl_group *group, tl_pool *previous) {
   pthread_mutex_unlock(&group->lock);
   tl_pool_drop(previous);
   return found;
+}
+
+void tl_group_trim(tl_group *group) {
+  pthread_mutex_lock(&group->reaping);
+  for (tl_chain *link = &group->pools;;) {
+    pthread_mutex_lock(&group->lock);
+    link = link->next;
+    pthread_mutex_unlock(&group->lock);
+    if (link == &group->pools) {
+      break;
+    }
+    tl_pool *pool = TL_CONTAINER(link, tl_pool, link);
+    pthread_mutex_lock(&pool->lock);
+    (void)tl_slabs_trim(pool, 0);
+    pthread_mutex_unlock(&pool->lock);
+  }
+  pthread_mutex_unlock(&group->reaping);
 }
 
 typedef struct leak {

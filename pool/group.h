@@ -12,6 +12,10 @@ typedef struct tl_group {
   bool use_driver_pools;
   _Atomic uint64_t managed_bytes;  // In the slabs of all of its pools.
 
+  // Held while a pool is destroyed, so that its holder can reach pools that have no references
+  // left. Taken before any pool's lock.
+  pthread_mutex_t reaping;
+
   pthread_mutex_t lock;  // Guards `pools`. No other lock is taken under it.
   tl_chain pools;        // Does not own them.
 } tl_group;
@@ -19,12 +23,16 @@ typedef struct tl_group {
 tl_status tl_group_create(tl_lanes *lanes, bool use_driver_pools, tl_group **out_group);
 void tl_group_drop(tl_group *group);
 
+// Adding gives the pool a reference, which it drops itself after it has been removed.
 void tl_group_add(tl_group *group, tl_pool *pool);
 void tl_group_remove(tl_pool *pool);
 
 // Walks the pools that can still allocate or have buffers, holding each in turn. Start with NULL;
 // it drops `previous`, and gives NULL at the end.
 tl_pool *tl_group_next(tl_group *group, tl_pool *previous);
+
+// Trims every pool, released ones too. No pool is locked, and the context is entered.
+void tl_group_trim(tl_group *group);
 
 // Calls back, with no lock held, for each buffer that still has memory.
 void tl_group_report_leaks(tl_group *group, tl_leak_callback callback, void *user_data);

@@ -101,10 +101,11 @@ bool tl_heap_remove_slab(tl_heap *heap, uint64_t *out_address, uint64_t *out_siz
 }
 
 // In device memory, the invariant allows the uses that the lane is after to be still running.
-static bool others_finished(const tl_heap *heap, const tl_marks *uses) {
+static bool others_finished(const tl_heap *heap, const tl_marks *uses, tl_mark *busy) {
   for (uint32_t i = 0; i < uses->count; ++i) {
     const tl_mark mark = tl_marks_items(uses)[i];
-    if ((heap->host_visible || !tl_lane_is_after(heap->lane, mark)) && !tl_mark_poll(mark)) {
+    if ((heap->host_visible || !tl_lane_is_after(heap->lane, mark)) &&
+        !tl_mark_poll_once(mark, busy)) {
       return false;
     }
   }
@@ -127,10 +128,11 @@ static bool shares_slab_with_live(const tl_block *block) {
 }
 
 tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
+  tl_mark busy = {0};
   for (tl_block **link = &heap->pending; *link;) {
     tl_block *block = *link;
     // On a lost device nothing runs any more.
-    if (!others_finished(heap, &block->uses) && !heap->lane->context->lost) {
+    if (!others_finished(heap, &block->uses, &busy) && !heap->lane->context->lost) {
       if (how == TL_COLLECT_FINISHED || (how == TL_COLLECT_SLABS && shares_slab_with_live(block))) {
         link = &block->next;
         continue;

@@ -82,6 +82,7 @@ tl_pool *tl_pool_hold(tl_pool *pool) {
 
 static void destroy(tl_task *task) {
   tl_pool *pool = TL_CONTAINER(task, tl_pool, destroy_task);
+  pthread_mutex_lock(&pool->group->reaping);
   if (tl_trace_is_on(&pool->trace)) {
     (void)tl_trace_stop(&pool->trace);
   }
@@ -106,6 +107,8 @@ static void destroy(tl_task *task) {
     tl_heap_destroy(heap);
   }
   tl_group_remove(pool);
+  pthread_mutex_unlock(&pool->group->reaping);
+  tl_group_drop(pool->group);
   pthread_mutex_destroy(&pool->trace.lock);
   pthread_cond_destroy(&pool->returned);
   pthread_mutex_destroy(&pool->lock);

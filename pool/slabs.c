@@ -120,8 +120,9 @@ tl_status tl_slabs_trim(tl_pool *pool, uint64_t keep_bytes) {
 static tl_status search(tl_heap *heap, uint64_t size, tl_search how, tl_block **out_block) {
   const tl_size_class own = tl_size_class_of(size);
   tl_spin_lock(&heap->lock);
-  const uint64_t allowance =
-      how == TL_SEARCH_QUICK ? tl_max(PENDING_ALLOWANCE, heap->bytes.live) : 0;
+  const uint64_t allowance = how != TL_SEARCH_QUICK ? 0
+                             : heap->host_visible   ? UINT64_MAX
+                                                    : tl_max(PENDING_ALLOWANCE, heap->bytes.live);
   tl_status status = tl_heap_collect(heap, TL_COLLECT_FINISHED);
   *out_block = tl_heap_take(heap, own, size, how);
   if (!*out_block && status == TL_OK && heap->bytes.pending > allowance) {
@@ -189,11 +190,7 @@ static tl_status grow(tl_heap *heap, uint64_t size, uint64_t slab_size, tl_block
 // The device itself is full, so every pool of it gives back what is idle.
 static tl_status trim_every_pool(tl_pool *own) {
   pthread_mutex_unlock(&own->lock);
-  for (tl_pool *pool = NULL; (pool = tl_group_next(own->group, pool));) {
-    pthread_mutex_lock(&pool->lock);
-    (void)tl_slabs_trim(pool, 0);
-    pthread_mutex_unlock(&pool->lock);
-  }
+  tl_group_trim(own->group);
   pthread_mutex_lock(&own->lock);
   return tl_context_check(own->lanes->context);
 }
@@ -218,7 +215,12 @@ static tl_status reclaim(tl_heap *own, uint64_t size, tl_block **out_block) {
   TL_TRY(size <= room_in_budget(pool) ? trim_every_pool(pool)
                                       : return_idle_slabs(pool, 0, own->lane));
   status = grow(own, size, size, out_block);
-  return status == TL_OUT_OF_MEMORY ? tl_pool_out_of_memory(pool, size) : status;
+  if (status != TL_OUT_OF_MEMORY) {
+    return status;
+  }
+  // Other threads may have freed blocks while this one waited.
+  TL_TRY(search_all(own, size, TL_SEARCH_ANYWHERE, out_block));
+  return *out_block ? TL_OK : tl_pool_out_of_memory(pool, size);
 }
 
 tl_status tl_slabs_find(tl_pool *pool, tl_heap *heap, uint64_t size, tl_block **out_block) {

@@ -90,16 +90,9 @@ static void recycle(tl_staging *staging, tl_piece *piece) {
   push(piece->is_chunk ? &staging->free_chunks : &staging->spare, piece);
 }
 
-// Whether a piece's uses have completed. `busy` remembers a mark that has not, which answers for
-// the later ones of its lane without a driver call.
 static bool is_finished(const tl_piece *piece, tl_mark *busy) {
   for (uint32_t i = 0; i < piece->uses.count; ++i) {
-    const tl_mark mark = tl_marks_items(&piece->uses)[i];
-    if (mark.lane == busy->lane && mark.ticket >= busy->ticket) {
-      return false;
-    }
-    if (!tl_mark_poll(mark)) {
-      *busy = mark;
+    if (!tl_mark_poll_once(tl_marks_items(&piece->uses)[i], busy)) {
       return false;
     }
   }

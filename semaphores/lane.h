@@ -82,6 +82,17 @@ tl_status tl_mark_record(tl_mark mark);
 // Asks the driver whether the mark has completed, recording it first if need be.
 bool tl_mark_poll(tl_mark mark);
 
+// The same for one of many marks. `busy`, zero at first, remembers one that has not completed,
+// which answers for the later ones of its lane without a driver call.
+static inline bool tl_mark_poll_once(tl_mark mark, tl_mark *busy) {
+  if (mark.lane == busy->lane && mark.ticket >= busy->ticket) {
+    return false;
+  }
+  const bool completed = tl_mark_poll(mark);
+  *busy = completed ? *busy : mark;
+  return completed;
+}
+
 // Blocks until the mark has completed. Gives TL_TIMEOUT or TL_DEVICE_LOST; with a deadline of
 // TL_FOREVER it has no other way to fail.
 tl_status tl_mark_wait(tl_mark mark, uint64_t deadline);

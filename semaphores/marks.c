@@ -47,15 +47,6 @@ bool tl_marks_precede(const tl_marks *marks, const tl_lane *lane) {
   return true;
 }
 
-bool tl_marks_poll(const tl_marks *marks) {
-  for (uint32_t i = 0; i < marks->count; ++i) {
-    if (!tl_mark_poll(tl_marks_items(marks)[i])) {
-      return false;
-    }
-  }
-  return true;
-}
-
 tl_status tl_marks_follow(const tl_marks *marks, tl_lane *lane) {
   for (uint32_t i = 0; i < marks->count; ++i) {
     TL_TRY(tl_lane_follow(lane, tl_marks_items(marks)[i]));

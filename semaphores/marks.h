@@ -45,9 +45,8 @@ static inline void tl_marks_clear(tl_marks *marks) {
   marks->count = marks->capacity = 0;
 }
 
-// tl_lane_is_after(), tl_mark_poll(), tl_lane_follow() and tl_mark_wait() for every mark.
+// tl_lane_is_after(), tl_lane_follow() and tl_mark_wait() for every mark.
 bool tl_marks_precede(const tl_marks *marks, const tl_lane *lane);
-bool tl_marks_poll(const tl_marks *marks);
 tl_status tl_marks_follow(const tl_marks *marks, tl_lane *lane);
 tl_status tl_marks_wait(const tl_marks *marks);
 

@@ -48,18 +48,12 @@ static tl_chain *first_promise(tl_semaphore *semaphore, uint64_t value) {
 
 // Raises the value by the completed promises of at least `least`, and stops once it is `enough`.
 static void poll_locked(tl_semaphore *semaphore, uint64_t least, uint64_t enough) {
-  tl_mark busy = {0};  // Not complete, so neither are the later tickets of its lane.
+  tl_mark busy = {0};
   for (tl_chain *link = first_promise(semaphore, least);
        link != &semaphore->promises && semaphore->value < enough; link = link->next) {
     const tl_promise *promise = promise_of(link);
-    if (promise->value <= semaphore->value ||
-        (promise->mark.lane == busy.lane && promise->mark.ticket >= busy.ticket)) {
-      continue;
-    }
-    if (tl_mark_poll(promise->mark)) {
+    if (promise->value > semaphore->value && tl_mark_poll_once(promise->mark, &busy)) {
       raise_locked(semaphore, promise->value);
-    } else {
-      busy = promise->mark;
     }
   }
 }

@@ -84,7 +84,8 @@ TL_API uint64_t tl_buffer_size(const tl_buffer *buffer);
 TL_API tl_status tl_buffer_address(tl_buffer *buffer, uint64_t *out_address);
 
 // Declares that work launched outside the library, and already on the queue's native stream, uses
-// the buffer. Its memory is not reused before that work has finished.
+// the buffer. Its memory is not reused before that work has finished. On any queue but the one that
+// allocated it, first wait for a signal that follows the alloc, or submit a list that names it.
 TL_API tl_status tl_buffer_declare_use(tl_buffer *buffer, tl_queue *queue);
 
 #endif  // TIDELINE_MEMORY_H_

@@ -201,6 +201,24 @@ TEST_P(FullDevice, TrimsItsOtherPools) {
   EXPECT_EQ(StatsOf(idle).reserved_bytes, 0U);
 }
 
+TEST_P(FullDevice, TakesTheMemoryOfAPoolThatWasJustReleased) {
+  machine.memory_bytes = 128 * kMiB;
+  Reopen();
+  for (int round = 0; round < 4; ++round) {
+    const Pool pool = NewPool(device);
+    const Buffer x = AllocIn(pool, q1, 96 * kMiB);
+    Submit(q1, NewList().Slow().Fill(ViewOf(x, 0, 16), 1));
+  }
+  Finish(q1);
+}
+
+TEST_P(Budgets, ATrimGoesByReservedBytesAndNotBySlabs) {
+  const Pool pool = NewPool(device);
+  AllocIn(pool, q1, kUnit);
+  TrimTo(pool, 4 * kMiB);
+  EXPECT_LE(StatsOf(pool).reserved_bytes, 4 * kMiB);
+}
+
 TL_SUITE(HeldTrim, kOnEmulator | kAsync);
 
 // The freed block shares its slab with a live one, so waiting for q2 would release nothing.
