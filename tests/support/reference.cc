@@ -87,6 +87,41 @@ struct View {
 View ViewA(const Problem &p) { return {p.a, p.input, p.m, p.k, p.batch}; }
 View ViewB(const Problem &p) { return {p.b, p.input, p.k, p.n, p.batch}; }
 View ViewC(const Problem &p) { return {p.c, p.output, p.m, p.n, p.batch}; }
+View ViewBias(const Problem &p) {
+  return {{TL_ROW_MAJOR, p.bias_offset}, p.bias.value_or(p.input), 1, p.n, p.bias ? 1U : 0U};
+}
+
+void AlignRows(Placement &place, uint64_t rows, uint64_t columns) {
+  const uint64_t width = place.layout == TL_TRANSPOSED ? rows : columns;
+  place.offset += -place.offset % 8;
+  place.row_padding += -(width + place.row_padding) % 8;
+  place.entry_padding += -place.entry_padding % 8;
+}
+
+double Activate(tl_activation activation, double x) {
+  switch (activation) {
+    case TL_ACTIVATION_RELU:
+      return std::max(x, 0.0);
+    case TL_ACTIVATION_GELU:
+      return x * std::erfc(-x * M_SQRT1_2) / 2;
+    case TL_ACTIVATION_GELU_TANH:
+      return x * (1 + std::tanh(std::sqrt(M_2_PI) * (x + 0.044715 * x * x * x))) / 2;
+    case TL_ACTIVATION_SILU:
+      return x / (1 + std::exp(-x));
+    default:
+      return x;
+  }
+}
+
+// The error allowed before the last rounding, as a share of the sum of the terms' magnitudes.
+double Tolerance(const Problem &p) {
+  // It grows with k because tensor cores truncate their sums. It is still far below the error of
+  // TF32 or of an f16 accumulator.
+  const double accumulation = 0x1p-20 * (1 + std::sqrt(p.k) / 16);
+  const double inputs = p.allow_tf32 && p.input == TL_F32 ? 0x1p-9 : 0;
+  // A smooth activation has a slope of up to 1.13, and an error of its own.
+  return (accumulation + inputs) * (p.activation > TL_ACTIVATION_RELU ? 2 : 1);
+}
 
 void Randomise(const View &view, uint64_t row_period, uint64_t column_period, uint64_t seed,
                Bytes &bytes) {
@@ -155,12 +190,22 @@ Problem &Problem::Transpose(unsigned bits) {
   return *this;
 }
 
+Problem &Problem::Align() {
+  AlignRows(a, m, k);
+  AlignRows(b, k, n);
+  AlignRows(c, m, n);
+  return *this;
+}
+
 std::string Problem::Describe() const {
   const char *const names[] = {"f32", "f16", "bf16"};
   std::ostringstream out;
   out << batch << " of m=" << m << " n=" << n << " k=" << k << ", " << names[input] << " to "
       << names[output] << ", alpha=" << alpha << " beta=" << beta << "; A " << a << "; B " << b
-      << "; C " << c;
+      << "; C " << c << "; activation " << activation << (allow_tf32 ? "; TF32" : "");
+  if (bias) {
+    out << "; " << names[*bias] << " bias at " << bias_offset;
+  }
   return out.str();
 }
 
@@ -189,7 +234,11 @@ Reference::Reference(const Problem &problem, Random &random)
     : problem_(problem),
       a_(ViewA(problem).End(), kNanByte),
       b_(ViewB(problem).End(), kNanByte),
-      c_(ViewC(problem).End() + kGuardBytes, kGuardByte) {
+      c_(ViewC(problem).End() + kGuardBytes, kGuardByte),
+      bias_(ViewBias(problem).End(), kNanByte) {
+  if (problem.bias) {
+    Randomise(ViewBias(problem), 1, problem.n, random.Next(), bias_);
+  }
   if (problem.alpha != 0) {
     Randomise(ViewA(problem), kRowPeriod, problem.k, random.Next(), a_);
     Randomise(ViewB(problem), problem.k, kColumnPeriod, random.Next(), b_);
@@ -204,7 +253,7 @@ Reference::Reference(const Problem &problem, Random &random)
   }
 }
 
-tl_matmul Reference::Bind(tl_buffer *a, tl_buffer *b, tl_buffer *c) const {
+tl_matmul Reference::Bind(tl_buffer *a, tl_buffer *b, tl_buffer *c, tl_buffer *bias) const {
   const Problem &p = problem_;
   tl_matmul matmul = tl_matmul_make(p.input, p.m, p.n, p.k, a, b, c);
   matmul.batch = p.batch;
@@ -213,15 +262,18 @@ tl_matmul Reference::Bind(tl_buffer *a, tl_buffer *b, tl_buffer *c) const {
   matmul.a = ViewA(p).Bind(a);
   matmul.b = ViewB(p).Bind(b);
   matmul.c = ViewC(p).Bind(c);
+  if (p.bias) {
+    matmul.bias = {bias, ViewBias(p).At(0, 0, 0), *p.bias, 0};
+  }
+  matmul.activation = p.activation;
+  matmul.flags = p.allow_tf32 ? TL_MATMUL_ALLOW_TF32 : 0;
   return matmul;
 }
 
 testing::AssertionResult Reference::Check(Bytes result) const {
   const Problem &p = problem_;
-  const View c = ViewC(p);
-  // The first bound grows with k because tensor cores truncate their sums. It is still far below
-  // the error of TF32 or of an f16 accumulator.
-  const double accumulation = 0x1p-20 * (1 + std::sqrt(p.k) / 16);
+  const View c = ViewC(p), bias = ViewBias(p);
+  const double tolerance = Tolerance(p);
   const double rounding = p.output == TL_F32 ? 0x1p-24 : p.output == TL_F16 ? 0x1p-11 : 0x1p-8;
   const double underflow = p.output == TL_F16 ? 0x1p-25 : 0;
   std::vector<Dot> dots;
@@ -234,9 +286,11 @@ testing::AssertionResult Reference::Check(Bytes result) const {
     const uint64_t at = c.At(entry, row, column);
     const Dot &dot = dots[row % kRowPeriod * kColumnPeriod + column % kColumnPeriod];
     const double kept = p.beta == 0 ? 0 : double{p.beta} * Load(p.output, &c_[at]);
-    const double wanted = dot.sum + kept, got = Load(p.output, &result.at(at));
-    const double bound =
-        accumulation * (dot.magnitude + std::fabs(kept)) + rounding * std::fabs(wanted) + underflow;
+    const double added = p.bias ? Load(bias.type, &bias_[bias.At(0, 0, column)]) : 0;
+    const double wanted = Activate(p.activation, dot.sum + kept + added);
+    const double got = Load(p.output, &result.at(at));
+    const double bound = tolerance * (dot.magnitude + std::fabs(kept) + std::fabs(added)) +
+                         rounding * std::fabs(wanted) + underflow;
     if (!(std::fabs(got - wanted) <= bound) && wrong++ == 0) {
       first << "C[" << entry << "][" << row << "][" << column << "] is " << got << ", not "
             << wanted << " within " << bound;

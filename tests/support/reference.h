@@ -2,6 +2,7 @@
 #ifndef TESTS_SUPPORT_REFERENCE_H_
 #define TESTS_SUPPORT_REFERENCE_H_
 
+#include <optional>
 #include <string>
 
 #include "tests/support/data.h"
@@ -24,12 +25,18 @@ struct Problem {
 
   // Bits 0, 1 and 2 transpose A, B and C.
   Problem &Transpose(unsigned bits);
+  // Moves and pads the operands so that every stored row starts at a multiple of 16 bytes.
+  Problem &Align();
   std::string Describe() const;
 
   tl_type input, output;
   uint64_t m, n, k, batch = 1;
   float alpha = 1, beta = 0;
   Placement a, b, c;
+  std::optional<tl_type> bias;
+  uint64_t bias_offset = 0;  // In elements.
+  tl_activation activation = TL_ACTIVATION_NONE;
+  bool allow_tf32 = false;
 };
 
 // Any layout, placement, batch and scaling, with m, n and k from 1 to `largest`.
@@ -40,7 +47,7 @@ uint64_t ElementBytes(tl_type type);
 // `count` copies of a value that the type holds exactly.
 Bytes Repeated(tl_type type, uint64_t count, float value);
 
-// The contents of a problem's three buffers. Whatever must not be read is NaN, A and B end with
+// The contents of a problem's buffers. Whatever must not be read is NaN, A and B end with
 // their last element, and C has guard bytes around its rows.
 class Reference {
  public:
@@ -49,15 +56,16 @@ class Reference {
   const Bytes &a() const { return a_; }
   const Bytes &b() const { return b_; }
   const Bytes &c() const { return c_; }
+  const Bytes &bias() const { return bias_; }
 
-  tl_matmul Bind(tl_buffer *a, tl_buffer *b, tl_buffer *c) const;
+  tl_matmul Bind(tl_buffer *a, tl_buffer *b, tl_buffer *c, tl_buffer *bias = nullptr) const;
 
   // Every element is right to within f32 accumulation and one rounding, and no guard has changed.
   testing::AssertionResult Check(Bytes result) const;
 
  private:
   Problem problem_;
-  Bytes a_, b_, c_;
+  Bytes a_, b_, c_, bias_;
 };
 
 }  // namespace tl::test

@@ -248,6 +248,30 @@ void Temporaries(Trial &t) {
   }
 }
 
+// The later submissions are graphs, with the temporary in a packed block. The last one has another
+// buffer bound, which the graph must not outlast.
+void ReplayWithAParameter(Trial &t) {
+  const Buffer x = t.Alloc(t.q1, kMatrix), y = t.Alloc(t.q1, kMatrix);
+  const auto list = t.NewList();
+  Buffer parameter;
+  TRY(t, tl_list_parameter(list, kMatrix, parameter.out()));
+  const Buffer a = t.Alloc(list, kMatrix);
+  t.Fill(list, a, 2);
+  t.Fill(list, parameter, 1);
+  Square(t, list, a, parameter);
+  TRY(t, tl_list_free(list, a));
+  TRY(t, tl_list_bind(list, parameter, x));
+  for (int round = 0; round < 5; ++round) {
+    t.Submit(t.q1, list);
+  }
+  SubmitFill(t, t.q1, x, 0);
+  t.Submit(t.q1, list);
+  TRY(t, tl_list_bind(list, parameter, y));
+  t.Submit(t.q1, list);
+  t.Expect(t.q1, {}, x, Squared(kMatrix, 2));
+  t.Expect(t.q1, {}, y, Squared(kMatrix, 2));
+}
+
 // The delay outlasts a wait's spin, and five points are more than a wait keeps on its stack.
 void SleepingWait(Trial &t) {
   tl_semaphore *s = t.NewSemaphore();
@@ -351,6 +375,7 @@ const std::vector<Step> &Steps() {
       STEP(TracedPoolAndViews),
       STEP(ResubmittedBatch),
       STEP(Temporaries),
+      STEP(ReplayWithAParameter),
       STEP(HostVisiblePools),
       STEP(Imports),
       STEP(SleepingWait),

@@ -5,7 +5,10 @@ tl_library(
     testonly = True,
     srcs = ["shim.c"],
     hdrs = ["shim.h"],
-    visibility = ["//tests/sweep:__pkg__"],
+    visibility = [
+        "//tests/matmul:__pkg__",
+        "//tests/sweep:__pkg__",
+    ],
     deps = [
         "//base",
         "//driver",

@@ -1,0 +1,472 @@
+// Each kernel family, forced in turn, against float64 and against exact results.
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <map>
+
+#include "tests/support/fixture.h"
+#include "tests/support/reference.h"
+
+namespace tl::test {
+namespace {
+
+constexpr tl_type kTypes[] = {TL_F32, TL_F16, TL_BF16};
+constexpr int kRoundsToReplay = 5;
+
+struct Target {
+  bool gpu;
+  tl_kernel_family family;
+};
+
+void PrintTo(const Target &target, std::ostream *out) {
+  const char *const names[] = {"Auto", "Hopper", "FewRows", "Tiled", "Portable"};
+  *out << (target.gpu ? "Gpu" : "Emulator") << names[target.family];
+}
+
+auto Targets(std::initializer_list<bool> gpus) {
+  std::vector<Target> targets;
+  for (const bool gpu : gpus) {
+    for (const tl_kernel_family family : {TL_KERNELS_AUTO, TL_KERNELS_HOPPER, TL_KERNELS_FEW_ROWS,
+                                          TL_KERNELS_TILED, TL_KERNELS_PORTABLE}) {
+      targets.push_back({gpu, family});
+    }
+  }
+  return testing::ValuesIn(targets);
+}
+
+// Loading the kernels takes longer than a case, so a GPU's devices stay open.
+struct OpenGpus : testing::Environment {
+  void TearDown() override { devices.clear(); }
+  std::map<std::pair<tl_kernel_family, uint64_t>, Device> devices;
+};
+
+OpenGpus *const open_gpus =
+    static_cast<OpenGpus *>(testing::AddGlobalTestEnvironment(new OpenGpus));
+
+// A problem with its operands on the device.
+struct Loaded {
+  Reference reference;
+  Buffer a, b, c, bias;
+  tl_matmul Matmul() const { return reference.Bind(a, b, c, bias); }
+};
+
+using Group = std::vector<Loaded>;
+
+class Family : public MachineTest, public testing::WithParamInterface<Target> {
+ protected:
+  // With one queue there is no order to upset, and a slow stream would cost seconds.
+  Family() { machine.schedule = TL_EMULATOR_EAGER; }
+
+  void SetUp() override {
+    MachineTest::SetUp();
+    if (gpu() && !WhyNoGpu().empty()) {
+      GTEST_SKIP() << WhyNoGpu();
+    }
+    auto options = Sized<tl_device_options>();
+    options.driver = gpu() ? TL_DRIVER_CUDA : TL_DRIVER_EMULATOR;
+    options.kernels = GetParam().family;
+    options.flags = flags;
+    Device &owner = gpu() ? open_gpus->devices[{options.kernels, flags}] : emulated_;
+    const tl_status status = owner ? TL_OK : tl_device_open(&options, owner.out());
+    if (gpu() && status == TL_UNSUPPORTED) {
+      GTEST_SKIP() << tl_last_error();
+    }
+    ASSERT_OK(status);
+    device = owner;
+    queue = MakeQueue(device);
+  }
+
+  void TearDown() override {
+    queue.reset();
+    emulated_.reset();
+    MachineTest::TearDown();
+  }
+
+  static bool gpu() { return GetParam().gpu; }
+
+  Buffer BufferOf(const Bytes &contents) const {
+    Buffer buffer = Alloc(queue, contents.size());
+    Submit(queue, List(device).Upload(buffer, contents));
+    return buffer;
+  }
+
+  Bytes Read(tl_buffer *buffer) const {
+    Bytes contents;
+    Execute(queue, List(device).Download(contents, buffer));
+    return contents;
+  }
+
+  Problem WithEpilogue(Problem problem) {
+    if (random.OneIn(2)) {
+      problem.bias = random.OneIn(2) ? problem.input : TL_F32;
+      problem.bias_offset = random.OneIn(2) ? 0 : random.Below(9);
+    }
+    problem.activation = static_cast<tl_activation>(random.OneIn(2) ? 0 : random.Below(5));
+    problem.allow_tf32 = random.OneIn(3);
+    return problem;
+  }
+
+  // Half are aligned, and half of those have the few rows of a decoding step.
+  std::vector<Problem> RandomProblems(size_t count, uint64_t largest) {
+    std::vector<Problem> problems;
+    for (size_t i = 0; i < count; ++i) {
+      Problem problem = WithEpilogue(RandomProblem(random, kTypes[i % 3], largest));
+      if (i % 4 == 0) {
+        problem.m = random.Between(1, std::min<uint64_t>(largest, 64));
+        problem.Transpose(random.OneIn(2) ? 0 : 2);
+      }
+      if (i % 2 == 0) {
+        const Placement any = problem.c;
+        problem.Align();
+        problem.c = random.OneIn(4) ? any : problem.c;
+      }
+      problems.push_back(problem);
+    }
+    return problems;
+  }
+
+  Group Load(const std::vector<Problem> &problems) {
+    Group group;
+    for (const Problem &problem : problems) {
+      Loaded loaded = {Reference(problem, random), {}, {}, {}, {}};
+      loaded.a = BufferOf(loaded.reference.a());
+      loaded.b = BufferOf(loaded.reference.b());
+      loaded.c = Alloc(queue, loaded.reference.c().size());
+      loaded.bias = BufferOf(loaded.reference.bias());
+      group.push_back(std::move(loaded));
+    }
+    return group;
+  }
+
+  List Record(const Group &group, size_t first, size_t end) const {
+    List list(device);
+    for (size_t i = first; i < end; ++i) {
+      list.Matmul(group[i].Matmul());
+    }
+    return list;
+  }
+
+  // Restores every C, does the work, and gives every C.
+  template <typename Work>
+  std::vector<Bytes> ResultsOf(const Group &group, Work work) const {
+    std::vector<Bytes> results(group.size());
+    List before(device), after(device);
+    for (size_t i = 0; i < group.size(); ++i) {
+      before.Upload(group[i].c, group[i].reference.c());
+      after.Download(results[i], group[i].c);
+    }
+    Submit(queue, before);
+    work();
+    Execute(queue, after);
+    return results;
+  }
+
+  std::vector<Bytes> Results(const Group &group, tl_list *list) const {
+    return ResultsOf(group, [&] { Submit(queue, list); });
+  }
+
+  std::vector<Bytes> ResultsInListsOf(const Group &group, size_t size) const {
+    return ResultsOf(group, [&] {
+      for (size_t first = 0; first < group.size(); first += size) {
+        Submit(queue, Record(group, first, std::min(first + size, group.size())));
+      }
+    });
+  }
+
+  static void ExpectRight(const Group &group, const std::vector<Bytes> &results) {
+    int wrong = 0;
+    for (size_t i = 0; i < group.size() && wrong < 4; ++i) {
+      const testing::AssertionResult right = group[i].reference.Check(results[i]);
+      EXPECT_TRUE(right) << "problem " << i;
+      wrong += !right;
+    }
+  }
+
+  static void ExpectSame(const std::vector<Bytes> &actual, const std::vector<Bytes> &expected) {
+    for (size_t i = 0; i < actual.size() && !HasFailure(); ++i) {
+      EXPECT_BYTES(actual[i], expected[i]) << "problem " << i;
+    }
+  }
+
+  void CheckEach(const std::vector<Problem> &problems) {
+    const Group group = Load(problems);
+    ExpectRight(group, ResultsInListsOf(group, 1));
+  }
+
+  // Twice, since a list that comes again is planned again.
+  void CheckTogether(const std::vector<Problem> &problems) {
+    const Group group = Load(problems);
+    const List list = Record(group, 0, group.size());
+    const std::vector<Bytes> first = Results(group, list), second = Results(group, list);
+    ExpectRight(group, first);
+    if (second != first) {
+      ExpectRight(group, second);
+    }
+  }
+
+  uint64_t flags = 0;
+  tl_device *device = nullptr;
+  Queue queue;
+
+ private:
+  Device emulated_;
+  ScopedVariable kernels_{"TIDELINE_KERNELS", nullptr};
+  ScopedVariable invariant_{"TIDELINE_BATCH_INVARIANT", nullptr};
+};
+INSTANTIATE_TEST_SUITE_P(, Family, Targets({false, true}), testing::PrintToStringParamName());
+
+TEST_P(Family, RandomMatmulsAlone) {
+  CheckEach(gpu() ? RandomProblems(72, 280) : RandomProblems(24, 40));
+}
+
+TEST_P(Family, RandomMatmulsTogether) {
+  CheckTogether(gpu() ? RandomProblems(60, 280) : RandomProblems(24, 40));
+}
+
+TEST_P(Family, HundredsOfAlignedMatmulsInOneList) {
+  std::vector<Problem> problems(gpu() ? 400 : 60, Problem(TL_BF16, 0, 0, 0));
+  for (Problem &problem : problems) {
+    problem = WithEpilogue(RandomProblem(random, TL_BF16, gpu() ? 24 : 8));
+    problem.Transpose(random.OneIn(2) ? 0 : 2).Align();
+  }
+  CheckTogether(problems);
+}
+
+TEST_P(Family, EveryActivationWithEveryBiasAndLayoutOfC) {
+  std::vector<Problem> problems;
+  for (const tl_type type : kTypes) {
+    for (unsigned variant = 0; variant < 5 * 3 * 2; ++variant) {
+      // A transposed C swaps the operands, and with 6 the swapped A is still row-major.
+      Problem problem = Problem(type, 9, gpu() ? 61 : 13, 8).Transpose(variant % 2 ? 6 : 2).Align();
+      problem.activation = static_cast<tl_activation>(variant / 6);
+      if (variant % 3) {
+        problem.bias = variant % 3 == 1 ? type : TL_F32;
+      }
+      problem.output = random.OneIn(2) ? type : TL_F32;
+      problem.alpha = random.OneIn(4) ? 200 : 3;  // Far into both tails.
+      problem.beta = random.OneIn(2) ? 0 : 1;
+      problems.push_back(problem);
+    }
+  }
+  CheckTogether(problems);
+}
+
+TEST_P(Family, WithNothingToMultiplyTheEpilogueStillApplies) {
+  std::vector<Problem> problems;
+  for (unsigned variant = 0; variant < 12; ++variant) {
+    Problem problem(kTypes[variant % 3], 8, 24, variant % 2 ? 0 : 8);
+    problem.alpha = variant % 2 ? 1 : 0;
+    problem.beta = variant % 4 < 2 ? 0 : -1;
+    problem.bias = problem.input;
+    problem.activation = TL_ACTIVATION_RELU;
+    problems.push_back(problem.Transpose(random.Below(8)));
+  }
+  CheckTogether(problems);
+}
+
+TEST_P(Family, ResultsRepeatBitForBit) {
+  std::vector<Problem> problems = RandomProblems(12, gpu() ? 200 : 16);
+  problems.push_back(Problem(TL_BF16, 4, 16, gpu() ? 16384 : 256).Transpose(2));
+  problems.back().output = TL_F32;
+  const Group group = Load(problems);
+  const List one = Record(group, 0, group.size()), other = Record(group, 0, group.size());
+  const std::vector<Bytes> first = Results(group, one);
+  ExpectRight(group, first);
+  for (int round = 0; round < kRoundsToReplay; ++round) {
+    ExpectSame(Results(group, round ? one : other), first);
+  }
+}
+
+// llama.cpp#19697
+TEST_P(Family, HalfPrecisionSumsMayPassTheLargestHalf) {
+  Bytes row = Repeated(TL_F16, 257, 256);
+  const Bytes back = Repeated(TL_F16, 255, -256);
+  row.insert(row.end(), back.begin(), back.end());
+  const Buffer a = BufferOf(row), b = BufferOf(Repeated(TL_F16, 512 * 8, 64)), c = Alloc(queue, 16);
+  Submit(queue, List(device).Matmul(tl_matmul_make(TL_F16, 1, 8, 512, a, b, c)));
+  EXPECT_BYTES(Read(c), Repeated(TL_F16, 8, 32768));
+}
+
+// llama.cpp#19697. TF32 cannot hold A's elements, and f32 holds every sum of them.
+TEST_P(Family, Tf32IsOnlyForTheMatmulsThatAllowIt) {
+  const uint64_t side = gpu() ? 512 : 16, count = side * side;
+  const float value = 1 + 0x1p-13F;
+  const Buffer a = BufferOf(Repeated(TL_F32, count, value));
+  const Buffer b = BufferOf(Repeated(TL_F32, count, 1));
+  const Buffer exact = Alloc(queue, 4 * count), loose = Alloc(queue, 4 * count);
+  tl_matmul allowed = tl_matmul_make(TL_F32, side, side, side, a, b, loose);
+  allowed.flags = TL_MATMUL_ALLOW_TF32;
+  Submit(queue, List(device).Matmul(allowed).Matmul(
+                    tl_matmul_make(TL_F32, side, side, side, a, b, exact)));
+  const Bytes unrounded = Repeated(TL_F32, count, side * value), result = Read(loose);
+  EXPECT_BYTES(Read(exact), unrounded);
+  EXPECT_TRUE(result == unrounded || result == Repeated(TL_F32, count, side));
+}
+
+// Whole numbers, which every type holds and multiplies exactly.
+template <typename Value>
+Bytes Matrix(tl_type type, uint64_t rows, uint64_t columns, Value value) {
+  const uint64_t size = ElementBytes(type);
+  std::array<uint32_t, 256> encoded = {};
+  for (size_t i = 0; i < encoded.size(); ++i) {
+    std::memcpy(&encoded[i], Repeated(type, 1, i).data(), size);
+  }
+  Bytes bytes(rows * columns * size);
+  uint8_t *next = bytes.data();
+  const uint32_t *const codes = encoded.data();
+  for (uint64_t row = 0; row < rows; ++row) {
+    for (uint64_t column = 0; column < columns; ++column, next += size) {
+      std::memcpy(next, &codes[value(row, column)], size);
+    }
+  }
+  return bytes;
+}
+
+// One matrix holds [X | C], and C = X * transpose(X) + X's first row.
+TEST_P(Family, AllOperandsMayShareOneBuffer) {
+  constexpr uint64_t kSide = 24;
+  const Bytes noise = random.Data(2 * kSide * kSide);
+  const auto before = [&](uint64_t row, uint64_t column) {
+    return noise[row * 2 * kSide + column] % 4;
+  };
+  const auto after = [&](uint64_t row, uint64_t column) {
+    int sum = before(column < kSide ? row : 0, column % kSide);
+    for (uint64_t i = 0; column >= kSide && i < kSide; ++i) {
+      sum += before(row, i) * before(column - kSide, i);
+    }
+    return sum;
+  };
+  for (const tl_type type : kTypes) {
+    const Buffer x = BufferOf(Matrix(type, kSide, 2 * kSide, before));
+    tl_matmul matmul = tl_matmul_make(type, kSide, kSide, kSide, x, x, x);
+    matmul.a.ld = matmul.b.ld = matmul.c.ld = 2 * kSide;
+    matmul.b.layout = TL_TRANSPOSED;
+    matmul.c.offset = kSide * ElementBytes(type);
+    matmul.bias.buffer = x;
+    Submit(queue, List(device).Matmul(matmul));
+    EXPECT_BYTES(Read(x), Matrix(type, kSide, 2 * kSide, after)) << "type " << type;
+  }
+}
+
+// Each link rotates a matrix by a row or a column, into the buffer that the link before it read. So
+// a kernel that loads or stores before its predecessor has ended leaves a wrong rotation. Whole,
+// sliced and misaligned links suit different families.
+TEST_P(Family, ChainsOverwriteEachOthersInputs) {
+  const uint64_t side = gpu() ? 1152 : 72, slice = gpu() ? 64 : 24, links = gpu() ? 24 : 6;
+  for (const tl_type type : gpu() ? std::vector{TL_BF16, TL_F32} : std::vector{TL_BF16}) {
+    const uint64_t size = ElementBytes(type);
+    const auto rotated = [&](uint64_t up, uint64_t left) {
+      return Matrix(type, side, side, [&](uint64_t row, uint64_t column) {
+        return 1 + ((row + up) % side * 17 + (column + left) % side * 5) % 251;
+      });
+    };
+    Bytes rotation = Matrix(type, side, side, [&](uint64_t row, uint64_t column) {
+      return column == (row + 1) % side ? 1 : 0;
+    });
+    const Buffer aligned = BufferOf(rotation);
+    rotation.insert(rotation.begin(), size, 0);
+    const Buffer misaligned = BufferOf(rotation);
+    const Buffer x[] = {BufferOf(rotated(0, 0)), BufferOf(Filled(side * side * size, 0xff))};
+    List list(device);
+    uint64_t up = 0;
+    for (uint64_t link = 0; link < links; ++link) {
+      const uint64_t form = (link + random.OneIn(4)) % 3, rows = form == 1 ? slice : side;
+      const bool as_b = random.OneIn(2);
+      tl_matmul matmul =
+          tl_matmul_make(type, rows, side, side, x[link % 2], x[link % 2], x[1 - link % 2]);
+      (as_b ? matmul.a : matmul.b) = {
+          form == 2 ? misaligned : aligned,   form == 2 ? size : 0, 0, 0, type,
+          as_b ? TL_ROW_MAJOR : TL_TRANSPOSED};
+      matmul.flags = random.OneIn(2) ? TL_MATMUL_ALLOW_TF32 : 0;
+      for (uint64_t row = 0; row < side; row += rows) {
+        list.Matmul(matmul);
+        matmul.a.offset += rows * side * size;
+        matmul.c.offset += rows * side * size;
+      }
+      up += as_b;
+    }
+    const uint64_t graphs = Counters(queue).graphs;
+    for (int round = 0; round < kRoundsToReplay; ++round) {
+      Submit(queue, list);
+    }
+    EXPECT_BYTES(Read(x[0]), rotated(kRoundsToReplay * up, kRoundsToReplay * (links - up)))
+        << "type " << type;
+    EXPECT_GT(Counters(queue).graphs, graphs);
+  }
+}
+
+class Invariant : public Family {
+ protected:
+  Invariant() { flags = TL_DEVICE_BATCH_INVARIANT; }
+};
+INSTANTIATE_TEST_SUITE_P(, Invariant, Targets({false, true}), testing::PrintToStringParamName());
+
+// llama.cpp#7052. An f32 output keeps the last bits, where another order of summation shows.
+TEST_P(Invariant, AMatmulHasTheSameBitsAloneAndAmongOthers) {
+  for (const tl_type type : {TL_BF16, TL_F32}) {
+    std::vector<Problem> problems = RandomProblems(64, gpu() ? 120 : 10);
+    for (size_t i = 0; gpu() && i < problems.size(); i += 16) {
+      problems[i] = Problem(type, 1 + i, 264, 2048).Transpose(2);
+    }
+    if (gpu()) {
+      problems[1] = Problem(type, 1024, 1280, 256);
+    }
+    for (Problem &problem : problems) {
+      problem.input = type;
+      problem.output = TL_F32;
+      problem.bias.reset();
+    }
+    const Group group = Load(problems);
+    const std::vector<Bytes> alone = ResultsInListsOf(group, 1);
+    ExpectRight(group, alone);
+    ExpectSame(ResultsInListsOf(group, 2), alone);
+    ExpectSame(ResultsInListsOf(group, 8), alone);
+    const List all = Record(group, 0, group.size());
+    ExpectSame(Results(group, all), alone);
+    ExpectSame(Results(group, all), alone);
+  }
+}
+
+using Large = Family;
+INSTANTIATE_TEST_SUITE_P(, Large, Targets({true}), testing::PrintToStringParamName());
+
+TEST_P(Large, SeveralWavesOfTiles) {
+  Problem plain = Problem(TL_BF16, 2200, 2312, 200).Transpose(2);
+  Problem fused = WithEpilogue(Problem(TL_F16, 1411, 1675, 333).Transpose(random.Below(8)).Align());
+  fused.beta = 0.5F;
+  CheckEach({plain, fused, WithEpilogue(Problem(TL_F32, 1100, 1300, 72))});
+}
+
+TEST_P(Large, LongSumsInEveryLayout) {
+  std::vector<Problem> problems;
+  for (unsigned layout = 0; layout < 6; ++layout) {
+    Problem problem(kTypes[layout < 4 ? 1 + layout % 2 : 0], 150, 270, random.Between(2000, 4200));
+    problem.output = TL_F32;
+    problem.allow_tf32 = layout == 5;
+    problems.push_back(problem.Transpose(layout).Align());
+  }
+  CheckEach(problems);
+}
+
+TEST_P(Large, FewRowsByWideAndDeepWeights) {
+  std::vector<Problem> problems;
+  for (const uint64_t m : {1, 8, 13, 32, 47, 64}) {
+    const bool wide = problems.size() % 2;
+    Problem problem(random.OneIn(2) ? TL_F16 : TL_BF16, m, wide ? 9001 : 264, wide ? 200 : 5003);
+    problems.push_back(WithEpilogue(problem.Transpose(problems.size() % 3 ? 2 : 0).Align()));
+  }
+  const Group group = Load(problems);
+  ExpectRight(group, ResultsInListsOf(group, 1));
+  ExpectRight(group, ResultsInListsOf(group, group.size()));
+}
+
+TEST_P(Large, ExpertsOfUnevenLoad) {
+  std::vector<Problem> problems;
+  for (const uint64_t m : {700, 0, 1, 129, 64, 0, 333, 17, 256, 90}) {
+    problems.push_back(Problem(TL_BF16, m, 1032, 328).Transpose(2));
+  }
+  CheckTogether(problems);
+}
+
+}  // namespace
+}  // namespace tl::test
