@@ -166,6 +166,9 @@ void tl_buffer_revoke_free(tl_buffer *buffer) {
 }
 
 tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site) {
+  // With many buffers alive this one is not in the cache, and a lock makes its misses queue up.
+  __builtin_prefetch(&buffer->block, 1);
+  __builtin_prefetch(&buffer->named_by, 1);
   tl_spin_lock(&buffer->lock);
   if (state_of(buffer) != TL_BUFFER_BOUND || (buffer->free_submitted && !site->set)) {
     const tl_status status = tl_buffer_refuse_locked(buffer);

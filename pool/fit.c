@@ -7,6 +7,18 @@
 // so a block of just the right size is usually among the first.
 enum { QUICK_LOOKS = 4 };
 
+enum {
+  CACHE_LINE = 64,
+  RECORD_BYTES = (sizeof(tl_block) + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE,
+  RECORDS_AT_ONCE = 32
+};
+
+// Records come in runs, each record at the start of a cache line.
+typedef struct tl_records {
+  struct tl_records *next;
+  char bytes[RECORDS_AT_ONCE * RECORD_BYTES + CACHE_LINE];
+} tl_records;
+
 static unsigned bin_of(uint64_t size) {
   const uint64_t units = size / TL_BUFFER_ALIGNMENT;
   if (units < TL_FIT_STEPS) {
@@ -68,11 +80,18 @@ static tl_block *new_block(tl_fit *fit, uint64_t address, uint64_t size) {
 void tl_fit_init(tl_fit *fit) { tl_chain_init(&fit->slabs); }
 
 tl_status tl_fit_reserve(tl_fit *fit) {
-  while (!tl_fit_is_reserved(fit)) {
-    tl_block *record = tl_calloc(1, sizeof *record);
-    if (!record) {
-      return TL_NO_HOST_MEMORY("a pool's records");
-    }
+  if (tl_fit_is_reserved(fit)) {
+    return TL_OK;
+  }
+  tl_records *records = tl_calloc(1, sizeof *records);
+  if (!records) {
+    return TL_NO_HOST_MEMORY("a pool's records");
+  }
+  records->next = fit->records;
+  fit->records = records;
+  char *first = records->bytes + -(uintptr_t)records->bytes % CACHE_LINE;
+  for (size_t i = RECORDS_AT_ONCE; i-- > 0;) {
+    tl_block *record = (tl_block *)(first + i * RECORD_BYTES);
     record->fit = fit;
     keep_record(fit, record);
   }
@@ -149,6 +168,7 @@ static void absorb_next(tl_fit *fit, tl_block *block) {
 
 void tl_fit_give(tl_block *block) {
   tl_fit *fit = block->fit;
+  __builtin_prefetch(block->before, 1);
   if (block->after && block->after->free) {
     extract(fit, block->after);
     absorb_next(fit, block);
@@ -182,10 +202,10 @@ bool tl_fit_remove_slab(tl_fit *fit, uint64_t *out_address, uint64_t *out_size) 
 }
 
 void tl_fit_destroy(tl_fit *fit) {
-  while (fit->spare) {
-    tl_block *record = fit->spare;
-    fit->spare = record->next;
-    tl_free(record);
+  while (fit->records) {
+    tl_records *records = fit->records;
+    fit->records = records->next;
+    tl_free(records);
   }
 }
 

@@ -18,27 +18,33 @@ typedef struct tl_fit tl_fit;
 // A run of a slab. The blocks of a slab tile it in address order, and no two free ones touch, so a
 // free block with no neighbours is a whole slab.
 typedef struct tl_block {
+  // Taking and giving touch only this first cache line, of a block and of its neighbours.
   uint64_t address, size;
   struct tl_block *before, *after;
-  struct tl_block *next, *previous;  // In its bin while it is free; otherwise its user's.
+  struct tl_block *next;  // In its bin while it is free; otherwise its user's.
+  union {
+    struct tl_block *previous;        // While it is free.
+    const tl_buffer *_Atomic buffer;  // Otherwise. NULL for a workspace, and once it is freed.
+  };
   tl_fit *fit;
   uint16_t bin;
   bool free;
+  bool held_back, traced;  // Its user's.
+
   tl_chain slab_link;  // In the fit's slabs, if it is the first block of one.
 
   // Its user's.
-  bool held_back;
   tl_marks uses;
-  const tl_buffer *_Atomic buffer;  // NULL for a workspace, and once it is freed.
   uint64_t trace_id, traced_size;
 } tl_block;
 
 struct tl_fit {
   tl_chain slabs;
   uint64_t free_bytes;
-  uint64_t idle_bytes;  // In slabs that are wholly free.
-  tl_block *spare;      // Unused records, linked by `next`.
-  uint64_t powers;      // A bit for each word of `steps` that is not zero.
+  uint64_t idle_bytes;         // In slabs that are wholly free.
+  struct tl_records *records;  // Every record is in one of these.
+  tl_block *spare;             // Unused records, linked by `next`.
+  uint64_t powers;             // A bit for each word of `steps` that is not zero.
   uint16_t steps[TL_FIT_POWERS + 1];
   tl_block *bins[(TL_FIT_POWERS + 1) * TL_FIT_STEPS];
 };

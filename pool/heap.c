@@ -43,6 +43,7 @@ tl_block *tl_heap_take(tl_heap *heap, tl_size_class size_class, uint64_t size, t
   tl_block *block = tl_fit_take(fit, size, how != TL_SEARCH_QUICK,
                                 largest_slab_to_cut(heap, size_class, size, how));
   if (block) {
+    atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
     ++heap->taken_blocks;
     MOVE_BYTES(heap, cached, live, size);
   }
@@ -64,7 +65,6 @@ static void make_free(tl_heap *heap, tl_block *block) {
     MOVE_BYTES(heap, live, cached, block->size);
   }
   block->held_back = false;
-  atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
   tl_fit_give(block);
 }
 

@@ -199,7 +199,7 @@ void tl_pool_hold_back(tl_block *block) {
 
 void tl_pool_give(tl_block *block, tl_marks *uses) {
   tl_heap *heap = tl_heap_of(block);
-  if (block->trace_id) {
+  if (block->traced) {
     tl_trace_free(&heap->pool->trace, block);
   }
   tl_spin_lock(&heap->lock);

@@ -56,6 +56,7 @@ void tl_trace_alloc(tl_trace *trace, tl_block *block, uint64_t size) {
   if (trace->file) {
     block->trace_id = ++trace->last_id;
     block->traced_size = size;
+    block->traced = true;
     write_row(trace, "alloc", block);
   }
   pthread_mutex_unlock(&trace->lock);
@@ -66,6 +67,6 @@ void tl_trace_free(tl_trace *trace, tl_block *block) {
   if (trace->file && block->trace_id >= trace->first_id) {
     write_row(trace, "free", block);
   }
-  block->trace_id = 0;
+  block->traced = false;
   pthread_mutex_unlock(&trace->lock);
 }

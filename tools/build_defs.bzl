@@ -29,7 +29,7 @@ def tl_binary(name, copts = [], linkopts = [], **kwargs):
     native.cc_binary(
         name = name,
         copts = _C_COPTS + copts,
-        linkopts = _PROGRAM_LINKOPTS + linkopts,
+        linkopts = _PROGRAM_LINKOPTS + ["-flto=auto"] + linkopts,
         linkstatic = True,
         **kwargs
     )
@@ -52,7 +52,7 @@ def tl_test(name, copts = [], linkopts = [], deps = [], **kwargs):
     native.cc_test(
         name = name,
         copts = _TEST_COPTS + copts,
-        linkopts = _PROGRAM_LINKOPTS + linkopts,
+        linkopts = _PROGRAM_LINKOPTS + ["-fno-lto"] + linkopts,
         linkstatic = True,
         deps = deps + [Label("@googletest//:gtest_main")],
         **kwargs
@@ -79,11 +79,11 @@ def tl_cuda_fatbin(name, src, symbol, archs, hdrs = [], copts = [], **kwargs):
     }
     cuda_fatbin(name = name + "_image", src = src, hdrs = hdrs, archs = archs, copts = copts, **internal)
     embedded_fatbin(name = name + "_source", fatbin = name + "_image", symbol = symbol, **internal)
-    tl_library(name = name, srcs = [name + "_source"], **kwargs)
+    tl_library(name = name, srcs = [name + "_source"], copts = ["-fno-lto"], **kwargs)
 
 def tl_cuda_ptx(name, src, symbol, hdrs = [], **kwargs):
     """Like tl_cuda_fatbin, but SYMBOL is PTX text for sm_50, from clang without CUDA's headers."""
     internal = {"tags": ["manual"], "visibility": ["//visibility:private"]}
     cuda_ptx(name = name + "_image", src = src, hdrs = hdrs, **internal)
     embedded_fatbin(name = name + "_source", fatbin = name + "_image", symbol = symbol, **internal)
-    tl_library(name = name, srcs = [name + "_source"], **kwargs)
+    tl_library(name = name, srcs = [name + "_source"], copts = ["-fno-lto"], **kwargs)
