@@ -13,6 +13,12 @@ constexpr int kWarm = 6;  // A list is a graph after this many submissions to on
 
 using Pool = Handle<tl_pool, tl_pool_release>;
 
+class ListTest : public DeviceTest {
+ protected:
+  // Nothing overlaps in legacy sync, so a slow stream would only cost time.
+  ListTest() { machine.schedule = mode().legacy_sync ? TL_EMULATOR_EAGER : machine.schedule; }
+};
+
 inline Bytes All(float value) { return Repeated(TL_F32, kSide * kSide, value); }
 
 // For matrices whose elements are all alike: target = source * factor.

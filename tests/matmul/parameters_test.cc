@@ -5,10 +5,10 @@ namespace tl::test {
 namespace {
 
 // Its list makes out = 16 in.
-class Parameters : public DeviceTest {
+class Parameters : public ListTest {
  protected:
   void SetUp() override {
-    DeviceTest::SetUp();
+    ListTest::SetUp();
     if (!IsSkipped()) {
       two = BufferOf(All(2));
       list.emplace(device);
@@ -23,7 +23,7 @@ class Parameters : public DeviceTest {
     for (Buffer *buffer : {&two, &in, &out}) {
       buffer->reset();
     }
-    DeviceTest::TearDown();
+    ListTest::TearDown();
   }
 
   tl_status TryWith(tl_buffer *target, tl_buffer *source, const Points &waits = {}) {

@@ -9,7 +9,7 @@
 namespace tl::test {
 namespace {
 
-class Replay : public DeviceTest {
+class Replay : public ListTest {
  protected:
   // Submits a list that makes y = 16 x, with another x each time.
   void ExpectSixteenfold(tl_list *list, tl_buffer *y, tl_buffer *x, int rounds = kWarm) {
