@@ -16,11 +16,10 @@ _Static_assert(sizeof(tl_hopper_parameter) == TL_HOPPER_PARAMETER_BYTES &&
 #define MAX_STRIDE ((uint64_t)1 << 39)
 
 // The borders with the tiled family. Work is in multiply-adds.
-#define MIN_WORK 0x1p28           // Of a launch, which takes longer to start.
-#define MIN_WORK_EACH 0x1p25      // Of an average matmul, to pay for encoding its maps.
-#define MIN_WORK_REPEATED 0x1p23  // The same, when the maps serve many launches.
-#define MIN_FILL 0.5              // The part of the tensor cores' work that is not padding.
-#define MIN_BUSY 0.3  // The part of the multiprocessors that get a tile: k is never split.
+#define MIN_WORK 0x1p28       // Of a launch, which takes longer to start.
+#define MIN_WORK_EACH 0x1p24  // Of an average matmul, to pay for encoding its maps.
+#define MIN_FILL 0.5          // The part of the tensor cores' work that is not padding.
+#define MIN_BUSY 0.3          // The part of the multiprocessors that get a tile: k is never split.
 
 // The cost model, in cycles and in bytes for each cycle.
 #define TILE_CYCLES 400
@@ -102,9 +101,9 @@ static bool prefers(const void *state, const tl_gemm_set *set) {
               (double)(tl_round_up(gemm->m, TL_HOPPER_M / 2) * tl_round_up(gemm->k, TL_HOPPER_K));
     tiles += columns * (double)tl_ceil_div(gemm->m, TL_HOPPER_M);
   }
-  const double each = set->repeated && !set->invariant ? MIN_WORK_REPEATED : MIN_WORK_EACH;
-  return work >= MIN_WORK && work >= each * (double)set->count && work > MIN_FILL * padded &&
-         tiles >= MIN_BUSY * hopper->context->caps.multiprocessors;
+  // Not by whether the set is repeated: a list must give the same bits at every submission.
+  return work >= MIN_WORK && work >= MIN_WORK_EACH * (double)set->count &&
+         work > MIN_FILL * padded && tiles >= MIN_BUSY * hopper->context->caps.multiprocessors;
 }
 
 static uint32_t resident_clusters(const tl_hopper *hopper, uint32_t pairing) {

@@ -185,7 +185,9 @@ void DeviceTest::Reopen() {
 }
 
 Device *DeviceTest::Spare() const {
-  return mode().gpu && options.pinned_limit == 0 ? &gpu_devices->spares[options.flags] : nullptr;
+  const bool plain = !options.pinned_limit && !options.budget_bytes && !options.on_leak &&
+                     !options.kernels && !(options.flags & TL_DEVICE_BATCH_INVARIANT);
+  return mode().gpu && plain ? &gpu_devices->spares[options.flags] : nullptr;
 }
 
 void DeviceTest::Open() {
