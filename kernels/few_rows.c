@@ -5,6 +5,8 @@
 #include "kernels/family.h"
 #include "kernels/few_rows_choice.h"
 
+_Static_assert(sizeof(tl_few_rows_plan) % 16 == 0, "the kernels see the plan aligned to 16 bytes");
+
 extern const unsigned char tl_few_rows_f16_image[], tl_few_rows_bf16_image[];
 
 enum {
@@ -49,7 +51,7 @@ static bool plan_fits(const tl_twin_launch *launch, const tl_few_rows_plan *plan
          plan->width <= shape->groups * TL_FEW_ROWS_GROUP && plan->split &&
          plan->split <= TL_FEW_ROWS_MAX_SPLIT && launch->grid[0] % plan->split == 0 &&
          (plan->depth == 1 || plan->depth == 2 || plan->depth == 4) && plan->stages &&
-         plan->stages <= TL_FEW_ROWS_MAX_STAGES && plan->prefetch % 8 == 0 &&
+         plan->stages <= TL_FEW_ROWS_MAX_STAGES &&
          plan->stage_bytes % TL_FEW_ROWS_ATOM_BYTES == 0 &&
          launch->shared_bytes >= tl_few_rows_shared_bytes(plan, shape->rows, shape->groups);
 }

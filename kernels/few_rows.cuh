@@ -11,8 +11,6 @@ namespace few_rows {
 constexpr uint32_t kTeam = TL_FEW_ROWS_THREADS / 2;
 constexpr uint32_t kLine = TL_FEW_ROWS_LINE_BYTES, kSlab = TL_FEW_ROWS_SLAB;
 constexpr uint32_t kGroup = TL_FEW_ROWS_GROUP;
-// L2 is asked for so much of k at a time, because DRAM likes long runs.
-constexpr uint32_t kPrefetchStep = 256;
 
 // A place in the ring. A stage's barriers change phase once in each lap.
 struct Cursor {
@@ -111,20 +109,6 @@ TL_INLINE void copy_operands(const tl_gemm_tile &tile, Cursor cursor) {
   }
 }
 
-// Asks L2 for the tile's B between two values of k, which are multiples of 8.
-template <bool kTurned>
-TL_INLINE void prefetch_b(const tl_gemm_tile &tile, uint32_t first, uint32_t end) {
-  const uint32_t count = min(end, tile.k) - min(first, tile.k);
-  const uint32_t rows = kTurned ? count : tile.n;
-  const uint32_t bytes = (kTurned ? tile.n : count) / 8 * 16;
-  const uint64_t start = tile.b + first * (kTurned ? tile.b_pitch : 2);
-  // A warp issues these one lane at a time, so neighbouring rows go to different warps.
-#pragma unroll 1
-  for (uint32_t row = threadIdx.x % 32 * 4 + threadIdx.x / 32; bytes && row < rows; row += kTeam) {
-    prefetch_run(start + row * tile.b_pitch, bytes);
-  }
-}
-
 template <class Input, int kRows, int kGroups, bool kTurned>
 TL_INLINE void multiply_stage(const Cursor &cursor, float (&sums)[kGroups][kRows / 2]) {
   const tl_few_rows_plan &plan = cursor.plan;
@@ -168,19 +152,9 @@ template <class Input, int kRows, int kGroups, bool kTurned>
 TL_INLINE void multiply_operands(const tl_gemm_tile &tile, Cursor cursor) {
   const tl_few_rows_plan &plan = cursor.plan;
   float sums[kGroups][kRows / 2] = {};
-  uint32_t fetched = plan.prefetch;
-  prefetch_b<kTurned>(tile, 0, fetched);
   wait_for_previous_grid();
 #pragma unroll 1
   for (uint32_t done = 0; done < tile.k; done += plan.depth * kSlab, cursor.advance()) {
-    if (tile.k - done <= plan.lead) {
-      let_next_grid_start();
-    }
-    if (plan.lookahead && fetched < done + plan.lookahead) {
-      const uint32_t end = (done + plan.lookahead + kPrefetchStep - 1) & ~(kPrefetchStep - 1);
-      prefetch_b<kTurned>(tile, fetched, end);
-      fetched = end;
-    }
     barrier_wait(cursor.full(), cursor.parity);
     __syncwarp();
     publish_copies();
@@ -289,9 +263,6 @@ TL_INLINE void run_block(const tl_few_rows_parameter &parameter) {
                           : parameter.table;
   const uint32_t rank = blockIdx.x % plan.split;
   const tl_gemm_tile tile = tl_few_rows_locate(&parameter, table, blockIdx.x);
-  if (tile.k < plan.lead) {
-    let_next_grid_start();
-  }
   if (tile.flags & TL_GEMM_BIAS && threadIdx.x % 8 == 0 && threadIdx.x < tile.n) {
     prefetch_line(tl_gemm_bias_at(tile.bias, tile.flags, 0, threadIdx.x));
   }

@@ -23,16 +23,13 @@ enum {
 #define TL_FEW_ROWS_ENTRIES(X) \
   TL_FEW_ROWS_OF(X, 8) TL_FEW_ROWS_OF(X, 16) TL_FEW_ROWS_OF(X, 32) TL_FEW_ROWS_OF(X, 64)
 
-// Distances along k are in elements.
 typedef struct TL_TABLE_ALIGNED tl_few_rows_plan {
   uint32_t width;  // The columns of a tile: a multiple of 8.
   uint32_t split;  // The blocks, one cluster, that share a tile's k.
   uint32_t depth;  // The slabs of k in a stage: 1, 2 or 4.
   uint32_t stages;
   uint32_t stage_bytes;
-  uint32_t prefetch;   // How much of B goes to L2 while the launch before is still running.
-  uint32_t lookahead;  // How far ahead of the arithmetic it does afterwards, or 0.
-  uint32_t lead;       // The next launch may start when so much of a block's k is left.
+  uint32_t padding[3];  // Only CUDA aligns the struct, and both sides must agree on its size.
 } tl_few_rows_plan;
 
 typedef struct tl_few_rows_parameter {

@@ -11,16 +11,13 @@ enum {
   WANTED_STAGES = 4,
 };
 
-// Over all blocks, in bytes of B. Together they keep DRAM busy from one launch into the next.
-enum { PREFETCH_BYTES = 6 << 20, LOOKAHEAD_BYTES = 0, LEAD_BYTES = 12 << 20 };
-
 // Costs are in elements of B that a multiprocessor streams in the same time, about 16 a nanosecond.
 enum {
   A_PERCENT = 50,      // A comes from L2.
   GROUP_COST = 24,     // The least for a group of columns and one k, however narrow the tile.
   SPLIT_COST = 10000,  // The cluster's barriers.
   // Clusters of more than two blocks leave some multiprocessors idle, and others doubly loaded.
-  LARGE_CLUSTER_PERCENT = 105,
+  LARGE_CLUSTER_PERCENT = 125,
 };
 
 static uint64_t divide_up(uint64_t value, uint64_t divisor) {
@@ -36,12 +33,6 @@ static uint32_t power_of_two_from(uint32_t least, uint32_t value) {
 
 static uint32_t groups_for(uint32_t width) {
   return power_of_two_from(TL_FEW_ROWS_GROUP, width) / TL_FEW_ROWS_GROUP;
-}
-
-// How far along k every block gets while the launch as a whole reads `bytes` of B.
-static uint32_t distance(const tl_few_rows_work *work, uint32_t split, uint32_t bytes) {
-  const uint64_t slab_bytes = work->count * work->n * split * TL_FEW_ROWS_LINE_BYTES;
-  return (uint32_t)((bytes + slab_bytes / 2) / slab_bytes) * TL_FEW_ROWS_SLAB;
 }
 
 tl_few_rows_choice tl_few_rows_lay_out(const tl_few_rows_work *work, uint32_t width, uint32_t split,
@@ -60,10 +51,7 @@ tl_few_rows_choice tl_few_rows_lay_out(const tl_few_rows_work *work, uint32_t wi
       .split = split,
       .depth = depth,
       .stages = tl_gemm_at_most((uint32_t)divide_up(slabs, depth), TL_FEW_ROWS_MAX_STAGES),
-      .stage_bytes = depth * slab_bytes,
-      .prefetch = distance(work, split, PREFETCH_BYTES),
-      .lookahead = distance(work, split, LOOKAHEAD_BYTES),
-      .lead = distance(work, split, LEAD_BYTES)};
+      .stage_bytes = depth * slab_bytes};
   while (plan.stages > 1 && tl_few_rows_ring_bytes(&plan, rows, groups) > ring_bytes) {
     plan.stages--;
   }

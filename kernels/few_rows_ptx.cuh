@@ -61,11 +61,6 @@ TL_INLINE float4 load_from_block(uint32_t shared, uint32_t rank) {
   return value;
 }
 
-// Both are multiples of 16, and `bytes` is not 0.
-TL_INLINE void prefetch_run(uint64_t address, uint32_t bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
-}
-
 TL_INLINE void prefetch_line(uint64_t address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

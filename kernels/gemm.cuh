@@ -61,6 +61,8 @@ TL_INLINE void multiply_tile(const tl_gemm_tile &tile) {
   const bool whole_chunks = a.has_whole_chunks() && b.has_whole_chunks();
   uint32_t stage = shared_base(), stage_index = 0;
   wait_for_previous_grid();
+  // No sooner: several waiting grids would fill the card, and the next would crowd where they end.
+  let_next_grid_start();
 #pragma unroll 1
   for (int k_done = -kLead; k_done < k; k_done += Shape::kK) {
     stage_index = stage_index == Shape::kStages - 1 ? 0 : stage_index + 1;
@@ -119,7 +121,6 @@ TL_INLINE void take_split(uint32_t rank, uint32_t splits, tl_gemm_tile &tile) {
 
 template <class Shape, template <class, class, class> class Math>
 TL_INLINE void run_block(const tl_gemm_header &header, const char *inline_table) {
-  let_next_grid_start();
   const char *table = header.table ? reinterpret_cast<const char *>(header.table) : inline_table;
   // Only shapes that divide k among their warps also divide it among blocks, by a power of two.
   const uint32_t splits = Shape::kSlices > 1 ? header.splits : 1;

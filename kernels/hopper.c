@@ -184,12 +184,14 @@ static tl_status encode(tl_context *context, const tl_gemm *gemm, stored matrix,
   const cuuint64_t strides[] = {matrix.ld * 2, (batched ? matrix.stride : matrix.ld) * 2};
   const cuuint32_t box[] = {TL_HOPPER_SPAN, matrix.box_rows, 1}, steps[] = {1, 1, 1};
   _Alignas(TL_HOPPER_MAP_BYTES) CUtensorMap map;
-  TL_TRY(TL_CU(context, tensor_map_encode, &map,
-               gemm->input_type == TL_F16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
-                                          : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
-               3, (void *)matrix.address, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-               CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  TL_TRY(TL_CU(
+      context, tensor_map_encode, &map,
+      gemm->input_type == TL_F16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
+                                 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+      3, (void *)matrix.address, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+      CU_TENSOR_MAP_SWIZZLE_128B,
+      strides[0] % 256 ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   memcpy(out_map, &map, sizeof map);
   return TL_OK;
 }

@@ -58,6 +58,34 @@ void tl_heap_hold_back(tl_heap *heap, tl_block *block) {
   }
 }
 
+// Below this many blocks their records stay in the cache anyway.
+enum { MANY_BLOCKS = 4096 };
+
+static void prefetch_links(const tl_block *neighbour) {
+  if (neighbour && neighbour->free) {
+    __builtin_prefetch(neighbour->next, 1);
+    __builtin_prefetch(neighbour->previous, 1);
+    __builtin_prefetch(neighbour->after, 1);
+  }
+}
+
+// Joining a block to its neighbours is a chain of cache misses, which this spreads over later
+// frees. Gives the block whose turn has come, if any.
+static tl_block *cool(tl_heap *heap, tl_block *block) {
+  atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
+  __builtin_prefetch(block->before, 1);
+  __builtin_prefetch(block->after, 1);
+  const unsigned turn = heap->next_cooling++;
+  const tl_block *halfway = heap->cooling[(turn + TL_COOLING_BLOCKS / 2) % TL_COOLING_BLOCKS];
+  if (halfway) {
+    prefetch_links(halfway->before);
+    prefetch_links(halfway->after);
+  }
+  tl_block *oldest = heap->cooling[turn % TL_COOLING_BLOCKS];
+  heap->cooling[turn % TL_COOLING_BLOCKS] = block;
+  return oldest;
+}
+
 static void make_free(tl_heap *heap, tl_block *block) {
   if (block->held_back) {
     MOVE_BYTES(heap, pending, cached, block->size);
@@ -65,7 +93,12 @@ static void make_free(tl_heap *heap, tl_block *block) {
     MOVE_BYTES(heap, live, cached, block->size);
   }
   block->held_back = false;
-  tl_fit_give(block);
+  if (heap->taken_blocks > MANY_BLOCKS && block->size <= TL_MIB) {
+    block = cool(heap, block);
+  }
+  if (block) {
+    tl_fit_give(block);
+  }
 }
 
 void tl_heap_give(tl_heap *heap, tl_block *block, tl_marks *uses) {
@@ -127,7 +160,17 @@ static bool shares_slab_with_live(const tl_block *block) {
   return before || after;
 }
 
+static void end_cooling(tl_heap *heap) {
+  for (size_t i = 0; i < TL_COOLING_BLOCKS; ++i) {
+    if (heap->cooling[i]) {
+      tl_fit_give(heap->cooling[i]);
+      heap->cooling[i] = NULL;
+    }
+  }
+}
+
 tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
+  end_cooling(heap);
   tl_mark busy = {0};
   for (tl_block **link = &heap->pending; *link;) {
     tl_block *block = *link;
@@ -142,6 +185,7 @@ tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
     *link = block->next;
     tl_marks_clear(&block->uses);
     make_free(heap, block);
+    end_cooling(heap);
   }
   return TL_OK;
 }
@@ -151,7 +195,8 @@ static void count_block(const tl_block *block, void *context) {
   *(block->held_back ? &counted->pending : &counted->live) += block->size;
 }
 
-const char *tl_heap_validate(const tl_heap *heap) {
+const char *tl_heap_validate(tl_heap *heap) {
+  end_cooling(heap);
   tl_accounts counted = {0};
   for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
     const tl_fit *fit = &heap->fits[i].fit;

@@ -19,6 +19,8 @@ static inline tl_size_class tl_size_class_of(uint64_t size) {
   return size <= TL_MIB ? TL_SMALL : size <= 16 * TL_MIB ? TL_MEDIUM : TL_LARGE;
 }
 
+enum { TL_COOLING_BLOCKS = 4 };
+
 typedef struct tl_heap tl_heap;
 
 typedef struct tl_heap_fit {
@@ -45,6 +47,10 @@ struct tl_heap {
   uint64_t taken_blocks;
   tl_accounts bytes, peak;
   tl_block *pending;  // Freed, with uses that the lane is not yet after. Linked by `next`.
+  // With very many blocks, the last few small ones that were freed. They count as cached, and join
+  // their fit once their neighbours have been fetched into the CPU's cache.
+  tl_block *cooling[TL_COOLING_BLOCKS];
+  unsigned next_cooling;
   tl_heap_fit fits[TL_SIZE_CLASSES];
 };
 
@@ -94,6 +100,6 @@ typedef enum tl_collect {
 tl_status tl_heap_collect(tl_heap *heap, tl_collect how);
 
 // Checks the fits, and the accounts against the blocks. NULL, or what is wrong.
-const char *tl_heap_validate(const tl_heap *heap);
+const char *tl_heap_validate(tl_heap *heap);
 
 #endif  // POOL_HEAP_H_

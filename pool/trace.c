@@ -21,7 +21,7 @@ tl_status tl_trace_start(tl_trace *trace, const char *path) {
   pthread_mutex_lock(&trace->lock);
   if (trace->file) {
     status = TL_FAIL(TL_INVALID_STATE, "the pool is already recording a trace");
-  } else if (!(trace->file = fopen(path, "we"))) {
+  } else if ((trace->file = fopen(path, "we")) == NULL) {
     status = io_error("create", path, errno);
   } else {
     trace->first_id = trace->last_id + 1;

@@ -254,20 +254,20 @@ static tl_status use_after_free(const tl_use *use) {
                  tl_buffer_describe(use->buffer).text);
 }
 
-tl_status tl_use_set_admit(tl_use_set *set) {
+tl_status tl_use_set_admit(tl_use_set *set, bool *out_ready) {
   tl_status status = TL_OK;
   tl_spin_lock(&set->lock);
   for (uint32_t i = 0; set->freed && i < set->count && status == TL_OK; ++i) {
     status = tl_use_at(set, i)->freed ? use_after_free(tl_use_at(set, i)) : TL_OK;
   }
   set->pending += status == TL_OK;
+  *out_ready = !set->unbound && !set->failed;
   tl_spin_unlock(&set->lock);
   return status;
 }
 
 void tl_use_set_await(tl_use_set *set, tl_waiter *waiter) {
   tl_error *error = NULL;
-  tl_chain_init(&waiter->link);
   tl_spin_lock(&set->lock);
   for (uint32_t i = 0; set->failed && !error && i < set->count; ++i) {
     error = tl_use_at(set, i)->failed ? tl_use_at(set, i)->buffer->error : NULL;
@@ -297,9 +297,7 @@ tl_status tl_use_set_follow(tl_use_set *set, tl_lane *lane) {
 
 void tl_use_set_end(tl_use_set *set, tl_waiter *waiter, tl_mark mark) {
   tl_spin_lock(&set->lock);
-  if (waiter) {
-    tl_chain_remove(&waiter->link);
-  }
+  tl_chain_remove(&waiter->link);
   tl_marks_add(&set->ends, mark);
   const bool unblock = --set->pending == 0 && set->blocking;
   if (unblock) {

@@ -76,7 +76,8 @@ tl_status tl_use_set_add_parameter(tl_use_set *set, tl_buffer *buffer, uint32_t 
 const tl_use *tl_use_set_find(tl_use_set *set, const tl_buffer *buffer);
 
 // Begins a submission, unless a buffer has been freed.
-tl_status tl_use_set_admit(tl_use_set *set);
+// `out_ready` says that every buffer is bound, so there is nothing to await.
+tl_status tl_use_set_admit(tl_use_set *set, bool *out_ready);
 
 // Notifies the waiter of an admitted submission, perhaps within this call, once every buffer is
 // bound or one has failed.
@@ -86,7 +87,7 @@ void tl_use_set_await(tl_use_set *set, tl_waiter *waiter);
 // already past a free of one of the buffers.
 tl_status tl_use_set_follow(tl_use_set *set, tl_lane *lane);
 
-// Ends a submission, whose uses all come before `mark`. `waiter` is NULL if it never awaited.
+// Ends a submission, whose uses all come before `mark`. The waiter's link is initialised.
 void tl_use_set_end(tl_use_set *set, tl_waiter *waiter, tl_mark mark);
 
 // For the buffer, which is locked: it has been bound or has failed, or it has been freed.

@@ -483,7 +483,7 @@ static void enqueue(tl_queue *queue, tl_job *job) {
     fail(job);
     return;
   }
-  --job->blockers;
+  job->blockers -= 1 + (job->run.program ? job->run.ready_sets : 0);
   issue_ready(queue, job);
   queue->counters.parked += job->state == TL_JOB_PARKED || job->state == TL_JOB_TRANSFERRING;
 }

@@ -18,11 +18,13 @@ static void revoke_frees(const tl_use_set *uses, uint32_t count) {
 
 // A set that has begun may already have notified its waiter, which cannot be taken back. So it
 // begins only once both sets have been admitted.
-static tl_status admit(tl_use_set *uses, tl_bindings *bindings) {
-  TL_TRY(tl_use_set_admit(uses));
-  const tl_status status = bindings ? tl_use_set_admit(&bindings->uses) : TL_OK;
+static tl_status admit(tl_run *run, tl_use_set *uses, tl_bindings *bindings, bool ready[2]) {
+  tl_chain_init(&run->buffers.link);
+  tl_chain_init(&run->bound_buffers.link);
+  TL_TRY(tl_use_set_admit(uses, &ready[0]));
+  const tl_status status = bindings ? tl_use_set_admit(&bindings->uses, &ready[1]) : TL_OK;
   if (status != TL_OK) {
-    tl_use_set_end(uses, NULL, (tl_mark){0});
+    tl_use_set_end(uses, &run->buffers, (tl_mark){0});
   }
   return status;
 }
@@ -32,12 +34,13 @@ tl_status tl_run_begin(tl_run *run, tl_program *program, tl_bindings *bindings) 
   TL_TRY(TL_RESERVE(run->late, run->late_capacity, program->temporaries + program->parameters));
   tl_status status = TL_OK;
   uint32_t claimed = 0;
+  bool ready[] = {true, true};
   while (program->frees > program->temporaries && claimed < uses->count && status == TL_OK) {
     const tl_use *use = tl_use_at(uses, claimed);
     status = frees_outside(use) ? tl_buffer_claim_free(use->buffer) : TL_OK;
     claimed += status == TL_OK;
   }
-  if (status != TL_OK || (status = admit(uses, bindings)) != TL_OK) {
+  if (status != TL_OK || (status = admit(run, uses, bindings, ready)) != TL_OK) {
     revoke_frees(uses, claimed);
     return status;
   }
@@ -49,12 +52,15 @@ tl_status tl_run_begin(tl_run *run, tl_program *program, tl_bindings *bindings) 
   run->bindings = bindings;
   run->replay = tl_run_traits(run) & TL_TRAIT_AUTO_PREFETCH ? NULL : program->replay;
   run->next_step = run->next_segment = 0;
-  tl_use_set_await(uses, &run->buffers);
+  run->ready_sets = ready[0] + ready[1];
   if (bindings) {
     tl_ref(&bindings->refs);
+  }
+  if (!ready[0]) {
+    tl_use_set_await(uses, &run->buffers);
+  }
+  if (bindings && !ready[1]) {
     tl_use_set_await(&bindings->uses, &run->bound_buffers);
-  } else {
-    run->bound_buffers.notify(&run->bound_buffers, NULL);
   }
   return TL_OK;
 }

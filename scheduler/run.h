@@ -18,8 +18,10 @@ typedef struct tl_run {
   const tl_replay *replay;  // NULL if it runs step by step.
   size_t next_step, next_segment;
 
-  // Their `notify` is the owner's, and each is notified once: see tl_use_set_await().
+  // Their `notify` is the owner's, and each is notified once, but for the `ready_sets` that had
+  // nothing to await when the run began.
   tl_waiter buffers, bound_buffers;
+  size_t ready_sets;
 
   tl_late_address *late;  // The temporaries, then the parameters.
   size_t late_capacity;

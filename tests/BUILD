@@ -14,6 +14,7 @@ tl_test(
         ["*.cc"],
         exclude = INTERNALS,
     ),
+    shard_count = 4,
     deps = [
         "//tests/shim:cuda_caller",
         "//tests/shim:priority",

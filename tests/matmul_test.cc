@@ -246,7 +246,8 @@ TEST_P(LargeMatmul, RaggedGroups) {
       for (Problem &problem : problems) {
         problem = RandomProblem(random, type, largest);
       }
-      EXPECT_EQ(CheckTogether(problems), 1U);
+      // One launch for each family that can take the type: few rows, Hopper and tiled.
+      EXPECT_LE(CheckTogether(problems), type == TL_F32 ? 1U : 3U);
     }
   }
 }

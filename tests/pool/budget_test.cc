@@ -219,6 +219,24 @@ TEST_P(Budgets, ATrimGoesByReservedBytesAndNotBySlabs) {
   EXPECT_LE(StatsOf(pool).reserved_bytes, 4 * kMiB);
 }
 
+TEST_P(Budgets, ManyThousandsOfBlocksAllComeBack) {
+  constexpr uint64_t kBlocks = 5000;
+  const Pool pool = NewPool(device, kBlocks * kUnit);
+  std::vector<Buffer> blocks(kBlocks);
+  for (Buffer &block : blocks) {
+    block = AllocIn(pool, q1, kUnit);
+  }
+  // The budget is full, so each alloc needs the block that was freed just before it.
+  for (int i = 0; i < 200; ++i) {
+    Buffer &block = blocks[random.Below(kBlocks)];
+    block.reset();
+    block = AllocIn(pool, q1, kUnit);
+  }
+  blocks.clear();
+  TrimTo(pool, 0);
+  EXPECT_EQ(StatsOf(pool).slab_bytes, 0U);
+}
+
 TL_SUITE(HeldTrim, kOnEmulator | kAsync);
 
 // The freed block shares its slab with a live one, so waiting for q2 would release nothing.

@@ -4,6 +4,7 @@ load("//tools:build_defs.bzl", "tl_test")
 tl_test(
     name = "sweep_test",
     size = "medium",
+    shard_count = 2,
     srcs = [
         "fault.cc",
         "fault.h",
