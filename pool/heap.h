@@ -63,10 +63,10 @@ static inline tl_heap *tl_heap_of(const tl_block *block) {
 
 // The calls below are made with the heap locked.
 
-// Whether its slabs, and `more` bytes, are far below the most that it has had live. Memory that it
-// wastes then does not raise the pool's peak.
+// Whether its slabs, and `more` bytes, are at most half of the most that it has had live. Memory
+// that it wastes then does not raise the pool's peak.
 static inline bool tl_heap_has_headroom(const tl_heap *heap, uint64_t more) {
-  return heap->bytes.live + heap->bytes.pending + heap->bytes.cached + more <= heap->peak.live / 3;
+  return heap->bytes.live + heap->bytes.pending + heap->bytes.cached + more <= heap->peak.live / 2;
 }
 
 typedef enum tl_search {

@@ -4,8 +4,9 @@
 #include "base/clock.h"
 #include "semaphores/lanes.h"
 
-// Records poll this often, which is what recycles events when nobody waits.
-enum { POLL_INTERVAL = 32, FIRST_RING_SIZE = 64 };
+// Records poll this often, which is what recycles events when nobody waits. A query in the middle
+// of a stream of launches costs microseconds.
+enum { POLL_INTERVAL = 128, FIRST_RING_SIZE = 64 };
 
 // An event is recorded again only when it has no users: the ring is one, and so is each thread that
 // has it in a driver call. Otherwise that thread would bind to the newer record.
@@ -111,12 +112,12 @@ static bool ask_driver(tl_mark mark) {
   return result == CUDA_SUCCESS;
 }
 
-// Finds how far the stream has got in a few queries: steps that double from the oldest ticket.
+// Finds how far the stream has got, in one query if it keeps up with the host: each further one
+// looks twice as far back.
 static void catch_up(tl_lane *lane) {
   const uint64_t recorded = lane->recorded;
-  for (uint64_t step = POLL_INTERVAL / 2; lane->completed + step <= recorded; step *= 2) {
-    const uint64_t ticket = lane->completed + step;
-    if (ticket > recorded || !ask_driver((tl_mark){lane, ticket})) {
+  for (uint64_t lag = POLL_INTERVAL / 8; lane->completed + lag < recorded; lag *= 2) {
+    if (ask_driver((tl_mark){lane, recorded - lag})) {
       return;
     }
   }
