@@ -64,6 +64,7 @@ static tl_status upload_table(tl_device *device, tl_lane *lane, tl_batch *planne
     return TL_OK;
   }
   TL_TRY(tl_pool_take(device->pool, lane, size, NULL, &planned->table));
+  planned->just_uploaded = true;
   const uint64_t address = planned->table->address;
   tl_snapshot snapshot;
   if (!tl_snapshot_pin(device->staging, bytes, size, &snapshot)) {
@@ -109,13 +110,12 @@ tl_status tl_launches_issue(const tl_run *run, const tl_step *step, tl_lane *lan
                             tl_queue_counters *counters) {
   tl_launches *launches = NULL;
   TL_TRY(tl_launches_for(run->program, lane, &launches));
-  const uint64_t generation = launches->generation;
   TL_TRY(tl_launches_prepare(launches, run, step));
-  const tl_batch *planned = &launches->batches[step->batch];
-  const bool uploaded = planned->table && launches->generation != generation;
+  tl_batch *planned = &launches->batches[step->batch];
   for (size_t i = 0; i < tl_gemm_batch_launch_count(planned->plan); ++i) {
     TL_TRY(tl_launch_issue(lane->context, tl_batch_launch(planned, i), lane->stream,
-                           i > 0 || !uploaded));
+                           !planned->just_uploaded));
+    planned->just_uploaded = false;
   }
   tl_launches_count(launches, step, counters);
   return TL_OK;

@@ -18,6 +18,7 @@ typedef struct tl_batch {
   tl_batch_state state;
   tl_gemm_batch *plan;
   tl_block *table;
+  bool just_uploaded;  // No launch has followed the upload yet, so the next must not overlap it.
 } tl_batch;
 
 typedef struct tl_segment_graph {
