@@ -1,5 +1,5 @@
 // The few-rows kernel. One warpgroup copies A and B through a ring of stages, and the other
-// multiplies them and keeps L2 ahead. The blocks of a cluster then add their sums in rank order.
+// multiplies them. The blocks of a cluster then add their sums in rank order.
 #ifndef KERNELS_FEW_ROWS_CUH_
 #define KERNELS_FEW_ROWS_CUH_
 
