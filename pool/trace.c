@@ -18,12 +18,14 @@ static void check_write(tl_trace *trace, int result) {
 
 tl_status tl_trace_start(tl_trace *trace, const char *path) {
   tl_status status = TL_OK;
+  FILE *file = NULL;
   pthread_mutex_lock(&trace->lock);
   if (trace->file) {
     status = TL_FAIL(TL_INVALID_STATE, "the pool is already recording a trace");
-  } else if ((trace->file = fopen(path, "we")) == NULL) {
+  } else if (!(file = fopen(path, "we"))) {
     status = io_error("create", path, errno);
   } else {
+    trace->file = file;
     trace->first_id = trace->last_id + 1;
     trace->error = 0;
     check_write(trace, fputs("op,id,bytes\n", trace->file));
