@@ -56,8 +56,12 @@ void SubmitAs(const char *label, tl_queue *queue, const Points &waits, const Poi
   REQUIRE_OK(tl_queue_submit(queue, &submission));
 }
 
-// The dump covers every open device, and GPU devices stay open from one case to the next.
-TL_SUITE(Dump, kOnEmulator | kWithPools);
+// The dump covers every open device, so it would show what earlier cases left on idle GPUs.
+class Dump : public DeviceTest {
+ protected:
+  Dump() { CloseIdleGpus(); }
+};
+TL_INSTANTIATE(Dump, kOnEmulator | kWithPools);
 
 TEST_P(Dump, OfFinishedWorkIsEmpty) {
   Submit(q1, NewList().Slow(), {}, {{s, 1}});
@@ -227,7 +231,8 @@ TEST_P(Dump, IsSafeBesideOtherCalls) {
   work.get();
 }
 
-TL_SUITE(HeldDump, kOnEmulator | kAsync | kWithPools);
+using HeldDump = Dump;
+TL_INSTANTIATE(HeldDump, kOnEmulator | kAsync | kWithPools);
 
 TEST_P(HeldDump, BlamesNothingThatRunningWorkWillSatisfy) {
   Buffer x = Alloc(q2, 16);

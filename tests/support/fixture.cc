@@ -184,6 +184,14 @@ void DeviceTest::Reopen() {
   Open();
 }
 
+void CloseIdleGpus() {
+  if (gpu_devices) {
+    for (Device &spare : gpu_devices->spares) {
+      spare.reset();
+    }
+  }
+}
+
 Device *DeviceTest::Spare() const {
   const bool plain = !options.pinned_limit && !options.budget_bytes && !options.on_leak &&
                      !options.kernels && !(options.flags & TL_DEVICE_BATCH_INVARIANT);

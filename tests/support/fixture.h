@@ -50,6 +50,9 @@ decltype(testing::ValuesIn(std::vector<Mode>())) Modes(unsigned filter);
 // life of the process, since making the primary context again would cost each test a second.
 const std::string &WhyNoGpu();
 
+// Closes the GPU devices that are kept open from one case to the next.
+void CloseIdleGpus();
+
 // For cases that open their own devices. Each starts on a new emulated machine, and fails if that
 // machine ends with a finding or still holds anything. A case that hangs ends the process.
 class MachineTest : public testing::Test {
