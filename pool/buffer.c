@@ -62,7 +62,7 @@ void tl_buffer_unlock(tl_buffer *buffer) {
     }
     tl_marks_clear(&buffer->uses);
   }
-  tl_spin_unlock(&buffer->lock);
+  tl_biased_give(&buffer->lock);
   if (dead) {
     destroy(buffer);
   }
@@ -123,10 +123,10 @@ tl_status tl_buffer_alloc(tl_pool *pool, tl_lane *lane, uint64_t size, tl_buffer
 tl_status tl_buffer_bind(tl_buffer *buffer, tl_pool *pool, tl_lane *lane) {
   tl_block *block = NULL;
   TL_TRY(take_block(buffer, pool, lane, &block));
-  tl_spin_lock(&buffer->lock);
+  tl_biased_take(&buffer->lock);
   attach_block(buffer, block, lane);
   TL_CHAIN_EACH(link, &buffer->named_by) { tl_use_settle(TL_CONTAINER(link, tl_use, link)); }
-  tl_spin_unlock(&buffer->lock);
+  tl_biased_give(&buffer->lock);
   return TL_OK;
 }
 
@@ -139,14 +139,14 @@ void tl_buffer_fail_locked(tl_buffer *buffer, tl_error *error) {
 }
 
 void tl_buffer_fail(tl_buffer *buffer, tl_error *error) {
-  tl_spin_lock(&buffer->lock);
+  tl_biased_take(&buffer->lock);
   tl_buffer_fail_locked(buffer, error);
-  tl_spin_unlock(&buffer->lock);
+  tl_biased_give(&buffer->lock);
 }
 
 tl_status tl_buffer_claim_free(tl_buffer *buffer) {
   tl_status status = TL_OK;
-  tl_spin_lock(&buffer->lock);
+  tl_biased_take(&buffer->lock);
   if (state_of(buffer) == TL_BUFFER_FREED) {
     status = tl_buffer_refuse_locked(buffer);
   } else if (buffer->free_submitted) {
@@ -155,24 +155,24 @@ tl_status tl_buffer_claim_free(tl_buffer *buffer) {
   } else {
     buffer->free_submitted = true;
   }
-  tl_spin_unlock(&buffer->lock);
+  tl_biased_give(&buffer->lock);
   return status;
 }
 
 void tl_buffer_revoke_free(tl_buffer *buffer) {
-  tl_spin_lock(&buffer->lock);
+  tl_biased_take(&buffer->lock);
   buffer->free_submitted = false;
-  tl_spin_unlock(&buffer->lock);
+  tl_biased_give(&buffer->lock);
 }
 
 tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site) {
   // With many buffers alive this one is not in the cache, and a lock makes its misses queue up.
   __builtin_prefetch(&buffer->block, 1);
   __builtin_prefetch(&buffer->named_by, 1);
-  tl_spin_lock(&buffer->lock);
+  tl_biased_take(&buffer->lock);
   if (state_of(buffer) != TL_BUFFER_BOUND || (buffer->free_submitted && !site->set)) {
     const tl_status status = tl_buffer_refuse_locked(buffer);
-    tl_spin_unlock(&buffer->lock);
+    tl_biased_give(&buffer->lock);
     return status;
   }
   set_state(buffer, TL_BUFFER_FREED);
@@ -190,20 +190,20 @@ tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site) {
 
 tl_status tl_buffer_add_use(tl_buffer *buffer, tl_lane *lane) {
   tl_status status = TL_OK;
-  tl_spin_lock(&buffer->lock);
+  tl_biased_take(&buffer->lock);
   if (state_of(buffer) != TL_BUFFER_BOUND) {
     status = tl_buffer_refuse_locked(buffer);
   } else if (buffer->block) {
     tl_marks_add(&buffer->uses, tl_lane_mark(lane));
   }
-  tl_spin_unlock(&buffer->lock);
+  tl_biased_give(&buffer->lock);
   return status;
 }
 
 void tl_buffer_drop(tl_buffer *buffer) {
   while (buffer && tl_unref_private(&buffer->refs)) {
     tl_buffer *viewed = buffer->viewed;
-    tl_spin_lock(&buffer->lock);
+    tl_biased_take(&buffer->lock);
     buffer->dropped = true;
     tl_buffer_unlock(buffer);
     buffer = viewed;
@@ -263,10 +263,10 @@ tl_status tl_buffer_address(tl_buffer *buffer, uint64_t *out_address) {
   const uint64_t offset = buffer->view_offset;
   buffer = tl_buffer_root(buffer);
   if (state_of(buffer) != TL_BUFFER_BOUND) {
-    tl_spin_lock(&buffer->lock);
+    tl_biased_take(&buffer->lock);
     const tl_status status =
         state_of(buffer) == TL_BUFFER_BOUND ? TL_OK : tl_buffer_refuse_locked(buffer);
-    tl_spin_unlock(&buffer->lock);
+    tl_biased_give(&buffer->lock);
     TL_TRY(status);
   }
   *out_address = buffer->address + offset;

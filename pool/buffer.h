@@ -2,7 +2,7 @@
 #ifndef POOL_BUFFER_H_
 #define POOL_BUFFER_H_
 
-#include "base/spinlock.h"
+#include "base/biased_lock.h"
 #include "pool/pool.h"
 
 typedef struct tl_use_set tl_use_set;
@@ -30,7 +30,9 @@ struct tl_buffer {
   _Atomic uint64_t resident;  // See residency.h.
   uint8_t traits;             // tl_traits. Set before the handle is given out, and 0 in a view.
 
-  tl_spinlock lock;       // Guards the rest. Taken before a use set's lock and a heap's.
+  // Guards the rest. Taken before a use set's lock and a heap's. It is lent only while the buffer
+  // is bound and not dropped, and then its guard's holder changes `named_by` and `uses`.
+  tl_biased_lock lock;
   _Atomic uint8_t state;  // tl_buffer_state. Storing BOUND or FAILED publishes the fields for it.
   bool dropped;
   bool free_submitted;  // A free has been submitted, and not yet issued or failed.

@@ -4,8 +4,10 @@
 
 #include "base/alloc.h"
 
-// A buffer that this few lists name is looked up among its own links, with no index.
-enum { FEW_LISTS = 4, FIRST_INDEX_SIZE = 64, MAX_USES = 1 << 29 };
+enum { FIRST_INDEX_SIZE = 64, MAX_USES = 1 << 29 };
+
+// Other threads may wait for a guard, so it is left after this many buffers.
+enum { UNLINKS_AT_ONCE = 256 };
 
 void tl_use_set_init(tl_use_set *set) { tl_chain_init(&set->waiters); }
 
@@ -49,8 +51,8 @@ static bool update_index(tl_use_set *set) {
   return true;
 }
 
-const tl_use *tl_use_set_find(tl_use_set *set, const tl_buffer *buffer) {
-  if (set->count > FEW_LISTS && update_index(set)) {
+tl_use *tl_use_set_find(tl_use_set *set, const tl_buffer *buffer) {
+  if (set->count > TL_FEW_LISTS && update_index(set)) {
     const uint32_t entry = *index_entry(set, buffer);
     return entry ? tl_use_at(set, entry - 1) : NULL;
   }
@@ -62,45 +64,40 @@ const tl_use *tl_use_set_find(tl_use_set *set, const tl_buffer *buffer) {
   return NULL;
 }
 
-// The same for a buffer that is locked, as it must be anyway to be added.
-static const tl_use *find_locked(tl_use_set *set, const tl_buffer *buffer) {
-  const tl_chain *link = buffer->named_by.prev;
-  for (int looks = 0; link != &buffer->named_by; ++looks, link = link->prev) {
-    const tl_use *use = TL_CONTAINER(link, tl_use, link);
-    if (use->set == set) {
-      return use;
-    }
-    if (looks == FEW_LISTS) {
-      return tl_use_set_find(set, buffer);
-    }
-  }
-  return NULL;
-}
-
 static tl_status make_room(tl_use_set *set) {
-  if (set->count == MAX_USES) {
-    return TL_FAIL(TL_OUT_OF_RANGE, "a list can name %d buffers", MAX_USES);
+  if (set->count < set->capacity) {
+    return TL_OK;
   }
-  const uint32_t shifted = set->count + TL_FIRST_USE_CHUNK;
-  if ((shifted & (shifted - 1)) == 0) {
-    tl_use **chunk = &set->chunks[__builtin_ctz(shifted / TL_FIRST_USE_CHUNK)];
-    if (!*chunk && !(*chunk = tl_malloc(shifted * sizeof(tl_use)))) {
-      return TL_NO_HOST_MEMORY("a list's buffers");
-    }
+  const uint32_t size = set->capacity + TL_FIRST_USE_CHUNK;
+  if (size == MAX_USES) {
+    return TL_FAIL(TL_OUT_OF_RANGE, "a list can name %" PRIu32 " buffers", set->capacity);
   }
+  if (!(set->chunks[__builtin_ctz(size / TL_FIRST_USE_CHUNK)] = tl_malloc(size * sizeof(tl_use)))) {
+    return TL_NO_HOST_MEMORY("a list's buffers");
+  }
+  set->capacity += size;
   return TL_OK;
 }
 
-static tl_status link_locked(tl_use *use) {
-  tl_use_set *set = use->set;
-  tl_buffer *buffer = use->buffer;
+static tl_status add_locked(tl_use_set *set, tl_buffer *buffer, bool allocates,
+                            uint32_t *out_number) {
   const tl_buffer_state state = buffer->state;
-  if (state == TL_BUFFER_BOUND) {
-    use->address = buffer->address;
-    tl_marks_add(&set->births, buffer->birth);
-  } else if (state != TL_BUFFER_UNBOUND && state != TL_BUFFER_FAILED) {
+  const tl_use *known = tl_use_set_find_locked(set, buffer);
+  if (known) {
+    *out_number = known->position;
+    if (known->frees || state == TL_BUFFER_FREED) {
+      return TL_FAIL(TL_INVALID_STATE, "%s has been freed%s", tl_buffer_describe(buffer).text,
+                     known->frees ? " by this list" : "");
+    }
+    return TL_OK;
+  }
+  if (state != TL_BUFFER_BOUND && state != TL_BUFFER_UNBOUND && state != TL_BUFFER_FAILED) {
     return tl_buffer_refuse_locked(buffer);
-  } else if (!use->allocates) {
+  }
+  TL_TRY(make_room(set));
+  tl_use *use = tl_use_set_link(set, buffer);
+  use->allocates = allocates;
+  if (state != TL_BUFFER_BOUND && !allocates) {
     tl_spin_lock(&set->lock);
     use->unbound = state == TL_BUFFER_UNBOUND;
     use->failed = state == TL_BUFFER_FAILED;
@@ -108,34 +105,25 @@ static tl_status link_locked(tl_use *use) {
     set->failed += use->failed;
     tl_spin_unlock(&set->lock);
   }
-  tl_chain_append(&buffer->named_by, &use->link);
-  return TL_OK;
-}
-
-static tl_status add_locked(tl_use_set *set, tl_buffer *buffer, bool allocates,
-                            uint32_t *out_number) {
-  const tl_use *known = find_locked(set, buffer);
-  if (known) {
-    *out_number = known->position;
-    if (known->frees || buffer->state == TL_BUFFER_FREED) {
-      return TL_FAIL(TL_INVALID_STATE, "%s has been freed%s", tl_buffer_describe(buffer).text,
-                     known->frees ? " by this list" : "");
-    }
-    return TL_OK;
-  }
-  TL_TRY(make_room(set));
-  tl_use *use = tl_use_at(set, set->count);
-  *use = (tl_use){.buffer = buffer, .set = set, .position = set->count, .allocates = allocates};
-  TL_TRY(link_locked(use));
-  set->traits |= buffer->traits;
-  *out_number = set->count++;
+  *out_number = use->position;
   return TL_OK;
 }
 
 tl_status tl_use_set_add(tl_use_set *set, tl_buffer *buffer, bool allocates, uint32_t *out_number) {
-  tl_spin_lock(&buffer->lock);
+  const tl_guard guard = tl_guard_of_thread();
+  const bool lent = tl_biased_guard(&buffer->lock) == guard;
+  const tl_guard entered = lent ? tl_biased_enter(&buffer->lock) : 0;
+  if (!entered) {
+    tl_biased_take(&buffer->lock);
+  }
   const tl_status status = add_locked(set, buffer, allocates, out_number);
-  tl_spin_unlock(&buffer->lock);
+  if (entered) {
+    tl_guard_leave(entered);
+  } else if (buffer->state == TL_BUFFER_BOUND) {
+    tl_biased_offer(&buffer->lock, guard);
+  } else {
+    tl_biased_give(&buffer->lock);
+  }
   return status;
 }
 
@@ -153,7 +141,7 @@ tl_status tl_use_set_add_parameter(tl_use_set *set, tl_buffer *buffer, uint32_t 
 tl_status tl_use_set_add_free(tl_use *use) {
   tl_buffer *buffer = use->buffer;
   tl_status status = TL_OK;
-  tl_spin_lock(&buffer->lock);
+  tl_biased_take(&buffer->lock);
   if (use->allocates && buffer->named_by.next != buffer->named_by.prev) {
     status = TL_FAIL(TL_INVALID_STATE,
                      "another list names %s, so the list that allocates it cannot free it",
@@ -164,14 +152,14 @@ tl_status tl_use_set_add_free(tl_use *use) {
       buffer->state = TL_BUFFER_TEMPORARY;
     }
   }
-  tl_spin_unlock(&buffer->lock);
+  tl_biased_give(&buffer->lock);
   return status;
 }
 
 static void unlink_use(tl_use *use) {
   tl_use_set *set = use->set;
   tl_buffer *buffer = use->buffer;
-  tl_spin_lock(&buffer->lock);
+  tl_biased_take(&buffer->lock);
   tl_chain_remove(&use->link);
   if (use->unbound || use->failed || use->freed) {
     tl_spin_lock(&set->lock);
@@ -192,12 +180,40 @@ static void unlink_use(tl_use *use) {
   tl_buffer_unlock(buffer);
 }
 
+// Unlinks the last uses above `count`, for as long as their buffers are lent to the guard, which
+// the caller holds.
+static void unlink_lent(tl_use_set *set, uint32_t count, tl_guard guard) {
+  const tl_marks ends = set->ends;
+  uint32_t left = set->count;
+  const uint32_t fewest = left - (uint32_t)tl_min(left - count, UNLINKS_AT_ONCE);
+  for (; left > fewest; --left) {
+    tl_use *use = tl_use_at(set, left - 1);
+    tl_buffer *buffer = use->buffer;
+    if (tl_biased_guard(&buffer->lock) != guard) {
+      break;
+    }
+    tl_chain_remove(&use->link);
+    if (buffer->block) {
+      tl_marks_merge(&buffer->uses, &ends);
+    }
+  }
+  set->count = left;
+}
+
 void tl_use_set_truncate(tl_use_set *set, uint32_t count) {
   for (; set->indexed > count; --set->indexed) {
     *index_entry(set, tl_use_at(set, set->indexed - 1)->buffer) = 0;
   }
-  for (; set->count > count; --set->count) {
-    unlink_use(tl_use_at(set, set->count - 1));
+  while (set->count > count) {
+    tl_use *last = tl_use_at(set, set->count - 1);
+    const tl_guard guard = tl_biased_enter(&last->buffer->lock);
+    if (guard) {
+      unlink_lent(set, count, guard);
+      tl_guard_leave(guard);
+    } else {
+      unlink_use(last);
+      --set->count;
+    }
   }
   if (count == 0) {
     set->traits = 0;
@@ -308,7 +324,7 @@ void tl_use_set_end(tl_use_set *set, tl_waiter *waiter, tl_mark mark) {
   for (uint32_t i = 0; unblock && i < set->count; ++i) {
     tl_use *use = tl_use_at(set, i);
     if (use->blocking) {
-      tl_spin_lock(&use->buffer->lock);
+      tl_biased_take(&use->buffer->lock);
       use->blocking = false;
       --use->buffer->blockers;
       tl_marks_merge(&use->buffer->uses, &set->ends);

@@ -2,6 +2,9 @@
 //
 // A submission stamps the set, not its buffers, so it costs the same however many there are. A free
 // looks at the sets that name the buffer; a set that is cleared hands its stamps to its buffers.
+//
+// A thread that names a bound buffer twice in a row gets the loan of its lock. From then on,
+// joining and leaving sets takes no atomic operation for that buffer.
 #ifndef POOL_USE_SET_H_
 #define POOL_USE_SET_H_
 
@@ -17,7 +20,7 @@ typedef struct tl_use {
 
   // The recorder's.
   uint32_t position;  // In its set.
-  bool allocates, frees, is_parameter;
+  bool allocates, frees, is_parameter, written;
   uint32_t number;  // Among the list's temporaries, or among its parameters.
 
   // Changed with both the buffer and the set locked.
@@ -29,10 +32,13 @@ typedef struct tl_use {
 // Uses never move: chunk i holds TL_FIRST_USE_CHUNK << i of them.
 enum { TL_FIRST_USE_CHUNK = 4, TL_USE_CHUNKS = 28 };
 
+// A buffer that this few lists name is looked up among its own links, with no index.
+enum { TL_FEW_LISTS = 4 };
+
 struct tl_use_set {
   // The recorder's, and immutable from the first tl_use_set_admit() until the set is cleared.
   tl_use *chunks[TL_USE_CHUNKS];
-  uint32_t count;
+  uint32_t count, capacity;
   uint32_t *index;               // A hash table from buffer to 1 + its number.
   uint32_t index_size, indexed;  // It is brought up to date only when it is needed.
   tl_marks births;               // Of the buffers that were bound when they were added.
@@ -63,6 +69,35 @@ void tl_use_set_destroy(tl_use_set *set);
 // `allocates` says that this list holds the buffer's alloc.
 tl_status tl_use_set_add(tl_use_set *set, tl_buffer *buffer, bool allocates, uint32_t *out_number);
 
+// NULL if the set does not name the buffer. Only the recorder may ask.
+tl_use *tl_use_set_find(tl_use_set *set, const tl_buffer *buffer);
+
+// The same for a buffer whose lock the caller holds.
+static inline tl_use *tl_use_set_find_locked(tl_use_set *set, const tl_buffer *buffer) {
+  const tl_chain *link = buffer->named_by.prev;
+  for (int looks = 0; link != &buffer->named_by; ++looks, link = link->prev) {
+    tl_use *use = TL_CONTAINER(link, tl_use, link);
+    if (use->set == set) {
+      return use;
+    }
+    if (looks == TL_FEW_LISTS) {
+      return tl_use_set_find(set, buffer);
+    }
+  }
+  return NULL;
+}
+
+// Adds a buffer that is new to the set, which has room for it. The caller holds the buffer's lock.
+static inline tl_use *tl_use_set_link(tl_use_set *set, tl_buffer *buffer) {
+  const uint32_t position = set->count++;
+  tl_use *use = tl_use_at(set, position);
+  *use = (tl_use){.buffer = buffer, .set = set, .address = buffer->address, .position = position};
+  tl_chain_append(&buffer->named_by, &use->link);
+  set->traits |= buffer->traits;
+  tl_marks_add(&set->births, buffer->birth);
+  return use;
+}
+
 // Notes that the list frees the buffer. If it allocates it too, no other list may have named it.
 tl_status tl_use_set_add_free(tl_use *use);
 
@@ -71,9 +106,6 @@ void tl_use_set_truncate(tl_use_set *set, uint32_t count);
 
 // Adds a buffer that is new and unbound as one that stands for others, and no other list may name.
 tl_status tl_use_set_add_parameter(tl_use_set *set, tl_buffer *buffer, uint32_t number);
-
-// NULL if the set does not name the buffer. Only the recorder may ask.
-const tl_use *tl_use_set_find(tl_use_set *set, const tl_buffer *buffer);
 
 // Begins a submission, unless a buffer has been freed.
 // `out_ready` says that every buffer is bound, so there is nothing to await.

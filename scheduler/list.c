@@ -47,7 +47,7 @@ void tl_list_reset(tl_list *list) {
   if (!list) {
     return;
   }
-  tl_spin_lock(&list->lock);
+  tl_biased_take(&list->lock);
   unbind(list);
   // Jobs drop the program once they are issued, so it can usually be reused while they still run.
   if (list->program && list->program->refs == 1) {
@@ -57,7 +57,7 @@ void tl_list_reset(tl_list *list) {
     list->program = NULL;
   }
   list->submitted = list->resubmitted = false;
-  tl_spin_unlock(&list->lock);
+  tl_biased_give(&list->lock);
   tl_run_deferred();
 }
 
@@ -140,9 +140,9 @@ tl_status tl_list_record(tl_list *list, const char *name, const tl_command *comm
       return TL_FAIL(TL_INVALID_ARGUMENT, "%s: %s was imported read-only", name, operands[i].name);
     }
   }
-  tl_spin_lock(&list->lock);
+  tl_biased_take(&list->lock);
   const tl_status status = record_locked(list, name, command, operands, count);
-  tl_spin_unlock(&list->lock);
+  tl_biased_give(&list->lock);
   return status;
 }
 
@@ -182,9 +182,9 @@ tl_status tl_list_alloc(tl_list *list, tl_pool *pool, uint64_t size, tl_buffer *
   tl_buffer *buffer = NULL;
   TL_TRY(new_handle(list, "alloc", size, &buffer));
   buffer->traits = pool->traits;
-  tl_spin_lock(&list->lock);
+  tl_biased_take(&list->lock);
   const tl_status status = alloc_locked(list, pool, buffer);
-  tl_spin_unlock(&list->lock);
+  tl_biased_give(&list->lock);
   return hand_out(status, buffer, out_buffer);
 }
 
@@ -208,9 +208,9 @@ tl_status tl_list_free(tl_list *list, tl_buffer *buffer) {
   TL_REQUIRE(list);
   TL_REQUIRE(buffer);
   TL_TRY(tl_buffer_check_freeable(buffer));
-  tl_spin_lock(&list->lock);
+  tl_biased_take(&list->lock);
   const tl_status status = free_locked(list, buffer);
-  tl_spin_unlock(&list->lock);
+  tl_biased_give(&list->lock);
   return status;
 }
 
@@ -231,9 +231,9 @@ tl_status tl_list_parameter(tl_list *list, uint64_t size, tl_buffer **out_parame
   TL_REQUIRE(out_parameter);
   tl_buffer *parameter = NULL;
   TL_TRY(new_handle(list, "parameter", size, &parameter));
-  tl_spin_lock(&list->lock);
+  tl_biased_take(&list->lock);
   const tl_status status = parameter_locked(list, parameter);
-  tl_spin_unlock(&list->lock);
+  tl_biased_give(&list->lock);
   return hand_out(status, parameter, out_parameter);
 }
 
@@ -265,9 +265,9 @@ tl_status tl_list_bind(tl_list *list, tl_buffer *parameter, tl_buffer *buffer) {
   if (tl_buffer_skew(buffer) % sizeof(float)) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "bind: the buffer does not start at a multiple of 4 bytes");
   }
-  tl_spin_lock(&list->lock);
+  tl_biased_take(&list->lock);
   const tl_status status = bind_locked(list, parameter, buffer);
-  tl_spin_unlock(&list->lock);
+  tl_biased_give(&list->lock);
   return tl_return(status);
 }
 
@@ -298,8 +298,8 @@ static tl_status begin_locked(tl_list *list, tl_run *run) {
 }
 
 tl_status tl_list_begin_run(tl_list *list, tl_run *run) {
-  tl_spin_lock(&list->lock);
+  tl_biased_take(&list->lock);
   const tl_status status = begin_locked(list, run);
-  tl_spin_unlock(&list->lock);
+  tl_biased_give(&list->lock);
   return status;
 }

@@ -7,7 +7,7 @@
 
 struct tl_list {
   tl_device *device;
-  tl_spinlock lock;     // Guards the rest, and the program until it has been submitted.
+  tl_biased_lock lock;  // Guards the rest, and the program until it has been submitted.
   tl_program *program;  // NULL until it is needed.
   bool submitted, resubmitted;
   tl_buffer **bound;  // For each parameter: NULL, or a retained buffer or view.
