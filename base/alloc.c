@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 static bool (*_Atomic hook)(void);
 
@@ -17,6 +18,14 @@ void *tl_malloc(size_t size) { return refused() ? NULL : malloc(size ? size : 1)
 
 void *tl_calloc(size_t count, size_t size) {
   return refused() ? NULL : calloc(count ? count : 1, size);
+}
+
+void *tl_calloc_aligned(size_t size) {
+  void *memory = refused() ? NULL : aligned_alloc(size, size);
+  if (memory && size == TL_HUGE_PAGE) {
+    (void)madvise(memory, size, MADV_HUGEPAGE);
+  }
+  return memory ? memset(memory, 0, size) : NULL;
 }
 
 void tl_free(void *memory) { free(memory); }

@@ -8,6 +8,11 @@ void *tl_malloc(size_t size);
 void *tl_calloc(size_t count, size_t size);
 void tl_free(void *memory);
 
+enum { TL_HUGE_PAGE = 2 << 20 };
+
+// Zeroed memory that is aligned to its size, a power of two. TL_HUGE_PAGE bytes ask for such a page.
+void *tl_calloc_aligned(size_t size);
+
 #define TL_NO_HOST_MEMORY(what) TL_FAIL(TL_OUT_OF_MEMORY, "out of host memory for %s", (what))
 
 // Grows the array whose pointer is at `array` to hold at least `count` items. New items are not

@@ -10,13 +10,13 @@ enum { QUICK_LOOKS = 4 };
 enum {
   CACHE_LINE = 64,
   RECORD_BYTES = (sizeof(tl_block) + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE,
-  RECORDS_AT_ONCE = 32
+  FIRST_RUN_BYTES = 4096
 };
 
-// Records come in runs, each record at the start of a cache line.
+// Records come in runs that double in size, each record at the start of a cache line.
 typedef struct tl_records {
   struct tl_records *next;
-  char bytes[RECORDS_AT_ONCE * RECORD_BYTES + CACHE_LINE];
+  size_t bytes;
 } tl_records;
 
 static unsigned bin_of(uint64_t size) {
@@ -83,15 +83,16 @@ tl_status tl_fit_reserve(tl_fit *fit) {
   if (tl_fit_is_reserved(fit)) {
     return TL_OK;
   }
-  tl_records *records = tl_calloc(1, sizeof *records);
+  const size_t bytes =
+      fit->records ? tl_min(2 * fit->records->bytes, TL_HUGE_PAGE) : FIRST_RUN_BYTES;
+  tl_records *records = tl_calloc_aligned(bytes);
   if (!records) {
     return TL_NO_HOST_MEMORY("a pool's records");
   }
-  records->next = fit->records;
+  *records = (tl_records){fit->records, bytes};
   fit->records = records;
-  char *first = records->bytes + -(uintptr_t)records->bytes % CACHE_LINE;
-  for (size_t i = RECORDS_AT_ONCE; i-- > 0;) {
-    tl_block *record = (tl_block *)(first + i * RECORD_BYTES);
+  for (size_t at = bytes - RECORD_BYTES; at >= RECORD_BYTES; at -= RECORD_BYTES) {
+    tl_block *record = (tl_block *)((char *)records + at);
     record->fit = fit;
     keep_record(fit, record);
   }

@@ -35,13 +35,51 @@ static uint64_t largest_slab_to_cut(const tl_heap *heap, tl_size_class size_clas
   return size + (!heap->returns_slabs || tl_heap_has_headroom(heap, 0) ? size : size / 8);
 }
 
-tl_block *tl_heap_take(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_search how) {
+// Below this many blocks their records stay in the CPU's cache anyway.
+enum { MANY_BLOCKS = 4096, SHELVED_SHARE = 16 };
+
+static bool shelve(tl_heap *heap, tl_block *block) {
+  const uint64_t shelf = block->size / TL_BUFFER_ALIGNMENT;
+  if (heap->taken_blocks < MANY_BLOCKS || shelf >= TL_SHELVES ||
+      heap->shelved_bytes > heap->bytes.live / SHELVED_SHARE) {
+    return false;
+  }
+  atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
+  block->next = heap->shelves[shelf];
+  heap->shelves[shelf] = block;
+  heap->shelved_bytes += block->size;
+  return true;
+}
+
+static tl_block *unshelve(tl_heap *heap, uint64_t shelf) {
+  tl_block *block = heap->shelved_bytes && shelf < TL_SHELVES ? heap->shelves[shelf] : NULL;
+  if (block) {
+    heap->shelves[shelf] = block->next;
+    heap->shelved_bytes -= block->size;
+  }
+  return block;
+}
+
+static void clear_shelves(tl_heap *heap) {
+  for (uint64_t shelf = 0; heap->shelved_bytes; ++shelf) {
+    for (tl_block *block = NULL; (block = unshelve(heap, shelf));) {
+      tl_fit_give(block);
+    }
+  }
+}
+
+static tl_block *cut(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_search how) {
   tl_fit *fit = &heap->fits[size_class].fit;
   if (!tl_fit_is_reserved(fit) && tl_fit_reserve(fit) != TL_OK) {
     return NULL;
   }
-  tl_block *block = tl_fit_take(fit, size, how != TL_SEARCH_QUICK,
-                                largest_slab_to_cut(heap, size_class, size, how));
+  return tl_fit_take(fit, size, how != TL_SEARCH_QUICK,
+                     largest_slab_to_cut(heap, size_class, size, how));
+}
+
+tl_block *tl_heap_take(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_search how) {
+  tl_block *block = unshelve(heap, size / TL_BUFFER_ALIGNMENT);
+  block = block ? block : cut(heap, size_class, size, how);
   if (block) {
     atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
     ++heap->taken_blocks;
@@ -58,34 +96,6 @@ void tl_heap_hold_back(tl_heap *heap, tl_block *block) {
   }
 }
 
-// Below this many blocks their records stay in the cache anyway.
-enum { MANY_BLOCKS = 4096 };
-
-static void prefetch_links(const tl_block *neighbour) {
-  if (neighbour && neighbour->free) {
-    __builtin_prefetch(neighbour->next, 1);
-    __builtin_prefetch(neighbour->previous, 1);
-    __builtin_prefetch(neighbour->after, 1);
-  }
-}
-
-// Joining a block to its neighbours is a chain of cache misses, which this spreads over later
-// frees. Gives the block whose turn has come, if any.
-static tl_block *cool(tl_heap *heap, tl_block *block) {
-  atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
-  __builtin_prefetch(block->before, 1);
-  __builtin_prefetch(block->after, 1);
-  const unsigned turn = heap->next_cooling++;
-  const tl_block *halfway = heap->cooling[(turn + TL_COOLING_BLOCKS / 2) % TL_COOLING_BLOCKS];
-  if (halfway) {
-    prefetch_links(halfway->before);
-    prefetch_links(halfway->after);
-  }
-  tl_block *oldest = heap->cooling[turn % TL_COOLING_BLOCKS];
-  heap->cooling[turn % TL_COOLING_BLOCKS] = block;
-  return oldest;
-}
-
 static void make_free(tl_heap *heap, tl_block *block) {
   if (block->held_back) {
     MOVE_BYTES(heap, pending, cached, block->size);
@@ -93,10 +103,7 @@ static void make_free(tl_heap *heap, tl_block *block) {
     MOVE_BYTES(heap, live, cached, block->size);
   }
   block->held_back = false;
-  if (heap->taken_blocks > MANY_BLOCKS && block->size <= TL_MIB) {
-    block = cool(heap, block);
-  }
-  if (block) {
+  if (!shelve(heap, block)) {
     tl_fit_give(block);
   }
 }
@@ -160,17 +167,8 @@ static bool shares_slab_with_live(const tl_block *block) {
   return before || after;
 }
 
-static void end_cooling(tl_heap *heap) {
-  for (size_t i = 0; i < TL_COOLING_BLOCKS; ++i) {
-    if (heap->cooling[i]) {
-      tl_fit_give(heap->cooling[i]);
-      heap->cooling[i] = NULL;
-    }
-  }
-}
-
 tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
-  end_cooling(heap);
+  clear_shelves(heap);
   tl_mark busy = {0};
   for (tl_block **link = &heap->pending; *link;) {
     tl_block *block = *link;
@@ -185,7 +183,7 @@ tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
     *link = block->next;
     tl_marks_clear(&block->uses);
     make_free(heap, block);
-    end_cooling(heap);
+    clear_shelves(heap);
   }
   return TL_OK;
 }
@@ -196,7 +194,7 @@ static void count_block(const tl_block *block, void *context) {
 }
 
 const char *tl_heap_validate(tl_heap *heap) {
-  end_cooling(heap);
+  clear_shelves(heap);
   tl_accounts counted = {0};
   for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
     const tl_fit *fit = &heap->fits[i].fit;

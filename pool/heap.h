@@ -19,7 +19,7 @@ static inline tl_size_class tl_size_class_of(uint64_t size) {
   return size <= TL_MIB ? TL_SMALL : size <= 16 * TL_MIB ? TL_MEDIUM : TL_LARGE;
 }
 
-enum { TL_COOLING_BLOCKS = 4 };
+enum { TL_SHELVES = 512 };
 
 typedef struct tl_heap tl_heap;
 
@@ -47,10 +47,10 @@ struct tl_heap {
   uint64_t taken_blocks;
   tl_accounts bytes, peak;
   tl_block *pending;  // Freed, with uses that the lane is not yet after. Linked by `next`.
-  // With very many blocks, the last few small ones that were freed. They count as cached, and join
-  // their fit once their neighbours have been fetched into the CPU's cache.
-  tl_block *cooling[TL_COOLING_BLOCKS];
-  unsigned next_cooling;
+  // With very many blocks, joining a freed one to its neighbours is a chain of misses in the CPU's
+  // cache. So some small ones wait whole for a request of their size, and count as cached.
+  uint64_t shelved_bytes;
+  tl_block *shelves[TL_SHELVES];  // By size, in units of the alignment. Linked by `next`.
   tl_heap_fit fits[TL_SIZE_CLASSES];
 };
 
