@@ -108,7 +108,7 @@ const char *tl_pool_validate(tl_pool *pool) {
   for (tl_heap *heap = pool->first_heap; heap && !problem; heap = heap->next) {
     tl_spin_lock(&heap->lock);
     problem = tl_heap_validate(heap);
-    bytes += heap->bytes.live + heap->bytes.pending + heap->bytes.cached;
+    bytes += tl_heap_slab_bytes(heap);
     tl_spin_unlock(&heap->lock);
   }
   if (!problem && !pool->returning && bytes != pool->slab_bytes) {

@@ -29,12 +29,13 @@ typedef struct tl_block {
   tl_fit *fit;
   uint16_t bin;
   bool free;
-  bool held_back, traced;  // Its user's.
+  bool held_back, traced, rehearsed;  // Its user's.
 
   tl_chain slab_link;  // In the fit's slabs, if it is the first block of one.
 
   // Its user's.
   tl_marks uses;
+  struct tl_block *stand_in;
   uint64_t trace_id, traced_size;
 } tl_block;
 
@@ -70,7 +71,7 @@ void tl_fit_give(tl_block *block);
 // Forgets a slab that is wholly free, from the highest bin that has one. False if there is none.
 bool tl_fit_remove_slab(tl_fit *fit, uint64_t *out_address, uint64_t *out_size);
 
-// Frees the records of a fit that has no slabs.
+// Frees the records, and with them any blocks.
 void tl_fit_destroy(tl_fit *fit);
 
 // Visits each block that is not free.

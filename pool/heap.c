@@ -19,6 +19,7 @@ void tl_heap_destroy(tl_heap *heap) {
   for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
     tl_fit_destroy(&heap->fits[i].fit);
   }
+  tl_rehearsal_destroy(heap->rehearsal);
   tl_free(heap);
 }
 
@@ -78,9 +79,15 @@ static tl_block *cut(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_
 }
 
 tl_block *tl_heap_take(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_search how) {
-  tl_block *block = unshelve(heap, size / TL_BUFFER_ALIGNMENT);
+  tl_block *block = size_class == TL_SMALL     ? unshelve(heap, size / TL_BUFFER_ALIGNMENT)
+                    : tl_heap_is_merged(heap) ? cut(heap, TL_MERGED, size, how)
+                                              : NULL;
   block = block ? block : cut(heap, size_class, size, how);
   if (block) {
+    if (size_class != TL_SMALL && heap->rehearsal) {
+      block->stand_in = tl_rehearsal_play(heap->rehearsal, size);
+      block->rehearsed = block->stand_in != NULL;
+    }
     atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
     ++heap->taken_blocks;
     MOVE_BYTES(heap, cached, live, size);
@@ -102,7 +109,10 @@ static void make_free(tl_heap *heap, tl_block *block) {
   } else {
     MOVE_BYTES(heap, live, cached, block->size);
   }
-  block->held_back = false;
+  if (block->rehearsed) {
+    tl_fit_give(block->stand_in);
+  }
+  block->held_back = block->rehearsed = false;
   if (!shelve(heap, block)) {
     tl_fit_give(block);
   }

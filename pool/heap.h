@@ -10,10 +10,17 @@
 
 #include "base/math.h"
 #include "base/spinlock.h"
-#include "pool/fit.h"
+#include "pool/rehearsal.h"
 
-// Each class has slabs of its own, so that a small block never pins a large slab.
-typedef enum tl_size_class { TL_SMALL, TL_MEDIUM, TL_LARGE, TL_SIZE_CLASSES } tl_size_class;
+// Each class has slabs of its own, so that a small block never pins a large slab. A merged slab
+// serves both medium and large blocks.
+typedef enum tl_size_class {
+  TL_SMALL,
+  TL_MEDIUM,
+  TL_LARGE,
+  TL_MERGED,
+  TL_SIZE_CLASSES
+} tl_size_class;
 
 static inline tl_size_class tl_size_class_of(uint64_t size) {
   return size <= TL_MIB ? TL_SMALL : size <= 16 * TL_MIB ? TL_MEDIUM : TL_LARGE;
@@ -51,6 +58,7 @@ struct tl_heap {
   // cache. So some small ones wait whole for a request of their size, and count as cached.
   uint64_t shelved_bytes;
   tl_block *shelves[TL_SHELVES];  // By size, in units of the alignment. Linked by `next`.
+  tl_rehearsal *rehearsal;  // NULL unless it might get a merged slab.
   tl_heap_fit fits[TL_SIZE_CLASSES];
 };
 
@@ -63,10 +71,18 @@ static inline tl_heap *tl_heap_of(const tl_block *block) {
 
 // The calls below are made with the heap locked.
 
+static inline uint64_t tl_heap_slab_bytes(const tl_heap *heap) {
+  return heap->bytes.live + heap->bytes.pending + heap->bytes.cached;
+}
+
+static inline bool tl_heap_is_merged(const tl_heap *heap) {
+  return !tl_chain_empty(&heap->fits[TL_MERGED].fit.slabs);
+}
+
 // Whether its slabs, and `more` bytes, are at most half of the most that it has had live. Memory
 // that it wastes then does not raise the pool's peak.
 static inline bool tl_heap_has_headroom(const tl_heap *heap, uint64_t more) {
-  return heap->bytes.live + heap->bytes.pending + heap->bytes.cached + more <= heap->peak.live / 2;
+  return tl_heap_slab_bytes(heap) + more <= heap->peak.live / 2;
 }
 
 typedef enum tl_search {

@@ -15,6 +15,9 @@
 // A slab that is shared by blocks takes at most this part of a budget.
 enum { BUDGET_SHARES = 16, SLABS_AT_ONCE = 32 };
 
+// Blocks do not lie in a merged slab quite as they did in its rehearsal, so it is a little larger.
+enum { MERGED_MARGIN_SHARE = 16 };
+
 // Gives back the heap's idle slabs until the pool holds at most `keep_bytes`. True if it had any.
 static bool return_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
   const tl_source_ops *ops = pool->source.ops;
@@ -164,7 +167,8 @@ static uint64_t preferred_slab(const tl_pool *pool, uint64_t size) {
   return tl_max(size, tl_min(slab, room_in_budget(pool)));
 }
 
-static tl_status grow(tl_heap *heap, uint64_t size, uint64_t slab_size, tl_block **out_block) {
+static tl_status grow(tl_heap *heap, tl_size_class size_class, uint64_t size, uint64_t slab_size,
+                      tl_block **out_block) {
   tl_pool *pool = heap->pool;
   if (slab_size > room_in_budget(pool)) {
     return TL_FAIL(TL_OUT_OF_MEMORY, "no free block is large enough, and the limit leaves %" PRIu64,
@@ -173,7 +177,7 @@ static tl_status grow(tl_heap *heap, uint64_t size, uint64_t slab_size, tl_block
   uint64_t address = 0;
   TL_TRY(pool->source.ops->take(&pool->source, heap->lane, slab_size, &address));
   tl_spin_lock(&heap->lock);
-  const tl_status status = tl_heap_add_slab(heap, tl_size_class_of(size), address, slab_size);
+  const tl_status status = tl_heap_add_slab(heap, size_class, address, slab_size);
   if (status == TL_OK) {
     pool->slab_bytes += slab_size;
     pool->peak_slab_bytes = tl_max(pool->peak_slab_bytes, pool->slab_bytes);
@@ -204,7 +208,7 @@ static tl_status reclaim(tl_heap *own, uint64_t size, tl_block **out_block) {
     return TL_OK;
   }
   TL_TRY(return_idle_slabs(pool, 0, own->lane));
-  tl_status status = grow(own, size, size, out_block);
+  tl_status status = grow(own, tl_size_class_of(size), size, size, out_block);
   if (status != TL_OUT_OF_MEMORY) {
     return status;
   }
@@ -214,13 +218,60 @@ static tl_status reclaim(tl_heap *own, uint64_t size, tl_block **out_block) {
   }
   TL_TRY(size <= room_in_budget(pool) ? trim_every_pool(pool)
                                       : return_idle_slabs(pool, 0, own->lane));
-  status = grow(own, size, size, out_block);
+  status = grow(own, tl_size_class_of(size), size, size, out_block);
   if (status != TL_OUT_OF_MEMORY) {
     return status;
   }
   // Other threads may have freed blocks while this one waited.
   TL_TRY(search_all(own, size, TL_SEARCH_ANYWHERE, out_block));
   return *out_block ? TL_OK : tl_pool_out_of_memory(pool, size);
+}
+
+// What a miss of a medium or large block tells the heap's rehearsal, and the span that has settled.
+// A pool with a budget has none, since a merged slab could fragment it into refusing an alloc.
+static uint64_t rehearse_miss(tl_heap *heap, uint64_t size) {
+  tl_spin_lock(&heap->lock);
+  if (!heap->rehearsal && heap->returns_slabs && !heap->pool->budget &&
+      tl_size_class_of(size) == TL_LARGE) {
+    heap->rehearsal = tl_rehearsal_create();
+  } else if (tl_heap_is_merged(heap)) {
+    tl_rehearsal_unsettle(heap->rehearsal);
+  }
+  const uint64_t span = heap->rehearsal ? tl_rehearsal_settled_span(heap->rehearsal) : 0;
+  tl_spin_unlock(&heap->lock);
+  return span;
+}
+
+// The bytes that the driver's pool reserves anyway, less those that the heap cannot give back now
+// and those that other heaps may want again.
+static uint64_t reserved_for(tl_heap *own) {
+  tl_pool *pool = own->pool;
+  uint64_t reserved = 0;
+  if (pool->source.ops->reserved(&pool->source, &reserved, NULL) != TL_OK) {
+    return 0;
+  }
+  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+    tl_spin_lock(&heap->lock);
+    uint64_t taken = tl_max(tl_heap_slab_bytes(heap), heap == own ? 0 : heap->peak.live);
+    for (int i = 0; heap == own && i < TL_SIZE_CLASSES; ++i) {
+      taken -= heap->fits[i].fit.idle_bytes;
+    }
+    tl_spin_unlock(&heap->lock);
+    reserved -= tl_min(reserved, taken);
+  }
+  return reserved;
+}
+
+// Trades the heap's idle slabs for one merged slab, if that costs the device nothing more.
+static bool merge(tl_heap *heap, uint64_t size, tl_block **out_block) {
+  const uint64_t span = tl_size_class_of(size) == TL_SMALL ? 0 : rehearse_miss(heap, size);
+  const uint64_t room = span >= size ? reserved_for(heap) : 0;
+  if (!room || room < span) {
+    return false;
+  }
+  (void)return_slabs(heap->pool, heap, 0);
+  const uint64_t margin = tl_min((room - span) / 2, span / MERGED_MARGIN_SHARE);
+  return grow(heap, TL_MERGED, size, span + margin / PAGE * PAGE, out_block) == TL_OK;
 }
 
 tl_status tl_slabs_find(tl_pool *pool, tl_heap *heap, uint64_t size, tl_block **out_block) {
@@ -234,16 +285,17 @@ tl_status tl_slabs_find(tl_pool *pool, tl_heap *heap, uint64_t size, tl_block **
     return tl_pool_out_of_memory(pool, size);
   }
   TL_TRY(search(heap, size, TL_SEARCH_QUICK, out_block));
-  if (*out_block) {
+  if (*out_block || merge(heap, size, out_block)) {
     return TL_OK;
   }
   // Near the peak, slabs that are held back fragment the driver's pool, which could join them.
   tl_spin_lock(&heap->lock);
-  const bool make_room = heap->returns_slabs && !tl_heap_has_headroom(heap, size);
+  const bool make_room = heap->returns_slabs && !tl_heap_has_headroom(heap, size) &&
+                         !(tl_size_class_of(size) == TL_SMALL && tl_heap_is_merged(heap));
   tl_spin_unlock(&heap->lock);
   if (make_room) {
     (void)return_slabs(pool, heap, 0);
   }
-  const tl_status status = grow(heap, size, preferred_slab(pool, size), out_block);
+  const tl_status status = grow(heap, tl_size_class_of(size), size, preferred_slab(pool, size), out_block);
   return status == TL_OUT_OF_MEMORY ? reclaim(heap, size, out_block) : status;
 }

@@ -17,8 +17,9 @@ static void pooled_give(tl_source *source, tl_lane *lane, uint64_t address, uint
 static tl_status pooled_reserved(tl_source *source, uint64_t *out_bytes, uint64_t *out_peak) {
   TL_TRY(TL_CU(source->context, pool_get_attribute, source->driver_pool,
                CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, out_bytes));
-  return TL_CU(source->context, pool_get_attribute, source->driver_pool,
-               CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, out_peak);
+  return out_peak ? TL_CU(source->context, pool_get_attribute, source->driver_pool,
+                          CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, out_peak)
+                  : TL_OK;
 }
 
 static tl_status pooled_trim(tl_source *source, uint64_t keep_bytes) {

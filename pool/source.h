@@ -18,7 +18,7 @@ typedef struct tl_source_ops {
   void (*give)(tl_source *source, tl_lane *lane, uint64_t address, uint64_t size);
 
   // Both may be NULL if the source holds nothing but its slabs. `trim` returns to the device what
-  // was given back and has completed.
+  // was given back and has completed. `out_peak` may be NULL.
   tl_status (*reserved)(tl_source *source, uint64_t *out_bytes, uint64_t *out_peak);
   tl_status (*trim)(tl_source *source, uint64_t keep_bytes);
 

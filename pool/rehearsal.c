@@ -1,0 +1,49 @@
+#include "pool/rehearsal.h"
+
+// A rise below a fiftieth is noise. Fewer blocks than this are a warm-up, whatever they show.
+enum { NOTABLE_SHARE = 50, FEWEST_BLOCKS = 1000 };
+
+tl_rehearsal *tl_rehearsal_create(void) {
+  tl_rehearsal *rehearsal = tl_calloc(1, sizeof *rehearsal);
+  if (!rehearsal) {
+    return NULL;
+  }
+  tl_fit_init(&rehearsal->fit);
+  if (tl_fit_reserve(&rehearsal->fit) != TL_OK) {
+    tl_free(rehearsal);
+    return NULL;
+  }
+  tl_fit_add_slab(&rehearsal->fit, 0, TL_FIT_MAX_SIZE);
+  return rehearsal;
+}
+
+void tl_rehearsal_destroy(tl_rehearsal *rehearsal) {
+  if (rehearsal) {
+    tl_fit_destroy(&rehearsal->fit);
+    tl_free(rehearsal);
+  }
+}
+
+tl_block *tl_rehearsal_play(tl_rehearsal *rehearsal, uint64_t size) {
+  tl_block *block = tl_fit_reserve(&rehearsal->fit) == TL_OK
+                        ? tl_fit_take(&rehearsal->fit, size, false, UINT64_MAX)
+                        : NULL;
+  const uint64_t end = block ? block->address + size : 0;
+  ++rehearsal->played;
+  if (end > rehearsal->span + rehearsal->span / NOTABLE_SHARE) {
+    tl_rehearsal_unsettle(rehearsal);
+  }
+  rehearsal->span = tl_max(rehearsal->span, end);
+  return block;
+}
+
+// A slab that proves too small is pinned while the overflow comes on top of it. So the span must
+// have held for as long as it took to reach.
+uint64_t tl_rehearsal_settled_span(const tl_rehearsal *rehearsal) {
+  return rehearsal->played >= tl_max(FEWEST_BLOCKS, 2 * rehearsal->played_at_rise) ? rehearsal->span
+                                                                                   : 0;
+}
+
+void tl_rehearsal_unsettle(tl_rehearsal *rehearsal) {
+  rehearsal->played_at_rise = rehearsal->played;
+}
