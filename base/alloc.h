@@ -10,7 +10,8 @@ void tl_free(void *memory);
 
 enum { TL_HUGE_PAGE = 2 << 20 };
 
-// Zeroed memory that is aligned to its size, a power of two. TL_HUGE_PAGE bytes ask for such a page.
+// Zeroed memory that is aligned to its size, a power of two. TL_HUGE_PAGE bytes ask for such a
+// page.
 void *tl_calloc_aligned(size_t size);
 
 #define TL_NO_HOST_MEMORY(what) TL_FAIL(TL_OUT_OF_MEMORY, "out of host memory for %s", (what))

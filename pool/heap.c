@@ -79,7 +79,7 @@ static tl_block *cut(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_
 }
 
 tl_block *tl_heap_take(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_search how) {
-  tl_block *block = size_class == TL_SMALL     ? unshelve(heap, size / TL_BUFFER_ALIGNMENT)
+  tl_block *block = size_class == TL_SMALL    ? unshelve(heap, size / TL_BUFFER_ALIGNMENT)
                     : tl_heap_is_merged(heap) ? cut(heap, TL_MERGED, size, how)
                                               : NULL;
   block = block ? block : cut(heap, size_class, size, how);

@@ -58,7 +58,7 @@ struct tl_heap {
   // cache. So some small ones wait whole for a request of their size, and count as cached.
   uint64_t shelved_bytes;
   tl_block *shelves[TL_SHELVES];  // By size, in units of the alignment. Linked by `next`.
-  tl_rehearsal *rehearsal;  // NULL unless it might get a merged slab.
+  tl_rehearsal *rehearsal;        // NULL unless it might get a merged slab.
   tl_heap_fit fits[TL_SIZE_CLASSES];
 };
 

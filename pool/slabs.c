@@ -296,6 +296,7 @@ tl_status tl_slabs_find(tl_pool *pool, tl_heap *heap, uint64_t size, tl_block **
   if (make_room) {
     (void)return_slabs(pool, heap, 0);
   }
-  const tl_status status = grow(heap, tl_size_class_of(size), size, preferred_slab(pool, size), out_block);
+  const tl_status status =
+      grow(heap, tl_size_class_of(size), size, preferred_slab(pool, size), out_block);
   return status == TL_OUT_OF_MEMORY ? reclaim(heap, size, out_block) : status;
 }

@@ -6,12 +6,10 @@
 #include <functional>
 #include <future>
 
-#include "tests/support/fixture.h"
+#include "tests/support/pools.h"
 
 namespace tl::test {
 namespace {
-
-using Pool = Handle<tl_pool, tl_pool_release>;
 
 constexpr tl_memory_kind kHostVisible[] = {TL_MEMORY_HOST_SHARED, TL_MEMORY_PINNED_HOST};
 
@@ -23,18 +21,6 @@ T *Map(tl_buffer *buffer) {
 }
 
 Bytes Mapped(tl_buffer *buffer) { return {Map(buffer), Map(buffer) + tl_buffer_size(buffer)}; }
-
-Buffer View(tl_buffer *buffer, uint64_t offset, uint64_t size) {
-  Buffer view;
-  REQUIRE_OK(tl_buffer_view(buffer, offset, size, view.out()));
-  return view;
-}
-
-tl_pool_stats StatsOf(tl_pool *pool) {
-  auto stats = Sized<tl_pool_stats>();
-  REQUIRE_OK(tl_pool_get_stats(pool, &stats));
-  return stats;
-}
 
 tl_import Range(tl_memory_kind kind, void *pointer, uint64_t size) {
   auto import = Sized<tl_import>();
@@ -86,13 +72,7 @@ class KindsTest : public DeviceTest {
   bool HasManaged() const { return Query(TL_MEMORY_HOST_SHARED).properties & TL_PROPERTY_MANAGED; }
 
   Pool MakePool(tl_memory_kind kind, uint32_t flags = 0, uint64_t budget = 0) const {
-    auto chosen = Sized<tl_pool_options>();
-    chosen.kind = kind;
-    chosen.flags = flags;
-    chosen.budget_bytes = budget;
-    Pool pool;
-    REQUIRE_OK(tl_pool_create(device, &chosen, pool.out()));
-    return pool;
+    return NewPool(device, budget, nullptr, kind, flags);
   }
 
   Buffer From(tl_pool *pool, uint64_t size) const {
@@ -178,7 +158,7 @@ TEST_P(Kinds, BytesTravelThroughEveryKind) {
   for (const Buffer *buffer : {&a, &b, &c, &e}) {
     EXPECT_BYTES(Mapped(*buffer), data);
     EXPECT_BYTES(Read(*buffer), data);
-    EXPECT_EQ(Map(View(*buffer, 7, 9)), Map(*buffer) + 7);
+    EXPECT_EQ(Map(ViewOf(*buffer, 7, 9)), Map(*buffer) + 7);
   }
   EXPECT_EQ(Map(b), host + 3);
 }
@@ -325,7 +305,7 @@ TEST_P(EmulatedKinds, PrefetchUsesWhateverTheDriverHas) {
 TEST_P(Kinds, PrefetchRepeatsOnlyAfterTheHostHadTheMemory) {
   const Buffer x = From(MakePool(TL_MEMORY_HOST_SHARED), 8 * kMiB), c = Alloc(q1, 4);
   std::memset(Map(x), 0, 8 * kMiB);
-  const Buffer last = View(x, 8 * kMiB - 4, 4);
+  const Buffer last = ViewOf(x, 8 * kMiB - 4, 4);
   List multiply = NewList();
   multiply.Matmul(tl_matmul_make(TL_F32, 1, 1, 1, x, last, c));
   const auto hints = [&](tl_list *list) {
@@ -463,7 +443,8 @@ TEST_P(Kinds, AReadOnlyImportRefusesWrites) {
     import.flags = TL_IMPORT_READ_ONLY;
     const Buffer x = Import(import), y = Alloc(q1, 16);
     List list = NewList();
-    EXPECT_ERROR(tl_list_fill(list, View(x, 4, 4), 0, 1, "", 1), TL_INVALID_ARGUMENT, "read-only");
+    EXPECT_ERROR(tl_list_fill(list, ViewOf(x, 4, 4), 0, 1, "", 1), TL_INVALID_ARGUMENT,
+                 "read-only");
     const tl_matmul matmul = tl_matmul_make(TL_F32, 1, 1, 1, y, y, x);
     EXPECT_ERROR(tl_list_matmul(list, &matmul), TL_INVALID_ARGUMENT, "C was imported read-only");
     Execute(q1, list.Copy(y, x));

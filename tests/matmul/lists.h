@@ -2,7 +2,7 @@
 #ifndef TESTS_MATMUL_LISTS_H_
 #define TESTS_MATMUL_LISTS_H_
 
-#include "tests/support/fixture.h"
+#include "tests/support/pools.h"
 #include "tests/support/reference.h"
 
 namespace tl::test {
@@ -10,8 +10,6 @@ namespace tl::test {
 constexpr uint64_t kSide = 8;
 constexpr uint64_t kMatrix = kSide * kSide * sizeof(float);
 constexpr int kWarm = 6;  // A list is a graph after this many submissions to one queue.
-
-using Pool = Handle<tl_pool, tl_pool_release>;
 
 class ListTest : public DeviceTest {
  protected:
@@ -26,22 +24,6 @@ inline tl_matmul Product(tl_buffer *target, tl_buffer *source, tl_buffer *factor
   tl_matmul matmul = tl_matmul_make(TL_F32, kSide, kSide, kSide, source, factor, target);
   matmul.alpha = 1.0F / kSide;
   return matmul;
-}
-
-inline Pool MakePool(tl_device *device, uint64_t budget = 0,
-                     tl_memory_kind kind = TL_MEMORY_DEVICE) {
-  auto options = Sized<tl_pool_options>();
-  options.budget_bytes = budget;
-  options.kind = kind;
-  Pool pool;
-  REQUIRE_OK(tl_pool_create(device, &options, pool.out()));
-  return pool;
-}
-
-inline Buffer AllocFrom(tl_queue *queue, tl_pool *pool, uint64_t size) {
-  Buffer buffer;
-  REQUIRE_OK(tl_queue_alloc(queue, pool, size, buffer.out()));
-  return buffer;
 }
 
 inline Buffer AllocFrom(tl_list *list, tl_pool *pool, uint64_t size) {
@@ -60,11 +42,7 @@ inline void Bind(tl_list *list, tl_buffer *parameter, tl_buffer *buffer) {
   REQUIRE_OK(tl_list_bind(list, parameter, buffer));
 }
 
-inline Buffer ViewOf(tl_buffer *buffer, uint64_t offset, uint64_t size = kMatrix) {
-  Buffer view;
-  REQUIRE_OK(tl_buffer_view(buffer, offset, size, view.out()));
-  return view;
-}
+inline Buffer ViewOf(tl_buffer *buffer, uint64_t offset) { return ViewOf(buffer, offset, kMatrix); }
 
 // Records target = source * factor^(temporaries + 1), with at most two temporaries alive at once.
 inline void Chain(List &list, tl_buffer *target, tl_buffer *source, tl_buffer *factor,

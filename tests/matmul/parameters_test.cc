@@ -134,7 +134,7 @@ TEST_P(Parameters, ManagedAndPinnedBuffersMayFollowDeviceOnes) {
     ASSERT_OK(TryWith(y, two));
   }
   for (const tl_memory_kind kind : {TL_MEMORY_HOST_SHARED, TL_MEMORY_PINNED_HOST}) {
-    const Buffer x = AllocFrom(q1, MakePool(device, kMatrix, kind), kMatrix);
+    const Buffer x = AllocIn(NewPool(device, kMatrix, nullptr, kind), q1, kMatrix);
     Write(x, All(2 + kind));
     ASSERT_OK(TryWith(y, x));
     EXPECT_BYTES(Read(y), All(16 * (2 + kind)));

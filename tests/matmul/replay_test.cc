@@ -58,7 +58,7 @@ TEST_P(Replay, AResetListForgetsItsGraph) {
 }
 
 TEST_P(Replay, TemporariesShareMemoryByLifetimeAndAnIdleListHoldsNone) {
-  const Pool pool = MakePool(device);
+  const Pool pool = NewPool(device);
   const Buffer two = BufferOf(All(2)), y = Alloc(q1, kMatrix);
   List list = NewList();
   Chain(list, y, two, two, 10, pool);
@@ -169,11 +169,11 @@ TEST_P(LongReplay, SurvivesChurnInTheDevicePoolAndInStaging) {
 
 // The pool's free memory is two holes, each of which takes one temporary.
 TEST_P(Replay, GoesStepByStepWhenThePackedBlockDoesNotFit) {
-  const Pool pool = MakePool(device, 4 * kMatrix);
-  AllocFrom(q1, pool, 4 * kMatrix);  // Leaves one slab for all four.
+  const Pool pool = NewPool(device, 4 * kMatrix);
+  AllocIn(pool, q1, 4 * kMatrix);  // Leaves one slab for all four.
   std::array<Buffer, 4> blocks;
   for (Buffer &block : blocks) {
-    block = AllocFrom(q1, pool, kMatrix);
+    block = AllocIn(pool, q1, kMatrix);
   }
   blocks[0].reset();
   blocks[2].reset();
@@ -362,8 +362,8 @@ TEST_P(EmulatedReplay, AWarmOneAllocatesNothingAndMakesOneLaunchCall) {
 
 // If a submission blocked, the stream would never be released.
 TEST_P(EmulatedReplay, AnUploadIntoPinnedMemoryDoesNotBlockBehindAHeldStream) {
-  const Pool pool = MakePool(device, 0, TL_MEMORY_PINNED_HOST);
-  const Buffer x = AllocFrom(q1, pool, kMatrix), y = AllocFrom(q1, pool, kMatrix);
+  const Pool pool = NewPool(device, 0, nullptr, TL_MEMORY_PINNED_HOST);
+  const Buffer x = AllocIn(pool, q1, kMatrix), y = AllocIn(pool, q1, kMatrix);
   List list = NewList();
   const Buffer target = Parameter(list);
   list.Upload(x, All(3)).Upload(target, All(4));

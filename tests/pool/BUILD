@@ -4,10 +4,7 @@ load("//tools:build_defs.bzl", "tl_test")
 tl_test(
     name = "pool_test",
     size = "medium",
-    srcs = glob([
-        "*.cc",
-        "*.h",
-    ]),
+    srcs = glob(["*.cc"]),
     data = [
         "//tests/shim/pool:libplugin.so",
         "//tests/shim/pool:plugin_host",

@@ -1,7 +1,7 @@
 // Budgets, accounts and trimming.
 #include <future>
 
-#include "tests/pool/pools.h"
+#include "tests/support/pools.h"
 
 namespace tl::test {
 namespace {

@@ -5,7 +5,7 @@
 #include <set>
 #include <sstream>
 
-#include "tests/pool/pools.h"
+#include "tests/support/pools.h"
 
 namespace tl::test {
 namespace {

@@ -2,8 +2,8 @@
 #include <map>
 #include <thread>
 
-#include "tests/pool/pools.h"
 #include "tests/shim/pool/shim.h"
+#include "tests/support/pools.h"
 
 namespace tl::test {
 namespace {

@@ -12,6 +12,7 @@ tl_test_library(
     hdrs = [
         "fixture.h",
         "objects.h",
+        "pools.h",
         "status.h",
     ],
     deps = [

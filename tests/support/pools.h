@@ -1,6 +1,6 @@
 // Short forms for tests that make pools of their own.
-#ifndef TESTS_POOL_POOLS_H_
-#define TESTS_POOL_POOLS_H_
+#ifndef TESTS_SUPPORT_POOLS_H_
+#define TESTS_SUPPORT_POOLS_H_
 
 #include "tests/support/fixture.h"
 
@@ -12,10 +12,13 @@ constexpr uint64_t kUnit = TL_BUFFER_ALIGNMENT;
 
 inline uint64_t Aligned(uint64_t size) { return (size + kUnit - 1) / kUnit * kUnit; }
 
-inline Pool NewPool(tl_device *device, uint64_t budget = 0, const char *label = nullptr) {
+inline Pool NewPool(tl_device *device, uint64_t budget = 0, const char *label = nullptr,
+                    tl_memory_kind kind = TL_MEMORY_DEVICE, uint32_t flags = 0) {
   auto options = Sized<tl_pool_options>();
   options.label = label;
   options.budget_bytes = budget;
+  options.kind = kind;
+  options.flags = flags;
   Pool pool;
   REQUIRE_OK(tl_pool_create(device, &options, pool.out()));
   return pool;
@@ -47,4 +50,4 @@ inline uint64_t TrimTo(tl_pool *pool, uint64_t keep_bytes) {
 
 }  // namespace tl::test
 
-#endif  // TESTS_POOL_POOLS_H_
+#endif  // TESTS_SUPPORT_POOLS_H_
