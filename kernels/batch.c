@@ -63,6 +63,22 @@ static inline int arithmetic_of(const tl_gemm *gemm) {
   return gemm->input_type == TL_F32 && gemm->allow_tf32 ? TL_TF32 : gemm->input_type;
 }
 
+// Everything from `lda` on is compared, in vectors.
+static bool are_alike(const tl_gemm *gemms, size_t count) {
+  typedef uint64_t words __attribute__((vector_size(16), aligned(8), may_alias));
+  _Static_assert(sizeof(tl_gemm) - offsetof(tl_gemm, lda) == 5 * sizeof(words), "all is compared");
+  const words *first = (const words *)&gemms->lda;
+  for (size_t i = 1; i < count; i++) {
+    const words *other = (const words *)&gemms[i].lda;
+    const words differences = (other[0] ^ first[0]) | (other[1] ^ first[1]) |
+                              (other[2] ^ first[2]) | (other[3] ^ first[3]) | (other[4] ^ first[4]);
+    if (differences[0] | differences[1]) {
+      return false;
+    }
+  }
+  return true;
+}
+
 static survey survey_of(const tl_gemm *gemms, size_t count, int arithmetic) {
   survey found = {.min_k = UINT32_MAX};
   for (const tl_gemm *gemm = gemms; gemm < gemms + count; gemm++) {
@@ -81,11 +97,23 @@ static inline uint32_t rank_of(uint32_t k) {
   return 4 * exponent + (k >> exponent);
 }
 
-// Blocks start in table order, so the longest go first and the short ones fill the last gaps.
-static void order_by_k(const tl_gemm *gemms, size_t count, int arithmetic, const survey *found,
-                       const tl_gemm **order) {
-  const uint32_t top = rank_of(found->max_k);
-  const uint32_t ranks = top - rank_of(found->min_k) + 1;
+static size_t list_all(const tl_gemm *gemms, size_t count, const tl_gemm **order) {
+  for (size_t i = 0; i < count; i++) {
+    order[i] = &gemms[i];
+  }
+  return count;
+}
+
+// Lists and counts the matmuls of one arithmetic. Blocks start in table order, so the longest go
+// first and the short ones fill the last gaps.
+static size_t order_by_k(const tl_gemm *gemms, size_t count, int arithmetic,
+                         const tl_gemm **order) {
+  const survey found = survey_of(gemms, count, arithmetic);
+  if (found.count == 0) {
+    return 0;
+  }
+  const uint32_t top = rank_of(found.max_k);
+  const uint32_t ranks = top - rank_of(found.min_k) + 1;
   size_t next[RANK_COUNT + 1];
   memset(next, 0, (ranks + 1) * sizeof next[0]);
   for (size_t i = 0; ranks > 1 && i < count; i++) {
@@ -101,6 +129,7 @@ static void order_by_k(const tl_gemm *gemms, size_t count, int arithmetic, const
       order[next[top - rank_of(gemms[i].k)]++] = &gemms[i];
     }
   }
+  return found.count;
 }
 
 static bool prefers(const tl_loaded_family *loaded, const tl_gemm_set *set) {
@@ -119,6 +148,9 @@ static bool wants_alone(const tl_loaded_family *loaded, tl_gemm_set set, const t
 static tl_status offer(const tl_loaded_family *loaded, tl_gemm_set *left, const tl_gemm **scratch,
                        size_t third, tl_gemm_batch *batch) {
   const tl_family *family = loaded->family;
+  if (family->only_16_bit && left->type == TL_F32) {
+    return TL_OK;
+  }
   const tl_gemm **taken = scratch + third, **others = taken + third;
   tl_gemm_set share = *left;
   if (family->takes || (left->invariant && family->prefers)) {
@@ -146,17 +178,16 @@ static tl_status offer(const tl_loaded_family *loaded, tl_gemm_set *left, const 
 static tl_status plan(tl_gemm_batch *batch, const tl_kernels *kernels, const tl_gemm *gemms,
                       size_t count, bool repeated) {
   TL_TRY(TL_RESERVE(batch->scratch, batch->scratch_capacity, 3 * count));
+  const bool alike = are_alike(gemms, count);
   // Most batches have one arithmetic, so starting with the first matmul's saves the other surveys.
   int arithmetic = arithmetic_of(gemms);
   for (size_t done = 0; done < count; arithmetic = (arithmetic + 1) % TL_ARITHMETIC_COUNT) {
-    const survey found = survey_of(gemms, count, arithmetic);
-    if (found.count == 0) {
-      continue;
-    }
-    done += found.count;
-    order_by_k(gemms, count, arithmetic, &found, batch->scratch);
+    const size_t found = alike ? list_all(gemms, count, batch->scratch)
+                               : order_by_k(gemms, count, arithmetic, batch->scratch);
+    done += found;
     tl_gemm_set left = {.gemms = batch->scratch,
-                        .count = found.count,
+                        .count = found,
+                        .alike = alike,
                         .type = arithmetic == TL_TF32 ? TL_F32 : (tl_type)arithmetic,
                         .tf32 = arithmetic == TL_TF32,
                         .repeated = repeated,

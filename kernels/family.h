@@ -14,6 +14,7 @@ typedef struct tl_gemm_set {
   tl_type type;
   bool tf32;       // The type is f32, and all of them allow TF32.
   bool repeated;   // See tl_gemm_batch_plan().
+  bool alike;      // They differ in nothing but their addresses. May be false even so.
   bool invariant;  // Each one's order of summation must depend on that matmul alone.
 } tl_gemm_set;
 
@@ -27,7 +28,9 @@ typedef struct tl_family {
   tl_status (*load)(tl_context *context, void *state);
   void (*unload)(tl_context *context, void *state);  // Also follows a load that failed.
 
-  // Whether it computes this matmul correctly. NULL means that it takes every one.
+  // Whether it computes this matmul correctly. NULL means that it takes every one. With
+  // `only_16_bit`, it is not asked about f32 inputs.
+  bool only_16_bit;
   bool (*takes)(const void *state, const tl_gemm *gemm);
   // Whether it should have a set that it takes, rather than the families after it. With
   // `invariant`, it is asked about each matmul alone. NULL means always.

@@ -236,6 +236,7 @@ const tl_family tl_few_rows_family = {.id = TL_KERNELS_FEW_ROWS,
                                       .runs_on = runs_on,
                                       .load = load,
                                       .unload = unload,
+                                      .only_16_bit = true,
                                       .takes = takes,
                                       .prefers = prefers,
                                       .plan = plan_set};

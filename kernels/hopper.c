@@ -257,6 +257,7 @@ const tl_family tl_hopper_family = {.id = TL_KERNELS_HOPPER,
                                     .runs_on = runs_on,
                                     .load = load,
                                     .unload = unload,
+                                    .only_16_bit = true,
                                     .takes = takes,
                                     .prefers = prefers,
                                     .plan = plan};

@@ -1,6 +1,7 @@
 // Writes the tables that kernels/table.h describes.
 #include <string.h>
 
+#include "base/inline.h"
 #include "base/math.h"
 #include "kernels/family.h"
 #include "kernels/finish.h"
@@ -37,7 +38,8 @@ uint64_t tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile
   uint64_t total = 0, differences = 0;
   uint64_t sizes = 0, addresses = 0, batches = 0, biases = 0;  // Unions of bits.
   bool special = false;
-  for (size_t i = 0; i < set->count && total <= TL_GEMM_MAX_TILES; i++) {
+  const size_t distinct = set->alike ? 1 : set->count;
+  for (size_t i = 0; i < distinct && total <= TL_GEMM_MAX_TILES; i++) {
     const tl_gemm *gemm = set->gemms[i];
     const uint64_t tiles = count_tiles(gemm, tile_m, tile_n);
     total += tiles;
@@ -47,6 +49,13 @@ uint64_t tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile
     batches |= gemm->batch - 1;
     biases |= gemm->bias;
     special |= gemm->activation || alpha_of(gemm) != alpha || gemm->beta != beta;
+  }
+  for (size_t i = distinct; i < set->count; i++) {
+    addresses |= set->gemms[i]->a | set->gemms[i]->b | set->gemms[i]->c;
+    biases |= set->gemms[i]->bias;
+  }
+  if (set->alike && total <= TL_GEMM_MAX_TILES) {
+    total *= set->count;
   }
   *out_header = (tl_gemm_header){.count = (uint32_t)set->count,
                                  .tiles_each = differences ? 0 : (uint32_t)first,
@@ -64,7 +73,7 @@ static inline uint32_t log2_alignment(uint64_t address, uint64_t steps, uint32_t
   return (uint32_t)__builtin_ctzll(address | steps * element_bytes | 16);
 }
 
-static inline uint32_t layout_flags(const tl_gemm *gemm) {
+static TL_ALWAYS_INLINE uint32_t layout_flags(const tl_gemm *gemm) {
   const uint32_t input = tl_element_bytes(gemm->input_type);
   const uint32_t output = tl_element_bytes(gemm->output_type);
   const uint64_t batched = gemm->batch > 1 ? UINT64_MAX : 0;
@@ -84,7 +93,7 @@ uint32_t tl_table_flags(const tl_gemm *gemm) {
          (uint32_t)gemm->activation << TL_GEMM_ACTIVATION_SHIFT;
 }
 
-static inline tl_gemm_brief brief_of(const tl_gemm *gemm) {
+static TL_ALWAYS_INLINE tl_gemm_brief brief_of(const tl_gemm *gemm) {
   return (tl_gemm_brief){gemm->a | gemm->lda << 48, gemm->b | gemm->ldb << 48,
                          gemm->c | gemm->ldc << 48, gemm->m | gemm->n << 16,
                          gemm->k | layout_flags(gemm) << 16};
@@ -116,6 +125,29 @@ static inline tl_gemm_extension extension_of(const tl_gemm *gemm) {
                              .batch = gemm->batch};
 }
 
+// Addresses that are multiples of 16 leave a problem's flags to its shape.
+static inline bool is_aligned(const tl_gemm *gemm) {
+  return (gemm->a | gemm->b | gemm->c) % 16 == 0;
+}
+
+static void write_briefs(const tl_gemm_set *set, tl_gemm_brief *briefs) {
+  const tl_gemm *const *gemms = set->gemms;
+  const size_t count = set->count;
+  size_t i = 0;
+  if (set->alike) {
+    tl_gemm shape = *gemms[0];
+    shape.a = shape.b = shape.c = 0;
+    const tl_gemm_brief blank = brief_of(&shape);
+    for (; i < count && is_aligned(gemms[i]); i++) {
+      briefs[i] = (tl_gemm_brief){blank.a | gemms[i]->a, blank.b | gemms[i]->b,
+                                  blank.c | gemms[i]->c, blank.m_n, blank.k_flags};
+    }
+  }
+  for (; i < count; i++) {
+    briefs[i] = brief_of(gemms[i]);
+  }
+}
+
 void tl_table_write(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
                     const tl_gemm_header *header, void *out_table) {
   const tl_gemm_header layout = *header;  // No store below can alias a copy.
@@ -123,24 +155,24 @@ void tl_table_write(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
   tl_gemm_extension *extensions = (tl_gemm_extension *)(table + tl_gemm_extensions_offset(&layout));
   uint64_t *biases = (uint64_t *)(table + tl_gemm_biases_offset(&layout));
   uint32_t *starts = (uint32_t *)(table + tl_gemm_starts_offset(&layout));
+  const tl_gemm *const *gemms = set->gemms;
   uint32_t first_tile = 0;
-  for (uint32_t i = 0; i < layout.count; i++) {
-    const tl_gemm *gemm = set->gemms[i];
-    if (layout.brief) {
-      ((tl_gemm_brief *)table)[i] = brief_of(gemm);
-    } else {
-      ((tl_gemm_problem *)table)[i] = problem_of(gemm, first_tile);
-    }
-    if (layout.extended) {
-      extensions[i] = extension_of(gemm);
-    }
-    if (layout.biased) {
-      biases[i] = gemm->bias;
-    }
-    if (!layout.tiles_each) {
-      starts[i] = first_tile;
-    }
-    first_tile += (uint32_t)count_tiles(gemm, tile_m, tile_n);
+  for (uint32_t i = 0; !layout.tiles_each && i < layout.count; i++) {
+    starts[i] = first_tile;
+    first_tile += (uint32_t)count_tiles(gemms[i], tile_m, tile_n);
+  }
+  if (layout.brief) {
+    write_briefs(set, out_table);
+  }
+  for (uint32_t i = 0; !layout.brief && i < layout.count; i++) {
+    ((tl_gemm_problem *)table)[i] =
+        problem_of(gemms[i], layout.tiles_each ? i * layout.tiles_each : starts[i]);
+  }
+  for (uint32_t i = 0; layout.extended && i < layout.count; i++) {
+    extensions[i] = extension_of(gemms[i]);
+  }
+  for (uint32_t i = 0; layout.biased && i < layout.count; i++) {
+    biases[i] = gemms[i]->bias;
   }
 }
 

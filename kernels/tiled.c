@@ -131,14 +131,16 @@ static tilings tile_with(const tiled_kernel *const *kernels, size_t count, const
     inverse_n[lane] = 1 / (float)kernels[lane]->shape->n;
   }
   tilings total = {{0}, {0}};
-  for (size_t i = 0; i < set->count; i++) {
+  const size_t distinct = set->alike ? 1 : set->count;
+  for (size_t i = 0; i < distinct; i++) {
     const tl_gemm *gemm = set->gemms[i];
     const floats tiles =
         tiles_along(gemm->m, inverse_m) * tiles_along(gemm->n, inverse_n) * (float)gemm->batch;
     total.tiles += tiles;
     total.k_units += tiles * (float)((gemm->k + 15) >> 4);
   }
-  return total;
+  const float each = set->alike ? (float)set->count : 1;
+  return (tilings){total.tiles * each, total.k_units * each};
 }
 
 typedef struct choice {

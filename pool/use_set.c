@@ -180,24 +180,26 @@ static void unlink_use(tl_use *use) {
   tl_buffer_unlock(buffer);
 }
 
-// Unlinks the last uses above `count`, for as long as their buffers are lent to the guard, which
-// the caller holds.
+// Unlinks the last uses above `count` that are in one chunk, for as long as their buffers are lent
+// to the guard, which the caller holds.
 static void unlink_lent(tl_use_set *set, uint32_t count, tl_guard guard) {
-  const tl_marks ends = set->ends;
-  uint32_t left = set->count;
-  const uint32_t fewest = left - (uint32_t)tl_min(left - count, UNLINKS_AT_ONCE);
-  for (; left > fewest; --left) {
-    tl_use *use = tl_use_at(set, left - 1);
-    tl_buffer *buffer = use->buffer;
-    if (tl_biased_guard(&buffer->lock) != guard) {
-      break;
-    }
-    tl_chain_remove(&use->link);
-    if (buffer->block) {
-      tl_marks_merge(&buffer->uses, &ends);
+  const uint32_t shifted = set->count - 1 + TL_FIRST_USE_CHUNK;
+  const uint32_t in_chunk = shifted - (1U << (31 - __builtin_clz(shifted))) + 1;
+  tl_use *const end = tl_use_at(set, set->count - 1) + 1;
+  const tl_use *const first = end - tl_min(tl_min(set->count - count, in_chunk), UNLINKS_AT_ONCE);
+  // Most lists have run on one lane.
+  const tl_mark only_end = set->ends.count == 1 ? *tl_marks_items(&set->ends) : (tl_mark){0};
+  tl_use *use = end;
+  for (; use > first && tl_biased_guard(&use[-1].buffer->lock) == guard; --use) {
+    tl_buffer *buffer = use[-1].buffer;
+    tl_chain_remove(&use[-1].link);
+    if (buffer->block && only_end.lane) {
+      tl_marks_add(&buffer->uses, only_end);
+    } else if (buffer->block) {
+      tl_marks_merge(&buffer->uses, &set->ends);
     }
   }
-  set->count = left;
+  set->count -= (uint32_t)(end - use);
 }
 
 void tl_use_set_truncate(tl_use_set *set, uint32_t count) {

@@ -8,6 +8,7 @@
 #ifndef POOL_USE_SET_H_
 #define POOL_USE_SET_H_
 
+#include "base/inline.h"
 #include "pool/buffer.h"
 #include "semaphores/semaphore.h"
 
@@ -54,9 +55,10 @@ struct tl_use_set {
 };
 
 static inline tl_use *tl_use_at(const tl_use_set *set, uint32_t number) {
-  const uint32_t shifted = number + TL_FIRST_USE_CHUNK;
-  const unsigned top = 31U - (unsigned)__builtin_clz(shifted);
-  return &set->chunks[top - (unsigned)__builtin_ctz(TL_FIRST_USE_CHUNK)][shifted - (1U << top)];
+  const uint64_t shifted = (uint64_t)number + TL_FIRST_USE_CHUNK;
+  const uint64_t top = 63 ^ (uint64_t)__builtin_clzll(shifted);
+  return &set->chunks[top - (unsigned)__builtin_ctz(TL_FIRST_USE_CHUNK)]
+                     [shifted ^ UINT64_C(1) << top];
 }
 
 static inline bool tl_use_is_temporary(const tl_use *use) { return use->allocates && use->frees; }
@@ -73,7 +75,7 @@ tl_status tl_use_set_add(tl_use_set *set, tl_buffer *buffer, bool allocates, uin
 tl_use *tl_use_set_find(tl_use_set *set, const tl_buffer *buffer);
 
 // The same for a buffer whose lock the caller holds.
-static inline tl_use *tl_use_set_find_locked(tl_use_set *set, const tl_buffer *buffer) {
+static TL_ALWAYS_INLINE tl_use *tl_use_set_find_locked(tl_use_set *set, const tl_buffer *buffer) {
   const tl_chain *link = buffer->named_by.prev;
   for (int looks = 0; link != &buffer->named_by; ++looks, link = link->prev) {
     tl_use *use = TL_CONTAINER(link, tl_use, link);
@@ -88,7 +90,7 @@ static inline tl_use *tl_use_set_find_locked(tl_use_set *set, const tl_buffer *b
 }
 
 // Adds a buffer that is new to the set, which has room for it. The caller holds the buffer's lock.
-static inline tl_use *tl_use_set_link(tl_use_set *set, tl_buffer *buffer) {
+static TL_ALWAYS_INLINE tl_use *tl_use_set_link(tl_use_set *set, tl_buffer *buffer) {
   const uint32_t position = set->count++;
   tl_use *use = tl_use_at(set, position);
   *use = (tl_use){.buffer = buffer, .set = set, .address = buffer->address, .position = position};

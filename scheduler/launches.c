@@ -40,19 +40,17 @@ static void forget(tl_batch *planned, tl_lane *lane) {
 static bool resolve(const tl_run *run, const tl_step *step, bool planned, tl_gemm *gemms) {
   for (uint32_t i = 0; i < step->count; ++i) {
     const tl_command *command = tl_program_command(run->program, step, i);
-    const bool reads = command->gemm.k > 0;
-    const uint32_t last = command->access_count - 1;
-    const uint64_t c = tl_run_address(run, command, 0);
-    const uint64_t a = reads ? tl_run_address(run, command, 1) : 0;
-    const uint64_t b = reads ? tl_run_address(run, command, 2) : 0;
-    const uint64_t bias = last > (reads ? 2 : 0) ? tl_run_address(run, command, last) : 0;
-    planned =
-        planned && gemms[i].a == a && gemms[i].b == b && gemms[i].c == c && gemms[i].bias == bias;
-    gemms[i] = command->gemm;
-    gemms[i].a = a;
-    gemms[i].b = b;
-    gemms[i].c = c;
-    gemms[i].bias = bias;
+    tl_gemm gemm = run->program->gemms[command->matmul.gemm];
+    if (!command->matmul.addressed) {
+      uint64_t addresses[TL_MOST_OPERANDS] = {0};
+      for (uint32_t operand = 0; operand < command->access_count; ++operand) {
+        addresses[operand] = tl_run_address(run, command, operand);
+      }
+      tl_gemm_set_addresses(&gemm, addresses, command->access_count);
+    }
+    planned = planned && gemms[i].a == gemm.a && gemms[i].b == gemm.b && gemms[i].c == gemm.c &&
+              gemms[i].bias == gemm.bias;
+    gemms[i] = gemm;
   }
   return planned;
 }
@@ -79,14 +77,20 @@ static tl_status upload_table(tl_device *device, tl_lane *lane, tl_batch *planne
 
 tl_status tl_launches_prepare(tl_launches *launches, const tl_run *run, const tl_step *step) {
   tl_batch *planned = &launches->batches[step->batch];
-  tl_gemm *gemms = &launches->gemms[step->first_gemm];
+  tl_gemm *resolved = &launches->gemms[step->first_gemm];
   const bool known = planned->state != TL_UNPLANNED;
-  const bool same = (known && !step->has_late_address) || resolve(run, step, known, gemms);
+  const bool same = step->in_place || (known && !step->has_late_address)
+                        ? known
+                        : resolve(run, step, known, resolved);
   if (same && planned->state == TL_PLANNED_FOR_REPEATS) {
     return TL_OK;
   }
   // The second time shows that the list is replayed, which pays for a table on the device.
-  tl_device *device = run->program->device;
+  const tl_program *program = run->program;
+  tl_device *device = program->device;
+  const tl_gemm *gemms = step->in_place
+                             ? &program->gemms[tl_program_command(program, step, 0)->matmul.gemm]
+                             : resolved;
   ++launches->generation;
   forget(planned, launches->lane);
   TL_TRY(tl_gemm_batch_plan(device->kernels, gemms, step->count, same, &planned->plan));

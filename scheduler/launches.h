@@ -31,7 +31,7 @@ struct tl_launches {
   tl_launches *next;
   tl_lane *lane;
   tl_batch *batches;  // All of its capacity is initialised.
-  tl_gemm *gemms;     // With the addresses that the batches were planned for.
+  tl_gemm *gemms;     // Of the steps that are not in place, as their batches were planned.
   size_t batch_capacity, gemm_capacity;
 
   // Rises whenever a plan or an address changes, either of which outdates every graph.

@@ -5,9 +5,6 @@
 #include "base/alloc.h"
 #include "scheduler/replay.h"
 
-// Levels and the numbers of accesses must fit in 32 bits.
-enum { MAX_COMMANDS = 1 << 28 };
-
 tl_status tl_list_create(tl_device *device, tl_list **out_list) {
   TL_REQUIRE(device);
   TL_REQUIRE(out_list);
@@ -43,6 +40,15 @@ void tl_list_release(tl_list *list) {
   }
 }
 
+// Unlocks a list that is open to recording, and offers this thread its loan if that may pay.
+static void unlock_open(tl_list *list, bool may_pay) {
+  if (may_pay && list->program && list->program->frees == list->program->temporaries) {
+    tl_biased_offer(&list->lock, tl_guard_of_thread());
+  } else {
+    tl_biased_give(&list->lock);
+  }
+}
+
 void tl_list_reset(tl_list *list) {
   if (!list) {
     return;
@@ -57,7 +63,7 @@ void tl_list_reset(tl_list *list) {
     list->program = NULL;
   }
   list->submitted = list->resubmitted = false;
-  tl_biased_give(&list->lock);
+  unlock_open(list, true);
   tl_run_deferred();
 }
 
@@ -87,8 +93,8 @@ static tl_status prepare(tl_list *list, const char *name, size_t access_count) {
     TL_TRY(tl_program_create(list->device, &list->program));
   }
   tl_program *program = list->program;
-  if (program->command_count == MAX_COMMANDS) {
-    return TL_FAIL(TL_OUT_OF_RANGE, "%s: a list can have %d commands", name, MAX_COMMANDS);
+  if (program->command_count == TL_MAX_COMMANDS) {
+    return TL_FAIL(TL_OUT_OF_RANGE, "%s: a list can have %d commands", name, TL_MAX_COMMANDS);
   }
   TL_TRY(TL_RESERVE(program->commands, program->command_capacity, program->command_count + 1));
   return TL_RESERVE(program->accesses, program->access_capacity,
@@ -104,45 +110,94 @@ static tl_status name_buffer(tl_program *program, const char *command, const cha
   return status == TL_OK ? TL_OK : TL_FAIL(status, "%s: %s: %s", command, operand, tl_last_error());
 }
 
-static tl_status record_locked(tl_list *list, const char *name, const tl_command *command,
-                               const tl_operand *operands, size_t count) {
-  TL_TRY(prepare(list, name, count));
-  tl_program *program = list->program;
+// What naming a command's operands has found.
+typedef struct named {
+  size_t access_count;  // They have been written behind the program's.
+  uint64_t addresses[TL_MOST_OPERANDS];
+  bool all_bound, all_lent;
+} named;
+
+static tl_status name_operands(tl_program *program, const char *name, const tl_operand *operands,
+                               size_t count, named *out_named) {
+  *out_named = (named){.all_bound = true, .all_lent = true};
   const uint32_t known_buffers = program->uses.count;
-  size_t end = program->access_count;
   for (const tl_operand *operand = operands; count > 0; --count, ++operand) {
-    uint32_t use = 0;
+    tl_buffer *buffer = operand->buffer;
+    const uint32_t next = program->uses.count;
+    uint32_t number = 0;
     const tl_status status =
-        operand->buffer ? name_buffer(program, name, operand->name, operand->buffer, &use) : TL_OK;
+        buffer ? name_buffer(program, name, operand->name, buffer, &number) : TL_OK;
     if (status != TL_OK) {
       tl_use_set_truncate(&program->uses, known_buffers);
       return status;
     }
-    if (!operand->unused) {
-      program->accesses[end++] = (tl_access){operand->region, use, operand->write};
+    if (buffer && !operand->unused) {
+      const size_t at = out_named->access_count++;
+      program->accesses[program->access_count + at] =
+          (tl_access){operand->region, number, operand->write};
+      tl_program_note_access(program, tl_use_at(&program->uses, number), number == next,
+                             operand->write);
+      const bool bound = buffer->state == TL_BUFFER_BOUND;
+      out_named->addresses[at] = bound ? buffer->address + operand->region.offset : 0;
+      out_named->all_bound &= bound;
+      out_named->all_lent &= tl_biased_guard(&buffer->lock) != 0;
     }
-  }
-  if (command) {
-    tl_command *added = &program->commands[program->command_count++];
-    *added = *command;
-    added->first_access = (uint32_t)program->access_count;
-    added->access_count = (uint32_t)(end - program->access_count);
-    program->access_count = end;
   }
   return TL_OK;
 }
 
-tl_status tl_list_record(tl_list *list, const char *name, const tl_command *command,
-                         const tl_operand *operands, size_t count) {
+static tl_status check_writable(const char *name, const tl_operand *operands, size_t count) {
   for (size_t i = 0; i < count; ++i) {
     if (operands[i].write && !operands[i].unused &&
         (operands[i].buffer->traits & TL_TRAIT_READ_ONLY)) {
       return TL_FAIL(TL_INVALID_ARGUMENT, "%s: %s was imported read-only", name, operands[i].name);
     }
   }
+  return TL_OK;
+}
+
+static tl_status record_locked(tl_list *list, const char *name, const tl_command *command,
+                               const tl_operand *operands, size_t count) {
+  named found;
+  TL_TRY(prepare(list, name, count));
+  TL_TRY(name_operands(list->program, name, operands, count, &found));
+  if (command) {
+    tl_command *added = &list->program->commands[list->program->command_count];
+    *added = *command;
+    tl_program_commit(list->program, found.access_count);
+  }
+  return TL_OK;
+}
+
+tl_status tl_list_record(tl_list *list, const char *name, const tl_command *command,
+                         const tl_operand *operands, size_t count) {
+  TL_TRY(check_writable(name, operands, count));
   tl_biased_take(&list->lock);
   const tl_status status = record_locked(list, name, command, operands, count);
   tl_biased_give(&list->lock);
+  return status;
+}
+
+static tl_status gemm_locked(tl_list *list, const tl_gemm *gemm, const tl_operand *operands,
+                             size_t count, named *out_named) {
+  TL_TRY(prepare(list, "matmul", count));
+  tl_program *program = list->program;
+  TL_TRY(TL_RESERVE(program->gemms, program->gemm_capacity, program->gemm_count + 1));
+  TL_TRY(name_operands(program, "matmul", operands, count, out_named));
+  tl_gemm *added = &program->gemms[program->gemm_count];
+  *added = *gemm;
+  tl_gemm_set_addresses(added, out_named->addresses, out_named->access_count);
+  tl_program_commit_matmul(program, out_named->all_bound, out_named->access_count);
+  return TL_OK;
+}
+
+tl_status tl_list_record_gemm(tl_list *list, const tl_gemm *gemm, const tl_operand *operands,
+                              size_t count) {
+  TL_TRY(check_writable("matmul", operands, count));
+  named found;
+  tl_biased_take(&list->lock);
+  const tl_status status = gemm_locked(list, gemm, operands, count, &found);
+  unlock_open(list, status == TL_OK && found.all_lent);
   return status;
 }
 

@@ -7,7 +7,10 @@
 
 struct tl_list {
   tl_device *device;
-  tl_biased_lock lock;  // Guards the rest, and the program until it has been submitted.
+
+  // Guards the rest, and the program until it has been submitted. It is lent only while there is a
+  // program that is open to recording and frees nothing but its temporaries.
+  tl_biased_lock lock;
   tl_program *program;  // NULL until it is needed.
   bool submitted, resubmitted;
   tl_buffer **bound;  // For each parameter: NULL, or a retained buffer or view.
@@ -32,6 +35,13 @@ tl_status tl_operand_resolve(const char *command, tl_operand *operand, uint64_t 
 // NULL there is nothing to run, and the list only names the buffers.
 tl_status tl_list_record(tl_list *list, const char *name, const tl_command *command,
                          const tl_operand *operands, size_t count);
+
+// The same for a matmul, which has no addresses yet.
+tl_status tl_list_record_gemm(tl_list *list, const tl_gemm *gemm, const tl_operand *operands,
+                              size_t count);
+
+// tl_list_matmul() for any matmul, and any state of the list.
+tl_status tl_list_record_matmul(tl_list *list, const tl_matmul *matmul);
 
 // Plans the list the first time, and begins a run of it.
 tl_status tl_list_begin_run(tl_list *list, tl_run *run);

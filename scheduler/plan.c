@@ -105,30 +105,49 @@ static tl_status find_footprints(tl_program *program) {
 }
 
 static void make_steps(tl_program *program) {
-  program->step_count = program->batch_count = program->gemm_count = 0;
-  uint32_t batch_level = 0;
+  program->step_count = program->batch_count = 0;
+  uint32_t gemms = 0;
+  const tl_command *previous = NULL;
   for (uint32_t i = 0; i < program->command_count; ++i) {
     const tl_command *command = &program->commands[program->order[i]];
     const bool is_matmul = command->kind == TL_COMMAND_MATMUL;
-    if (!is_matmul || command->level != batch_level) {
-      program->steps[program->step_count++] = (tl_step){
-          i, 0, (uint32_t)program->batch_count, (uint32_t)program->gemm_count, false, false};
+    const bool joins = is_matmul && previous && command->level == previous->level;
+    if (!joins) {
+      program->steps[program->step_count++] = (tl_step){.first = i,
+                                                        .batch = (uint32_t)program->batch_count,
+                                                        .first_gemm = gemms,
+                                                        .in_place = true};
       program->batch_count += is_matmul;
-      batch_level = command->level;
     }
     tl_step *step = &program->steps[program->step_count - 1];
     ++step->count;
+    step->in_place &= is_matmul && command->matmul.addressed &&
+                      (!joins || command->matmul.gemm == previous->matmul.gemm + 1);
     step->has_late_address |= has_late_address(program, command);
     step->needs_matmul |= command->needs_matmul;
-    program->gemm_count += is_matmul;
+    gemms += is_matmul;
+    previous = command;
   }
 }
 
-tl_status tl_program_plan(tl_program *program) {
+// Recording has shown that the commands are independent matmuls on bound buffers.
+static bool is_one_batch(const tl_program *program) {
+  return program->command_count && program->addressed_count == program->command_count &&
+         !program->may_conflict;
+}
+
+static void make_one_step(tl_program *program) {
+  const uint32_t count = (uint32_t)program->command_count;
+  for (uint32_t i = 0; i < count; ++i) {
+    program->order[i] = i;
+  }
+  program->steps[0] = (tl_step){.count = count, .in_place = true};
+  program->step_count = program->batch_count = 1;
+}
+
+static tl_status make_levels(tl_program *program) {
   const size_t count = program->command_count;
   const size_t buffers = program->uses.count;
-  TL_TRY(TL_RESERVE(program->order, program->order_capacity, count));
-  TL_TRY(TL_RESERVE(program->steps, program->step_capacity, count));
   TL_TRY(TL_RESERVE(program->scratch, program->scratch_capacity, 2 * tl_max(count, buffers) + 4));
   TL_TRY(tl_hazards_prepare(program->accesses, program->access_count, buffers, &program->hazards));
   planner plan = {program, program->allocs || program->frees, .born = program->scratch,
@@ -142,6 +161,17 @@ tl_status tl_program_plan(tl_program *program) {
     plan.highest = higher(plan.highest, command->level);
   }
   sort_by_level(program, plan.highest);
-  make_steps(program);
+  return TL_OK;
+}
+
+tl_status tl_program_plan(tl_program *program) {
+  TL_TRY(TL_RESERVE(program->order, program->order_capacity, program->command_count));
+  TL_TRY(TL_RESERVE(program->steps, program->step_capacity, program->command_count));
+  if (is_one_batch(program)) {
+    make_one_step(program);
+  } else {
+    TL_TRY(make_levels(program));
+    make_steps(program);
+  }
   return program->parameters ? find_footprints(program) : TL_OK;
 }

@@ -17,7 +17,8 @@ tl_status tl_program_create(tl_device *device, tl_program **out_program) {
 }
 
 void tl_program_clear(tl_program *program) {
-  for (size_t i = 0; i < program->command_count; ++i) {
+  for (size_t i = 0; program->gemm_count < program->command_count && i < program->command_count;
+       ++i) {
     tl_command *command = &program->commands[i];
     if (command->kind == TL_COMMAND_ALLOC) {
       tl_pool_drop(command->memory.pool);
@@ -28,6 +29,8 @@ void tl_program_clear(tl_program *program) {
   tl_launches_clear(program->launches);
   tl_use_set_truncate(&program->uses, 0);
   program->command_count = program->access_count = 0;
+  program->gemm_count = program->addressed_count = 0;
+  program->may_conflict = false;
   program->allocs = program->frees = program->temporaries = program->parameters = 0;
   if (program->replay) {
     tl_replay_destroy(program->replay);
@@ -43,6 +46,7 @@ static void destroy(tl_task *task) {
   tl_hazards_destroy(program->hazards);
   tl_free(program->commands);
   tl_free(program->accesses);
+  tl_free(program->gemms);
   tl_free(program->order);
   tl_free(program->steps);
   tl_free(program->scratch);

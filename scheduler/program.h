@@ -19,6 +19,11 @@ typedef enum tl_command_kind {
   TL_COMMAND_DELAY,
 } tl_command_kind;
 
+enum {
+  TL_MOST_OPERANDS = 4,
+  TL_MAX_COMMANDS = 1 << 28,  // Levels and the numbers of accesses must fit in 32 bits.
+};
+
 // Its operands are the program's accesses from `first_access`: the target first, then the sources.
 typedef struct tl_command {
   tl_command_kind kind;
@@ -36,7 +41,12 @@ typedef struct tl_command {
       uint64_t pitch;  // Of the borrowed rows.
       tl_snapshot snapshot;
     } host;
-    tl_gemm gemm;  // Without its addresses, which are C; A and B unless k is 0; and any bias.
+    struct {
+      uint32_t
+          gemm;  // In the program's `gemms`. Its accesses are C; A and B unless k is 0; any bias.
+      bool
+          addressed;  // Its buffers were bound when it was recorded, so the gemm has its addresses.
+    } matmul;
     tl_prefetch_target prefetch_target;
     uint64_t duration_ns;
   };
@@ -46,7 +56,8 @@ typedef struct tl_command {
 typedef struct tl_step {
   uint32_t first, count;       // In the program's `order`.
   uint32_t batch, first_gemm;  // For matmuls: how many batches and matmuls come before it.
-  bool has_late_address;       // It names a temporary or a parameter.
+  bool in_place;  // Its matmuls are addressed, and follow each other in the program's `gemms`.
+  bool has_late_address;  // It names a temporary or a parameter.
   bool needs_matmul;  // It could not join the batch before it, because it depends on one of those.
 } tl_step;
 
@@ -69,15 +80,18 @@ typedef struct tl_program {
   tl_use_set uses;
   tl_command *commands;
   tl_access *accesses;  // Their `buffer` is a number in `uses`.
-  size_t command_count, access_count;
-  size_t command_capacity, access_capacity;
+  tl_gemm *gemms;
+  size_t command_count, access_count, gemm_count;
+  size_t command_capacity, access_capacity, gemm_capacity;
+  size_t addressed_count;               // Of the matmuls.
+  bool may_conflict;                    // Some buffer is written, and has more than one access.
   uint32_t allocs, frees, temporaries;  // Temporaries count in all three.
   uint32_t parameters;
 
   // The plan.
   uint32_t *order;
   tl_step *steps;
-  size_t step_count, batch_count, gemm_count;
+  size_t step_count, batch_count;
   uint32_t *scratch;
   size_t order_capacity, step_capacity, scratch_capacity;
   tl_hazards *hazards;
@@ -108,6 +122,46 @@ static inline bool tl_program_is_repeatable(const tl_program *program) {
 static inline const tl_command *tl_program_command(const tl_program *program, const tl_step *step,
                                                    uint32_t index) {
   return &program->commands[program->order[step->first + index]];
+}
+
+// ---- Recording ----
+// A command, its accesses and its gemm are written behind the program's, and then committed.
+
+// `is_new` says that the access has just added its buffer to the program.
+static inline void tl_program_note_access(tl_program *program, tl_use *use, bool is_new,
+                                          bool write) {
+  use->written |= write;
+  if (!is_new && use->written) {
+    program->may_conflict = true;
+  }
+}
+
+static inline void tl_program_commit(tl_program *program, size_t access_count) {
+  tl_command *command = &program->commands[program->command_count++];
+  command->first_access = (uint32_t)program->access_count;
+  command->access_count = (uint32_t)access_count;
+  program->access_count += access_count;
+}
+
+// Writes the command itself.
+static inline void tl_program_commit_matmul(tl_program *program, bool addressed,
+                                            size_t access_count) {
+  tl_command *command = &program->commands[program->command_count];
+  command->kind = TL_COMMAND_MATMUL;
+  command->needs_matmul = false;
+  command->matmul.gemm = (uint32_t)program->gemm_count++;
+  command->matmul.addressed = addressed;
+  program->addressed_count += addressed;
+  tl_program_commit(program, access_count);
+}
+
+// The addresses of a matmul's accesses, in their order, go into its gemm.
+static inline void tl_gemm_set_addresses(tl_gemm *gemm, const uint64_t *addresses, size_t count) {
+  const bool reads = count >= 3;
+  gemm->c = addresses[0];
+  gemm->a = reads ? addresses[1] : 0;
+  gemm->b = reads ? addresses[2] : 0;
+  gemm->bias = count % 2 ? 0 : addresses[count - 1];
 }
 
 #endif  // SCHEDULER_PROGRAM_H_

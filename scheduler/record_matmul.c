@@ -136,9 +136,7 @@ static tl_status check_together(const tl_matmul *matmul, const tl_operand *opera
 
 static uint64_t ld_of(const stored *form) { return form->rows > 1 ? form->ld : form->columns; }
 
-tl_status tl_list_matmul(tl_list *list, const tl_matmul *matmul) {
-  TL_REQUIRE(list);
-  TL_REQUIRE(matmul);
+tl_status tl_list_record_matmul(tl_list *list, const tl_matmul *matmul) {
   tl_matmul copy;
   if (matmul->struct_size != sizeof *matmul) {
     TL_TRY(TL_READ_STRUCT(tl_matmul, flags, matmul, &copy));
@@ -164,28 +162,27 @@ tl_status tl_list_matmul(tl_list *list, const tl_matmul *matmul) {
   TL_TRY(check_together(matmul, operands));
 
   const bool batched = matmul->batch > 1;
-  const tl_command command = {
-      .kind = TL_COMMAND_MATMUL,
-      .gemm = {.lda = reads ? ld_of(left) : 0,
-               .ldb = reads ? ld_of(right) : 0,
-               .ldc = ld_of(&forms[C]),
-               .stride_a = batched && reads ? left->matrix->stride : 0,
-               .stride_b = batched && reads ? right->matrix->stride : 0,
-               .stride_c = batched ? matmul->c.stride : 0,
-               .m = (uint32_t)forms[C].rows,
-               .n = (uint32_t)forms[C].columns,
-               .k = reads ? (uint32_t)matmul->k : 0,
-               .batch = (uint32_t)matmul->batch,
-               .alpha = reads ? matmul->alpha : 0,
-               .beta = matmul->beta,
-               .input_type = (uint8_t)matmul->a.type,
-               .output_type = (uint8_t)matmul->c.type,
-               .bias_type = (uint8_t)matmul->bias.type,
-               .activation = (uint8_t)matmul->activation,
-               .bias_per_row = swap,
-               .allow_tf32 = matmul->flags & TL_MATMUL_ALLOW_TF32,
-               .a_transposed = (left->matrix->layout == TL_TRANSPOSED) != swap,
-               .b_transposed = (right->matrix->layout == TL_TRANSPOSED) != swap}};
-  return tl_list_record(list, "matmul", operands[C].unused ? NULL : &command, operands,
-                        matmul->bias.buffer ? OPERANDS : BIAS);
+  const tl_gemm gemm = {.lda = reads ? ld_of(left) : 0,
+                        .ldb = reads ? ld_of(right) : 0,
+                        .ldc = ld_of(&forms[C]),
+                        .stride_a = batched && reads ? left->matrix->stride : 0,
+                        .stride_b = batched && reads ? right->matrix->stride : 0,
+                        .stride_c = batched ? matmul->c.stride : 0,
+                        .m = (uint32_t)forms[C].rows,
+                        .n = (uint32_t)forms[C].columns,
+                        .k = reads ? (uint32_t)matmul->k : 0,
+                        .batch = (uint32_t)matmul->batch,
+                        .alpha = reads ? matmul->alpha : 0,
+                        .beta = matmul->beta,
+                        .input_type = (uint8_t)matmul->a.type,
+                        .output_type = (uint8_t)matmul->c.type,
+                        .bias_type = (uint8_t)matmul->bias.type,
+                        .activation = (uint8_t)matmul->activation,
+                        .bias_per_row = swap,
+                        .allow_tf32 = matmul->flags & TL_MATMUL_ALLOW_TF32,
+                        .a_transposed = (left->matrix->layout == TL_TRANSPOSED) != swap,
+                        .b_transposed = (right->matrix->layout == TL_TRANSPOSED) != swap};
+  const size_t count = matmul->bias.buffer ? OPERANDS : BIAS;
+  return operands[C].unused ? tl_list_record(list, "matmul", NULL, operands, count)
+                            : tl_list_record_gemm(list, &gemm, operands, count);
 }
