@@ -99,6 +99,12 @@ tl_buffer *bench_device_alloc(bench_device *device, uint64_t size) {
   return buffer;
 }
 
+tl_queue_counters bench_device_counters(const bench_device *device) {
+  tl_queue_counters counters = {.struct_size = sizeof(counters)};
+  BENCH_TRY(tl_queue_get_counters(device->queue, &counters));
+  return counters;
+}
+
 bool bench_check_findings(tl_driver_kind driver) {
   const uint64_t count = driver == TL_DRIVER_EMULATOR ? tl_emulator_finding_count() : 0;
   if (count == 0) return true;

@@ -41,6 +41,8 @@ void bench_device_finish(bench_device *device, tl_list *list);
 
 tl_buffer *bench_device_alloc(bench_device *device, uint64_t size);
 
+tl_queue_counters bench_device_counters(const bench_device *device);
+
 // Prints and clears the emulator's findings, and is false if there were any. On a GPU it is true.
 bool bench_check_findings(tl_driver_kind driver);
 

@@ -64,6 +64,7 @@ static bool read_request(int argc, char **argv, request *asked, bench_error *err
   for (size_t i = 0; i < asked->cases.count; ++i) {
     add_names(&asked->cases.items[i], asked->managed, &names);
   }
+  if (!asked->managed) bench_strings_add(&names, GEMM_LONG_LIST, strlen(GEMM_LONG_LIST));
   if (asked->options.help) {
     bench_options_print_help(&program, &names, stdout);
   } else {
@@ -132,8 +133,14 @@ static void note_left_out(const bench_report *report, const bench_strings *names
   for (size_t i = 0; i < names->count; ++i) bench_report_note(report, "  %s", names->items[i]);
 }
 
+static bool wants_long_list(const request *asked) {
+  const bench_strings *named = &asked->options.cases;
+  return !asked->managed && (named->count ? bench_strings_contain(named, GEMM_LONG_LIST)
+                                          : asked->shape_files.count == 0);
+}
+
 static void run_rows(gemm_rig *rig, const plan *rows, const request *asked, bench_report *report) {
-  size_t name_width = 0;
+  size_t name_width = wants_long_list(asked) ? strlen(GEMM_LONG_LIST) : 0;
   for (size_t i = 0; i < rows->count; ++i) {
     if (strlen(rows->rows[i].name) > name_width) name_width = strlen(rows->rows[i].name);
   }
@@ -154,6 +161,10 @@ static void run_rows(gemm_rig *rig, const plan *rows, const request *asked, benc
       gemm_table_add(report, next->name, next->work, &measured, asked->verbose);
     }
     gemm_checker_free(checker);
+  }
+  if (wants_long_list(asked)) {
+    const gemm_scaling measured = gemm_measure_long_list(rig->device);
+    gemm_table_add_long_list(report, &measured);
   }
   note_left_out(report, &rows->left_out);
 }

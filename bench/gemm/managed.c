@@ -67,12 +67,6 @@ static void run(void *context, uint64_t iterations) {
   self->iterations += iterations;
 }
 
-static tl_queue_counters read_counters(const bench_device *device) {
-  tl_queue_counters counters = {.struct_size = sizeof(counters)};
-  BENCH_TRY(tl_queue_get_counters(device->queue, &counters));
-  return counters;
-}
-
 // Only one pool exists at a time, so its budget bounds all of the managed memory.
 static figures measure(bench_device *device, const gemm_case *work, gemm_values *values,
                        gemm_checker *checker, bool prefetch) {
@@ -90,10 +84,10 @@ static figures measure(bench_device *device, const gemm_case *work, gemm_values 
   figures result = {.correct = gemm_batch_verify(&self.batch, checker, who, run, &self)};
 
   self = (side){.batch = self.batch};
-  const tl_queue_counters before = read_counters(device);
+  const tl_queue_counters before = bench_device_counters(device);
   bench_contender contender = {.run = run, .context = &self};
   bench_time_in_turns(&contender, 1, BENCH_MIN_REPEATS, TURN_SECONDS);
-  const tl_queue_counters after = read_counters(device);
+  const tl_queue_counters after = bench_device_counters(device);
   const double iterations = (double)self.iterations;
   result.whole_us = contender.seconds * 1e6;
   result.submitted_us = self.submitted_seconds / iterations * 1e6;

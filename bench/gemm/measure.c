@@ -12,12 +12,6 @@ enum { PAIRED_REPEATS = BENCH_MIN_REPEATS + 1 };
 #define HEAVY_TURN_SECONDS 0.08
 #define TURN_SECONDS 0.025
 
-static uint64_t count_launches(const bench_device *device) {
-  tl_queue_counters counters = {.struct_size = sizeof(counters)};
-  BENCH_TRY(tl_queue_get_counters(device->queue, &counters));
-  return counters.launches;
-}
-
 static bench_contender contender_of(gemm_batch *batch, bool fresh) {
   return (bench_contender){.run = fresh ? gemm_batch_run_fresh : gemm_batch_run, .context = batch};
 }
@@ -46,9 +40,9 @@ static void measure_beside_peer(gemm_rig *rig, const gemm_case *work, gemm_check
   result->ours = sides[0].seconds;
   gemm_peer_free(peer);
 
-  const uint64_t before = count_launches(rig->device);
+  const uint64_t before = bench_device_counters(rig->device).launches;
   result->correct &= gemm_batch_verify(&batch, checker, "a later run", sides[0].run, &batch);
-  result->launches = count_launches(rig->device) - before;
+  result->launches = bench_device_counters(rig->device).launches - before;
   gemm_batch_free(&batch);
 }
 

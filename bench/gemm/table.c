@@ -79,3 +79,29 @@ void gemm_table_add(bench_report *report, const char *name, const gemm_case *wor
   bench_report_add(report, &result, cells);
   list_forms(report, &measured->trial, verbose);
 }
+
+void gemm_table_add_long_list(bench_report *report, const gemm_scaling *measured) {
+  const bench_field fields[] = {{"dispatches", NULL, (double)measured->dispatches},
+                                {"launches", NULL, (double)measured->launches}};
+  const bench_result result = {.name = GEMM_LONG_LIST,
+                               .unit = "us",
+                               .ours = measured->ours * 1e6,
+                               .peer = measured->peer * 1e6,
+                               .peer_name = measured->peer_name.text,
+                               .correct = measured->correct,
+                               .fields = fields,
+                               .field_count = BENCH_COUNT(fields)};
+  const bench_cell absent = bench_cell_text(NULL);
+  const bench_cell cells[COLUMN_COUNT] = {
+      [NAME] = bench_cell_text(result.name),
+      [OURS] = bench_cell_number(result.ours, 3, "us"),
+      [OURS_RATE] = absent,
+      [LAUNCHES] = bench_cell_number((double)measured->launches, 0, ""),
+      [LEGACY] = absent,
+      [PEER] = bench_cell_number(result.peer, 3, "us"),
+      [PEER_RATE] = absent,
+      [FORM] = measured->peer_name,
+      [RATIO] = bench_cell_number(bench_result_ratio(&result), 2, ""),
+  };
+  bench_report_add(report, &result, cells);
+}
