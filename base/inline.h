@@ -1,4 +1,4 @@
-// For a hot path that is written once, and specialised by its callers' constant arguments.
+// For the small steps of a hot path, which its callers' constant arguments specialise.
 #ifndef BASE_INLINE_H_
 #define BASE_INLINE_H_
 

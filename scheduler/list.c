@@ -40,7 +40,8 @@ void tl_list_release(tl_list *list) {
   }
 }
 
-// Unlocks a list that is open to recording, and offers this thread its loan if that may pay.
+// Unlocks a list that is open to recording, and offers this thread its loan if a plain matmul
+// may well come next.
 static void unlock_open(tl_list *list, bool may_pay) {
   if (may_pay && list->program && list->program->frees == list->program->temporaries) {
     tl_biased_offer(&list->lock, tl_guard_of_thread());
@@ -157,14 +158,13 @@ static tl_status check_writable(const char *name, const tl_operand *operands, si
 }
 
 static tl_status record_locked(tl_list *list, const char *name, const tl_command *command,
-                               const tl_operand *operands, size_t count) {
-  named found;
+                               const tl_operand *operands, size_t count, named *out_named) {
   TL_TRY(prepare(list, name, count));
-  TL_TRY(name_operands(list->program, name, operands, count, &found));
+  TL_TRY(name_operands(list->program, name, operands, count, out_named));
   if (command) {
     tl_command *added = &list->program->commands[list->program->command_count];
     *added = *command;
-    tl_program_commit(list->program, found.access_count);
+    tl_program_commit(list->program, out_named->access_count);
   }
   return TL_OK;
 }
@@ -172,9 +172,10 @@ static tl_status record_locked(tl_list *list, const char *name, const tl_command
 tl_status tl_list_record(tl_list *list, const char *name, const tl_command *command,
                          const tl_operand *operands, size_t count) {
   TL_TRY(check_writable(name, operands, count));
+  named found;
   tl_biased_take(&list->lock);
-  const tl_status status = record_locked(list, name, command, operands, count);
-  tl_biased_give(&list->lock);
+  const tl_status status = record_locked(list, name, command, operands, count, &found);
+  unlock_open(list, status == TL_OK && found.all_lent && list->program->addressed_count);
   return status;
 }
 
@@ -197,7 +198,7 @@ tl_status tl_list_record_gemm(tl_list *list, const tl_gemm *gemm, const tl_opera
   named found;
   tl_biased_take(&list->lock);
   const tl_status status = gemm_locked(list, gemm, operands, count, &found);
-  unlock_open(list, status == TL_OK && found.all_lent);
+  unlock_open(list, status == TL_OK && found.all_lent && gemm->batch == 1);
   return status;
 }
 

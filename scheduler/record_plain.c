@@ -135,9 +135,9 @@ static TL_ALWAYS_INLINE bool record(tl_list *list, tl_guard guard, const tl_matm
 tl_status tl_list_matmul(tl_list *list, const tl_matmul *matmul) {
   TL_REQUIRE(list);
   TL_REQUIRE(matmul);
-  const tl_guard guard = tl_biased_enter(&list->lock);
+  const tl_guard guard = is_plain(matmul) ? tl_biased_enter(&list->lock) : 0;
   if (guard) {
-    const bool recorded = is_plain(matmul) && record(list, guard, matmul);
+    const bool recorded = record(list, guard, matmul);
     tl_guard_leave(guard);
     if (recorded) {
       return TL_OK;

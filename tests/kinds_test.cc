@@ -447,6 +447,10 @@ TEST_P(Kinds, AReadOnlyImportRefusesWrites) {
                  "read-only");
     const tl_matmul matmul = tl_matmul_make(TL_F32, 1, 1, 1, y, y, x);
     EXPECT_ERROR(tl_list_matmul(list, &matmul), TL_INVALID_ARGUMENT, "C was imported read-only");
+    for (int i = 0; i < 5; ++i) {  // Buffers that keep being named take a shorter way.
+      list.Matmul(tl_matmul_make(TL_F32, 1, 1, 1, x, x, y));
+    }
+    EXPECT_ERROR(tl_list_matmul(list, &matmul), TL_INVALID_ARGUMENT, "C was imported read-only");
     Execute(q1, list.Copy(y, x));
     EXPECT_BYTES(Read(y), Filled(16, 4));
   });

@@ -130,7 +130,8 @@ gemm_scaling gemm_measure_long_list(bench_device *device) {
   gemm_scaling result = {.dispatches = chains * layers};
   result.peer_name = bench_cell_format("our list of %" PRIu64, result.dispatches / SHORTER);
 
-  bench_contender sides[] = {{.run = run, .context = &grids[0]}, {.run = run, .context = &grids[1]}};
+  bench_contender sides[] = {{.run = run, .context = &grids[0]},
+                             {.run = run, .context = &grids[1]}};
   for (size_t i = 0; i < BENCH_COUNT(grids); ++i) prepare(&grids[i]);
   bench_time_in_turns(sides, BENCH_COUNT(sides), BENCH_MIN_REPEATS + 1, TURN_SECONDS);
   result.ours = sides[0].seconds / (double)result.dispatches;

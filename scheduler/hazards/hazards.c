@@ -3,11 +3,14 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/inline.h"
 #include "scheduler/hazards/keys.h"
 #include "scheduler/hazards/level_tree.h"
 
 // How a list uses a buffer. Only a contested one can have conflicts, and only it gets a tree.
 enum { USED = 1, USED_AGAIN = USED << 1, WRITTEN = 4, CONTESTED = USED | USED_AGAIN | WRITTEN };
+
+enum { ACCESSES_AHEAD = 12, COLD_LEVELS = 4 };
 
 // The spans of one access.
 typedef struct slice {
@@ -22,7 +25,7 @@ struct tl_hazards {
   slice *slices;        // By access.
   tl_level_span *spans;
   tl_level_node *nodes;  // All the trees.
-  size_t span_count, node_count;
+  size_t access_count, span_count, node_count;
   size_t use_capacity, member_capacity, member_end_capacity;
   size_t slice_capacity, span_capacity, node_capacity;
   tl_keys keys;
@@ -92,6 +95,7 @@ static tl_status build_trees(tl_hazards *h, const tl_access *accesses, size_t ac
   TL_TRY(group_by_buffer(h, accesses, access_count, buffer_count));
   TL_TRY(TL_RESERVE(h->slices, h->slice_capacity, access_count));
   memset(h->slices, 0, access_count * sizeof *h->slices);
+  h->access_count = access_count;
   h->span_count = h->node_count = 0;
   tl_keys_begin_list(&h->keys);
   size_t begin = 0;
@@ -143,9 +147,21 @@ void tl_hazards_destroy(tl_hazards *hazards) {
   tl_free(hazards);
 }
 
+// The low levels of a large tree are not in the cache. Unless this is inlined early, the compiler
+// drops it as having no effect.
+static TL_ALWAYS_INLINE void prefetch_leaf(const tl_hazards *hazards, size_t access) {
+  if (access < hazards->access_count && hazards->slices[access].count) {
+    const tl_level_span *span = &hazards->spans[hazards->slices[access].first];
+    for (int level = 0; level < COLD_LEVELS; level++) {
+      __builtin_prefetch(&hazards->nodes[span->tree + (span->begin >> level)], 1);
+    }
+  }
+}
+
 uint32_t tl_hazards_lowest(const tl_hazards *hazards, size_t first, size_t count) {
   uint32_t level = 0;
   for (size_t i = first; hazards->any_contested && i < first + count; i++) {
+    prefetch_leaf(hazards, i + ACCESSES_AHEAD);
     const slice spans = hazards->slices[i];
     for (size_t j = 0; j < spans.count; j++) {
       level = tl_level_tree_query(hazards->nodes, hazards->spans[spans.first + j], level);

@@ -4,19 +4,18 @@
 
 enum { ALLOWANCE_PER_ACCESS = 16, ALLOWANCE_PER_LIST = 65536 };
 
-#define NO_PART SIZE_MAX
-
 // What an access has inside one cluster.
 typedef struct tl_part {
   tl_region region;  // Simplified, with its offset counted from the cluster's first byte.
   size_t access;
-  size_t next;  // In the same cluster.
+  tl_interval *cluster;
 } part;
 
 // A cluster, seen as a matrix.
 typedef struct matrix {
   uint64_t first_key, pitch, rows;
-  size_t first_part, part_count;
+  part *const *parts;
+  size_t part_count;
 } matrix;
 
 // An election in one pass. A value with more than half of the votes ends as the leader.
@@ -79,8 +78,9 @@ static tl_interval *cluster_at(const tl_keys *keys, uint64_t offset) {
 static tl_status add_part(tl_keys *keys, tl_interval *cluster, tl_region region, size_t access) {
   TL_TRY(TL_RESERVE(keys->parts, keys->part_capacity, keys->part_count + 1));
   region.offset -= cluster->first;
-  keys->parts[keys->part_count] = (part){region, access, cluster->access};
-  cluster->access = keys->part_count++;
+  keys->parts[keys->part_count] = (part){region, access, cluster};
+  keys->part_count++;
+  cluster->access++;
   return TL_OK;
 }
 
@@ -113,18 +113,17 @@ static void vote(election *e, uint64_t value) {
 }
 
 // With no pitch among the parts, a stride serves as one. Either is less than the cluster's size.
-static matrix choose_matrix(const tl_keys *keys, const tl_interval *cluster) {
-  matrix m = {.first_key = 2 * cluster->first, .first_part = cluster->access};
+static matrix choose_matrix(const tl_interval *cluster, part *const *parts, size_t count) {
+  matrix m = {.first_key = 2 * cluster->first, .parts = parts, .part_count = count};
   election pitch = {0};
   election stride = {.leader = 1};
-  for (size_t i = m.first_part; i != NO_PART; i = keys->parts[i].next) {
-    const tl_region *region = &keys->parts[i].region;
+  for (size_t i = 0; i < count; i++) {
+    const tl_region *region = &parts[i]->region;
     if (region->rows > 1) {
       vote(&pitch, region->pitch);
     } else if (region->count > 1) {
       vote(&stride, region->stride);
     }
-    m.part_count++;
   }
   m.pitch = pitch.leader ? pitch.leader : stride.leader;
   m.rows = (cluster->last - cluster->first) / m.pitch + 1;
@@ -133,10 +132,10 @@ static matrix choose_matrix(const tl_keys *keys, const tl_interval *cluster) {
 
 // Leaves every block either contiguous or of the matrix's pitch. Returns how many blocks there are,
 // or some number above `limit`.
-static uint64_t fit_parts(tl_keys *keys, const matrix *m, uint64_t limit) {
+static uint64_t fit_parts(const matrix *m, uint64_t limit) {
   uint64_t blocks = 0;
-  for (size_t i = m->first_part; i != NO_PART; i = keys->parts[i].next) {
-    tl_region *region = &keys->parts[i].region;
+  for (size_t i = 0; i < m->part_count; i++) {
+    tl_region *region = &m->parts[i]->region;
     if (region->rows > 1 && region->pitch != m->pitch) {
       join_rows(region);
       *region = simplified(*region);
@@ -180,8 +179,8 @@ static tl_status add_block(tl_keys *keys, uint64_t pitch, const part *p, uint64_
 
 static tl_status cut_into_rectangles(tl_keys *keys, const matrix *m, uint64_t largest_batch) {
   keys->columns.count = keys->rows.count = 0;
-  for (size_t i = m->first_part; i != NO_PART; i = keys->parts[i].next) {
-    part *p = &keys->parts[i];
+  for (size_t i = 0; i < m->part_count; i++) {
+    part *p = m->parts[i];
     if (p->region.count > largest_batch) {
       join_blocks(&p->region);
     }
@@ -229,10 +228,9 @@ static tl_status map_rectangles(tl_keys *keys, const matrix *m) {
   return TL_OK;
 }
 
-static tl_status map_cluster(tl_keys *keys, const tl_interval *cluster) {
-  const matrix m = choose_matrix(keys, cluster);
+static tl_status map_cluster(tl_keys *keys, matrix m) {
   const uint64_t allowance = ALLOWANCE_PER_ACCESS * m.part_count + keys->spare_allowance;
-  const bool all_blocks = fit_parts(keys, &m, allowance) <= allowance;
+  const bool all_blocks = fit_parts(&m, allowance) <= allowance;
   TL_TRY(cut_into_rectangles(keys, &m, all_blocks ? allowance : allowance / m.part_count));
 
   size_t strip_count = 0;
@@ -256,9 +254,28 @@ static tl_status find_clusters(tl_keys *keys, const tl_access *accesses, const s
       TL_TRY(tl_intervals_add(&keys->clusters, region.offset, tl_region_last(&region), 0));
     }
   }
-  TL_TRY(tl_intervals_merge(&keys->clusters, &keys->sorter));
+  return tl_intervals_merge(&keys->clusters, &keys->sorter);
+}
+
+// A cluster's parts may lie far apart. From an array their cache misses overlap, as those of a
+// linked list would not.
+static tl_status map_clusters(tl_keys *keys) {
+  if (keys->part_count > keys->grouped_capacity) {
+    TL_TRY(
+        tl_grow((void *)&keys->grouped, &keys->grouped_capacity, keys->part_count, sizeof(part *)));
+  }
+  tl_interval *clusters = keys->clusters.items;
+  for (size_t i = 1; i < keys->clusters.count; i++) {
+    clusters[i].access += clusters[i - 1].access;
+  }
+  // Each cluster's end becomes its start.
+  for (size_t i = 0; i < keys->part_count; i++) {
+    keys->grouped[--keys->parts[i].cluster->access] = &keys->parts[i];
+  }
   for (size_t i = 0; i < keys->clusters.count; i++) {
-    keys->clusters.items[i].access = NO_PART;
+    const size_t first = clusters[i].access;
+    const size_t end = i + 1 < keys->clusters.count ? clusters[i + 1].access : keys->part_count;
+    TL_TRY(map_cluster(keys, choose_matrix(&clusters[i], keys->grouped + first, end - first)));
   }
   return TL_OK;
 }
@@ -275,9 +292,7 @@ tl_status tl_keys_map_buffer(tl_keys *keys, const tl_access *accesses, const siz
     TL_TRY(cluster ? add_part(keys, cluster, region, members[i])
                    : add_range(keys, region.offset, region.offset + region.width, members[i]));
   }
-  for (size_t i = 0; i < keys->clusters.count; i++) {
-    TL_TRY(map_cluster(keys, &keys->clusters.items[i]));
-  }
+  TL_TRY(map_clusters(keys));
   return tl_intervals_rank(&keys->intervals, &keys->sorter, &keys->point_count);
 }
 
@@ -285,6 +300,7 @@ void tl_keys_free(tl_keys *keys) {
   tl_free(keys->intervals.items);
   tl_free(keys->clusters.items);
   tl_free(keys->parts);
+  tl_free((void *)keys->grouped);
   tl_free(keys->columns.items);
   tl_free(keys->rows.items);
   tl_free(keys->sorter.entries);

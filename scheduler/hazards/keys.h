@@ -16,9 +16,10 @@ typedef struct tl_keys {
   size_t point_count;      // The result's keys are ranks, below this.
 
   uint64_t spare_allowance;  // What is left of the list's.
-  tl_intervals clusters;     // In bytes. `access` is the index of the cluster's first part.
+  tl_intervals clusters;     // In bytes. `access` counts the cluster's parts.
   struct tl_part *parts;
-  size_t part_count, part_capacity;
+  struct tl_part **grouped;  // The parts, cluster after cluster.
+  size_t part_count, part_capacity, grouped_capacity;
   tl_intervals columns, rows;  // In parallel: the rectangles of the cluster in hand.
   tl_sorter sorter;
 } tl_keys;

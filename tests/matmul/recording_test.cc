@@ -1,0 +1,226 @@
+// Lists that are recorded again and again. From its third naming by one thread, a buffer takes a
+// shorter way into a list and out of it, which must behave like the long one.
+#include <functional>
+#include <thread>
+
+#include "tests/matmul/lists.h"
+
+namespace tl::test {
+namespace {
+
+constexpr int kRounds = 5;  // The last ones take the short way.
+
+// Leaves the list empty, and used to these buffers.
+void Rehearse(List &list, const tl_matmul &matmul) {
+  for (int round = 0; round < kRounds; ++round) {
+    list.Matmul(matmul).Matmul(matmul).Matmul(matmul);
+    tl_list_reset(list);
+  }
+}
+
+class Recording : public ListTest {};
+TL_INSTANTIATE(Recording, kAsync | kWithPools);
+
+TEST_P(Recording, RandomMatmulsThroughViewsStayRight) {
+  constexpr uint64_t kFront = 52;
+  List list = NewList();
+  for (int i = 0; i < 24 && !HasFailure(); ++i) {
+    Problem problem = RandomProblem(random, static_cast<tl_type>(i % 3), 12);
+    problem.batch = 1;
+    problem.Transpose(random.Below(4));
+    problem.bias = i % 2 ? std::optional(i % 4 == 1 ? TL_F32 : problem.input) : std::nullopt;
+    problem.activation = static_cast<tl_activation>(random.Below(5));
+    const Reference reference(problem, random);
+    List inputs = NewList();
+    const auto view_of = [&](const Bytes &bytes) {
+      Buffer view = ViewOf(Alloc(q1, kFront + bytes.size()), kFront, bytes.size());
+      inputs.Upload(view, bytes);
+      return view;
+    };
+    const Buffer a = view_of(reference.a()), b = view_of(reference.b());
+    const Buffer c = view_of(reference.c()), bias = view_of(reference.bias());
+    const tl_matmul matmul = reference.Bind(a, b, c, bias);
+    Rehearse(list, matmul);
+    Submit(q1, inputs);
+    Submit(q1, list.Matmul(matmul));
+    EXPECT_TRUE(reference.Check(Read(c)));
+    tl_list_reset(list);
+  }
+}
+
+TEST_P(Recording, EveryKindOfConflictIsStillFound) {
+  const Buffer two = BufferOf(All(2)), three = BufferOf(All(3));
+  const Buffer x = Alloc(q1, kMatrix), y = Alloc(q1, kMatrix);
+  const struct {
+    tl_matmul first, second;
+    uint64_t launches;
+    float x, y;
+  } cases[] = {{Product(x, two, two), Product(y, two, three), 1, 4, 6},
+               {Product(x, two, two), Product(y, x, three), 2, 4, 12},
+               {Product(y, three, x), Product(x, two, three), 2, 6, 12},
+               {Product(x, two, three), Product(x, three, three), 2, 9, 12}};
+  List list = NewList();
+  for (const auto &each : cases) {
+    Rehearse(list, each.first);
+    Rehearse(list, each.second);
+    const uint64_t before = Counters(q1).launches;
+    Execute(q1, list.Matmul(each.first).Matmul(each.second));
+    EXPECT_EQ(Counters(q1).launches - before, each.launches);
+    EXPECT_BYTES(Read(x), All(each.x));
+    EXPECT_BYTES(Read(y), All(each.y));
+    tl_list_reset(list);
+  }
+}
+
+TEST_P(Recording, MatmulsOfOneShapeMayDifferInAlignmentAndBias) {
+  const Buffer twos = BufferOf(Repeated(TL_F32, 2 * kSide * kSide, 2));
+  const Buffer x = Alloc(q1, kMatrix), y = Alloc(q1, kMatrix);
+  tl_matmul second = Product(y, twos, twos);
+  second.a.offset = sizeof(float);
+  Execute(q1, NewList().Matmul(Product(x, twos, twos)).Matmul(second));
+  EXPECT_BYTES(Read(y), All(4));
+  second.bias.buffer = twos;
+  Execute(q1, NewList().Matmul(Product(x, twos, twos)).Matmul(second));
+  EXPECT_BYTES(Read(x), All(4));
+  EXPECT_BYTES(Read(y), All(6));
+}
+
+class RecordingOnEmulator : public ListTest {};
+TL_INSTANTIATE(RecordingOnEmulator, kOnEmulator | kAsync | kWithPools);
+
+TEST_P(RecordingOnEmulator, RefusalsAreTheSameAndRecordNothing) {
+  const Buffer a = BufferOf(All(1)), b = BufferOf(All(1)), c = Alloc(q1, kMatrix);
+  const Buffer skewed = ViewOf(a, 2, kMatrix - 2), inside_c = ViewOf(c, 0);
+  const std::function<void(tl_matmul &)> faults[] = {
+      [](tl_matmul &x) { x.struct_size = 8; },
+      [](tl_matmul &x) { x.m = kSide + 1; },
+      [](tl_matmul &x) { x.n = uint64_t{1} << 62; },
+      [](tl_matmul &x) { x.k = kSide + 1; },
+      [](tl_matmul &x) { x.batch = 2; },
+      [](tl_matmul &x) { x.a.buffer = nullptr; },
+      [](tl_matmul &x) { x.a.ld = kSide - 1; },
+      [](tl_matmul &x) { x.b.ld = kSide + 1; },
+      [](tl_matmul &x) { x.c.ld = uint64_t{1} << 62; },
+      [](tl_matmul &x) { x.b.offset = 4; },
+      [](tl_matmul &x) { x.c.offset = -uint64_t{4}; },
+      [](tl_matmul &x) { x.m = 1, x.c.offset = 2; },
+      [&](tl_matmul &x) { x.m = 1, x.a.buffer = skewed; },
+      [](tl_matmul &x) { x.b.type = TL_F16; },
+      [](tl_matmul &x) { x.c.type = TL_BF16; },
+      [](tl_matmul &x) { x.a.type = x.b.type = static_cast<tl_type>(3); },
+      [&](tl_matmul &x) { x.b.buffer = inside_c; },
+      [&](tl_matmul &x) {
+        x.bias = {c, 0, TL_F32, 0};
+      },
+      [&](tl_matmul &x) {
+        x.bias = {a, 0, TL_F16, 0};
+      },
+      [&](tl_matmul &x) {
+        x.bias = {a, kMatrix - 4, TL_F32, 0};
+      },
+      [](tl_matmul &x) { x.activation = static_cast<tl_activation>(5); },
+      [](tl_matmul &x) { x.flags = 2; }};
+  List list = NewList();
+  for (const auto &fault : faults) {
+    SCOPED_TRACE(&fault - faults);
+    tl_matmul matmul = Product(c, a, b);
+    Rehearse(list, matmul);
+    fault(matmul);
+    const tl_status expected = tl_list_matmul(NewList(), &matmul);
+    const std::string message = tl_last_error();
+    ASSERT_NE(expected, TL_OK);
+    EXPECT_ERROR(tl_list_matmul(list, &matmul), expected, message.c_str());
+    Execute(q1, list);
+    tl_list_reset(list);
+  }
+  EXPECT_EQ(Counters(q1).dispatches, 0U);
+}
+
+TEST_P(RecordingOnEmulator, SoAreThoseForTheStateOfAListOrABuffer) {
+  const Buffer a = BufferOf(All(1)), c = Alloc(q1, kMatrix);
+  const tl_matmul matmul = Product(c, a, a);
+  List list = NewList();
+  Rehearse(list, matmul);
+  Submit(q1, list.Matmul(matmul));
+  EXPECT_ERROR(tl_list_matmul(list, &matmul), TL_INVALID_STATE, "submitted");
+  tl_list_reset(list);
+
+  const Buffer b = BufferOf(All(1));
+  List other = NewList();
+  list.Free(a);
+  Rehearse(other, matmul);
+  for (int round = 0; round < kRounds; ++round) {
+    list.Matmul(Product(c, b, b));
+  }
+  EXPECT_ERROR(tl_list_matmul(list, &matmul), TL_INVALID_STATE, "freed by this list");
+  tl_list_reset(list);
+
+  Device second;
+  REQUIRE_OK(tl_device_open(&options, second.out()));
+  const Queue foreign_queue = MakeQueue(second);
+  const Buffer in = Alloc(foreign_queue, kMatrix), out = Alloc(foreign_queue, kMatrix);
+  List foreign_list(second);
+  const tl_matmul foreign = Product(out, in, in);
+  Rehearse(foreign_list, foreign);
+  Rehearse(list, matmul);
+  EXPECT_ERROR(tl_list_matmul(list, &foreign), TL_INVALID_ARGUMENT, "another device");
+
+  Rehearse(list, matmul);
+  list.Matmul(matmul);
+  Free(q1, a);
+  EXPECT_ERROR(tl_list_matmul(list, &matmul), TL_INVALID_STATE, "freed");
+  EXPECT_ERROR(TrySubmit(q1, list), TL_INVALID_STATE, "freed");
+}
+
+TEST_P(RecordingOnEmulator, AResetReleasesTheBuffersButNotBeforeTheirWork) {
+  const Buffer c = Alloc(q2, kMatrix);
+  Buffer a = BufferOf(All(3));
+  List list = NewList();
+  Rehearse(list, Product(c, a, a));
+  Hold hold(q2);
+  Submit(q2, list.Matmul(Product(c, a, a)));
+  tl_list_reset(list);
+  a.reset();
+  const Buffer next = BufferOf(All(5));
+  hold.Release();
+  Finish(q2);
+  EXPECT_BYTES(Read(c), All(9));
+
+  const uint64_t live = Stats(device).live_bytes;
+  a = Alloc(q1, kMatrix);
+  Rehearse(list, Product(c, a, a));
+  list.Matmul(Product(c, a, a));
+  a.reset();
+  EXPECT_EQ(Stats(device).live_bytes, live + kMatrix);
+  tl_list_reset(list);
+  EXPECT_EQ(Stats(device).live_bytes, live);
+}
+
+TEST_P(RecordingOnEmulator, ThreadsMayShareAListAndItsBuffers) {
+  constexpr uint64_t kThreads = 3, kEach = 60;
+  const Buffer two = BufferOf(All(2)), results = Alloc(q1, kThreads * kEach * kMatrix);
+  List shared = NewList();
+  const auto record = [&](uint64_t thread) {
+    List own = NewList();
+    for (uint64_t i = 0; i < kEach; ++i) {
+      tl_matmul matmul = Product(results, two, two);
+      matmul.c.offset = (thread * kEach + i) * kMatrix;
+      Rehearse(own, matmul);
+      shared.Matmul(matmul);
+      REQUIRE_OK(tl_buffer_declare_use(two, q1));
+    }
+  };
+  std::vector<std::thread> threads;
+  for (uint64_t thread = 0; thread < kThreads; ++thread) {
+    threads.emplace_back([&record, thread] { EXPECT_NO_THROW(record(thread)); });
+  }
+  for (std::thread &thread : threads) {
+    thread.join();
+  }
+  Submit(q1, shared);
+  EXPECT_BYTES(Read(results), Repeated(TL_F32, kThreads * kEach * kSide * kSide, 4));
+  EXPECT_EQ(Counters(q1).launches, 1U);
+}
+
+}  // namespace
+}  // namespace tl::test
