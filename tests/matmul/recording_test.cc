@@ -222,5 +222,29 @@ TEST_P(RecordingOnEmulator, ThreadsMayShareAListAndItsBuffers) {
   EXPECT_EQ(Counters(q1).launches, 1U);
 }
 
+TEST_P(RecordingOnEmulator, AFreeOrAReleaseMayRaceWithRecordingAndAReset) {
+  const Buffer c = Alloc(q1, kMatrix);
+  const uint64_t live = Stats(device).live_bytes;
+  List list = NewList();
+  for (int round = 0; round < 30; ++round) {
+    Buffer freed = Alloc(q1, kMatrix), released = Alloc(q1, kMatrix);
+    const tl_matmul both = Product(c, freed, released), one = Product(c, freed, freed);
+    Rehearse(list, both);
+    list.Matmul(both);
+    std::thread other([&] {
+      released.reset();
+      EXPECT_OK(tl_queue_free(q1, freed));
+    });
+    tl_status status = TL_OK;
+    while (status == TL_OK) {
+      tl_list_reset(list);
+      status = tl_list_matmul(list, &one);
+    }
+    EXPECT_ERROR(status, TL_INVALID_STATE, "freed");
+    other.join();
+    EXPECT_EQ(Stats(device).live_bytes, live);
+  }
+}
+
 }  // namespace
 }  // namespace tl::test
