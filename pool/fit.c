@@ -74,6 +74,7 @@ static tl_block *new_block(tl_fit *fit, uint64_t address, uint64_t size) {
   block->address = address;
   block->size = size;
   block->before = block->after = NULL;
+  block->free = false;
   return block;
 }
 
@@ -102,6 +103,7 @@ tl_status tl_fit_reserve(tl_fit *fit) {
 void tl_fit_add_slab(tl_fit *fit, uint64_t address, uint64_t size) {
   // The first block of a slab stays its first: cuts and joins keep the lower record.
   tl_block *block = new_block(fit, address, size);
+  block->slab = address;
   tl_chain_append(&fit->slabs, &block->slab_link);
   insert(fit, block);
 }
@@ -137,6 +139,23 @@ static tl_block *find(const tl_fit *fit, uint64_t size, bool thorough) {
   return best ? best : first_above(fit, bin);
 }
 
+// Leaves `size` bytes in the block, and gives the rest.
+static tl_block *split(tl_fit *fit, tl_block *block, uint64_t size) {
+  tl_block *rest = new_block(fit, block->address + size, block->size - size);
+  rest->slab = block->slab;
+  rest->before = block;
+  rest->after = block->after;
+  if (rest->after) {
+    rest->after->before = rest;
+  }
+  block->after = rest;
+  block->size = size;
+  return rest;
+}
+
+// The end of a slab is older than any block.
+static uint64_t serial_of(const tl_block *neighbour) { return neighbour ? neighbour->serial : 0; }
+
 tl_block *tl_fit_take(tl_fit *fit, uint64_t size, bool thorough, uint64_t largest_slab) {
   tl_block *block = find(fit, size, thorough);
   if (!block || (block->size > largest_slab && is_whole_slab(block))) {
@@ -144,15 +163,16 @@ tl_block *tl_fit_take(tl_fit *fit, uint64_t size, bool thorough, uint64_t larges
   }
   extract(fit, block);
   if (block->size > size) {
-    tl_block *rest = new_block(fit, block->address + size, block->size - size);
-    rest->before = block;
-    rest->after = block->after;
-    if (rest->after) {
-      rest->after->before = rest;
+    tl_block *gap = block;
+    if (fit->cuts_by_age && serial_of(block->after) < serial_of(block->before)) {
+      block = split(fit, gap, gap->size - size);
+    } else {
+      gap = split(fit, block, size);
     }
-    block->after = rest;
-    block->size = size;
-    insert(fit, rest);
+    insert(fit, gap);
+  }
+  if (fit->cuts_by_age) {
+    block->serial = ++fit->serial;
   }
   return block;
 }

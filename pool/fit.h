@@ -32,6 +32,8 @@ typedef struct tl_block {
   bool held_back, traced, rehearsed;  // Its user's.
 
   tl_chain slab_link;  // In the fit's slabs, if it is the first block of one.
+  uint64_t slab;       // Its slab's address.
+  uint64_t serial;     // When it was taken, in a fit that cuts by age.
 
   // Its user's.
   tl_marks uses;
@@ -41,6 +43,10 @@ typedef struct tl_block {
 
 struct tl_fit {
   tl_chain slabs;
+  // Cuts a gap at the end where its older neighbour is. In a chain of short-lived blocks, each then
+  // lies away from the one before it, whose gap joins what is left.
+  bool cuts_by_age;
+  uint64_t serial;
   uint64_t free_bytes;
   uint64_t idle_bytes;         // In slabs that are wholly free.
   struct tl_records *records;  // Every record is in one of these.

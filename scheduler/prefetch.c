@@ -3,6 +3,10 @@
 #include "pool/residency.h"
 #include "scheduler/list.h"
 
+// A hint costs tens of microseconds whatever its size, so near ones in one slab become one.
+#define NEAR (64 * TL_KIB)
+enum { MOST_WISHES = 32 };
+
 tl_status tl_list_prefetch(tl_list *list, tl_buffer *buffer, uint64_t offset, uint64_t size,
                            tl_prefetch_target target) {
   TL_REQUIRE(list);
@@ -61,8 +65,46 @@ tl_status tl_prefetch_issue(const tl_run *run, const tl_command *command, tl_lan
               counters);
 }
 
-static tl_status prefetch_operand(const tl_run *run, const tl_command *command, uint32_t operand,
-                                  tl_lane *lane, tl_queue_counters *counters) {
+// Hints that are not yet given, none of which touches another.
+typedef struct wishes {
+  tl_lane *lane;
+  tl_queue_counters *counters;
+  size_t count;
+  struct wish {
+    const tl_buffer *buffer;
+    uint64_t slab;  // 0 if it joins no other.
+    uint64_t begin, end;
+  } items[MOST_WISHES];
+} wishes;
+
+static tl_status grant(wishes *all) {
+  for (; all->count > 0; --all->count) {
+    const struct wish *last = &all->items[all->count - 1];
+    TL_TRY(
+        hint(last->buffer, last->begin, last->end - last->begin, false, all->lane, all->counters));
+  }
+  return TL_OK;
+}
+
+static bool can_join(const struct wish *a, const struct wish *b) {
+  return a->slab && a->slab == b->slab && a->begin <= b->end + NEAR && b->begin <= a->end + NEAR;
+}
+
+static tl_status wish_for(wishes *all, struct wish wanted) {
+  for (size_t i = all->count; i-- > 0;) {
+    if (can_join(&all->items[i], &wanted)) {
+      wanted.begin = tl_min(wanted.begin, all->items[i].begin);
+      wanted.end = tl_max(wanted.end, all->items[i].end);
+      all->items[i] = all->items[--all->count];
+    }
+  }
+  TL_TRY(all->count == MOST_WISHES ? grant(all) : TL_OK);
+  all->items[all->count++] = wanted;
+  return TL_OK;
+}
+
+static tl_status wish_for_operand(wishes *all, const tl_run *run, const tl_command *command,
+                                  uint32_t operand) {
   const tl_program *program = run->program;
   const tl_access *access = &program->accesses[command->first_access + operand];
   uint64_t first = 0;
@@ -72,24 +114,28 @@ static tl_status prefetch_operand(const tl_run *run, const tl_command *command, 
   }
   const tl_region *region = &access->region;
   const uint64_t start = tl_run_address(run, command, operand) - first;
+  // The run keeps a buffer's block, and a temporary has none.
+  const bool joins = (buffer->traits & (TL_TRAIT_MANAGED | TL_TRAIT_IMPORTED)) == TL_TRAIT_MANAGED;
+  const uint64_t slab = joins && buffer->block ? buffer->block->slab : 0;
   uint64_t segments =
       tl_residency_claim(buffer, first, tl_region_last(region) + 1 - region->offset);
   while (segments) {
     uint64_t offset = 0;
     uint64_t size = 0;
     tl_residency_next_run(buffer, &segments, &offset, &size);
-    TL_TRY(hint(buffer, start + offset, size, false, lane, counters));
+    TL_TRY(wish_for(all, (struct wish){buffer, slab, start + offset, start + offset + size}));
   }
   return TL_OK;
 }
 
 tl_status tl_prefetch_operands(const tl_run *run, const tl_step *step, tl_lane *lane,
                                tl_queue_counters *counters) {
+  wishes all = {.lane = lane, .counters = counters};
   for (uint32_t i = 0; i < step->count; ++i) {
     const tl_command *command = tl_program_command(run->program, step, i);
     for (uint32_t operand = 0; operand < command->access_count; ++operand) {
-      TL_TRY(prefetch_operand(run, command, operand, lane, counters));
+      TL_TRY(wish_for_operand(&all, run, command, operand));
     }
   }
-  return TL_OK;
+  return grant(&all);
 }

@@ -124,6 +124,11 @@ TEST_F(Fit, KeepsItsInvariantsWithSmallSizes) { Churn(7); }
 
 TEST_F(Fit, KeepsItsInvariantsUpToTheLargestSize) { Churn(40); }
 
+TEST_F(Fit, KeepsItsInvariantsWhenItCutsByAge) {
+  shim_fit_cut_by_age(fit);
+  Churn(7);
+}
+
 TEST_F(Fit, OnlyTheThoroughSearchMustFindABlockBehindNearMisses) {
   for (int i = 0; i < 21; ++i) {
     AddSlab(kUnit * (i == 10 ? 1030 : 1024));

@@ -283,9 +283,9 @@ TEST_P(Kinds, FortyMatmulsInSharedBuffersPrefetchOrCountTheSkips) {
   OnEveryProfile([&] {
     MultiplyForty();
     const bool managed = HasManaged();
-    EXPECT_EQ(Counters(q1).prefetches, managed ? 42U : 0U);
+    EXPECT_EQ(Counters(q1).prefetches, managed ? 1U : 0U);
     EXPECT_EQ(Counters(q1).prefetches_skipped, managed ? 0U : 42U);
-    EXPECT_EQ(tl_emulator_call_count("cuMemPrefetchAsync"), managed && !mode().gpu ? 42U : 0U);
+    EXPECT_EQ(tl_emulator_call_count("cuMemPrefetchAsync"), managed && !mode().gpu ? 1U : 0U);
   });
 }
 
@@ -296,10 +296,19 @@ TEST_P(EmulatedKinds, PrefetchUsesWhateverTheDriverHas) {
     Reopen();
     MultiplyForty();
     const bool refused = prefetch == TL_EMULATOR_PREFETCH_REFUSED;
-    EXPECT_EQ(Counters(q1).prefetches, refused ? 0U : 42U);
-    EXPECT_EQ(Counters(q1).prefetches_skipped, refused ? 42U : 0U);
-    EXPECT_EQ(Ledger().prefetched_bytes, refused ? 0U : 4U * (60 * 90 + 90 * 80 + 40 * 60 * 80));
+    EXPECT_EQ(Counters(q1).prefetches, refused ? 0U : 1U);
+    EXPECT_EQ(Counters(q1).prefetches_skipped, refused ? 1U : 0U);
+    EXPECT_EQ(Ledger().prefetched_bytes,
+              refused ? 0U : Aligned(4 * 60 * 90) + Aligned(4 * 90 * 80) + 4 * 40 * 60 * 80);
   }
+}
+
+TEST_P(EmulatedKinds, NearRangesOfTwoSlabsGetAHintEach) {
+  const Pool pool = MakePool(TL_MEMORY_HOST_SHARED);
+  const Buffer low = From(pool, 2 * kMiB), high = From(pool, 2 * kMiB), c = Alloc(q1, 4);
+  Execute(q1,
+          NewList().Matmul(tl_matmul_make(TL_F32, 1, 1, 1, ViewOf(low, 2 * kMiB - 4, 4), high, c)));
+  EXPECT_EQ(Counters(q1).prefetches, 2U);
 }
 
 TEST_P(Kinds, PrefetchRepeatsOnlyAfterTheHostHadTheMemory) {

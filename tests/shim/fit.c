@@ -11,6 +11,8 @@ tl_fit *shim_fit_create(void) {
   return fit;
 }
 
+void shim_fit_cut_by_age(tl_fit *fit) { fit->cuts_by_age = true; }
+
 void shim_fit_destroy(tl_fit *fit) {
   if (fit) {
     tl_fit_destroy(fit);

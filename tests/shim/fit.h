@@ -12,6 +12,7 @@ typedef struct shim_block {
 } shim_block;
 
 TL_API tl_fit *shim_fit_create(void);
+TL_API void shim_fit_cut_by_age(tl_fit *fit);
 TL_API void shim_fit_destroy(tl_fit *fit);
 
 // These two reserve their records first.
