@@ -56,7 +56,8 @@ void tl_buffer_unlock(tl_buffer *buffer) {
       if (buffer->traits & TL_TRAIT_IMPORTED) {
         tl_import_end(buffer->block, &buffer->uses);
       } else {
-        tl_pool_give(buffer->block, &buffer->uses);
+        tl_pool_give_to(buffer->heap, buffer->block, buffer->held_back ? 0 : buffer->size,
+                        &buffer->uses);
       }
       buffer->block = NULL;
     }
@@ -93,10 +94,11 @@ static tl_status take_block(const tl_buffer *buffer, tl_pool *pool, tl_lane *lan
 static void attach_block(tl_buffer *buffer, tl_block *block, tl_lane *lane) {
   if (block) {
     buffer->block = block;
+    buffer->heap = tl_heap_of(block);
     buffer->address = block->address;
     buffer->birth = tl_lane_mark(lane);
     // A block from another lane's heap is not covered by that heap's invariant.
-    if (tl_heap_of(block)->lane != lane) {
+    if (buffer->heap->lane != lane) {
       tl_marks_add(&buffer->uses, buffer->birth);
     }
   }
@@ -177,12 +179,13 @@ tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site) {
   }
   set_state(buffer, TL_BUFFER_FREED);
   // Only in device memory from a pool does the heap's invariant cover its own lane.
-  if (buffer->block && (buffer->traits || tl_heap_of(buffer->block)->lane != site->lane)) {
+  if (buffer->block && (buffer->traits || buffer->heap->lane != site->lane)) {
     tl_marks_add(&buffer->uses, tl_lane_mark(site->lane));
   }
   TL_CHAIN_EACH(link, &buffer->named_by) { tl_use_freed(TL_CONTAINER(link, tl_use, link), site); }
   if (buffer->blockers && buffer->block && !(buffer->traits & TL_TRAIT_IMPORTED)) {
     tl_pool_hold_back(buffer->block);
+    buffer->held_back = true;
   }
   tl_buffer_unlock(buffer);
   return TL_OK;

@@ -34,11 +34,12 @@ struct tl_buffer {
   // is bound and not dropped, and then its guard's holder changes `named_by` and `uses`.
   tl_biased_lock lock;
   _Atomic uint8_t state;  // tl_buffer_state. Storing BOUND or FAILED publishes the fields for it.
-  bool dropped;
+  bool dropped, held_back;
   bool free_submitted;  // A free has been submitted, and not yet issued or failed.
   uint32_t blockers;    // Use sets whose parked work holds the memory back.
   uint64_t address;
   tl_block *block;  // NULL for zero bytes of a pool.
+  tl_heap *heap;    // The block's, unless it is imported.
   tl_mark birth;    // Other lanes follow this before they use the memory.
   tl_marks uses;  // The last uses that no use set stands for. Only a block keeps their lanes alive.
   tl_error *error;

@@ -107,6 +107,7 @@ void tl_group_report_leaks(tl_group *group, tl_leak_callback callback, void *use
     pthread_mutex_lock(&pool->lock);
     for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
       tl_spin_lock(&heap->lock);
+      tl_heap_clear_shelves(heap);
       for (int size_class = 0; size_class < TL_SIZE_CLASSES; ++size_class) {
         tl_fit_visit(&heap->fits[size_class].fit, note_leak, &found);
       }

@@ -9,6 +9,7 @@ tl_heap *tl_heap_create(tl_pool *pool, tl_lane *lane) {
     heap->lane = lane;
     for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
       tl_fit_init(&heap->fits[i].fit);
+      heap->fits[i].fit.cuts_by_age = i == TL_MERGED;
       heap->fits[i].heap = heap;
     }
   }
@@ -39,16 +40,32 @@ static uint64_t largest_slab_to_cut(const tl_heap *heap, tl_size_class size_clas
 // Below this many blocks their records stay in the CPU's cache anyway.
 enum { MANY_BLOCKS = 4096, SHELVED_SHARE = 16 };
 
-static bool shelve(tl_heap *heap, tl_block *block) {
-  const uint64_t shelf = block->size / TL_BUFFER_ALIGNMENT;
-  if (heap->taken_blocks < MANY_BLOCKS || shelf >= TL_SHELVES ||
-      heap->shelved_bytes > heap->bytes.live / SHELVED_SHARE) {
+// Shelves the oldest of the arriving blocks, and adds `next`, which may be NULL.
+static void shelve(tl_heap *heap, tl_block *next) {
+  tl_block *block = heap->arriving[0];
+  heap->arriving[0] = heap->arriving[1];
+  heap->arriving[1] = next;
+  if (!block) {
+    return;
+  }
+  if (heap->shelved_bytes > heap->bytes.live / SHELVED_SHARE) {
+    tl_fit_give(block);
+    return;
+  }
+  tl_block **shelf = &heap->shelves[block->size / TL_BUFFER_ALIGNMENT];
+  block->next = *shelf;
+  *shelf = block;
+  heap->shelved_bytes += block->size;
+}
+
+bool tl_heap_give_unread(tl_heap *heap, tl_block *block, uint64_t size) {
+  if (heap->taken_blocks < MANY_BLOCKS || size / TL_BUFFER_ALIGNMENT >= TL_SHELVES) {
     return false;
   }
-  atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
-  block->next = heap->shelves[shelf];
-  heap->shelves[shelf] = block;
-  heap->shelved_bytes += block->size;
+  __builtin_prefetch(block, 1);
+  --heap->taken_blocks;
+  MOVE_BYTES(heap, live, cached, size);
+  shelve(heap, block);
   return true;
 }
 
@@ -61,7 +78,9 @@ static tl_block *unshelve(tl_heap *heap, uint64_t shelf) {
   return block;
 }
 
-static void clear_shelves(tl_heap *heap) {
+void tl_heap_clear_shelves(tl_heap *heap) {
+  shelve(heap, NULL);
+  shelve(heap, NULL);
   for (uint64_t shelf = 0; heap->shelved_bytes; ++shelf) {
     for (tl_block *block = NULL; (block = unshelve(heap, shelf));) {
       tl_fit_give(block);
@@ -84,7 +103,7 @@ tl_block *tl_heap_take(tl_heap *heap, tl_size_class size_class, uint64_t size, t
                                               : NULL;
   block = block ? block : cut(heap, size_class, size, how);
   if (block) {
-    if (size_class != TL_SMALL && heap->rehearsal) {
+    if (heap->rehearsal && tl_size_class_of(size) != TL_SMALL) {
       block->stand_in = tl_rehearsal_play(heap->rehearsal, size);
       block->rehearsed = block->stand_in != NULL;
     }
@@ -113,9 +132,7 @@ static void make_free(tl_heap *heap, tl_block *block) {
     tl_fit_give(block->stand_in);
   }
   block->held_back = block->rehearsed = false;
-  if (!shelve(heap, block)) {
-    tl_fit_give(block);
-  }
+  tl_fit_give(block);
 }
 
 void tl_heap_give(tl_heap *heap, tl_block *block, tl_marks *uses) {
@@ -178,7 +195,7 @@ static bool shares_slab_with_live(const tl_block *block) {
 }
 
 tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
-  clear_shelves(heap);
+  tl_heap_clear_shelves(heap);
   tl_mark busy = {0};
   for (tl_block **link = &heap->pending; *link;) {
     tl_block *block = *link;
@@ -193,7 +210,6 @@ tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
     *link = block->next;
     tl_marks_clear(&block->uses);
     make_free(heap, block);
-    clear_shelves(heap);
   }
   return TL_OK;
 }
@@ -204,7 +220,7 @@ static void count_block(const tl_block *block, void *context) {
 }
 
 const char *tl_heap_validate(tl_heap *heap) {
-  clear_shelves(heap);
+  tl_heap_clear_shelves(heap);
   tl_accounts counted = {0};
   for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
     const tl_fit *fit = &heap->fits[i].fit;

@@ -57,6 +57,7 @@ struct tl_heap {
   // With very many blocks, joining a freed one to its neighbours is a chain of misses in the CPU's
   // cache. So some small ones wait whole for a request of their size, and count as cached.
   uint64_t shelved_bytes;
+  tl_block *arriving[2];  // On their way there, while their records are fetched. Oldest first.
   tl_block *shelves[TL_SHELVES];  // By size, in units of the alignment. Linked by `next`.
   tl_rehearsal *rehearsal;        // NULL unless it might get a merged slab.
   tl_heap_fit fits[TL_SIZE_CLASSES];
@@ -99,6 +100,13 @@ void tl_heap_hold_back(tl_heap *heap, tl_block *block);
 
 // Takes over `uses`, which may be NULL.
 void tl_heap_give(tl_heap *heap, tl_block *block, tl_marks *uses);
+
+// The same for a block of `size` bytes that has no uses and is not held back, without waiting for
+// its record to reach the CPU's cache. False, with nothing done, where that would not pay.
+bool tl_heap_give_unread(tl_heap *heap, tl_block *block, uint64_t size);
+
+// Makes the shelved blocks free. Until then they look taken, and their `buffer` may dangle.
+void tl_heap_clear_shelves(tl_heap *heap);
 
 tl_status tl_heap_add_slab(tl_heap *heap, tl_size_class size_class, uint64_t address,
                            uint64_t size);

@@ -197,19 +197,25 @@ void tl_pool_hold_back(tl_block *block) {
   tl_spin_unlock(&heap->lock);
 }
 
-void tl_pool_give(tl_block *block, tl_marks *uses) {
-  tl_heap *heap = tl_heap_of(block);
-  if (block->traced) {
+void tl_pool_give_to(tl_heap *heap, tl_block *block, uint64_t size, tl_marks *uses) {
+  if (tl_trace_is_on(&heap->pool->trace) && block->traced) {
     tl_trace_free(&heap->pool->trace, block);
   }
   tl_spin_lock(&heap->lock);
-  tl_heap_give(heap, block, uses);
+  if (!size || uses->count ||
+      !tl_heap_give_unread(heap, block, tl_round_up(size, TL_BUFFER_ALIGNMENT))) {
+    tl_heap_give(heap, block, uses);
+  }
   tl_pool *counted = heap->orphaned ? heap->pool : NULL;
   tl_spin_unlock(&heap->lock);
   if (uses) {
     tl_marks_clear(uses);
   }
   tl_pool_drop(counted);
+}
+
+void tl_pool_give(tl_block *block, tl_marks *uses) {
+  tl_pool_give_to(tl_heap_of(block), block, 0, uses);
 }
 
 void tl_pool_give_after(tl_block *block, tl_lane *lane) {

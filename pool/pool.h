@@ -55,6 +55,10 @@ void tl_pool_hold_back(tl_block *block);
 // owns it. Empties `uses`. Makes no driver call.
 void tl_pool_give(tl_block *block, tl_marks *uses);
 
+// The same for a caller that knows the block's heap. If it gives the `size` that it asked for, and
+// has not held the block back, the block's record need not be in the CPU's cache.
+void tl_pool_give_to(tl_heap *heap, tl_block *block, uint64_t size, tl_marks *uses);
+
 // The same, for a block that only `lane` has used.
 void tl_pool_give_after(tl_block *block, tl_lane *lane);
 

@@ -9,6 +9,7 @@ tl_rehearsal *tl_rehearsal_create(void) {
     return NULL;
   }
   tl_fit_init(&rehearsal->fit);
+  rehearsal->fit.cuts_by_age = true;
   if (tl_fit_reserve(&rehearsal->fit) != TL_OK) {
     tl_free(rehearsal);
     return NULL;
@@ -24,16 +25,22 @@ void tl_rehearsal_destroy(tl_rehearsal *rehearsal) {
   }
 }
 
+// Blocks gather at both ends of the slab. The span is all but the endless gap between them, and can
+// rise only when a block is cut from that.
+static uint64_t span_beside(const tl_block *gap) {
+  return gap && gap->free && gap->size > TL_FIT_MAX_SIZE / 2 ? TL_FIT_MAX_SIZE - gap->size : 0;
+}
+
 tl_block *tl_rehearsal_play(tl_rehearsal *rehearsal, uint64_t size) {
   tl_block *block = tl_fit_reserve(&rehearsal->fit) == TL_OK
                         ? tl_fit_take(&rehearsal->fit, size, false, UINT64_MAX)
                         : NULL;
-  const uint64_t end = block ? block->address + size : 0;
+  const uint64_t span = block ? tl_max(span_beside(block->before), span_beside(block->after)) : 0;
   ++rehearsal->played;
-  if (end > rehearsal->span + rehearsal->span / NOTABLE_SHARE) {
+  if (span > rehearsal->span + rehearsal->span / NOTABLE_SHARE) {
     tl_rehearsal_unsettle(rehearsal);
   }
-  rehearsal->span = tl_max(rehearsal->span, end);
+  rehearsal->span = tl_max(rehearsal->span, span);
   return block;
 }
 

@@ -68,10 +68,6 @@ TEST_P(ManyBlocks, FreedOnesCountAsCachedAndJoinBeforeTheBudgetRefuses) {
   for (uint64_t i = 0; i < kCount; ++i) {
     live.push_back(AllocIn(pool, q1, kUnit));
   }
-  const uint64_t address = Address(live[100]);
-  live[100] = {};
-  live[100] = AllocIn(pool, q1, kUnit);
-  EXPECT_EQ(Address(live[100]), address);
   for (uint64_t i = 0; i < kFreed; ++i) {
     live[i] = {};
   }
@@ -79,6 +75,21 @@ TEST_P(ManyBlocks, FreedOnesCountAsCachedAndJoinBeforeTheBudgetRefuses) {
   live[200] = {};
   EXPECT_EQ(StatsOf(pool).cached_bytes, kUnit);
   EXPECT_STREQ(shim_pool_validate(pool), nullptr);
+}
+
+TEST_P(ManyBlocks, ThoseThatAreFreedAreNoLeaks) {
+  static uint64_t leaks;
+  leaks = 0;
+  options.on_leak = [](void *, const tl_leak *) { ++leaks; };
+  Reopen();
+  std::vector<Buffer> live;
+  for (int i = 0; i < 5000; ++i) {
+    live.push_back(Alloc(q1, 1));
+  }
+  live.resize(4990);
+  live.push_back(Alloc(q1, 1));
+  device.reset();
+  EXPECT_EQ(leaks, live.size());
 }
 
 }  // namespace
