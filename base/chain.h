@@ -27,13 +27,23 @@ static inline void tl_chain_insert_after(tl_chain *position, tl_chain *node) {
 }
 
 static inline void tl_chain_append(tl_chain *head, tl_chain *node) {
-  tl_chain_insert_after(head->prev, node);
+  tl_chain *last = head->prev;
+  node->next = head;
+  head->prev = node;
+  node->prev = last;
+  last->next = node;
+}
+
+// For a node that is not looked at again.
+static inline void tl_chain_bypass(const tl_chain *node) {
+  tl_chain *next = node->next, *prev = node->prev;
+  prev->next = next;
+  next->prev = prev;
 }
 
 // Does nothing to a node that is already unlinked.
 static inline void tl_chain_remove(tl_chain *node) {
-  node->prev->next = node->next;
-  node->next->prev = node->prev;
+  tl_chain_bypass(node);
   tl_chain_init(node);
 }
 

@@ -72,9 +72,14 @@ static tl_status make_room(tl_use_set *set) {
   if (size == MAX_USES) {
     return TL_FAIL(TL_OUT_OF_RANGE, "a list can name %" PRIu32 " buffers", set->capacity);
   }
-  if (!(set->chunks[__builtin_ctz(size / TL_FIRST_USE_CHUNK)] = tl_malloc(size * sizeof(tl_use)))) {
+  tl_use *chunk = tl_malloc(size * sizeof *chunk);
+  if (!chunk) {
     return TL_NO_HOST_MEMORY("a list's buffers");
   }
+  for (uint32_t i = 0; i < size; ++i) {
+    chunk[i] = (tl_use){.set = set, .position = set->capacity + i};
+  }
+  set->chunks[__builtin_ctz(size / TL_FIRST_USE_CHUNK)] = chunk;
   set->capacity += size;
   return TL_OK;
 }
@@ -187,15 +192,16 @@ static void unlink_lent(tl_use_set *set, uint32_t count, tl_guard guard) {
   const uint32_t in_chunk = shifted - (1U << (31 - __builtin_clz(shifted))) + 1;
   tl_use *const end = tl_use_at(set, set->count - 1) + 1;
   const tl_use *const first = end - tl_min(tl_min(set->count - count, in_chunk), UNLINKS_AT_ONCE);
-  // Most lists have run on one lane.
+  // Most lists have run on one lane, as the earlier lists of their buffers have.
   const tl_mark only_end = set->ends.count == 1 ? *tl_marks_items(&set->ends) : (tl_mark){0};
   tl_use *use = end;
-  for (; use > first && tl_biased_guard(&use[-1].buffer->lock) == guard; --use) {
+  for (; use > first; --use) {
     tl_buffer *buffer = use[-1].buffer;
-    tl_chain_remove(&use[-1].link);
-    if (buffer->block && only_end.lane) {
-      tl_marks_add(&buffer->uses, only_end);
-    } else if (buffer->block) {
+    if (tl_biased_guard(&buffer->lock) != guard) {
+      break;
+    }
+    tl_chain_bypass(&use[-1].link);
+    if (__builtin_expect(!tl_marks_raise(&buffer->uses, only_end), 0) && buffer->block) {
       tl_marks_merge(&buffer->uses, &set->ends);
     }
   }
@@ -236,7 +242,6 @@ static void notify_waiters(tl_use_set *set, tl_error *error) {
 void tl_use_settle(tl_use *use) {
   tl_use_set *set = use->set;
   const tl_buffer *buffer = use->buffer;
-  use->address = buffer->address;
   if (!use->unbound) {
     return;
   }
@@ -255,6 +260,7 @@ void tl_use_freed(tl_use *use, const tl_free_site *site) {
   tl_use_set *set = use->set;
   tl_spin_lock(&set->lock);
   use->freed = true;
+  use->freed_before = NULL;
   ++set->freed;
   if (set->pending == 0 || set == site->set) {
     tl_marks_merge(&use->buffer->uses, &set->ends);
@@ -304,7 +310,7 @@ tl_status tl_use_set_follow(tl_use_set *set, tl_lane *lane) {
     tl_spin_lock(&set->lock);
     for (uint32_t i = 0; i < set->count && status == TL_OK; ++i) {
       const tl_use *use = tl_use_at(set, i);
-      status = use->freed_before == lane ? use_after_free(use) : TL_OK;
+      status = use->freed && use->freed_before == lane ? use_after_free(use) : TL_OK;
     }
     tl_spin_unlock(&set->lock);
     TL_TRY(status);

@@ -17,17 +17,16 @@ typedef struct tl_use {
   tl_chain link;  // In the buffer's `named_by`.
   tl_buffer *buffer;
   tl_use_set *set;
-  uint64_t address;  // Once the buffer is bound.
 
   // The recorder's.
-  uint32_t position;  // In its set.
-  bool allocates, frees, is_parameter, written;
+  uint32_t position;  // In its set. Set once, with its chunk, as `set` is.
   uint32_t number;  // Among the list's temporaries, or among its parameters.
+  bool allocates, frees, is_parameter, written;
 
   // Changed with both the buffer and the set locked.
   bool unbound, failed, freed;
   bool blocking;                // It is one of the buffer's `blockers`.
-  const tl_lane *freed_before;  // An in-order lane on which later work comes after the free.
+  const tl_lane *freed_before;  // If freed: NULL, or an in-order lane on which later work comes after the free.
 } tl_use;
 
 // Uses never move: chunk i holds TL_FIRST_USE_CHUNK << i of them.
@@ -91,9 +90,10 @@ static TL_ALWAYS_INLINE tl_use *tl_use_set_find_locked(tl_use_set *set, const tl
 
 // Adds a buffer that is new to the set, which has room for it. The caller holds the buffer's lock.
 static TL_ALWAYS_INLINE tl_use *tl_use_set_link(tl_use_set *set, tl_buffer *buffer) {
-  const uint32_t position = set->count++;
-  tl_use *use = tl_use_at(set, position);
-  *use = (tl_use){.buffer = buffer, .set = set, .address = buffer->address, .position = position};
+  tl_use *use = tl_use_at(set, set->count++);
+  use->buffer = buffer;
+  use->allocates = use->frees = use->is_parameter = use->written = false;
+  use->unbound = use->failed = use->freed = use->blocking = false;
   tl_chain_append(&buffer->named_by, &use->link);
   set->traits |= buffer->traits;
   tl_marks_add(&set->births, buffer->birth);

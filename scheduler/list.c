@@ -188,7 +188,7 @@ static tl_status gemm_locked(tl_list *list, const tl_gemm *gemm, const tl_operan
   tl_gemm *added = &program->gemms[program->gemm_count];
   *added = *gemm;
   tl_gemm_set_addresses(added, out_named->addresses, out_named->access_count);
-  tl_program_commit_matmul(program, out_named->all_bound, out_named->access_count);
+  tl_program_commit_matmul(program, out_named->all_bound, false, out_named->access_count);
   return TL_OK;
 }
 

@@ -130,10 +130,11 @@ static void make_steps(tl_program *program) {
   }
 }
 
-// Recording has shown that the commands are independent matmuls on bound buffers.
+// Recording has shown that the commands are independent matmuls on bound buffers, and nothing
+// will ask for their regions.
 static bool is_one_batch(const tl_program *program) {
   return program->command_count && program->addressed_count == program->command_count &&
-         !program->may_conflict;
+         !program->may_conflict && !program->parameters && !(program->uses.traits & TL_TRAIT_AUTO_PREFETCH);
 }
 
 static void make_one_step(tl_program *program) {
@@ -170,6 +171,7 @@ tl_status tl_program_plan(tl_program *program) {
   if (is_one_batch(program)) {
     make_one_step(program);
   } else {
+    tl_program_describe_plain(program);
     TL_TRY(make_levels(program));
     make_steps(program);
   }

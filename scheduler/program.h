@@ -46,6 +46,7 @@ typedef struct tl_command {
           gemm;  // In the program's `gemms`. Its accesses are C; A and B unless k is 0; any bias.
       bool
           addressed;  // Its buffers were bound when it was recorded, so the gemm has its addresses.
+      bool plain;  // Its accesses have no regions until tl_program_describe_plain() has run.
     } matmul;
     tl_prefetch_target prefetch_target;
     uint64_t duration_ns;
@@ -144,16 +145,20 @@ static inline void tl_program_commit(tl_program *program, size_t access_count) {
 }
 
 // Writes the command itself.
-static inline void tl_program_commit_matmul(tl_program *program, bool addressed,
+static inline void tl_program_commit_matmul(tl_program *program, bool addressed, bool plain,
                                             size_t access_count) {
   tl_command *command = &program->commands[program->command_count];
   command->kind = TL_COMMAND_MATMUL;
   command->needs_matmul = false;
   command->matmul.gemm = (uint32_t)program->gemm_count++;
   command->matmul.addressed = addressed;
+  command->matmul.plain = plain;
   program->addressed_count += addressed;
   tl_program_commit(program, access_count);
 }
+
+// Gives the accesses of plain matmuls their regions, which most lists never need.
+void tl_program_describe_plain(tl_program *program);
 
 // The addresses of a matmul's accesses, in their order, go into its gemm.
 static inline void tl_gemm_set_addresses(tl_gemm *gemm, const uint64_t *addresses, size_t count) {

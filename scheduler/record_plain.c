@@ -2,7 +2,7 @@
 // product that is not empty, into a row-major C, on buffers that this thread has named before.
 //
 // It only ever accepts. Whatever it declines, record_matmul.c records or refuses; and what it
-// accepts, it records as that file would.
+// accepts, it records as that file would, but for the regions, which follow from the gemm.
 #include "scheduler/list.h"
 
 // Declines unless the condition holds. Without the odds, the compiler takes code behind so many
@@ -16,13 +16,55 @@
 
 enum { C, A, B, BIAS };
 
-// What is being written behind the program's commands.
+// The matmul that is being written behind the program's.
 typedef struct draft {
   const tl_lanes *device;
   tl_guard guard;
-  tl_access *accesses;
+  tl_gemm *gemm;
   tl_buffer *buffers[TL_MOST_OPERANDS];
 } draft;
+
+static inline uint64_t bytes_of(unsigned type) { return type == TL_F32 ? 4 : 2; }
+
+static inline tl_region region_at(uint64_t offset, uint64_t element, bool turned, uint64_t rows,
+                                  uint64_t columns, uint64_t ld) {
+  return (tl_region){offset, (turned ? rows : columns) * element, turned ? columns : rows,
+                     ld * element, 1, 0};
+}
+
+// `start` is the address of the operand's buffer.
+static TL_ALWAYS_INLINE tl_region region_of(const tl_gemm *gemm, int operand, uint64_t start) {
+  const uint64_t input = bytes_of(gemm->input_type);
+  switch (operand) {
+    case C:
+      return region_at(gemm->c - start, bytes_of(gemm->output_type), false, gemm->m, gemm->n, gemm->ldc);
+    case A:
+      return region_at(gemm->a - start, input, gemm->a_transposed, gemm->m, gemm->k, gemm->lda);
+    case B:
+      return region_at(gemm->b - start, input, gemm->b_transposed, gemm->k, gemm->n, gemm->ldb);
+    default:
+      return region_at(gemm->bias - start, bytes_of(gemm->bias_type), false, 1, gemm->n, gemm->n);
+  }
+}
+
+void tl_program_describe_plain(tl_program *program) {
+  for (size_t i = 0; program->addressed_count && i < program->command_count; ++i) {
+    const tl_command *command = &program->commands[i];
+    if (command->kind != TL_COMMAND_MATMUL || !command->matmul.plain) {
+      continue;
+    }
+    for (uint32_t operand = 0; operand < command->access_count; ++operand) {
+      tl_access *access = &program->accesses[command->first_access + operand];
+      access->region = region_of(&program->gemms[command->matmul.gemm], (int)operand,
+                                 tl_use_at(&program->uses, access->buffer)->buffer->address);
+    }
+  }
+}
+
+static __attribute__((noinline)) bool overlaps_c(const tl_gemm *gemm, int operand, uint64_t start) {
+  const tl_region source = region_of(gemm, operand, start), target = region_of(gemm, C, start);
+  return tl_regions_overlap(&source, &target);
+}
 
 static inline bool is_plain(const tl_matmul *matmul) {
   EXPECT(matmul->struct_size == sizeof *matmul && matmul->batch == 1 && matmul->alpha != 0);
@@ -45,21 +87,23 @@ static inline bool has_room(const tl_program *program, size_t operands) {
   return true;
 }
 
-// Checks a matrix whose stored rows and columns are below 2^31, and drafts its access.
-static TL_ALWAYS_INLINE bool place(draft *to, int operand, const tl_matrix *matrix, uint64_t rows,
+// Checks a matrix of `rows` by `columns`, both below 2^31, and finds its place.
+static TL_ALWAYS_INLINE bool place(draft *to, int operand, const tl_matrix *matrix, uint64_t element, uint64_t rows,
                                    uint64_t columns, uint64_t *out_address, uint64_t *out_ld) {
-  uint64_t ld = columns;
-  if (matrix->ld) {
-    EXPECT(matrix->ld >= columns && matrix->ld <= INT32_MAX);
-    ld = rows > 1 ? matrix->ld : columns;
+  const bool turned = operand != C && matrix->layout == TL_TRANSPOSED;
+  uint64_t ld = turned ? rows : columns;
+  uint64_t elements = rows * columns;
+  if (__builtin_expect(matrix->ld != 0, 0)) {
+    const uint64_t gaps = (turned ? columns : rows) - 1;
+    EXPECT(matrix->ld >= ld && matrix->ld <= INT32_MAX);
+    elements += gaps * (matrix->ld - ld);
+    ld = gaps ? matrix->ld : ld;
   }
-  const uint64_t element = matrix->type == TL_F32 ? 4 : 2;
-  const uint64_t width = columns * element;
-  const uint64_t pitch = ld * element;
+  *out_ld = ld;
   tl_buffer *buffer = matrix->buffer;
   uint64_t offset = matrix->offset;
-  EXPECT(buffer && offset <= buffer->size);
-  EXPECT((rows - 1) * pitch + width <= buffer->size - offset);
+  uint64_t end = 0;
+  EXPECT(buffer && !__builtin_add_overflow(offset, elements * element, &end) && end <= buffer->size);
   if (__builtin_expect(buffer->viewed != NULL, 0)) {
     offset += buffer->view_offset;
     buffer = buffer->viewed;
@@ -68,24 +112,21 @@ static TL_ALWAYS_INLINE bool place(draft *to, int operand, const tl_matrix *matr
   const uint64_t address = buffer->address + offset;
   EXPECT(!(address & (element - 1)));
   to->buffers[operand] = buffer;
-  tl_access *access = &to->accesses[operand];
-  access->region = (tl_region){offset, width, rows, pitch, 1, 0};
-  access->write = operand == C;
   *out_address = address;
-  *out_ld = ld;
   if (operand == C) {
     EXPECT(!(buffer->traits & TL_TRAIT_READ_ONLY));
-  } else if (buffer == to->buffers[C]) {
-    EXPECT(!tl_regions_overlap(&access->region, &to->accesses[C].region));
+  } else if (__builtin_expect(buffer == to->buffers[C], 0)) {
+    EXPECT(!overlaps_c(to->gemm, operand, buffer->address));
   }
   return true;
 }
 
-static TL_ALWAYS_INLINE void name(tl_program *program, const draft *from, int operand) {
+static TL_ALWAYS_INLINE void name(tl_program *program, const draft *from, int operand, tl_access *accesses) {
   tl_buffer *buffer = from->buffers[operand];
   tl_use *known = tl_use_set_find_locked(&program->uses, buffer);
   tl_use *use = known ? known : tl_use_set_link(&program->uses, buffer);
-  from->accesses[operand].buffer = use->position;
+  accesses[operand].buffer = use->position;
+  accesses[operand].write = operand == C;
   tl_program_note_access(program, use, !known, operand == C);
 }
 
@@ -94,10 +135,9 @@ static TL_ALWAYS_INLINE bool record(tl_list *list, tl_guard guard, const tl_matm
   const tl_bias *bias = &matmul->bias;
   const size_t operands = bias->buffer ? BIAS + 1 : BIAS;
   EXPECT(has_room(program, operands));
-  draft next = {list->device->lanes, guard, &program->accesses[program->access_count], {0}};
   tl_gemm *gemm = &program->gemms[program->gemm_count];
+  draft next = {list->device->lanes, guard, gemm, {0}};
   const uint64_t m = matmul->m, n = matmul->n, k = matmul->k;
-  const bool turn_a = matmul->a.layout, turn_b = matmul->b.layout;
   gemm->bias = gemm->stride_a = gemm->stride_b = gemm->stride_c = 0;
   gemm->m = (uint32_t)m;
   gemm->n = (uint32_t)n;
@@ -109,26 +149,28 @@ static TL_ALWAYS_INLINE bool record(tl_list *list, tl_guard guard, const tl_matm
   gemm->output_type = (uint8_t)matmul->c.type;
   gemm->bias_type = (uint8_t)bias->type;
   gemm->activation = (uint8_t)matmul->activation;
-  gemm->a_transposed = turn_a;
-  gemm->b_transposed = turn_b;
+  gemm->a_transposed = matmul->a.layout & 1;
+  gemm->b_transposed = matmul->b.layout & 1;
   gemm->bias_per_row = false;
-  gemm->allow_tf32 = matmul->flags;
-  EXPECT(place(&next, C, &matmul->c, m, n, &gemm->c, &gemm->ldc));
-  EXPECT(place(&next, A, &matmul->a, turn_a ? k : m, turn_a ? m : k, &gemm->a, &gemm->lda));
-  EXPECT(place(&next, B, &matmul->b, turn_b ? n : k, turn_b ? k : n, &gemm->b, &gemm->ldb));
+  gemm->allow_tf32 = matmul->flags & TL_MATMUL_ALLOW_TF32;
+  EXPECT(place(&next, C, &matmul->c, bytes_of(matmul->c.type), m, n, &gemm->c, &gemm->ldc));
+  const uint64_t input = bytes_of(matmul->a.type);
+  EXPECT(place(&next, A, &matmul->a, input, m, k, &gemm->a, &gemm->lda));
+  EXPECT(place(&next, B, &matmul->b, input, k, n, &gemm->b, &gemm->ldb));
   if (operands > BIAS) {
     const tl_matrix row = {bias->buffer, bias->offset, .type = bias->type};
     EXPECT(bias->type == matmul->a.type || bias->type == TL_F32);
-    EXPECT(place(&next, BIAS, &row, 1, n, &gemm->bias, &(uint64_t){0}));
+    EXPECT(place(&next, BIAS, &row, bytes_of(bias->type), 1, n, &gemm->bias, &(uint64_t){0}));
   }
 
-  name(program, &next, C);
-  name(program, &next, A);
-  name(program, &next, B);
+  tl_access *accesses = &program->accesses[program->access_count];
+  name(program, &next, C, accesses);
+  name(program, &next, A, accesses);
+  name(program, &next, B, accesses);
   if (operands > BIAS) {
-    name(program, &next, BIAS);
+    name(program, &next, BIAS, accesses);
   }
-  tl_program_commit_matmul(program, true, operands);
+  tl_program_commit_matmul(program, true, true, operands);
   return true;
 }
 

@@ -107,7 +107,7 @@ static tl_status start(tl_run *run, tl_lane *lane) {
   for (uint32_t i = 0; run->bindings && i < program->parameters; ++i) {
     const tl_binding *binding = &run->bindings->of[i];
     run->late[program->temporaries + i].address =
-        tl_use_at(&run->bindings->uses, binding->use)->address + binding->offset;
+        tl_use_at(&run->bindings->uses, binding->use)->buffer->address + binding->offset;
   }
   const tl_replay *replay = run->replay;
   if (!replay || !replay->pool) {

@@ -38,7 +38,7 @@ static inline uint64_t tl_run_address(const tl_run *run, const tl_command *comma
   const tl_use *use = tl_use_at(&program->uses, access->buffer);
   const uint64_t start = use->is_parameter ? run->late[program->temporaries + use->number].address
                          : tl_use_is_temporary(use) ? run->late[use->number].address
-                                                    : use->address;
+                                                    : use->buffer->address;
   return start + access->region.offset;
 }
 

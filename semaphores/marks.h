@@ -24,10 +24,17 @@ static inline const tl_mark *tl_marks_items(const tl_marks *marks) {
 // Cannot fail, since freeing depends on it: with no host memory it waits for the mark instead.
 void tl_marks_add_slowly(tl_marks *marks, tl_mark mark);
 
-static inline void tl_marks_add(tl_marks *marks, tl_mark mark) {
+// Adds the mark only if that is quick, because its lane is the first one's.
+static inline bool tl_marks_raise(tl_marks *marks, tl_mark mark) {
   if (marks->count && !marks->capacity && marks->few[0].lane == mark.lane) {
     marks->few[0].ticket = tl_max(marks->few[0].ticket, mark.ticket);
-  } else if (!tl_mark_seen(mark)) {
+    return true;
+  }
+  return false;
+}
+
+static inline void tl_marks_add(tl_marks *marks, tl_mark mark) {
+  if (!tl_marks_raise(marks, mark) && !tl_mark_seen(mark)) {
     tl_marks_add_slowly(marks, mark);
   }
 }
