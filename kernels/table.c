@@ -17,38 +17,56 @@ _Static_assert(TL_GEMM_RELU == (int)TL_ACTIVATION_RELU && TL_GEMM_GELU == (int)T
 const size_t tl_gemm_class_bytes[] = {TL_GEMM_CLASS_BYTES_0, TL_GEMM_CLASS_BYTES_1,
                                       TL_GEMM_CLASS_BYTES_2};
 
-// Most sides are powers of two, which need no division.
-static inline uint32_t tiles_along(uint32_t size, uint32_t side) {
-  return (side & (side - 1) ? (size - 1) / side : (size - 1) >> __builtin_ctz(side)) + 1;
+// A tile's side as a multiplication and a shift, which divide any number below 2^31 exactly.
+typedef struct divisor {
+  uint64_t factor;
+  uint32_t shift;
+} divisor;
+
+static inline divisor divisor_of(uint32_t side) {
+  const uint32_t shift = 63 - (uint32_t)__builtin_clz(side);
+  return (divisor){((UINT64_C(1) << shift) - 1) / side + 1, shift};
+}
+
+static inline uint64_t tiles_along(uint32_t size, divisor side) {
+  return ((size - 1) * side.factor >> side.shift) + 1;
 }
 
 // Stops counting just above TL_GEMM_MAX_TILES for each batch entry, so that nothing overflows.
-static inline uint64_t count_tiles(const tl_gemm *gemm, uint32_t tile_m, uint32_t tile_n) {
-  const uint64_t each = (uint64_t)tiles_along(gemm->m, tile_m) * tiles_along(gemm->n, tile_n);
+static inline uint64_t count_tiles(const tl_gemm *gemm, divisor down, divisor along) {
+  const uint64_t each = tiles_along(gemm->m, down) * tiles_along(gemm->n, along);
   return tl_min(each, (uint64_t)TL_GEMM_MAX_TILES + 1) * gemm->batch;
 }
 
 // An infinite alpha must not spoil an empty sum.
 static inline float alpha_of(const tl_gemm *gemm) { return gemm->k ? gemm->alpha : 0; }
 
+static inline uint32_t bits_of(float value) {
+  uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
 uint64_t tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
                           tl_gemm_header *out_header) {
-  const uint64_t first = count_tiles(set->gemms[0], tile_m, tile_n);
+  const divisor down = divisor_of(tile_m), along = divisor_of(tile_n);
+  const uint64_t first = count_tiles(set->gemms[0], down, along);
   const float alpha = alpha_of(set->gemms[0]), beta = set->gemms[0]->beta;
   uint64_t total = 0, differences = 0;
   uint64_t sizes = 0, addresses = 0, batches = 0, biases = 0;  // Unions of bits.
-  bool special = false;
+  uint32_t special = 0;
   const size_t distinct = set->alike ? 1 : set->count;
   for (size_t i = 0; i < distinct && total <= TL_GEMM_MAX_TILES; i++) {
     const tl_gemm *gemm = set->gemms[i];
-    const uint64_t tiles = count_tiles(gemm, tile_m, tile_n);
+    const uint64_t tiles = count_tiles(gemm, down, along);
     total += tiles;
     differences |= tiles ^ first;
     sizes |= gemm->lda | gemm->ldb | gemm->ldc | gemm->m | gemm->n | gemm->k;
     addresses |= gemm->a | gemm->b | gemm->c;
     batches |= gemm->batch - 1;
     biases |= gemm->bias;
-    special |= gemm->activation || alpha_of(gemm) != alpha || gemm->beta != beta;
+    special |= gemm->activation | (bits_of(alpha_of(gemm)) ^ bits_of(alpha)) |
+               (bits_of(gemm->beta) ^ bits_of(beta));
   }
   for (size_t i = distinct; i < set->count; i++) {
     addresses |= set->gemms[i]->a | set->gemms[i]->b | set->gemms[i]->c;
@@ -76,10 +94,15 @@ static inline uint32_t log2_alignment(uint64_t address, uint64_t steps, uint32_t
 static TL_ALWAYS_INLINE uint32_t layout_flags(const tl_gemm *gemm) {
   const uint32_t input = tl_element_bytes(gemm->input_type);
   const uint32_t output = tl_element_bytes(gemm->output_type);
-  const uint64_t batched = gemm->batch > 1 ? UINT64_MAX : 0;
-  const uint32_t a = log2_alignment(gemm->a, gemm->lda | (gemm->stride_a & batched), input);
-  const uint32_t b = log2_alignment(gemm->b, gemm->ldb | (gemm->stride_b & batched), input);
-  const uint32_t c = log2_alignment(gemm->c, gemm->ldc | (gemm->stride_c & batched), output);
+  uint64_t a_steps = gemm->lda, b_steps = gemm->ldb, c_steps = gemm->ldc;
+  if (__builtin_expect(gemm->batch > 1, 0)) {
+    a_steps |= gemm->stride_a;
+    b_steps |= gemm->stride_b;
+    c_steps |= gemm->stride_c;
+  }
+  const uint32_t a = log2_alignment(gemm->a, a_steps, input);
+  const uint32_t b = log2_alignment(gemm->b, b_steps, input);
+  const uint32_t c = log2_alignment(gemm->c, c_steps, output);
   return (gemm->a_transposed ? TL_GEMM_A_TRANSPOSED : 0) |
          (gemm->b_transposed ? TL_GEMM_B_TRANSPOSED : 0) | (output == 4 ? TL_GEMM_F32_OUTPUT : 0) |
          a << TL_GEMM_A_ALIGNMENT_SHIFT | b << TL_GEMM_B_ALIGNMENT_SHIFT |
@@ -156,10 +179,11 @@ void tl_table_write(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
   uint64_t *biases = (uint64_t *)(table + tl_gemm_biases_offset(&layout));
   uint32_t *starts = (uint32_t *)(table + tl_gemm_starts_offset(&layout));
   const tl_gemm *const *gemms = set->gemms;
+  const divisor down = divisor_of(tile_m), along = divisor_of(tile_n);
   uint32_t first_tile = 0;
   for (uint32_t i = 0; !layout.tiles_each && i < layout.count; i++) {
     starts[i] = first_tile;
-    first_tile += (uint32_t)count_tiles(gemms[i], tile_m, tile_n);
+    first_tile += (uint32_t)count_tiles(gemms[i], down, along);
   }
   if (layout.brief) {
     write_briefs(set, out_table);

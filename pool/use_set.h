@@ -20,13 +20,14 @@ typedef struct tl_use {
 
   // The recorder's.
   uint32_t position;  // In its set. Set once, with its chunk, as `set` is.
-  uint32_t number;  // Among the list's temporaries, or among its parameters.
+  uint32_t number;    // Among the list's temporaries, or among its parameters.
   bool allocates, frees, is_parameter, written;
 
   // Changed with both the buffer and the set locked.
   bool unbound, failed, freed;
   bool blocking;                // It is one of the buffer's `blockers`.
-  const tl_lane *freed_before;  // If freed: NULL, or an in-order lane on which later work comes after the free.
+  const tl_lane *freed_before;  // If freed: NULL, or an in-order lane on which later work comes
+                                // after the free.
 } tl_use;
 
 // Uses never move: chunk i holds TL_FIRST_USE_CHUNK << i of them.

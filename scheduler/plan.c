@@ -134,7 +134,8 @@ static void make_steps(tl_program *program) {
 // will ask for their regions.
 static bool is_one_batch(const tl_program *program) {
   return program->command_count && program->addressed_count == program->command_count &&
-         !program->may_conflict && !program->parameters && !(program->uses.traits & TL_TRAIT_AUTO_PREFETCH);
+         !program->may_conflict && !program->parameters &&
+         !(program->uses.traits & TL_TRAIT_AUTO_PREFETCH);
 }
 
 static void make_one_step(tl_program *program) {

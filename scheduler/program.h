@@ -46,7 +46,7 @@ typedef struct tl_command {
           gemm;  // In the program's `gemms`. Its accesses are C; A and B unless k is 0; any bias.
       bool
           addressed;  // Its buffers were bound when it was recorded, so the gemm has its addresses.
-      bool plain;  // Its accesses have no regions until tl_program_describe_plain() has run.
+      bool plain;     // Its accesses have no regions until tl_program_describe_plain() has run.
     } matmul;
     tl_prefetch_target prefetch_target;
     uint64_t duration_ns;

@@ -28,8 +28,8 @@ static inline uint64_t bytes_of(unsigned type) { return type == TL_F32 ? 4 : 2; 
 
 static inline tl_region region_at(uint64_t offset, uint64_t element, bool turned, uint64_t rows,
                                   uint64_t columns, uint64_t ld) {
-  return (tl_region){offset, (turned ? rows : columns) * element, turned ? columns : rows,
-                     ld * element, 1, 0};
+  return (tl_region){
+      offset, (turned ? rows : columns) * element, turned ? columns : rows, ld * element, 1, 0};
 }
 
 // `start` is the address of the operand's buffer.
@@ -37,7 +37,8 @@ static TL_ALWAYS_INLINE tl_region region_of(const tl_gemm *gemm, int operand, ui
   const uint64_t input = bytes_of(gemm->input_type);
   switch (operand) {
     case C:
-      return region_at(gemm->c - start, bytes_of(gemm->output_type), false, gemm->m, gemm->n, gemm->ldc);
+      return region_at(gemm->c - start, bytes_of(gemm->output_type), false, gemm->m, gemm->n,
+                       gemm->ldc);
     case A:
       return region_at(gemm->a - start, input, gemm->a_transposed, gemm->m, gemm->k, gemm->lda);
     case B:
@@ -88,8 +89,9 @@ static inline bool has_room(const tl_program *program, size_t operands) {
 }
 
 // Checks a matrix of `rows` by `columns`, both below 2^31, and finds its place.
-static TL_ALWAYS_INLINE bool place(draft *to, int operand, const tl_matrix *matrix, uint64_t element, uint64_t rows,
-                                   uint64_t columns, uint64_t *out_address, uint64_t *out_ld) {
+static TL_ALWAYS_INLINE bool place(draft *to, int operand, const tl_matrix *matrix,
+                                   uint64_t element, uint64_t rows, uint64_t columns,
+                                   uint64_t *out_address, uint64_t *out_ld) {
   const bool turned = operand != C && matrix->layout == TL_TRANSPOSED;
   uint64_t ld = turned ? rows : columns;
   uint64_t elements = rows * columns;
@@ -103,7 +105,8 @@ static TL_ALWAYS_INLINE bool place(draft *to, int operand, const tl_matrix *matr
   tl_buffer *buffer = matrix->buffer;
   uint64_t offset = matrix->offset;
   uint64_t end = 0;
-  EXPECT(buffer && !__builtin_add_overflow(offset, elements * element, &end) && end <= buffer->size);
+  EXPECT(buffer && !__builtin_add_overflow(offset, elements * element, &end) &&
+         end <= buffer->size);
   if (__builtin_expect(buffer->viewed != NULL, 0)) {
     offset += buffer->view_offset;
     buffer = buffer->viewed;
@@ -121,7 +124,8 @@ static TL_ALWAYS_INLINE bool place(draft *to, int operand, const tl_matrix *matr
   return true;
 }
 
-static TL_ALWAYS_INLINE void name(tl_program *program, const draft *from, int operand, tl_access *accesses) {
+static TL_ALWAYS_INLINE void name(tl_program *program, const draft *from, int operand,
+                                  tl_access *accesses) {
   tl_buffer *buffer = from->buffers[operand];
   tl_use *known = tl_use_set_find_locked(&program->uses, buffer);
   tl_use *use = known ? known : tl_use_set_link(&program->uses, buffer);
