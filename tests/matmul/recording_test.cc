@@ -172,6 +172,39 @@ TEST_P(RecordingOnEmulator, SoAreThoseForTheStateOfAListOrABuffer) {
   EXPECT_ERROR(TrySubmit(q1, list), TL_INVALID_STATE, "freed");
 }
 
+// A second matmul writes one element, which shares a launch unless the first one touches it.
+TEST_P(RecordingOnEmulator, AMatmulConflictsWithExactlyItsOwnElements) {
+  constexpr uint64_t kElements = 16, kM = 2, kN = 3, kK = 4, kLd = 5;
+  machine.schedule = TL_EMULATOR_EAGER;
+  Reopen();
+  const Bytes zeros = Filled(kElements * sizeof(float), 0);
+  const Buffer a = BufferOf(zeros), b = BufferOf(zeros), c = BufferOf(zeros);
+  const Buffer bias = BufferOf(zeros), other = BufferOf(zeros);
+  tl_matmul first = tl_matmul_make(TL_F32, kM, kN, kK, a, b, c);
+  first.bias = {bias, sizeof(float), TL_F32, 0};
+  first.b.layout = TL_TRANSPOSED;
+  first.a.ld = first.b.ld = first.c.ld = kLd;
+  first.a.offset = first.b.offset = first.c.offset = sizeof(float);
+  const struct {
+    tl_buffer *buffer;
+    uint64_t rows, columns;
+  } operands[] = {{a, kM, kK}, {b, kN, kK}, {c, kM, kN}, {bias, 1, kN}};
+  List list = NewList();
+  for (const auto &operand : operands) {
+    for (uint64_t i = 0; i < kElements; ++i) {
+      tl_matmul second = tl_matmul_make(TL_F32, 1, 1, 1, other, other, operand.buffer);
+      second.c.offset = i * sizeof(float);
+      Rehearse(list, first);
+      const uint64_t before = Counters(q1).launches;
+      Execute(q1, list.Matmul(first).Matmul(second));
+      const bool touched = i > 0 && (i - 1) / kLd < operand.rows && (i - 1) % kLd < operand.columns;
+      EXPECT_EQ(Counters(q1).launches - before, touched ? 2U : 1U)
+          << "operand " << &operand - operands << ", element " << i;
+      tl_list_reset(list);
+    }
+  }
+}
+
 TEST_P(RecordingOnEmulator, AResetReleasesTheBuffersButNotBeforeTheirWork) {
   const Buffer c = Alloc(q2, kMatrix);
   Buffer a = BufferOf(All(3));
