@@ -3,6 +3,7 @@
 #include <string.h>
 
 static _Thread_local tl_task_queue deferred;
+static _Thread_local bool in_locked_callback;
 
 void tl_task_push(tl_task_queue *queue, tl_task *task) {
   task->next = NULL;
@@ -28,7 +29,7 @@ void tl_defer(tl_task *task, void (*run)(tl_task *task)) {
 }
 
 void tl_run_deferred(void) {
-  if (!deferred.first) {
+  if (!deferred.first || in_locked_callback) {
     return;
   }
   // Tasks fail other work, which must not change what tl_last_error() tells this caller.
@@ -41,6 +42,14 @@ void tl_run_deferred(void) {
   if (strcmp(message, tl_last_error()) != 0) {
     tl_set_message("%s", message);
   }
+}
+
+void tl_set_locked_callback(bool running) { in_locked_callback = running; }
+
+tl_status tl_check_unlocked(const char *call) {
+  return in_locked_callback
+             ? TL_FAIL(TL_INVALID_STATE, "%s: a native function may only ask for addresses", call)
+             : TL_OK;
 }
 
 tl_status tl_return(tl_status status) {

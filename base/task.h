@@ -30,6 +30,11 @@ void tl_run_deferred(void);
 tl_task_queue tl_take_deferred(void);
 void tl_defer_all(tl_task_queue tasks);
 
+// Brackets the caller's code where it runs under a lock of the library. Meanwhile no task runs, and
+// tl_check_unlocked() refuses the public calls that could wait for that lock.
+void tl_set_locked_callback(bool running);
+tl_status tl_check_unlocked(const char *call);
+
 // The end of a public call: runs the tasks, and returns `status` with its message intact.
 tl_status tl_return(tl_status status);
 

@@ -30,6 +30,8 @@
   X(stream_create, cuStreamCreateWithPriority, 5050)                 \
   X(stream_destroy, cuStreamDestroy, 4000)                           \
   X(stream_synchronize, cuStreamSynchronize, 2000)                   \
+  X(stream_get_context, cuStreamGetCtx, 9020)                        \
+  X(stream_is_capturing, cuStreamIsCapturing, 10000)                 \
   X(stream_wait_event, cuStreamWaitEvent, 3020)                      \
   X(event_create, cuEventCreate, 2000)                               \
   X(event_destroy, cuEventDestroy, 4000)                             \
@@ -76,6 +78,7 @@
   X(graph_instantiate, cuGraphInstantiateWithFlags, 11040)     \
   X(graph_exec_destroy, cuGraphExecDestroy, 10000)             \
   X(graph_launch, cuGraphLaunch, 10000)                        \
+  X(func_get_parameter, cuFuncGetParamInfo, 12040)             \
   X(tensor_map_encode, cuTensorMapEncodeTiled, 12000)          \
   X(max_active_clusters, cuOccupancyMaxActiveClusters, 11070)  \
   X(launch_kernel_ex, cuLaunchKernelEx, 11060)

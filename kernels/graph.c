@@ -54,7 +54,7 @@ tl_status tl_graph_add(tl_graph *graph, const tl_launch *launch, bool may_overla
       .blockDimY = launch->block[1],
       .blockDimZ = launch->block[2],
       .sharedMemBytes = launch->shared_bytes,
-      .kernelParams = (void **)launch->parameters,
+      .kernelParams = tl_launch_parameters(launch),
   };
   const bool early =
       graph->last && may_overlap && launch->overlaps && has_programmatic_edges(context);

@@ -3,7 +3,7 @@
 tl_status tl_launch_issue(tl_context *context, const tl_launch *launch, CUstream stream,
                           bool may_overlap) {
   const uint32_t *grid = launch->grid, *block = launch->block;
-  void *parameters[] = {launch->parameters[0]};
+  void **parameters = tl_launch_parameters(launch);
   CUlaunchAttribute attributes[2];
   unsigned count = 0;
   if (launch->overlaps && may_overlap) {

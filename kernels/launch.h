@@ -11,8 +11,13 @@ typedef struct tl_launch {
   uint32_t cluster;  // Blocks along x. 0 and 1 mean no clusters.
   // The kernel waits for the one before it by itself, so it may be started before that one ends.
   bool overlaps;
-  void *parameters[1];  // Every kernel takes one struct.
+  void *parameters[1];  // Each of the library's kernels takes one struct.
+  void **arguments;     // In place of that, for a caller's kernel.
 } tl_launch;
+
+static inline void **tl_launch_parameters(const tl_launch *launch) {
+  return launch->arguments ? launch->arguments : (void **)launch->parameters;
+}
 
 // Runs inside a scope of the context. A kernel reads its table before it waits, so `may_overlap`
 // must be false for the first launch after a table's upload.

@@ -76,6 +76,7 @@ static tl_status trim(tl_pool *pool, uint64_t keep_bytes, uint64_t *out_released
 
 tl_status tl_pool_trim(tl_pool *pool, uint64_t keep_bytes, uint64_t *out_released) {
   TL_REQUIRE(pool);
+  TL_TRY(tl_check_unlocked("trim"));
   tl_scope scope;
   tl_status status = tl_pool_enter(pool, &scope);
   if (status == TL_OK) {

@@ -194,6 +194,14 @@ static bool shares_slab_with_live(const tl_block *block) {
   return before || after;
 }
 
+static bool is_behind_capture(tl_heap *heap, const tl_marks *uses) {
+  bool captured = tl_lane_is_captured(heap->lane);
+  for (uint32_t i = 0; i < uses->count && !captured; ++i) {
+    captured = tl_lane_is_captured(tl_marks_items(uses)[i].lane);
+  }
+  return captured;
+}
+
 tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
   tl_heap_clear_shelves(heap);
   tl_mark busy = {0};
@@ -201,7 +209,8 @@ tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
     tl_block *block = *link;
     // On a lost device nothing runs any more.
     if (!others_finished(heap, &block->uses, &busy) && !heap->lane->context->lost) {
-      if (how == TL_COLLECT_FINISHED || (how == TL_COLLECT_SLABS && shares_slab_with_live(block))) {
+      if (how == TL_COLLECT_FINISHED || (how == TL_COLLECT_SLABS && shares_slab_with_live(block)) ||
+          is_behind_capture(heap, &block->uses)) {
         link = &block->next;
         continue;
       }

@@ -21,6 +21,9 @@ enum { MERGED_MARGIN_SHARE = 16 };
 // Gives back the heap's idle slabs until the pool holds at most `keep_bytes`. True if it had any.
 static bool return_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
   const tl_source_ops *ops = pool->source.ops;
+  if (tl_lane_is_captured(heap->lane)) {
+    return false;
+  }
   bool any = false;
   for (size_t count = SLABS_AT_ONCE; count == SLABS_AT_ONCE; any |= count > 0) {
     uint64_t addresses[SLABS_AT_ONCE];
@@ -80,7 +83,12 @@ static tl_status collect(tl_heap *heap, tl_collect how) {
   }
   tl_spin_unlock(&heap->lock);
   pthread_mutex_unlock(&heap->pool->lock);
-  (void)tl_marks_wait(&uses);  // Only a lost device fails it, and then every block is collected.
+  for (const tl_mark *use = tl_marks_items(&uses); use < tl_marks_items(&uses) + uses.count;
+       ++use) {
+    if (!tl_lane_is_captured(use->lane)) {
+      (void)tl_mark_wait(*use, TL_FOREVER);  // If the device is lost, every block is collected.
+    }
+  }
   tl_marks_clear(&uses);
   pthread_mutex_lock(&heap->pool->lock);
   tl_spin_lock(&heap->lock);
@@ -107,7 +115,7 @@ tl_status tl_slabs_trim(tl_pool *pool, uint64_t keep_bytes) {
   // The driver counts a free only once the host has synchronised with it.
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
     const uint64_t returns = heap->returns;
-    if (returns > heap->synchronised_returns) {
+    if (returns > heap->synchronised_returns && !tl_lane_is_captured(heap->lane)) {
       pthread_mutex_unlock(&pool->lock);
       const tl_status status = tl_lane_synchronize(heap->lane);
       pthread_mutex_lock(&pool->lock);
@@ -143,7 +151,8 @@ static tl_status search(tl_heap *heap, uint64_t size, tl_search how, tl_block **
 static tl_status search_all(tl_heap *own, uint64_t size, tl_search how, tl_block **out_block) {
   TL_TRY(search(own, size, how, out_block));
   for (tl_heap *heap = own->pool->first_heap; heap && !*out_block; heap = heap->next) {
-    TL_TRY(heap == own ? TL_OK : search(heap, size, how, out_block));
+    TL_TRY(heap == own || tl_lane_is_captured(heap->lane) ? TL_OK
+                                                          : search(heap, size, how, out_block));
   }
   return TL_OK;
 }

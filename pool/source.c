@@ -11,7 +11,9 @@ static tl_status pooled_take(tl_source *source, tl_lane *lane, uint64_t size,
 
 static void pooled_give(tl_source *source, tl_lane *lane, uint64_t address, uint64_t size) {
   (void)size;
-  TL_CU_UNDO(source->context, mem_free_async, address, lane->stream);
+  CUstream stream = tl_lane_lock_stream(lane);
+  TL_CU_UNDO(source->context, mem_free_async, address, stream);
+  tl_lane_unlock_stream(lane);
 }
 
 static tl_status pooled_reserved(tl_source *source, uint64_t *out_bytes, uint64_t *out_peak) {

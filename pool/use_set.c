@@ -278,6 +278,13 @@ static tl_status use_after_free(const tl_use *use) {
                  tl_buffer_describe(use->buffer).text);
 }
 
+bool tl_use_set_has_unbound(tl_use_set *set) {
+  tl_spin_lock(&set->lock);
+  const bool unbound = set->unbound > 0;
+  tl_spin_unlock(&set->lock);
+  return unbound;
+}
+
 tl_status tl_use_set_admit(tl_use_set *set, bool *out_ready) {
   tl_status status = TL_OK;
   tl_spin_lock(&set->lock);

@@ -110,6 +110,8 @@ void tl_use_set_truncate(tl_use_set *set, uint32_t count);
 // Adds a buffer that is new and unbound as one that stands for others, and no other list may name.
 tl_status tl_use_set_add_parameter(tl_use_set *set, tl_buffer *buffer, uint32_t number);
 
+bool tl_use_set_has_unbound(tl_use_set *set);
+
 // Begins a submission, unless a buffer has been freed.
 // `out_ready` says that every buffer is bound, so there is nothing to await.
 tl_status tl_use_set_admit(tl_use_set *set, bool *out_ready);

@@ -221,6 +221,7 @@ tl_status tl_dump_waits(char *text, size_t capacity, size_t *out_length) {
   if (capacity) {
     TL_REQUIRE(text);
   }
+  TL_TRY(tl_check_unlocked("dump"));
   tl_dump dump = {0};
   tl_status status = tl_dump_copy(&dump);
   status = status == TL_OK ? tl_dump_judge(&dump) : status;

@@ -1,6 +1,7 @@
 #include "scheduler/graphs.h"
 
 #include "base/alloc.h"
+#include "scheduler/call.h"
 #include "scheduler/launches.h"
 #include "scheduler/replay.h"
 
@@ -39,6 +40,10 @@ static tl_status add_step(tl_graph *graph, tl_launches *launches, const tl_run *
     tl_utility_launch utility;
     tl_run_describe_utility(run, command, &utility);
     TL_TRY(tl_graph_add(graph, &utility.launch, true));
+  } else if (command->kind == TL_COMMAND_DISPATCH) {
+    tl_call_launch dispatch;
+    tl_call_describe(run, command, &dispatch);
+    TL_TRY(tl_graph_add(graph, &dispatch.launch, true));
   }
   return TL_OK;
 }

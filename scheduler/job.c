@@ -141,7 +141,8 @@ static tl_status prepare(tl_job *job, tl_queue *queue, const tl_submission *subm
   job->started = job->failure_noted = false;
   job->run.buffers.notify = notify_buffers;
   job->run.bound_buffers.notify = notify_bound_buffers;
-  return submission->list ? tl_list_begin_run(submission->list, &job->run) : TL_OK;
+  return submission->list ? tl_list_begin_run(submission->list, queue->never_parks, &job->run)
+                          : TL_OK;
 }
 
 static void attach_semaphores(tl_job *job, const tl_submission *submission) {
@@ -159,6 +160,7 @@ static void attach_semaphores(tl_job *job, const tl_submission *submission) {
     wait->semaphore = submission->waits[i].semaphore;
     wait->job = job;
     wait->waiter.lane = job->queue->lane;
+    wait->waiter.own_gpu_only = job->queue->never_parks;
     wait->waiter.notify = notify_wait;
     tl_ref(&wait->semaphore->refs);
     tl_semaphore_follow(wait->semaphore, submission->waits[i].value, &wait->waiter);

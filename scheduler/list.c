@@ -97,6 +97,9 @@ static tl_status prepare(tl_list *list, const char *name, size_t access_count) {
   if (program->command_count == TL_MAX_COMMANDS) {
     return TL_FAIL(TL_OUT_OF_RANGE, "%s: a list can have %d commands", name, TL_MAX_COMMANDS);
   }
+  if (program->access_count + access_count > (size_t)TL_MAX_COMMANDS * TL_MOST_OPERANDS) {
+    return TL_FAIL(TL_OUT_OF_RANGE, "%s: a list can have 2^30 ranges", name);
+  }
   TL_TRY(TL_RESERVE(program->commands, program->command_capacity, program->command_count + 1));
   return TL_RESERVE(program->accesses, program->access_capacity,
                     program->access_count + access_count);
@@ -139,7 +142,9 @@ static tl_status name_operands(tl_program *program, const char *name, const tl_o
       tl_program_note_access(program, tl_use_at(&program->uses, number), number == next,
                              operand->write);
       const bool bound = buffer->state == TL_BUFFER_BOUND;
-      out_named->addresses[at] = bound ? buffer->address + operand->region.offset : 0;
+      if (at < TL_MOST_OPERANDS) {
+        out_named->addresses[at] = bound ? buffer->address + operand->region.offset : 0;
+      }
       out_named->all_bound &= bound;
       out_named->all_lent &= tl_biased_guard(&buffer->lock) != 0;
     }
@@ -327,7 +332,29 @@ tl_status tl_list_bind(tl_list *list, tl_buffer *parameter, tl_buffer *buffer) {
   return tl_return(status);
 }
 
-static tl_status begin_locked(tl_list *list, tl_run *run) {
+// What has been bound stays so, and so the answer holds for the run that follows.
+static tl_status check_never_parks(const tl_list *list) {
+  tl_program *program = list->program;
+  for (size_t i = 0; program->gemm_count < program->command_count && i < program->command_count;
+       ++i) {
+    const tl_command *command = &program->commands[i];
+    if (command->kind == TL_COMMAND_DOWNLOAD ||
+        (command->kind == TL_COMMAND_UPLOAD && !command->host.snapshot.pieces)) {
+      return TL_FAIL(TL_NOT_READY,
+                     "the list has a staged transfer, which a wrapped queue cannot wait for; copy "
+                     "through a pinned buffer instead");
+    }
+  }
+  if (tl_use_set_has_unbound(&program->uses) ||
+      (list->bindings && tl_use_set_has_unbound(&list->bindings->uses))) {
+    return TL_FAIL(TL_NOT_READY,
+                   "the list names a buffer whose alloc has not been issued, which a wrapped queue "
+                   "cannot wait for");
+  }
+  return TL_OK;
+}
+
+static tl_status begin_locked(tl_list *list, bool never_parks, tl_run *run) {
   if (!list->program) {
     TL_TRY(tl_program_create(list->device, &list->program));
   }
@@ -348,14 +375,15 @@ static tl_status begin_locked(tl_list *list, tl_run *run) {
   if (list->program->parameters && !list->bindings) {
     TL_TRY(tl_bindings_create(list->program, list->bound, &list->bindings));
   }
+  TL_TRY(never_parks ? check_never_parks(list) : TL_OK);
   TL_TRY(tl_run_begin(run, list->program, list->bindings));
   list->submitted = true;
   return TL_OK;
 }
 
-tl_status tl_list_begin_run(tl_list *list, tl_run *run) {
+tl_status tl_list_begin_run(tl_list *list, bool never_parks, tl_run *run) {
   tl_biased_take(&list->lock);
-  const tl_status status = begin_locked(list, run);
+  const tl_status status = begin_locked(list, never_parks, run);
   tl_biased_give(&list->lock);
   return status;
 }

@@ -43,7 +43,7 @@ tl_status tl_list_record_gemm(tl_list *list, const tl_gemm *gemm, const tl_opera
 // tl_list_matmul() for any matmul, and any state of the list.
 tl_status tl_list_record_matmul(tl_list *list, const tl_matmul *matmul);
 
-// Plans the list the first time, and begins a run of it.
-tl_status tl_list_begin_run(tl_list *list, tl_run *run);
+// Plans the list the first time, and begins a run of it. `never_parks` refuses one that would.
+tl_status tl_list_begin_run(tl_list *list, bool never_parks, tl_run *run);
 
 #endif  // SCHEDULER_LIST_H_

@@ -12,7 +12,7 @@ typedef struct planner {
   tl_program *program;
   bool has_memory_commands;
   uint32_t *born, *used;  // If so, for each buffer: the level of its alloc, and of its last use.
-  uint32_t barrier, last_free, last_host, highest;
+  uint32_t barrier, last_free, last_host, last_native, highest;
 } planner;
 
 static uint32_t higher(uint32_t a, uint32_t b) { return a > b ? a : b; }
@@ -34,6 +34,8 @@ static uint32_t place_access(planner *plan, tl_command *command) {
              (command->kind == TL_COMMAND_UPLOAD && command->host.borrowed)) {
     // Borrowed host ranges may overlap too, so these keep their order.
     level = plan->last_host = higher(level, plan->last_host);
+  } else if (command->kind == TL_COMMAND_NATIVE) {
+    level = plan->last_native = higher(level, plan->last_native);
   }
   tl_hazards_place(program->hazards, command->first_access, command->access_count, level);
   for (uint32_t i = 0; plan->has_memory_commands && i < command->access_count; ++i) {
@@ -54,10 +56,10 @@ static uint32_t place(planner *plan, tl_command *command) {
       plan->last_free = higher(plan->last_free, level);
       return level;
     }
-    case TL_COMMAND_DELAY:
-      return plan->barrier = even_from(plan->highest);
     default:
-      return place_access(plan, command);
+      // Nothing is known of what a command with no ranges does, so none moves across it.
+      return command->access_count ? place_access(plan, command)
+                                   : (plan->barrier = even_from(plan->highest));
   }
 }
 

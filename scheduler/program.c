@@ -1,6 +1,7 @@
 #include "scheduler/program.h"
 
 #include "base/alloc.h"
+#include "scheduler/call.h"
 #include "scheduler/launches.h"
 #include "scheduler/replay.h"
 
@@ -24,6 +25,8 @@ void tl_program_clear(tl_program *program) {
       tl_pool_drop(command->memory.pool);
     } else if (command->kind == TL_COMMAND_UPLOAD) {
       tl_snapshot_give(program->device->staging, &command->host.snapshot, &program->uses.ends);
+    } else if (command->kind == TL_COMMAND_DISPATCH || command->kind == TL_COMMAND_NATIVE) {
+      tl_call_destroy(command->call, program);
     }
   }
   tl_launches_clear(program->launches);

@@ -17,12 +17,16 @@ typedef enum tl_command_kind {
   TL_COMMAND_PREFETCH,
   TL_COMMAND_MATMUL,
   TL_COMMAND_DELAY,
+  TL_COMMAND_DISPATCH,
+  TL_COMMAND_NATIVE,
 } tl_command_kind;
 
 enum {
-  TL_MOST_OPERANDS = 4,
+  TL_MOST_OPERANDS = 4,       // Of a matmul.
   TL_MAX_COMMANDS = 1 << 28,  // Levels and the numbers of accesses must fit in 32 bits.
 };
+
+typedef struct tl_call tl_call;
 
 // Its operands are the program's accesses from `first_access`: the target first, then the sources.
 typedef struct tl_command {
@@ -50,6 +54,7 @@ typedef struct tl_command {
     } matmul;
     tl_prefetch_target prefetch_target;
     uint64_t duration_ns;
+    tl_call *call;  // Owned.
   };
 } tl_command;
 

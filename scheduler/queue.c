@@ -16,7 +16,8 @@ static void destroy(tl_task *task) {
   pthread_mutex_unlock(&device->lock);
   tl_context_unlisten(device->context, &queue->listener);
   TL_CHAIN_EACH(link, &queue->spare) { tl_job_destroy(TL_CONTAINER(link, tl_job, link)); }
-  if (queue->lane) {
+  // A lane that was released in the middle of a capture stays on the caller's stream for good.
+  if (queue->lane && !queue->lane->wrapped) {
     // The lane goes to another queue only once its records have completed.
     (void)tl_mark_record(queue->last_issued);
     tl_lanes_give(queue->lane);
@@ -36,6 +37,9 @@ void tl_queue_drop(tl_queue *queue) {
 }
 
 void tl_queue_release(tl_queue *queue) {
+  if (queue && queue->lane->wrapped) {
+    (void)tl_lane_unwrap(queue->lane);
+  }
   tl_queue_drop(queue);
   tl_run_deferred();
 }
@@ -55,6 +59,8 @@ void tl_queue_close(tl_queue *queue, tl_error *error) {
 }
 
 tl_status tl_queue_check_open(tl_queue *queue) {
+  TL_TRY(tl_check_unlocked("submit"));
+  TL_TRY(tl_lane_check_capture(queue->lane));
   TL_TRY(tl_context_check(queue->device->context));
   return queue->closed ? TL_FAIL(TL_INVALID_STATE, "the queue's device has been closed") : TL_OK;
 }
@@ -101,10 +107,8 @@ static tl_status attach(tl_queue *queue, int32_t priority) {
   return closed ? TL_FAIL(TL_INVALID_STATE, "the device has been closed") : TL_OK;
 }
 
-tl_status tl_queue_create(tl_device *device, const tl_queue_options *options,
-                          tl_queue **out_queue) {
-  TL_REQUIRE(device);
-  TL_REQUIRE(out_queue);
+tl_status tl_queue_new(tl_device *device, const tl_queue_options *options, tl_queue **out_queue) {
+  TL_TRY(tl_check_unlocked("making a queue"));
   tl_queue_options chosen;
   TL_TRY(TL_READ_STRUCT(tl_queue_options, priority, options, &chosen));
   const uint32_t unknown = chosen.flags & ~(uint32_t)TL_QUEUE_OUT_OF_ORDER;
@@ -134,7 +138,14 @@ tl_status tl_queue_create(tl_device *device, const tl_queue_options *options,
   } else {
     tl_queue_drop(queue);
   }
-  return tl_return(status);
+  return status;
+}
+
+tl_status tl_queue_create(tl_device *device, const tl_queue_options *options,
+                          tl_queue **out_queue) {
+  TL_REQUIRE(device);
+  TL_REQUIRE(out_queue);
+  return tl_return(tl_queue_new(device, options, out_queue));
 }
 
 static bool has_pending_before(const tl_queue *queue, uint64_t sequence) {
@@ -161,6 +172,8 @@ tl_status tl_queue_await_issue(tl_queue *queue, uint64_t deadline, tl_mark *out_
 
 tl_status tl_queue_finish(tl_queue *queue, uint64_t timeout_ns) {
   TL_REQUIRE(queue);
+  TL_TRY(tl_check_unlocked("finish"));
+  TL_TRY(tl_lane_check_capture(queue->lane));
   const uint64_t deadline = tl_deadline(timeout_ns);
   tl_ref(&queue->refs);
   // A callback that runs on the caller's thread may have work waiting behind it.
@@ -184,6 +197,7 @@ tl_status tl_queue_finish(tl_queue *queue, uint64_t timeout_ns) {
 
 tl_status tl_queue_take_error(tl_queue *queue) {
   TL_REQUIRE(queue);
+  TL_TRY(tl_check_unlocked("taking an error"));
   pthread_mutex_lock(&queue->lock);
   tl_error *error = queue->error;
   tl_spin_lock(&queue->issued_lock);
@@ -199,6 +213,7 @@ tl_status tl_queue_take_error(tl_queue *queue) {
 tl_status tl_queue_get_counters(tl_queue *queue, tl_queue_counters *out_counters) {
   TL_REQUIRE(queue);
   TL_REQUIRE(out_counters);
+  TL_TRY(tl_check_unlocked("reading counters"));
   pthread_mutex_lock(&queue->lock);
   const tl_queue_counters counters = queue->counters;
   pthread_mutex_unlock(&queue->lock);

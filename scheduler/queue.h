@@ -12,7 +12,8 @@ struct tl_queue {
   tl_lane *lane;
   char label[TL_LABEL_SIZE];
   bool in_order;
-  tl_chain link;  // In the device's queues, and guarded by its lock.
+  bool never_parks;  // It refuses such work.
+  tl_chain link;     // In the device's queues, and guarded by its lock.
   tl_loss_listener listener;
   tl_task task;  // For the loss of the device, then for destruction.
 
@@ -43,6 +44,9 @@ struct tl_queue {
   size_t spare_count;
 };
 
+// Does not run this thread's tasks at its end.
+tl_status tl_queue_new(tl_device *device, const tl_queue_options *options, tl_queue **out_queue);
+
 // Safe under any lock: destruction is deferred.
 void tl_queue_drop(tl_queue *queue);
 
@@ -58,7 +62,7 @@ void tl_queue_close(tl_queue *queue, tl_error *error);
 // Blocks until the jobs submitted so far have been issued or have failed, and gives their end.
 tl_status tl_queue_await_issue(tl_queue *queue, uint64_t deadline, tl_mark *out_end);
 
-// Refuses work on a device that is lost or closed.
+// Refuses work on a device that is lost or closed, under a capture, or from a native function.
 tl_status tl_queue_check_open(tl_queue *queue);
 
 #endif  // SCHEDULER_QUEUE_H_

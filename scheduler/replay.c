@@ -12,7 +12,8 @@ static tl_command_kind kind_of(const tl_program *program, size_t step) {
 }
 
 static bool is_kernel(tl_command_kind kind) {
-  return kind == TL_COMMAND_MATMUL || kind == TL_COMMAND_FILL || kind == TL_COMMAND_COPY;
+  return kind == TL_COMMAND_MATMUL || kind == TL_COMMAND_FILL || kind == TL_COMMAND_COPY ||
+         kind == TL_COMMAND_DISPATCH;
 }
 
 // Writes the segments if there is room, and counts them. A repeatable list's allocs and frees are

@@ -1,6 +1,7 @@
 #include "scheduler/run.h"
 
 #include "base/alloc.h"
+#include "scheduler/call.h"
 #include "scheduler/graphs.h"
 #include "scheduler/launches.h"
 #include "scheduler/prefetch.h"
@@ -197,10 +198,13 @@ static tl_status issue_step(tl_run *run, tl_lane *lane, bool in_order, tl_queue_
     case TL_COMMAND_PREFETCH:
       return tl_prefetch_issue(run, command, lane, counters);
     case TL_COMMAND_MATMUL:
+    case TL_COMMAND_DISPATCH:
+    case TL_COMMAND_NATIVE:
       if (tl_run_traits(run) & TL_TRAIT_AUTO_PREFETCH) {
         TL_TRY(tl_prefetch_operands(run, step, lane, counters));
       }
-      return tl_launches_issue(run, step, lane, counters);
+      return command->kind == TL_COMMAND_MATMUL ? tl_launches_issue(run, step, lane, counters)
+                                                : tl_call_issue(run, command, lane);
     case TL_COMMAND_DELAY:
       return tl_kernels_delay(run->program->device->kernels, lane->stream, command->duration_ns);
     default:

@@ -28,6 +28,10 @@ static tl_status submit(tl_queue *queue, const tl_submission *submission) {
     TL_TRY(
         tl_semaphore_check_signal(submission->signals[i].semaphore, submission->signals[i].value));
   }
+  for (size_t i = 0; queue->never_parks && i < submission->wait_count; ++i) {
+    const tl_point *wait = &submission->waits[i];
+    TL_TRY(tl_semaphore_check_issued(wait->semaphore, wait->value, queue->lane));
+  }
   return tl_job_submit(queue, submission);
 }
 
@@ -41,7 +45,8 @@ tl_status tl_queue_submit(tl_queue *queue, const tl_submission *submission) {
 
 static bool can_call_directly(const tl_queue *queue) {
   return atomic_load_explicit(&queue->open_to_direct_calls, memory_order_acquire) &&
-         !atomic_load_explicit(&queue->lane->context->lost, memory_order_relaxed);
+         !atomic_load_explicit(&queue->lane->context->lost, memory_order_relaxed) &&
+         tl_lane_check_capture(queue->lane) == TL_OK;
 }
 
 // A direct call that has to wait its turn becomes a list of one command.

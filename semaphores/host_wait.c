@@ -103,6 +103,7 @@ static tl_status block(request *wait, uint64_t deadline) {
 }
 
 static tl_status wait_for(request *wait, uint64_t timeout_ns) {
+  TL_TRY(tl_check_unlocked("wait"));
   if (wait->count == 0) {
     return TL_OK;
   }

@@ -22,11 +22,12 @@ tl_status tl_lane_create(tl_lanes *owner, uint32_t index, int priority, tl_lane 
     return TL_NO_HOST_MEMORY("a queue");
   }
   const tl_status status =
-      TL_CU(owner->context, stream_create, &lane->stream, CU_STREAM_NON_BLOCKING, priority);
+      TL_CU(owner->context, stream_create, &lane->own_stream, CU_STREAM_NON_BLOCKING, priority);
   if (status != TL_OK) {
     tl_free(lane);
     return status;
   }
+  lane->stream = lane->own_stream;
   lane->owner = owner;
   lane->context = owner->context;
   lane->index = index;
@@ -64,7 +65,7 @@ void tl_lane_destroy(tl_lane *lane) {
     TL_CU_UNDO(lane->context, event_destroy, event->handle);
     tl_free(event);
   }
-  TL_CU_UNDO(lane->context, stream_destroy, lane->stream);
+  TL_CU_UNDO(lane->context, stream_destroy, lane->own_stream);
   tl_free((void *)lane->ring);
   tl_free(lane);
 }
@@ -166,7 +167,56 @@ static tl_status take_event(tl_lane *lane, tl_event **out_event) {
   return TL_OK;
 }
 
+// These take `record_lock` as given. A stream whose state is unknown fails its next call anyway.
+static bool captured_locked(tl_lane *lane) {
+  if (!lane->wrapped) {
+    return false;
+  }
+  tl_scope scope;
+  tl_context_enter_to_clean_up(lane->context, &scope);
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  const CUresult result = lane->context->driver->stream_is_capturing(lane->stream, &status);
+  tl_context_leave(&scope);
+  return result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
+         (result == CUDA_SUCCESS && status != CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+static tl_status refuse_if(bool captured) {
+  return captured ? TL_FAIL(TL_INVALID_STATE, "a wrapped stream is being captured") : TL_OK;
+}
+
+bool tl_lane_is_captured(tl_lane *lane) {
+  if (!lane->wrapped) {
+    return false;
+  }
+  tl_spin_lock(&lane->record_lock);
+  const bool captured = captured_locked(lane);
+  tl_spin_unlock(&lane->record_lock);
+  return captured;
+}
+
+tl_status tl_lane_check_capture_slowly(tl_lane *lane) {
+  return refuse_if(tl_lane_is_captured(lane));
+}
+
+static void await_end_of_capture(tl_lane *lane) {
+  for (const uint64_t start = tl_now_ns(); tl_lane_is_captured(lane);) {
+    (void)tl_nap(start, TL_FOREVER);
+  }
+}
+
+CUstream tl_lane_lock_stream(tl_lane *lane) {
+  if (lane->wrapped) {
+    await_end_of_capture(lane);
+  }
+  tl_spin_lock(&lane->record_lock);
+  return lane->stream;
+}
+
+void tl_lane_unlock_stream(tl_lane *lane) { tl_spin_unlock(&lane->record_lock); }
+
 static tl_status record_next(tl_lane *lane) {
+  TL_TRY(refuse_if(captured_locked(lane)));
   const uint64_t ticket = lane->recorded + 1;
   if (ticket % POLL_INTERVAL == 0) {
     catch_up(lane);
@@ -220,15 +270,56 @@ tl_status tl_lane_follow(tl_lane *lane, tl_mark mark) {
   }
   tl_scope scope;
   tl_status status = tl_context_enter(lane->context, &scope);
-  if (status == TL_OK) {
+  tl_spin_lock(&lane->record_lock);
+  if (status == TL_OK && (status = refuse_if(captured_locked(lane))) == TL_OK) {
     status = TL_CU(lane->context, stream_wait_event, lane->stream, event->handle, 0);
   }
+  tl_spin_unlock(&lane->record_lock);
   tl_context_leave(&scope);
   return_event(mark, event, false);
   TL_TRY(status);
   if (mark.lane->owner == lane->owner) {
     // A racing store of a lower ticket only costs a wait that was not needed.
     atomic_store_explicit(&lane->followed[mark.lane->index], mark.ticket, memory_order_release);
+  }
+  return TL_OK;
+}
+
+static tl_status move_locked(tl_lane *lane, CUstream stream, bool wrapped) {
+  TL_TRY(record_next(lane));
+  const tl_mark end = {lane, lane->recorded};
+  tl_event *event = borrow_event(end);
+  if (event) {
+    const tl_status status = TL_CU(lane->context, stream_wait_event, stream, event->handle, 0);
+    return_event(end, event, false);
+    TL_TRY(status);
+  }
+  lane->stream = stream;
+  lane->wrapped = wrapped;
+  return TL_OK;
+}
+
+static tl_status move(tl_lane *lane, CUstream stream, bool wrapped) {
+  tl_scope scope;
+  TL_TRY(tl_context_enter(lane->context, &scope));
+  tl_spin_lock(&lane->record_lock);
+  const tl_status status = move_locked(lane, stream, wrapped);
+  tl_spin_unlock(&lane->record_lock);
+  tl_context_leave(&scope);
+  return status;
+}
+
+tl_status tl_lane_wrap(tl_lane *lane, CUstream stream) { return move(lane, stream, true); }
+
+tl_status tl_lane_unwrap(tl_lane *lane) {
+  TL_TRY(tl_lane_check_capture(lane));
+  if (move(lane, lane->own_stream, false) != TL_OK) {
+    // The caller is about to destroy its stream, so the host makes the order instead.
+    (void)tl_mark_wait(tl_lane_mark(lane), TL_FOREVER);
+    (void)tl_lane_lock_stream(lane);
+    lane->stream = lane->own_stream;
+    lane->wrapped = false;
+    tl_lane_unlock_stream(lane);
   }
   return TL_OK;
 }
@@ -310,7 +401,13 @@ static tl_status synchronize_stream(tl_lane *lane) {
   TL_TRY(tl_context_check(context));
   tl_scope scope;
   tl_context_enter_to_clean_up(context, &scope);
-  const CUresult result = context->driver->stream_synchronize(lane->stream);
+  // Only a wrapped stream can be destroyed meanwhile, and holding the lock stalls every record.
+  const bool wrapped = lane->wrapped;
+  const CUresult result =
+      context->driver->stream_synchronize(wrapped ? tl_lane_lock_stream(lane) : lane->own_stream);
+  if (wrapped) {
+    tl_lane_unlock_stream(lane);
+  }
   tl_context_leave(&scope);
   return result == CUDA_SUCCESS
              ? TL_OK
@@ -344,7 +441,8 @@ tl_status tl_lane_synchronize(tl_lane *lane) {
   tl_status status =
       TL_CU(context, event_create, &event, CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC);
   if (status == TL_OK) {
-    status = TL_CU(context, event_record, event, lane->stream);
+    status = TL_CU(context, event_record, event, tl_lane_lock_stream(lane));
+    tl_lane_unlock_stream(lane);
     status = status == TL_OK ? TL_CU(context, event_synchronize, event) : status;
     TL_CU_UNDO(context, event_destroy, event);
   }

@@ -27,7 +27,11 @@ typedef struct tl_completion {
 typedef struct tl_lane {
   tl_lanes *owner;
   tl_context *context;
-  CUstream stream;
+  // Its own, or while it is `wrapped` the caller's. Both change under `record_lock`, so anything
+  // but the queue that has the lane uses the stream under that lock.
+  CUstream _Atomic stream;
+  atomic_bool wrapped;
+  CUstream own_stream;
   uint32_t index;  // In its owner.
   int priority;
   bool taken;  // By a queue. Guarded by the owner's lock.
@@ -57,6 +61,28 @@ typedef struct tl_mark {
 // Inside a scope of the context.
 tl_status tl_lane_create(tl_lanes *owner, uint32_t index, int priority, tl_lane **out_lane);
 void tl_lane_destroy(tl_lane *lane);
+
+// Moves the lane to the caller's stream, or back to its own. Later work follows the earlier.
+tl_status tl_lane_wrap(tl_lane *lane, CUstream stream);
+tl_status tl_lane_unwrap(tl_lane *lane);
+
+// Refuses a wrapped stream that is being captured: work would join the capture, and a query spoil
+// it. Records and follows are refused then too, and a wait with no deadline lasts until it has
+// ended.
+tl_status tl_lane_check_capture_slowly(tl_lane *lane);
+
+static inline tl_status tl_lane_check_capture(tl_lane *lane) {
+  return atomic_load_explicit(&lane->wrapped, memory_order_relaxed)
+             ? tl_lane_check_capture_slowly(lane)
+             : TL_OK;
+}
+
+// The same as a question, which leaves this thread's message alone.
+bool tl_lane_is_captured(tl_lane *lane);
+
+// For a call on another queue's stream that cannot be refused. Blocks while that is being captured.
+CUstream tl_lane_lock_stream(tl_lane *lane);
+void tl_lane_unlock_stream(tl_lane *lane);
 
 // The mark of everything that is on the stream now.
 static inline tl_mark tl_lane_mark(tl_lane *lane) {

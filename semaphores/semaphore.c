@@ -147,8 +147,12 @@ static void await_other_gpu(tl_semaphore *semaphore, tl_waiter *waiter) {
   }
 }
 
+static bool shares_gpu(const tl_lane *lane, tl_mark mark) {
+  return mark.lane->context->handle == lane->context->handle;
+}
+
 static void bind_waiter(tl_semaphore *semaphore, tl_waiter *waiter, tl_mark mark) {
-  if (mark.lane->context->handle != waiter->lane->context->handle) {
+  if (!shares_gpu(waiter->lane, mark)) {
     await_other_gpu(semaphore, waiter);
     return;
   }
@@ -176,11 +180,16 @@ static bool settle_locked(tl_semaphore *semaphore, uint64_t value, tl_waiter *wa
 // The cheapest promise of at least `value` for `lane` to follow: one that it is already after, or
 // else the lowest. The search is short, so that a wait costs the same however many are in flight.
 static const tl_promise *choose_promise(tl_semaphore *semaphore, uint64_t value,
-                                        const tl_lane *lane) {
+                                        const tl_lane *lane, bool own_gpu_only) {
   tl_chain *first = first_promise(semaphore, value);
+  while (own_gpu_only && first != &semaphore->promises &&
+         !shares_gpu(lane, promise_of(first)->mark)) {
+    first = first->next;
+  }
   tl_chain *link = first;
   for (int looks = 0; looks < 8 && link != &semaphore->promises; ++looks, link = link->next) {
-    if (tl_lane_is_after(lane, promise_of(link)->mark)) {
+    const tl_mark mark = promise_of(link)->mark;
+    if (tl_lane_is_after(lane, mark) && (!own_gpu_only || shares_gpu(lane, mark))) {
       return promise_of(link);
     }
   }
@@ -190,7 +199,8 @@ static const tl_promise *choose_promise(tl_semaphore *semaphore, uint64_t value,
 void tl_semaphore_follow(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter) {
   tl_spin_lock(&semaphore->lock);
   if (!settle_locked(semaphore, value, waiter)) {
-    const tl_promise *promise = choose_promise(semaphore, value, waiter->lane);
+    const tl_promise *promise =
+        choose_promise(semaphore, value, waiter->lane, waiter->own_gpu_only);
     if (promise) {
       bind_waiter(semaphore, waiter, promise->mark);
     } else {
@@ -199,6 +209,20 @@ void tl_semaphore_follow(tl_semaphore *semaphore, uint64_t value, tl_waiter *wai
     }
   }
   tl_spin_unlock(&semaphore->lock);
+}
+
+tl_status tl_semaphore_check_issued(tl_semaphore *semaphore, uint64_t value, const tl_lane *lane) {
+  tl_spin_lock(&semaphore->lock);
+  bool issued = semaphore->error || choose_promise(semaphore, value, lane, true);
+  if (!issued) {
+    poll_locked(semaphore, value, value);
+    issued = semaphore->value >= value;
+  }
+  tl_spin_unlock(&semaphore->lock);
+  return issued ? TL_OK
+                : TL_FAIL(TL_NOT_READY,
+                          "no signal of %" PRIu64 " on semaphore '%s' has been issued on this GPU",
+                          value, tl_semaphore_name(semaphore));
 }
 
 tl_status tl_semaphore_watch(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter) {

@@ -27,8 +27,9 @@ typedef struct tl_waiter {
   tl_heap_node node;  // Its key is the value.
   tl_chain link;
   tl_waiter_state state;
-  const char *who;  // Of a host's wait, for the dump.
-  tl_lane *lane;    // The lane that will follow a promise.
+  const char *who;    // Of a host's wait, for the dump.
+  tl_lane *lane;      // The lane that will follow a promise.
+  bool own_gpu_only;  // It ignores promises that it would have to park for.
   tl_mark mark;  // The promise's, once there is one. Another device is retained until the cancel.
 
   // Runs under the semaphore's lock, so it only counts, wakes or defers. `error` is NULL when the
@@ -66,6 +67,10 @@ tl_status tl_semaphore_check_signal(tl_semaphore *semaphore, uint64_t value);
 // A queue's wait, with `lane` and `notify` set. It is notified, perhaps within this call, as soon
 // as the value is reached, or promised on the same GPU.
 void tl_semaphore_follow(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter);
+
+// Refuses with TL_NOT_READY a wait on `lane` that would park. One that passes, and has
+// `own_gpu_only` set, never does.
+tl_status tl_semaphore_check_issued(tl_semaphore *semaphore, uint64_t value, const tl_lane *lane);
 
 // A host's wait, with `notify` set. It is notified, perhaps within this call, when the value is
 // reached. Fails if no thread can be started to watch the GPU.

@@ -58,8 +58,10 @@ def tl_test(name, copts = [], linkopts = [], deps = [], **kwargs):
         **kwargs
     )
 
-def tl_cuda_fatbin(name, src, symbol, archs, hdrs = [], copts = [], **kwargs):
+def tl_cuda_fatbin(name, src, symbol, archs, hdrs = [], copts = [], cubin = False, **kwargs):
     """A C library that defines `const unsigned char SYMBOL[]`, a fatbin aligned to 64 bytes.
+
+    Its size is `const unsigned long SYMBOL_size`.
 
     Args:
       name: the library's name.
@@ -68,6 +70,7 @@ def tl_cuda_fatbin(name, src, symbol, archs, hdrs = [], copts = [], **kwargs):
       archs: what to compile for, such as "80" or "90a" for SASS and "ptx80" for PTX.
       hdrs: the files that src includes, by their workspace paths.
       copts: more options for nvcc.
+      cubin: gives a bare cubin, for one arch.
       **kwargs: passed to tl_library.
     """
 
@@ -77,7 +80,7 @@ def tl_cuda_fatbin(name, src, symbol, archs, hdrs = [], copts = [], **kwargs):
         "testonly": kwargs.get("testonly"),
         "visibility": ["//visibility:private"],
     }
-    cuda_fatbin(name = name + "_image", src = src, hdrs = hdrs, archs = archs, copts = copts, **internal)
+    cuda_fatbin(name = name + "_image", src = src, hdrs = hdrs, archs = archs, copts = copts, cubin = cubin, **internal)
     embedded_fatbin(name = name + "_source", fatbin = name + "_image", symbol = symbol, **internal)
     tl_library(name = name, srcs = [name + "_source"], copts = ["-fno-lto"], **kwargs)
 

@@ -8,7 +8,8 @@ def _gencode(arch):
 def _cuda_fatbin_impl(ctx):
     fatbin = ctx.actions.declare_file(ctx.label.name + ".fatbin")
     args = ctx.actions.args()
-    args.add_all(["-O3", "-std=c++17", "-fatbin", "-Xfatbin=-compress-all", "-Werror=all-warnings"])
+    args.add_all(["-O3", "-std=c++17", "-Werror=all-warnings"])
+    args.add_all(["-cubin"] if ctx.attr.cubin else ["-fatbin", "-Xfatbin=-compress-all"])
     args.add("-I" + (ctx.label.workspace_root or "."))
     args.add_all(ctx.attr.archs, map_each = _gencode)
     args.add_all(ctx.attr.copts)
@@ -30,6 +31,7 @@ cuda_fatbin = rule(
     attrs = {
         "archs": attr.string_list(mandatory = True, allow_empty = False),
         "copts": attr.string_list(),
+        "cubin": attr.bool(),
         "hdrs": attr.label_list(allow_files = True),
         "src": attr.label(mandatory = True, allow_single_file = [".cu"]),
         "_nvcc": attr.label(default = "@cuda//:nvcc", allow_single_file = True),
@@ -74,6 +76,7 @@ set -euo pipefail
   echo "_Alignas(64) const unsigned char $1[] ="
   od -An -v -tx1 -w64 "$2" | sed 's/ /\\x/g; s/.*/"&"/'
   echo ";"
+  echo "const unsigned long $1_size = sizeof $1 - 1;"
 } >"$3"
 """
 

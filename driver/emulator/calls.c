@@ -137,6 +137,8 @@ CUresult tl_emu_get_error_name(CUresult result, const char **out_name) {
       ERROR(INVALID_IMAGE),
       ERROR(INVALID_CONTEXT),
       ERROR(NO_BINARY_FOR_GPU),
+      ERROR(INVALID_PTX),
+      ERROR(STREAM_CAPTURE_UNSUPPORTED),
       ERROR(ECC_UNCORRECTABLE),
       ERROR(OPERATING_SYSTEM),
       ERROR(INVALID_HANDLE),

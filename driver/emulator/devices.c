@@ -13,6 +13,8 @@ static _Thread_local struct {
 
 static CUcontext context_of(uint32_t ordinal) { return (CUcontext)&tl_emu.devices[ordinal]; }
 
+CUcontext tl_emu_context_of(const emu_device *device) { return context_of(device->ordinal); }
+
 static CUcontext current_context(void) {
   return this_thread.depth ? context_of(this_thread.ordinals[this_thread.depth - 1]) : NULL;
 }

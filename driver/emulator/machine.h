@@ -135,6 +135,8 @@ void tl_emu_findings_reset(void);
 
 // ---- devices.c ----
 
+CUcontext tl_emu_context_of(const emu_device *device);
+
 // The device of this thread's context. NULL if there is none, or if it has been released.
 emu_device *tl_emu_current_device(void);
 

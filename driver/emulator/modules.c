@@ -1,5 +1,6 @@
 #include "driver/emulator/modules.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -36,6 +37,33 @@ void tl_emu_kernel_names_reset(void) {
   }
 }
 
+static bool is_ptx(const char *image) {
+  return *image && strncmp(image, "\177ELF", 4) != 0 && strncmp(image, "\x50\xED\x55\xBA", 4) != 0;
+}
+
+static CUresult refuse_ptx(unsigned option_count, const CUjit_option *options, void **values) {
+  char *log = NULL;
+  size_t size = 0;
+  for (unsigned i = 0; i < option_count; i++) {
+    log = options[i] == CU_JIT_ERROR_LOG_BUFFER ? values[i] : log;
+    size = options[i] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES ? (uintptr_t)values[i] : size;
+  }
+  (void)snprintf(log, log ? size : 0, "the emulator found no .version directive");
+  return CUDA_ERROR_INVALID_PTX;
+}
+
+static bool has_entry(const char *ptx, const char *name) {
+  const size_t length = strlen(name);
+  while ((ptx = strstr(ptx, ".entry"))) {
+    ptx += strlen(".entry");
+    ptx += strspn(ptx, " \t\r\n");
+    if (strncmp(ptx, name, length) == 0 && strchr(" \t\r\n({", ptx[length])) {
+      return true;
+    }
+  }
+  return false;
+}
+
 CUresult tl_emu_module_load_data(CUmodule *out_module, const void *image, unsigned option_count,
                                  CUjit_option *options, void **option_values) {
   EMU_CALL(module_load_data);
@@ -49,12 +77,17 @@ CUresult tl_emu_module_load_data(CUmodule *out_module, const void *image, unsign
   EMU_TRY(tl_emu_need_working_context(&device));
   tl_emu_await_device(device);
   EMU_TRY(tl_emu_need_working_context(&device));
-  emu_module *module = calloc(1, sizeof *module);
+  if (is_ptx(image) && !strstr(image, ".version")) {
+    return refuse_ptx(option_count, options, option_values);
+  }
+  const size_t text = is_ptx(image) ? strlen(image) + 1 : 0;
+  emu_module *module = calloc(1, sizeof *module + text);
   if (!module || tl_emu_handle_open(&module->object, EMU_MODULE, device) != CUDA_SUCCESS) {
     free(module);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
   tl_chain_init(&module->functions);
+  module->ptx = text ? memcpy(module + 1, image, text) : NULL;
   *out_module = module->object.handle;
   return CUDA_SUCCESS;
 }
@@ -92,6 +125,9 @@ CUresult tl_emu_module_get_function(CUfunction *out_function, CUmodule handle, c
   emu_device *device = module->object.device;
   EMU_TRY(tl_emu_need_context_of(device));
   EMU_TRY(device->lost);
+  if (module->ptx && !has_entry(module->ptx, name)) {
+    return CUDA_ERROR_NOT_FOUND;
+  }
   const char *interned = intern(name);
   TL_CHAIN_EACH(link, &module->functions) {
     const emu_function *function = TL_CONTAINER(link, emu_function, link);
@@ -157,6 +193,16 @@ CUresult tl_emu_func_get_attribute(int *out_value, CUfunction_attribute attribut
     default:
       return CUDA_ERROR_INVALID_VALUE;
   }
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the driver's signature.
+CUresult tl_emu_func_get_parameter(CUfunction handle, size_t index, size_t *offset, size_t *size) {
+  EMU_CALL(func_get_parameter);
+  (void)index;
+  EMU_REQUIRE(offset && size);
+  EMU_RESOLVE(emu_function, function, handle, EMU_FUNCTION);
+  EMU_TRY(function->object.device->lost);
+  return CUDA_ERROR_NOT_SUPPORTED;
 }
 
 CUresult tl_emu_func_set_attribute(CUfunction handle, CUfunction_attribute attribute, int value) {

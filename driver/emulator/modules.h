@@ -1,4 +1,5 @@
-// Modules and their functions. An image is never read: a function's code is its twin.
+// Modules and their functions. A function's code is its twin, and of an image only the names in PTX
+// are read.
 #ifndef DRIVER_EMULATOR_MODULES_H_
 #define DRIVER_EMULATOR_MODULES_H_
 
@@ -9,6 +10,7 @@
 typedef struct emu_module {
   emu_object object;
   tl_chain functions;
+  char *ptx;          // NULL for a binary image.
   uint64_t launches;  // That have not ended.
   bool unloading;
 } emu_module;

@@ -101,11 +101,18 @@ static void *work(void *argument) {
   return NULL;
 }
 
+static CUresult leave_capture_alone(const emu_stream *stream) {
+  return stream->captured ? EMU_REFUSE(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, TL_FINDING_MISUSE,
+                                       "%s is being captured", stream->name)
+                          : CUDA_SUCCESS;
+}
+
 CUresult tl_emu_stream_for_work(CUstream handle, emu_stream **out_stream) {
   for (;;) {
     EMU_RESOLVE(emu_stream, stream, handle, EMU_STREAM);
     EMU_TRY(tl_emu_need_context_of(stream->object.device));
     EMU_TRY(stream->object.device->lost);
+    EMU_TRY(leave_capture_alone(stream));
     if (stream->issued.at.tick - stream->completed < QUEUE_DEPTH) {
       *out_stream = stream;
       return CUDA_SUCCESS;
@@ -310,7 +317,7 @@ CUresult tl_emu_stream_create(CUstream *out_stream, unsigned flags, int priority
     tl_emu_handle_close(&stream->object);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  stream->held = stream->destroyed = stream->exited = stream->joined = false;
+  stream->captured = stream->held = stream->destroyed = stream->exited = stream->joined = false;
   stream->schedule = tl_emu_schedule_for(++streams_created);
   snprintf(stream->name, sizeof stream->name, "stream %" PRIu64, streams_created);
   *out_stream = stream->object.handle;
@@ -333,7 +340,28 @@ CUresult tl_emu_stream_synchronize(CUstream handle) {
   EMU_CALL(stream_synchronize);
   EMU_RESOLVE(emu_stream, stream, handle, EMU_STREAM);
   EMU_TRY(tl_emu_need_context_of(stream->object.device));
+  EMU_TRY(leave_capture_alone(stream));
   return tl_emu_synchronize(stream->object.device, &stream->issued);
+}
+
+CUresult tl_emu_stream_get_context(CUstream handle, CUcontext *out_context) {
+  EMU_CALL(stream_get_context);
+  EMU_REQUIRE(out_context);
+  if (!handle) {
+    return CUDA_ERROR_NOT_SUPPORTED;  // There is no default stream.
+  }
+  EMU_RESOLVE(emu_stream, stream, handle, EMU_STREAM);
+  *out_context = tl_emu_context_of(stream->object.device);
+  return stream->object.device->lost;
+}
+
+CUresult tl_emu_stream_is_capturing(CUstream handle, CUstreamCaptureStatus *out_status) {
+  EMU_CALL(stream_is_capturing);
+  EMU_REQUIRE(out_status);
+  EMU_RESOLVE(emu_stream, stream, handle, EMU_STREAM);
+  EMU_TRY(tl_emu_need_context_of(stream->object.device));
+  *out_status = stream->captured ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  return stream->object.device->lost;
 }
 
 static tl_status find_native(void *native_stream, emu_stream **out_stream) {
@@ -360,6 +388,14 @@ tl_status tl_emulator_hold_stream(void *native_stream) {
   TL_TRY(find_native(native_stream, &stream));
   stream->held = true;
   await_pause(stream);
+  return TL_OK;
+}
+
+tl_status tl_emulator_capture_stream(void *native_stream, bool captured) {
+  EMU_CONTROL();
+  emu_stream *stream = NULL;
+  TL_TRY(find_native(native_stream, &stream));
+  stream->captured = captured;
   return TL_OK;
 }
 

@@ -37,6 +37,7 @@ typedef struct emu_stream {
   tl_emulator_schedule schedule;
   uint64_t needed;   // The highest tick that anyone has waited for.
   uint64_t wake_at;  // The lowest tick that a sleeper waits for.
+  bool captured;
   bool held, running, asleep, destroyed, exited, joined;
   pthread_t thread;
   pthread_cond_t wake;  // For its thread.

@@ -61,6 +61,10 @@ TL_API tl_status tl_emulator_name_stream(void *native_stream, const char *name);
 TL_API tl_status tl_emulator_hold_stream(void *native_stream);
 TL_API tl_status tl_emulator_release_stream(void *native_stream);
 
+// Stands for the start or the end of a capture. Meanwhile the stream says that it is being
+// captured, and any call that would join or spoil the capture fails with a finding.
+TL_API tl_status tl_emulator_capture_stream(void *native_stream, bool captured);
+
 // Blocks until at least `count` threads are blocked inside driver calls, or gives TL_TIMEOUT.
 TL_API tl_status tl_emulator_await_blocked(uint32_t count, uint64_t timeout_ns);
 

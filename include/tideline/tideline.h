@@ -13,6 +13,8 @@
 
 #include "tideline/debug.h"
 #include "tideline/device.h"
+#include "tideline/interop.h"
+#include "tideline/kernel.h"
 #include "tideline/kinds.h"
 #include "tideline/list.h"
 #include "tideline/matmul.h"
