@@ -1,4 +1,4 @@
-"""@cuda, @jemalloc and @googletest, found or installed by tools/deps."""
+"""@cuda, @jemalloc, @googletest and @jansson, found or installed by tools/deps."""
 
 _DEPS = Label("//tools:deps")
 
@@ -58,6 +58,17 @@ cc_library(
     name = "gtest_main",
     srcs = ["lib/libgtest_main.so.1.17.0"],
     deps = [":gtest"],
+)
+"""
+
+# Only the GPT-2 example reads JSON.
+_JANSSON_BUILD = """
+cc_library(
+    name = "jansson",
+    srcs = ["lib/libjansson.so.4"],
+    hdrs = glob(["include/*.h"]),
+    includes = ["include"],
+    visibility = ["//visibility:public"],
 )
 """
 
@@ -128,4 +139,10 @@ def tideline_repositories():
                 "lib/libgtest_main.so.1.17.0",
             ],
             build = _GOOGLETEST_BUILD,
+        )
+    if not native.existing_rule("jansson"):
+        _prebuilt_repository(
+            name = "jansson",
+            paths = ["include/jansson.h", "include/jansson_config.h", "lib/libjansson.so.4"],
+            build = _JANSSON_BUILD,
         )
