@@ -38,15 +38,23 @@ static bool check_plot(const bench_options *options, bench_error *error) {
   return ok;
 }
 
+// Runs are compared only within a mode, so it names every setting that changes their speed.
+static bench_cell mode_of(const tl_device_info *device, const char *variant) {
+  const char *family = getenv("TIDELINE_KERNELS");
+  const bool forced = family && *family && strcmp(family, "auto") != 0;
+  return bench_cell_format(
+      "%s, %s%s%s%s%s%s", device->flags & TL_DEVICE_LEGACY_SYNC ? "legacy sync" : "async",
+      device->flags & TL_DEVICE_NO_POOLS ? "no pools" : "pools",
+      device->flags & TL_DEVICE_BATCH_INVARIANT ? ", batch-invariant" : "",
+      forced ? ", kernels " : "", forced ? family : "", *variant ? ", " : "", variant);
+}
+
 static void print_header(const bench_tracker *tracker, const char *commit,
                          const tl_device_info *device, const bench_report *report) {
   char now[32];
   struct tm parts;
   strftime(now, sizeof(now), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&(time_t){time(NULL)}, &parts));
-  const char *variant = tracker->options->variant;
-  const bench_cell mode = bench_cell_format(
-      "%s, %s%s%s", device->flags & TL_DEVICE_LEGACY_SYNC ? "legacy sync" : "async",
-      device->flags & TL_DEVICE_NO_POOLS ? "no pools" : "pools", *variant ? ", " : "", variant);
+  const bench_cell mode = mode_of(device, tracker->options->variant);
   const bench_field fields[] = {
       {"time", now, NAN},
       {"commit", commit, NAN},

@@ -109,8 +109,14 @@ TEST_F(Tracker, AnotherCardProgramDriverOrModeIsNotCompared) {
   }
   device.flags = TL_DEVICE_NO_POOLS;
   EXPECT_EQ(Run({"--fail-below", "95"}, {Time(100)}), 0);
+  device.flags = TL_DEVICE_BATCH_INVARIANT;
+  EXPECT_EQ(Run({"--fail-below", "95"}, {Time(100)}), 0);
   device.flags = 0;
+  setenv("TIDELINE_KERNELS", "portable", 1);
+  EXPECT_EQ(Run({"--fail-below", "95"}, {Time(100)}), 0);
+  setenv("TIDELINE_KERNELS", "auto", 1);
   EXPECT_EQ(Run({"--fail-below", "95"}, {Time(100)}), 1);
+  unsetenv("TIDELINE_KERNELS");
 }
 
 TEST_F(Tracker, IgnoresUnknownFieldsAndOtherLineEndings) {
