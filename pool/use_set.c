@@ -64,8 +64,8 @@ tl_use *tl_use_set_find(tl_use_set *set, const tl_buffer *buffer) {
   return NULL;
 }
 
-static tl_status make_room(tl_use_set *set) {
-  if (set->count < set->capacity) {
+tl_status tl_use_set_reserve(tl_use_set *set, size_t more) {
+  if (set->count + more <= set->capacity) {
     return TL_OK;
   }
   const uint32_t size = set->capacity + TL_FIRST_USE_CHUNK;
@@ -99,7 +99,7 @@ static tl_status add_locked(tl_use_set *set, tl_buffer *buffer, bool allocates,
   if (state != TL_BUFFER_BOUND && state != TL_BUFFER_UNBOUND && state != TL_BUFFER_FAILED) {
     return tl_buffer_refuse_locked(buffer);
   }
-  TL_TRY(make_room(set));
+  TL_TRY(tl_use_set_reserve(set, 1));
   tl_use *use = tl_use_set_link(set, buffer);
   use->allocates = allocates;
   if (state != TL_BUFFER_BOUND && !allocates) {

@@ -67,6 +67,9 @@ static inline bool tl_use_is_temporary(const tl_use *use) { return use->allocate
 void tl_use_set_init(tl_use_set *set);
 void tl_use_set_destroy(tl_use_set *set);
 
+// Makes room for `more` new buffers, at most TL_FIRST_USE_CHUNK.
+tl_status tl_use_set_reserve(tl_use_set *set, size_t more);
+
 // Gives the buffer's number, adding it if it is new. Refuses a buffer that has been freed.
 // `allocates` says that this list holds the buffer's alloc.
 tl_status tl_use_set_add(tl_use_set *set, tl_buffer *buffer, bool allocates, uint32_t *out_number);

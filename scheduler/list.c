@@ -189,6 +189,8 @@ static tl_status gemm_locked(tl_list *list, const tl_gemm *gemm, const tl_operan
   TL_TRY(prepare(list, "matmul", count));
   tl_program *program = list->program;
   TL_TRY(TL_RESERVE(program->gemms, program->gemm_capacity, program->gemm_count + 1));
+  // The short way needs this room even where no buffer is new.
+  TL_TRY(tl_use_set_reserve(&program->uses, count));
   TL_TRY(name_operands(program, "matmul", operands, count, out_named));
   tl_gemm *added = &program->gemms[program->gemm_count];
   *added = *gemm;
