@@ -11,7 +11,7 @@
 struct tl_device {
   tl_refcount refs;
   tl_task destroy_task;
-  tl_device_info info;
+  tl_device_info info;  // Constant once the device is open.
   tl_context *context;
   tl_lanes *lanes;
   tl_kernels *kernels;
