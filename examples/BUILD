@@ -5,3 +5,34 @@ tl_binary(
     srcs = ["first.c"],
     deps = ["//:tideline"],
 )
+
+tl_binary(
+    name = "pipeline",
+    srcs = ["pipeline.c"],
+    deps = ["//:tideline"],
+)
+
+tl_binary(
+    name = "tideline-info",
+    srcs = ["info.c"],
+    visibility = ["//visibility:public"],
+    deps = ["//:tideline"],
+)
+
+[
+    sh_test(
+        name = name + "_test",
+        size = "small",
+        srcs = ["check_output.sh"],
+        args = [
+            name,
+            "$(rootpath :%s)" % program,
+        ],
+        data = [program],
+    )
+    for name, program in [
+        ("first", "first"),
+        ("pipeline", "pipeline"),
+        ("info", "tideline-info"),
+    ]
+]

@@ -16,6 +16,9 @@ tl_status tl_kernels_load(tl_context *context, tl_kernel_family forced, bool bat
                           tl_kernels **out_kernels);
 void tl_kernels_unload(tl_kernels *kernels);
 
+// The families that were loaded, and why. It lives as long as they do.
+const char *tl_kernels_reason(const tl_kernels *kernels);
+
 // The calls below that take a stream run inside a scope of the context.
 
 // Copies `rows` runs of `width` bytes, neither of which is 0. Any addresses and pitches, as long as

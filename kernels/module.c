@@ -1,5 +1,7 @@
 #include "kernels/module.h"
 
+#include <stdio.h>
+
 #include "base/alloc.h"
 #include "base/math.h"
 
@@ -103,8 +105,28 @@ static tl_status choose_families(tl_kernels *kernels, tl_kernel_family forced) {
                  caps->driver_version % 1000 / 10);
 }
 
+static void explain_families(tl_kernels *kernels) {
+  char *text = kernels->reason;
+  const char *end = text + sizeof kernels->reason;
+  for (size_t i = 0; i < kernels->family_count; i++) {
+    text += snprintf(text, end - text, "%s%s", i ? ", " : "", kernels->families[i].family->name);
+  }
+  if (kernels->families[0].forced) {
+    (void)snprintf(text, end - text, ": %s is forced", kernels->families[0].family->name);
+  } else if (tl_module_nvcc_runs_on(kernels->context)) {
+    (void)snprintf(text, end - text, ": chosen for each matmul, from those that sm_%u can run",
+                   kernels->context->caps.compute_capability);
+  } else {
+    (void)snprintf(text, end - text, ": the others need sm_%d and a driver for CUDA %d",
+                   MIN_COMPUTE_CAPABILITY, MIN_DRIVER_VERSION / 1000);
+  }
+}
+
+const char *tl_kernels_reason(const tl_kernels *kernels) { return kernels->reason; }
+
 static tl_status load_all(tl_kernels *kernels, tl_kernel_family forced) {
   TL_TRY(choose_families(kernels, forced));
+  explain_families(kernels);
   TL_TRY(load_utility(kernels));
   for (size_t i = 0; i < kernels->family_count; i++) {
     tl_loaded_family *loaded = &kernels->families[i];

@@ -22,6 +22,7 @@ struct tl_kernels {
   // In the order in which they are asked. The last takes and prefers every matmul.
   tl_loaded_family families[TL_KERNELS_PORTABLE];
   size_t family_count;
+  char reason[128];
 };
 
 extern const tl_twin tl_fill_twin, tl_copy_rows_twin, tl_write_twin, tl_delay_twin;

@@ -124,8 +124,10 @@ static tl_status start(tl_device *device, tl_device_options options) {
                      &device->pool));
   device->on_leak = options.on_leak;
   device->on_leak_data = options.on_leak_data;
-  return tl_kernels_load(device->context, options.kernels,
-                         device->info.flags & TL_DEVICE_BATCH_INVARIANT, &device->kernels);
+  TL_TRY(tl_kernels_load(device->context, options.kernels,
+                         device->info.flags & TL_DEVICE_BATCH_INVARIANT, &device->kernels));
+  device->info.kernels_reason = tl_kernels_reason(device->kernels);
+  return TL_OK;
 }
 
 tl_status tl_device_open(const tl_device_options *options, tl_device **out_device) {

@@ -65,9 +65,10 @@ typedef struct tl_device_info {
   uint32_t compute_capability;  // 90 for sm_90.
   uint64_t multiprocessors;
   uint64_t memory_bytes;
-  uint64_t flags;             // The tl_device_flags in force, whether asked for or detected.
-  const char *sync_reason;    // Why it is, or is not, in legacy sync.
-  const char *memory_reason;  // Why it does, or does not, use the driver's pools.
+  uint64_t flags;              // The tl_device_flags in force, whether asked for or detected.
+  const char *sync_reason;     // Why it is, or is not, in legacy sync.
+  const char *memory_reason;   // Why it does, or does not, use the driver's pools.
+  const char *kernels_reason;  // Its families of matmul kernels, and why those.
 } tl_device_info;
 
 // How many GPUs the driver has. TL_UNAVAILABLE when there is no driver or no GPU.
