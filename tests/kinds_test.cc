@@ -311,6 +311,22 @@ TEST_P(EmulatedKinds, NearRangesOfTwoSlabsGetAHintEach) {
   EXPECT_EQ(Counters(q1).prefetches, 2U);
 }
 
+TEST_P(EmulatedKinds, FarRangesOfOneSlabGetAHintEachHoweverMany) {
+  constexpr uint64_t kSize = 8 * kMiB, kSegment = kSize / 64, kCount = 32;
+  const Pool pool = MakePool(TL_MEMORY_HOST_SHARED);
+  const Buffer a = From(pool, kSize), b = From(pool, kSize), c = Alloc(q1, 4 * kCount);
+  List list = NewList();
+  for (uint64_t i = 0; i < kCount; ++i) {
+    tl_matmul matmul = tl_matmul_make(TL_F32, 1, 1, 1, a, b, c);
+    matmul.a.offset = matmul.b.offset = 2 * i * kSegment;
+    matmul.c.offset = 4 * i;
+    list.Matmul(matmul);
+  }
+  Execute(q1, list);
+  EXPECT_EQ(Counters(q1).prefetches, 2 * kCount);
+  EXPECT_EQ(Ledger().prefetched_bytes, 2 * kCount * kSegment);
+}
+
 TEST_P(Kinds, PrefetchRepeatsOnlyAfterTheHostHadTheMemory) {
   const Buffer x = From(MakePool(TL_MEMORY_HOST_SHARED), 8 * kMiB), c = Alloc(q1, 4);
   std::memset(Map(x), 0, 8 * kMiB);

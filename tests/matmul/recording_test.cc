@@ -229,6 +229,49 @@ TEST_P(RecordingOnEmulator, AResetReleasesTheBuffersButNotBeforeTheirWork) {
   EXPECT_EQ(Stats(device).live_bytes, live);
 }
 
+TEST_P(RecordingOnEmulator, ABufferWaitsForItsLatestWorkOnAQueueThatUsedItBefore) {
+  const Buffer c = Alloc(q2, kMatrix);
+  Buffer a = Alloc(q1, kMatrix);
+  const tl_matmul matmul = Product(c, a, a);
+  List list = NewList();
+  Rehearse(list, matmul);
+  {
+    const Hold hold(q2);
+    Submit(q2, list.Matmul(matmul));
+    tl_list_reset(list);
+  }
+  Finish(q2);
+  const Hold hold(q2);
+  Submit(q2, list.Matmul(matmul));
+  tl_list_reset(list);
+  a.reset();
+  EXPECT_EQ(Stats(device).pending_bytes, kMatrix);
+}
+
+TEST_P(RecordingOnEmulator, AResetLetsGoOfHundredsOfBuffersWhoeverNamedThemLast) {
+  const Buffer c = Alloc(q1, kMatrix);
+  std::vector<Buffer> inputs(1100);
+  for (Buffer &input : inputs) {
+    input = Alloc(q1, kMatrix);
+  }
+  const auto record = [&](List &list, size_t count, size_t step) {
+    for (int round = 0; round < kRounds; ++round) {
+      tl_list_reset(list);
+      for (size_t i = 0; i < count; i += step) {
+        list.Matmul(Product(c, inputs[i], inputs[i]));
+      }
+    }
+  };
+  List list = NewList(), other = NewList();
+  record(list, inputs.size(), 1);
+  // These stay lent to a thread that has ended.
+  std::thread([&] { EXPECT_NO_THROW(record(other, 500, 7)); }).join();
+  tl_list_reset(list);
+  tl_list_reset(other);
+  inputs.clear();
+  EXPECT_EQ(Stats(device).live_bytes, kMatrix);
+}
+
 TEST_P(RecordingOnEmulator, ThreadsMayShareAListAndItsBuffers) {
   constexpr uint64_t kThreads = 3, kEach = 60;
   const Buffer two = BufferOf(All(2)), results = Alloc(q1, kThreads * kEach * kMatrix);

@@ -8,12 +8,16 @@ namespace {
 class Merging : public DeviceTest {
  protected:
   // Requests of two sizes take turns, so that the slabs of one never suit the other.
+  void Request(tl_pool *pool, int request) {
+    std::vector<Buffer> live;
+    for (int i = 0; i < (request % 2 ? 2 : 6); ++i) {
+      live.push_back(AllocIn(pool, q1, (request % 2 ? 60 : 20) * kMiB));
+    }
+  }
+
   void Serve(tl_pool *pool, int requests) {
     for (int request = 0; request < requests; ++request) {
-      std::vector<Buffer> live;
-      for (int i = 0; i < (request % 2 ? 2 : 6); ++i) {
-        live.push_back(AllocIn(pool, q1, (request % 2 ? 60 : 20) * kMiB));
-      }
+      Request(pool, request);
     }
   }
 
@@ -59,7 +63,70 @@ TEST_P(Merging, APoolWithABudgetKeepsItsSlabsApart) {
   EXPECT_EQ(StatsOf(pool).slab_bytes, 20 * kMiB);
 }
 
+TEST_P(Merging, AnotherQueueGetsTheSlabsIdleBytesWhenTheDeviceIsFull) {
+  const Pool pool = NewPool(device);
+  Serve(pool, 300);
+  const Buffer pin = AllocIn(pool, q1, 20 * kMiB);
+  TrimTo(pool, 0);
+  const uint64_t slab = StatsOf(pool).slab_bytes;
+  ASSERT_GE(slab, 120 * kMiB);
+  REQUIRE_OK(tl_emulator_fail_call("cuMemAllocFromPoolAsync", 1, 0));
+  const Buffer other = AllocIn(pool, q2, 100 * kMiB);
+  EXPECT_EQ(StatsOf(pool).slab_bytes, slab);
+  EXPECT_STREQ(shim_pool_validate(pool), nullptr);
+}
+
+TEST_P(Merging, ABlockOfTheSlabIsNotReusedWhileAnotherQueueUsesIt) {
+  const Pool pool = NewPool(device);
+  Serve(pool, 300);
+  const Buffer kept = Alloc(q2, kUnit);
+  Buffer x = AllocIn(pool, q1, 60 * kMiB);
+  const uint64_t address = Address(x);
+  Hold hold(q2);
+  Submit(q2, NewList().Copy(kept, ViewOf(x, 0, kUnit)));
+  x.reset();
+  EXPECT_EQ(StatsOf(pool).pending_bytes, 60 * kMiB);
+  EXPECT_NE(Address(AllocIn(pool, q1, 60 * kMiB)), address);
+}
+
+TEST_P(Merging, AnAllocGoesOnWhenTheDriverRefusesTheSlab) {
+  const Pool pool = NewPool(device);
+  // The first call of each request fails, so one of those is for the merged slab.
+  for (int request = 0; request < 300; ++request) {
+    REQUIRE_OK(tl_emulator_fail_call("cuMemAllocFromPoolAsync", 1, 0));
+    Request(pool, request);
+  }
+  EXPECT_STREQ(shim_pool_validate(pool), nullptr);
+  TrimTo(pool, 0);
+  EXPECT_EQ(StatsOf(pool).reserved_bytes, 0U);
+}
+
 TL_SUITE(ManyBlocks, kOnEmulator | kAsync);
+
+TEST_P(ManyBlocks, OneThatAnotherQueueUsesStaysPending) {
+  const Buffer kept = Alloc(q2, kUnit);
+  std::vector<Buffer> live;
+  for (int i = 0; i < 5000; ++i) {
+    live.push_back(Alloc(q1, kUnit));
+  }
+  Hold hold(q2);
+  Submit(q2, NewList().Copy(kept, live.back()));
+  live.pop_back();
+  EXPECT_EQ(Stats(device).pending_bytes, kUnit);
+}
+
+TEST_P(ManyBlocks, OneThatParkedWorkHeldBackIsCountedOnce) {
+  std::vector<Buffer> live;
+  for (int i = 0; i < 5000; ++i) {
+    live.push_back(Alloc(q1, kUnit));
+  }
+  Submit(q2, NewList().Fill(live.back(), 1), {{s, 1}});
+  Free(q1, live.back());
+  REQUIRE_OK(tl_semaphore_fail(s, TL_ABORTED, "not needed"));
+  EXPECT_ERROR(tl_queue_take_error(q2), TL_ABORTED, "not needed");
+  EXPECT_EQ(Stats(device).live_bytes, 4999 * kUnit);
+  EXPECT_STREQ(shim_pool_validate(tl_device_pool(device)), nullptr);
+}
 
 TEST_P(ManyBlocks, FreedOnesCountAsCachedAndJoinBeforeTheBudgetRefuses) {
   constexpr uint64_t kCount = 8192, kFreed = 64;
