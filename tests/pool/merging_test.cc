@@ -1,4 +1,6 @@
 // What a pool does for heavy traffic: merged slabs, and shelves of small blocks.
+#include <map>
+
 #include "tests/shim/pool/shim.h"
 #include "tests/support/pools.h"
 
@@ -97,6 +99,40 @@ TEST_P(Merging, AnAllocGoesOnWhenTheDriverRefusesTheSlab) {
     Request(pool, request);
   }
   EXPECT_STREQ(shim_pool_validate(pool), nullptr);
+  TrimTo(pool, 0);
+  EXPECT_EQ(StatsOf(pool).reserved_bytes, 0U);
+}
+
+// Looking at a pool empties its shelves, so this looks seldom.
+TEST_P(Merging, RandomTrafficBesideManySmallBlocksStaysDisjointAndCounted) {
+  constexpr uint64_t kLarge = 4;
+  const Pool pool = NewPool(device);
+  Serve(pool, 300);
+  std::vector<Buffer> slots(5000);
+  std::map<uint64_t, uint64_t> ends;
+  uint64_t live_bytes = 0;
+  for (uint64_t step = 0; step < 3 * slots.size(); ++step) {
+    const uint64_t at =
+        step < slots.size() ? step : random.Below(random.OneIn(20) ? kLarge : slots.size());
+    if (tl_buffer *old = slots[at]) {
+      ends.erase(Address(old));
+      live_bytes -= Aligned(tl_buffer_size(old));
+      REQUIRE_OK(random.OneIn(50) ? tl_buffer_declare_use(old, q2) : TL_OK);
+      slots[at].reset();
+    }
+    const uint64_t size = random.Between(1, at < kLarge ? 40 * kMiB : 1U << random.Between(8, 14));
+    slots[at] = AllocIn(pool, random.OneIn(100) ? q2 : q1, size);
+    live_bytes += Aligned(size);
+    const auto [range, is_new] = ends.emplace(Address(slots[at]), Address(slots[at]) + size);
+    ASSERT_TRUE(is_new && (range == ends.begin() || std::prev(range)->second <= range->first));
+    ASSERT_TRUE(std::next(range) == ends.end() || range->second <= std::next(range)->first);
+    if (step % 2000 == 1999) {
+      TrimTo(pool, 0);
+      ASSERT_EQ(StatsOf(pool).live_bytes, live_bytes);
+      ASSERT_STREQ(shim_pool_validate(pool), nullptr);
+    }
+  }
+  slots.clear();
   TrimTo(pool, 0);
   EXPECT_EQ(StatsOf(pool).reserved_bytes, 0U);
 }
