@@ -90,6 +90,7 @@ static void destroy(tl_task *task) {
   tl_context_enter_to_clean_up(pool->lanes->context, &scope);
   // With every use complete, the trim has nothing to follow, and so gives back every slab.
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+    tl_lane_await_end_of_capture(heap->lane);
     for (const tl_block *block = heap->pending; block; block = block->next) {
       (void)tl_marks_wait(&block->uses);
     }

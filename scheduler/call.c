@@ -57,7 +57,7 @@ void tl_call_describe(const tl_run *run, const tl_command *command, tl_call_laun
   }
 }
 
-static tl_status call_native(const tl_run *run, const tl_command *command, const tl_lane *lane) {
+static tl_status call_native(const tl_run *run, const tl_command *command, tl_lane *lane) {
   const tl_call *call = command->call;
   uint64_t addresses[TL_MAX_CALL_ITEMS];
   find_addresses(run, command, addresses);
@@ -74,6 +74,9 @@ static tl_status call_native(const tl_run *run, const tl_command *command, const
     tl_set_message("%s", before);
     return TL_OK;
   }
+  // The function may have been the first to meet a lost device, which is then the real cause.
+  (void)tl_mark_poll(tl_lane_mark(lane));
+  TL_TRY(tl_context_check(lane->context));
   const bool can_travel =
       tl_status_is_known(status) && status != TL_TIMEOUT && status != TL_NOT_READY;
   return TL_FAIL(can_travel ? status : TL_ABORTED, "the native function '%s' failed: %s",

@@ -199,7 +199,7 @@ tl_status tl_lane_check_capture_slowly(tl_lane *lane) {
   return refuse_if(tl_lane_is_captured(lane));
 }
 
-static void await_end_of_capture(tl_lane *lane) {
+void tl_lane_await_end_of_capture(tl_lane *lane) {
   for (const uint64_t start = tl_now_ns(); tl_lane_is_captured(lane);) {
     (void)tl_nap(start, TL_FOREVER);
   }
@@ -207,7 +207,7 @@ static void await_end_of_capture(tl_lane *lane) {
 
 CUstream tl_lane_lock_stream(tl_lane *lane) {
   if (lane->wrapped) {
-    await_end_of_capture(lane);
+    tl_lane_await_end_of_capture(lane);
   }
   tl_spin_lock(&lane->record_lock);
   return lane->stream;

@@ -79,6 +79,7 @@ static inline tl_status tl_lane_check_capture(tl_lane *lane) {
 
 // The same as a question, which leaves this thread's message alone.
 bool tl_lane_is_captured(tl_lane *lane);
+void tl_lane_await_end_of_capture(tl_lane *lane);
 
 // For a call on another queue's stream that cannot be refused. Blocks while that is being captured.
 CUstream tl_lane_lock_stream(tl_lane *lane);

@@ -89,9 +89,7 @@ void tl_lanes_give(tl_lane *lane) {
 
 void tl_lanes_drain(tl_lanes *lanes) {
   for (uint32_t i = 0; i < lanes->count; ++i) {
-    tl_lane *lane = lanes->all[i];
-    (void)tl_mark_wait(tl_lane_is_captured(lane) ? last_record(lane) : tl_lane_mark(lane),
-                       TL_FOREVER);
+    (void)tl_mark_wait(tl_lane_mark(lanes->all[i]), TL_FOREVER);
   }
 }
 

@@ -14,8 +14,10 @@ tl_test(
         ["*.cc"],
         exclude = INTERNALS,
     ),
+    linkopts = ["-ldl"],
     shard_count = 4,
     deps = [
+        "//tests/own_kernels",
         "//tests/shim:cuda_caller",
         "//tests/shim:priority",
         "//tests/support",

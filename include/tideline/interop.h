@@ -41,7 +41,8 @@ TL_API tl_status tl_native_fail(const char *message);
 
 // An in-order queue on the caller's stream, which may be NULL for the legacy default stream. Its
 // work, allocs and frees are ordered with whatever else is put on the stream. The stream must live
-// until tl_queue_release() has returned, which must not be while it is being captured.
+// until tl_queue_release() has returned or, if it is being captured then, as long as any object of
+// the device. tl_device_close() waits for the end of a capture.
 //
 // So that nothing is ever issued later than its call, the queue refuses with TL_NOT_READY what
 // would park: a wait with no signal issued on this GPU, a buffer whose alloc has not been issued,

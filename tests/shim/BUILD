@@ -1,6 +1,6 @@
 load("//tools:build_defs.bzl", "tl_binary", "tl_library")
 
-package(default_visibility = ["//tests:__pkg__"])
+package(default_visibility = ["//tests:__subpackages__"])
 
 tl_library(
     name = "internals",

@@ -35,3 +35,27 @@ int shim_copy_on_stream(tl_driver_kind kind, void *stream, uint64_t target, uint
                         size_t size) {
   return table(kind)->memcpy_dtod_async(target, source, size, stream);
 }
+
+int shim_create_stream(tl_driver_kind kind, void **out_stream) {
+  return table(kind)->stream_create((CUstream *)out_stream, CU_STREAM_NON_BLOCKING, 0);
+}
+
+int shim_destroy_stream(tl_driver_kind kind, void *stream) {
+  return table(kind)->stream_destroy(stream);
+}
+
+int shim_create_event(tl_driver_kind kind, void **out_event) {
+  return table(kind)->event_create((CUevent *)out_event, CU_EVENT_DISABLE_TIMING);
+}
+
+int shim_destroy_event(tl_driver_kind kind, void *event) {
+  return table(kind)->event_destroy(event);
+}
+
+int shim_record_event(tl_driver_kind kind, void *event, void *stream) {
+  return table(kind)->event_record(event, stream);
+}
+
+int shim_follow_event(tl_driver_kind kind, void *stream, void *event) {
+  return table(kind)->stream_wait_event(stream, event, 0);
+}

@@ -14,4 +14,12 @@ TL_API int shim_leave_context(tl_driver_kind kind, int ordinal);
 TL_API int shim_copy_on_stream(tl_driver_kind kind, void *stream, uint64_t target, uint64_t source,
                                size_t size);
 
+// These need a current context.
+TL_API int shim_create_stream(tl_driver_kind kind, void **out_stream);
+TL_API int shim_destroy_stream(tl_driver_kind kind, void *stream);
+TL_API int shim_create_event(tl_driver_kind kind, void **out_event);
+TL_API int shim_destroy_event(tl_driver_kind kind, void *event);
+TL_API int shim_record_event(tl_driver_kind kind, void *event, void *stream);
+TL_API int shim_follow_event(tl_driver_kind kind, void *stream, void *event);
+
 #endif  // TESTS_SHIM_CUDA_CALLER_H_

@@ -15,6 +15,8 @@ tl_test(
         "trial.h",
     ],
     deps = [
+        "//tests/own_kernels",
+        "//tests/shim:cuda_caller",
         "//tests/shim/sweep",
         "//tests/support",
     ],

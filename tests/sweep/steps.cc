@@ -7,6 +7,9 @@
 
 #include <cstring>
 
+#include "tests/own_kernels/own.h"
+#include "tests/shim/cuda_caller.h"
+
 namespace tl::test {
 namespace {
 
@@ -273,6 +276,49 @@ void ReplayWithAParameter(Trial &t) {
 }
 
 // The delay outlasts a wait's spin, and five points are more than a wait keeps on its stack.
+void OwnKernelsAndNativeCode(Trial &t) {
+  Executable executable;
+  tl_kernel *kernel = nullptr;
+  const tl_kernel_options options = AddOptions(TL_KERNEL_WAITS_ITSELF);
+  TRY(t, tl_executable_load(t.device, own_ptx, own_ptx_size, executable.out()));
+  TRY(t, tl_executable_get_kernel(executable, "add", &options, &kernel));
+  const Buffer x = t.Alloc(t.q1, kMatrix), y = t.Alloc(t.q1, kMatrix);
+  const auto list = t.NewList();
+  for (tl_buffer *source : {static_cast<tl_buffer *>(nullptr), +x, +x}) {
+    TRY(t, Add(kernel, x, source, 2).In(list));
+  }
+  const tl_range ranges[] = {{y, 0, TL_TO_END, TL_WRITE}, {x, 0, TL_TO_END, TL_READ}};
+  auto native = Sized<tl_native>();
+  native.function = [](const tl_native_call *call) {
+    return shim_copy_on_stream(TL_DRIVER_EMULATOR, call->stream, call->addresses[0],
+                               call->addresses[1], kMatrix)
+               ? TL_DRIVER_ERROR
+               : TL_OK;
+  };
+  native.release = [](void *) {};
+  native.ranges = ranges;
+  native.range_count = 2;
+  TRY(t, tl_list_native(list, &native));
+  for (int i = 0; i < 4; ++i) {
+    t.Submit(t.q1, list);
+  }
+  t.Expect(t.q1, {}, y, Filled(kMatrix, 6));
+}
+
+void WrappedStream(Trial &t) {
+  tl_semaphore *s = t.NewSemaphore();
+  const Buffer copy = t.Alloc(t.q1, kMatrix);
+  Queue wrapped;
+  TRY(t, tl_queue_wrap(t.device, tl_queue_native_stream(t.q2), nullptr, wrapped.out()));
+  const Buffer x = t.Alloc(wrapped, kMatrix);
+  SubmitFill(t, wrapped, x, 8, {}, {{s, 1}});
+  TRY(t, tl_queue_finish(wrapped, kTimeout));
+  SubmitFill(t, wrapped, x, 9, {}, {{s, 2}});
+  wrapped.reset();
+  SubmitCopy(t, t.q1, copy, 0, x, {{s, 2}}, {});
+  t.Expect(t.q1, {}, copy, Floats(kMatrix, 9));
+}
+
 void SleepingWait(Trial &t) {
   tl_semaphore *s = t.NewSemaphore();
   const auto list = t.NewList();
@@ -378,6 +424,8 @@ const std::vector<Step> &Steps() {
       STEP(ReplayWithAParameter),
       STEP(HostVisiblePools),
       STEP(Imports),
+      STEP(OwnKernelsAndNativeCode),
+      STEP(WrappedStream),
       STEP(SleepingWait),
       STEP(CallbacksAndDescriptors),
       Step{"CloseWithWorkInFlight", CloseWithWorkInFlight, Step::kCloses},
