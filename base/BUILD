@@ -13,5 +13,8 @@ tl_library(
         "//semaphores:__pkg__",
         "//tests/shim:__subpackages__",
     ],
-    deps = ["//include:tideline"],
+    deps = [
+        "//include:tideline",
+        "@cuda//:nvtx",
+    ],
 )

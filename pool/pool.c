@@ -57,7 +57,7 @@ tl_status tl_pool_new(tl_group *group, const tl_pool_options *options, tl_pool *
   tl_copy_label(pool->label, chosen.label ? chosen.label : "unlabelled");
   pool->budget = chosen.budget_bytes;
   pthread_mutex_init(&pool->lock, NULL);
-  pthread_mutex_init(&pool->trace.lock, NULL);
+  tl_trace_init(&pool->trace, group->lanes->trace_group, pool->label);
   pthread_cond_init(&pool->returned, NULL);
   tl_group_add(group, pool);
   *out_pool = pool;
@@ -83,7 +83,7 @@ tl_pool *tl_pool_hold(tl_pool *pool) {
 static void destroy(tl_task *task) {
   tl_pool *pool = TL_CONTAINER(task, tl_pool, destroy_task);
   pthread_mutex_lock(&pool->group->reaping);
-  if (tl_trace_is_on(&pool->trace)) {
+  if (pool->trace.file) {
     (void)tl_trace_stop(&pool->trace);
   }
   tl_scope scope;

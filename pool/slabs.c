@@ -53,6 +53,7 @@ static bool return_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
       ++heap->returns;
     }
     pool->slab_bytes -= bytes;
+    tl_trace_slabs(&pool->trace, pool->slab_bytes);
   }
   return any;
 }
@@ -189,6 +190,7 @@ static tl_status grow(tl_heap *heap, tl_size_class size_class, uint64_t size, ui
   const tl_status status = tl_heap_add_slab(heap, size_class, address, slab_size);
   if (status == TL_OK) {
     pool->slab_bytes += slab_size;
+    tl_trace_slabs(&pool->trace, pool->slab_bytes);
     pool->peak_slab_bytes = tl_max(pool->peak_slab_bytes, pool->slab_bytes);
     *out_block = tl_heap_take(heap, tl_size_class_of(size), size, TL_SEARCH_ANYWHERE);
     heap->peak.cached = tl_max(heap->peak.cached, heap->bytes.cached);

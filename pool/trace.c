@@ -4,6 +4,31 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/profiler.h"
+
+void tl_trace_init(tl_trace *trace, uint32_t group, const char *label) {
+  static _Atomic uint32_t pools;  // Labels may repeat, and a counter is known by its name.
+  pthread_mutex_init(&trace->lock, NULL);
+  if (group) {
+    trace->on = true;
+    trace->group = group;
+    (void)snprintf(trace->name, sizeof trace->name, "pool %" PRIu32 " (%s)", ++pools, label);
+  }
+}
+
+static void count(const tl_trace *trace, const char *what, uint64_t bytes) {
+  if (trace->group) {
+    tl_profiler_write((tl_trace_event){TL_TRACE_COUNTER, trace->name, trace->group,
+                                       .fields = TL_TRACE_FIELDS({what, .number = bytes})});
+  }
+}
+
+void tl_trace_slabs(tl_trace *trace, uint64_t bytes) {
+  if (bytes != trace->slab_bytes) {
+    count(trace, "slab bytes", trace->slab_bytes = bytes);
+  }
+}
+
 static tl_status io_error(const char *what, const char *path, int error) {
   char text[128];
   return TL_FAIL(TL_IO_ERROR, "could not %s the trace%s%s: %s", what, *path ? " " : "", path,
@@ -26,6 +51,7 @@ tl_status tl_trace_start(tl_trace *trace, const char *path) {
     status = io_error("create", path, errno);
   } else {
     trace->file = file;
+    trace->on = true;
     trace->first_id = trace->last_id + 1;
     trace->error = 0;
     check_write(trace, fputs("op,id,bytes\n", trace->file));
@@ -40,6 +66,7 @@ tl_status tl_trace_stop(tl_trace *trace) {
   if (trace->file) {
     check_write(trace, fclose(trace->file));
     trace->file = NULL;
+    trace->on = trace->group != 0;
     status = trace->error ? io_error("write", "", trace->error) : TL_OK;
   } else {
     status = TL_FAIL(TL_INVALID_STATE, "the pool is not recording a trace");
@@ -55,12 +82,13 @@ static void write_row(tl_trace *trace, const char *operation, const tl_block *bl
 
 void tl_trace_alloc(tl_trace *trace, tl_block *block, uint64_t size) {
   pthread_mutex_lock(&trace->lock);
+  block->trace_id = trace->file ? ++trace->last_id : 0;
+  block->traced_size = size;
+  block->traced = true;
   if (trace->file) {
-    block->trace_id = ++trace->last_id;
-    block->traced_size = size;
-    block->traced = true;
     write_row(trace, "alloc", block);
   }
+  count(trace, "allocated bytes", trace->allocated_bytes += size);
   pthread_mutex_unlock(&trace->lock);
 }
 
@@ -70,5 +98,6 @@ void tl_trace_free(tl_trace *trace, tl_block *block) {
     write_row(trace, "free", block);
   }
   block->traced = false;
+  count(trace, "allocated bytes", trace->allocated_bytes -= block->traced_size);
   pthread_mutex_unlock(&trace->lock);
 }

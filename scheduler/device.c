@@ -1,11 +1,13 @@
 #include "scheduler/device.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/arguments.h"
+#include "base/profiler.h"
 #include "driver/emulator/emulator.h"
 #include "driver/loader.h"
 #include "scheduler/dump.h"
@@ -113,6 +115,9 @@ static tl_status start(tl_device *device, tl_device_options options) {
                                   .memory_bytes = caps->memory_bytes};
   TL_TRY(choose_paths(options.flags, caps, &device->info));
   TL_TRY(tl_lanes_create(device->context, &device->lanes));
+  char title[sizeof caps->name + 24];
+  (void)snprintf(title, sizeof title, "GPU %" PRIu32 ": %s", options.ordinal, caps->name);
+  TL_TRY(tl_profiler_add_group(title, &device->lanes->trace_group));
   TL_TRY(tl_staging_create(device->lanes,
                            options.pinned_limit ? options.pinned_limit : TL_DEFAULT_PINNED_LIMIT,
                            &device->staging));
@@ -222,6 +227,9 @@ void tl_device_close(tl_device *device) {
   }
   tl_device_drop(device);
   tl_run_deferred();
+  if (tl_profiler_is_on()) {
+    tl_profiler_flush();
+  }
 }
 
 tl_status tl_device_get_info(tl_device *device, tl_device_info *out_info) {

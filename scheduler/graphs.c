@@ -4,6 +4,7 @@
 #include "scheduler/call.h"
 #include "scheduler/launches.h"
 #include "scheduler/replay.h"
+#include "scheduler/tracing.h"
 
 // False with no host memory.
 static bool note_addresses(tl_launches *launches, const tl_run *run) {
@@ -62,6 +63,19 @@ static void discard(tl_segment_graph *known, uint64_t generation, bool refused) 
   *known = (tl_segment_graph){NULL, generation, refused};
 }
 
+static tl_status launch(const tl_launches *launches, const tl_run *run, tl_segment steps,
+                        tl_graph *graph, tl_queue_counters *counters) {
+  TL_TRY(tl_graph_launch(graph, launches->lane->stream));
+  ++counters->graphs;
+  for (const tl_step *step = &run->program->steps[steps.first];
+       step < &run->program->steps[steps.end]; ++step) {
+    if (tl_program_command(run->program, step, 0)->kind == TL_COMMAND_MATMUL) {
+      tl_launches_count(launches, step, counters);
+    }
+  }
+  return TL_OK;
+}
+
 tl_status tl_graphs_issue(const tl_run *run, size_t segment, tl_lane *lane,
                           tl_queue_counters *counters, bool *out_issued) {
   *out_issued = false;
@@ -82,14 +96,15 @@ tl_status tl_graphs_issue(const tl_run *run, size_t segment, tl_lane *lane,
   if (!known->graph) {
     return tl_context_check(lane->context);
   }
-  TL_TRY(tl_graph_launch(known->graph, lane->stream));
-  ++counters->graphs;
-  for (const tl_step *step = &run->program->steps[steps.first];
-       step < &run->program->steps[steps.end]; ++step) {
-    if (tl_program_command(run->program, step, 0)->kind == TL_COMMAND_MATMUL) {
-      tl_launches_count(launches, step, counters);
-    }
+  const bool traced = tl_profiler_is_on();
+  const uint64_t before = counters->launches;
+  if (traced) {
+    tl_tracing_begin_replay(run, steps.end - steps.first);
   }
-  *out_issued = true;
-  return TL_OK;
+  const tl_status status = launch(launches, run, steps, known->graph, counters);
+  if (traced) {
+    tl_tracing_end_step(counters->launches - before);
+  }
+  *out_issued = status == TL_OK;
+  return status;
 }

@@ -3,6 +3,7 @@
 #include "base/arguments.h"
 #include "scheduler/job_steps.h"
 #include "scheduler/list.h"
+#include "scheduler/tracing.h"
 
 // More than the driver lets a queue run ahead by.
 enum { MOST_SPARE_JOBS = 4096 };
@@ -198,10 +199,20 @@ tl_status tl_job_submit(tl_queue *queue, const tl_submission *submission) {
   }
   tl_ref(&queue->refs);
   tl_copy_label(job->label, submission->label);
+  const bool traced = tl_profiler_is_on();
+  if (traced) {
+    tl_tracing_begin_submit(job, submission);
+  }
   attach_semaphores(job, submission);
   pthread_mutex_lock(&queue->lock);
   enqueue(queue, job);
+  if (traced && job->state == TL_JOB_PARKED) {
+    tl_tracing_note_parked(job);
+  }
   tl_jobs_unlock_and_retire(queue);
+  if (traced) {
+    tl_profiler_end(NULL);
+  }
   tl_job_drop(job);
   return TL_OK;
 }

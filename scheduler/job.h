@@ -52,6 +52,11 @@ struct tl_job {
   tl_run run;
   bool started;
   bool failure_noted;  // Its error has reached the queue and the jobs after it.
+  struct {
+    uint64_t id;  // 0 if it is not in the trace file.
+    uint64_t issued_at;
+    bool parked;
+  } trace;
 };
 
 // Checks nothing of the submission but its list.

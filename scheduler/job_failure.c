@@ -1,5 +1,6 @@
 // How a job fails, and takes the later ones of an in-order queue with it.
 #include "scheduler/job_steps.h"
+#include "scheduler/tracing.h"
 
 bool tl_job_set_error(tl_job *job, tl_error *error) {
   if (atomic_compare_exchange_strong(&job->error, &(tl_error *){NULL}, error)) {
@@ -17,6 +18,9 @@ void tl_job_break_signals(tl_job *job) {
 
 // Only once, because the caller may have taken the error from the queue since.
 static void note_failure(tl_job *job) {
+  if (tl_profiler_is_on() && !job->failure_noted) {
+    tl_tracing_note_failed(job);
+  }
   if (!job->failure_noted && !job->queue->error) {
     tl_spin_lock(&job->queue->issued_lock);
     job->queue->error = tl_error_retain(job->error);

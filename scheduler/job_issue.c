@@ -1,5 +1,6 @@
 // Putting a ready job on its stream, pausing it for a staged transfer, and completing it.
 #include "scheduler/job_steps.h"
+#include "scheduler/tracing.h"
 
 // ---- Completion ----
 
@@ -39,6 +40,9 @@ static tl_status follow_waits(tl_job *job) {
       ++queue->counters.stream_waits;
     }
   }
+  if (tl_profiler_is_on()) {
+    tl_tracing_note_stream_wait(job);
+  }
   return TL_OK;
 }
 
@@ -61,6 +65,9 @@ static tl_status publish(tl_job *job) {
   // Before the promises, so that a free which waits for one finds this job's uses declared.
   tl_run_end(&job->run, queue->lane, NULL);
   tl_job_leave_pending(job, TL_JOB_ISSUED);
+  if (tl_profiler_is_on()) {
+    tl_tracing_note_issued(job, end);
+  }
   tl_status status = TL_OK;
   const bool needed = needs_completion(job);
   if (!needed || (status = tl_mark_record(end)) != TL_OK) {
@@ -91,7 +98,14 @@ static tl_status publish(tl_job *job) {
 // should sit on pinned memory, which other queues need, while that work runs.
 static tl_status carry_out_transfer(const tl_job *job) {
   TL_TRY(tl_mark_wait(job->transfer_after, TL_FOREVER));
-  return tl_transfer_run(&job->transfer);
+  if (!tl_profiler_is_on()) {
+    return tl_transfer_run(&job->transfer);
+  }
+  tl_profiler_begin(job->transfer.download ? "staged download" : "staged upload", job->label,
+                    TL_TRACE_FIELDS({"bytes", .number = job->transfer.size}));
+  const tl_status status = tl_transfer_run(&job->transfer);
+  tl_profiler_end_with(status);
+  return status;
 }
 
 // The queue is locked.
@@ -171,6 +185,10 @@ static void issue(tl_job *job) {
   tl_context *context = job->queue->device->context;
   tl_scope scope = {0};
   tl_ref(&job->refs);
+  const bool traced = tl_profiler_is_on();
+  if (traced) {
+    tl_tracing_begin_issue(job);
+  }
   tl_status status = tl_context_check(context);
   if (job->error) {
     tl_job_fail(job);
@@ -179,6 +197,9 @@ static void issue(tl_job *job) {
     tl_job_fail_with_status(job, status);
   }
   tl_context_leave(&scope);
+  if (traced) {
+    tl_profiler_end(NULL);
+  }
   tl_job_drop(job);
 }
 

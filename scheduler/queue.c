@@ -6,6 +6,7 @@
 #include "base/arguments.h"
 #include "base/clock.h"
 #include "scheduler/job.h"
+#include "scheduler/tracing.h"
 #include "tideline/emulator.h"
 
 static void destroy(tl_task *task) {
@@ -97,6 +98,9 @@ static tl_status attach(tl_queue *queue, int32_t priority) {
   if (device->info.driver == TL_DRIVER_EMULATOR && queue->label[0]) {
     (void)tl_emulator_name_stream(queue->lane->stream, queue->label);
   }
+  if (tl_profiler_is_on()) {
+    tl_tracing_name_queue(queue);
+  }
   TL_TRY(tl_context_listen(device->context, &queue->listener));
   pthread_mutex_lock(&device->lock);
   const bool closed = device->closed;
@@ -175,6 +179,11 @@ tl_status tl_queue_finish(tl_queue *queue, uint64_t timeout_ns) {
   TL_TRY(tl_check_unlocked("finish"));
   TL_TRY(tl_lane_check_capture(queue->lane));
   const uint64_t deadline = tl_deadline(timeout_ns);
+  const bool traced = tl_profiler_is_on() && timeout_ns > 0;
+  if (traced) {
+    tl_profiler_begin("finish", queue->label, NULL);
+    tl_profiler_flush();
+  }
   tl_ref(&queue->refs);
   // A callback that runs on the caller's thread may have work waiting behind it.
   tl_run_deferred();
@@ -191,6 +200,9 @@ tl_status tl_queue_finish(tl_queue *queue, uint64_t timeout_ns) {
     tl_spin_unlock(&queue->issued_lock);
   }
   status = status == TL_OK ? tl_context_check(queue->device->context) : status;
+  if (traced) {
+    tl_profiler_end_with(status);
+  }
   tl_queue_drop(queue);
   return tl_return(status);
 }

@@ -6,6 +6,7 @@
 #include "scheduler/launches.h"
 #include "scheduler/prefetch.h"
 #include "scheduler/replay.h"
+#include "scheduler/tracing.h"
 
 static bool frees_outside(const tl_use *use) { return use->frees && !use->allocates; }
 
@@ -231,7 +232,16 @@ tl_status tl_run_issue(tl_run *run, tl_lane *lane, bool in_order, tl_queue_count
       run->next_step = run->replay->segments[run->next_segment - 1].end;
       continue;
     }
-    TL_TRY(issue_step(run, lane, in_order, counters, out_transfer));
+    const bool traced = tl_profiler_is_on();
+    const uint64_t launches = counters->launches;
+    if (traced) {
+      tl_tracing_begin_step(run);
+    }
+    const tl_status status = issue_step(run, lane, in_order, counters, out_transfer);
+    if (traced) {
+      tl_tracing_end_step(counters->launches - launches);
+    }
+    TL_TRY(status);
     if (out_transfer->size) {
       break;
     }

@@ -3,6 +3,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/profiler.h"
 #include "semaphores/semaphore.h"
 
 typedef struct request {
@@ -102,6 +103,20 @@ static tl_status block(request *wait, uint64_t deadline) {
   return status == TL_OK ? look(wait) : status;
 }
 
+__attribute__((cold)) static tl_status block_traced(request *wait, uint64_t deadline) {
+  tl_points_text text;
+  tl_profiler_begin(wait->any ? "wait for any of" : "wait",
+                    tl_points_describe(wait->points, wait->count, &text), NULL);
+  tl_profiler_flush();
+  const tl_status status = block(wait, deadline);
+  if (status == TL_NOT_READY) {
+    tl_profiler_end(TL_TRACE_FIELDS({"status", .text = tl_status_name(TL_TIMEOUT)}));
+  } else {
+    tl_profiler_end_with(status);
+  }
+  return status;
+}
+
 static tl_status wait_for(request *wait, uint64_t timeout_ns) {
   TL_TRY(tl_check_unlocked("wait"));
   if (wait->count == 0) {
@@ -118,7 +133,8 @@ static tl_status wait_for(request *wait, uint64_t timeout_ns) {
   }
   tl_status status = look(wait);
   if (status == TL_NOT_READY && timeout_ns > 0) {
-    status = block(wait, tl_deadline(timeout_ns));
+    const uint64_t deadline = tl_deadline(timeout_ns);
+    status = tl_profiler_is_on() ? block_traced(wait, deadline) : block(wait, deadline);
   }
   if (status == TL_NOT_READY) {
     const tl_point point = wait->points[wait->index];

@@ -49,6 +49,11 @@ typedef struct tl_lane {
   bool watching;
   tl_task watch_task;
 
+  // Its track in the trace file, or 0. The queue that has the lane sets the first two.
+  uint32_t track;
+  char track_label[TL_LABEL_SIZE];
+  _Atomic uint64_t track_end;  // When its latest slice ended.
+
   // For each lane of the device, a ticket that this stream already waits for.
   _Atomic uint64_t followed[TL_MAX_LANES];
 } tl_lane;

@@ -10,6 +10,7 @@ struct tl_lanes {
   tl_context *context;
   tl_workers *workers;
   tl_task destroy_task;
+  uint32_t trace_group;  // The device's tracks in the trace file, or 0.
 
   pthread_mutex_t lock;  // Guards adding lanes, and their `taken`.
   _Atomic uint32_t count;

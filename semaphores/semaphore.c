@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/arguments.h"
+#include "base/profiler.h"
 
 const char *tl_semaphore_name(const tl_semaphore *semaphore) {
   return semaphore->label[0] ? semaphore->label : "unlabelled";
@@ -382,8 +383,7 @@ tl_status tl_semaphore_query(tl_semaphore *semaphore, uint64_t *out_value) {
   return end_call(semaphore, tl_error_report(semaphore->error));
 }
 
-tl_status tl_semaphore_signal(tl_semaphore *semaphore, uint64_t value) {
-  TL_REQUIRE(semaphore);
+static tl_status raise_from_host(tl_semaphore *semaphore, uint64_t value) {
   tl_ref(&semaphore->refs);
   tl_spin_lock(&semaphore->lock);
   const tl_status status =
@@ -393,6 +393,18 @@ tl_status tl_semaphore_signal(tl_semaphore *semaphore, uint64_t value) {
   }
   tl_spin_unlock(&semaphore->lock);
   return end_call(semaphore, status);
+}
+
+tl_status tl_semaphore_signal(tl_semaphore *semaphore, uint64_t value) {
+  TL_REQUIRE(semaphore);
+  if (!tl_profiler_is_on()) {
+    return raise_from_host(semaphore, value);
+  }
+  tl_points_text text;
+  tl_profiler_begin("signal", tl_points_describe(&(tl_point){semaphore, value}, 1, &text), NULL);
+  const tl_status status = raise_from_host(semaphore, value);
+  tl_profiler_end_with(status);
+  return status;
 }
 
 tl_status tl_semaphore_fail(tl_semaphore *semaphore, tl_status status, const char *message) {

@@ -93,4 +93,13 @@ tl_semaphore *tl_semaphore_of_listener(tl_loss_listener *listener);
 // Its label, or "unlabelled", for messages.
 const char *tl_semaphore_name(const tl_semaphore *semaphore);
 
+enum { TL_POINTS_DESCRIBED = 6 };
+
+typedef struct tl_points_text {
+  char text[(TL_POINTS_DESCRIBED + 1) * (TL_LABEL_SIZE + 24)];
+} tl_points_text;
+
+// Such as "uploaded 3, computed 2", for a profiler. It reads only the first TL_POINTS_DESCRIBED.
+const char *tl_points_describe(const tl_point *points, size_t count, tl_points_text *out_text);
+
 #endif  // SEMAPHORES_SEMAPHORE_H_

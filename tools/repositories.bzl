@@ -61,7 +61,7 @@ cc_library(
 )
 """
 
-# Only the GPT-2 example reads JSON.
+# Only the GPT-2 example and the tests read JSON.
 _JANSSON_BUILD = """
 cc_library(
     name = "jansson",
@@ -81,6 +81,14 @@ cc_library(
     name = "headers",
     hdrs = glob(["include/*.h"]),
     includes = ["include"],
+)
+
+# Headers alone: they load a profiler's library when there is one.
+cc_library(
+    name = "nvtx",
+    hdrs = glob(["include/nvtx3/**/*.h"]),
+    includes = ["include"],
+    linkopts = ["-ldl"],
 )
 """
 
@@ -112,7 +120,9 @@ def _cuda_repository_impl(ctx):
 
     # Host code gets the Driver API alone: including the runtime's headers fails to compile.
     folder = _locate(ctx, "cuda-include")
-    for header in ["cuda.h", "cudaTypedefs.h"]:
+    if not ctx.path(folder + "/nvtx3").exists:
+        fail("%s has no NVTX headers; set TIDELINE_NVCC=pinned to install a toolkit" % folder)
+    for header in ["cuda.h", "cudaTypedefs.h", "nvtx3"]:
         _copy(ctx, folder + "/" + header, "include/" + header)
     ctx.file("BUILD", _CUDA_BUILD, executable = False)
 

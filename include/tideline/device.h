@@ -75,7 +75,8 @@ typedef struct tl_device_info {
 TL_API tl_status tl_device_count(tl_driver_kind driver, uint32_t *out_count);
 
 // Opens a GPU on its primary context and loads the kernels, which may block behind work that is
-// already running there. TL_UNAVAILABLE when there is no driver or no such GPU.
+// already running there. TL_UNAVAILABLE when there is no driver or no such GPU, and TL_IO_ERROR
+// when TIDELINE_TRACE names a file that cannot be written.
 TL_API tl_status tl_device_open(const tl_device_options *options, tl_device **out_device);
 
 // Cancels parked work, blocks until issued work has finished, and releases the handle. Objects made
