@@ -1,4 +1,4 @@
-load("//tools:build_defs.bzl", "tl_binary", "tl_cuda_fatbin", "tl_library")
+load("//tools:build_defs.bzl", "tl_binary", "tl_cuda_fatbin", "tl_cuda_ptx", "tl_library")
 
 package(default_visibility = ["//tests/bench:__pkg__"])
 
@@ -132,9 +132,22 @@ tl_binary(
     ],
 )
 
+tl_cuda_ptx(
+    name = "stress_kernel",
+    src = "stress/mix.cu",
+    hdrs = ["stress/mix.h"],
+    symbol = "stress_mix_image",
+)
+
 tl_binary(
     name = "stress",
-    srcs = glob(["stress/*"]),
+    srcs = glob([
+        "stress/*.c",
+        "stress/*.h",
+    ]),
     visibility = ["//visibility:public"],
-    deps = [":device"],
+    deps = [
+        ":device",
+        ":stress_kernel",
+    ],
 )

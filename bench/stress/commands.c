@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static uint8_t *model_at(stress_place place) { return place.buffer->model + place.offset; }
-
 static tl_status record_free(tl_list *list, const stress_command *command) {
   return tl_list_free(list, command->target.buffer->handle);
 }
@@ -17,7 +15,7 @@ static tl_status record_fill(tl_list *list, const stress_command *command) {
 }
 
 static void apply_fill(const stress_command *command) {
-  uint8_t *bytes = model_at(command->target);
+  uint8_t *bytes = stress_model_at(command->target);
   const size_t size = command->size;
   size_t done = size < command->pattern.size ? size : command->pattern.size;
   memcpy(bytes, command->pattern.bytes, done);
@@ -35,7 +33,7 @@ static tl_status record_copy(tl_list *list, const stress_command *command) {
 }
 
 static void apply_copy(const stress_command *command) {
-  memcpy(model_at(command->target), model_at(command->sources[0]), command->size);
+  memcpy(stress_model_at(command->target), stress_model_at(command->sources[0]), command->size);
 }
 
 const stress_command_kind stress_copy = {record_copy, apply_copy};
@@ -57,7 +55,7 @@ static tl_status record_upload_borrowed(tl_list *list, const stress_command *com
 }
 
 static void apply_upload(const stress_command *command) {
-  memcpy(model_at(command->target), command->host_source, command->size);
+  memcpy(stress_model_at(command->target), command->host_source, command->size);
 }
 
 const stress_command_kind stress_upload = {record_upload, apply_upload};
@@ -70,7 +68,7 @@ static tl_status record_download(tl_list *list, const stress_command *command) {
 
 static void apply_download(const stress_command *command) {
   uint8_t *expected = command->host_target.expected;
-  if (expected) memcpy(expected, model_at(command->sources[0]), command->size);
+  if (expected) memcpy(expected, stress_model_at(command->sources[0]), command->size);
 }
 
 const stress_command_kind stress_download = {record_download, apply_download};
@@ -95,7 +93,7 @@ static uint8_t *decode(const stress_command *command, size_t input, size_t rows,
   const tl_type type = command->matmul.type;
   const size_t size = stress_type_size(type);
   const bool transposed = command->matmul.layouts[input] == TL_TRANSPOSED;
-  const uint8_t *stored = model_at(command->sources[input]);
+  const uint8_t *stored = stress_model_at(command->sources[input]);
   uint8_t *values = bench_alloc(rows * columns, 1);
   for (size_t i = 0; i < rows * columns; ++i) {
     uint32_t bits = 0;
@@ -113,7 +111,7 @@ static void apply_matmul(const stress_command *command) {
   const size_t k = command->matmul.k;
   uint8_t *a = decode(command, 0, m, k);
   uint8_t *b = decode(command, 1, k, n);
-  uint8_t *c = model_at(command->target);
+  uint8_t *c = stress_model_at(command->target);
   for (size_t i = 0; i < m * n; ++i) {
     uint32_t sum = 0;
     for (size_t step = 0; step < k; ++step) sum += a[i / n * k + step] * b[step * n + i % n];
@@ -156,7 +154,7 @@ static tl_status record_copy_rows(tl_list *list, const stress_command *command) 
 }
 
 static void apply_copy_rows(const stress_command *command) {
-  move_rows(model_at(command->target), model_at(command->sources[0]), &command->rows);
+  move_rows(stress_model_at(command->target), stress_model_at(command->sources[0]), &command->rows);
 }
 
 const stress_command_kind stress_copy_rows = {record_copy_rows, apply_copy_rows};
@@ -177,7 +175,7 @@ static tl_status record_upload_rows_borrowed(tl_list *list, const stress_command
 }
 
 static void apply_upload_rows(const stress_command *command) {
-  move_rows(model_at(command->target), command->host_source, &command->rows);
+  move_rows(stress_model_at(command->target), command->host_source, &command->rows);
 }
 
 const stress_command_kind stress_upload_rows = {record_upload_rows, apply_upload_rows};
@@ -191,7 +189,7 @@ static tl_status record_download_rows(tl_list *list, const stress_command *comma
 }
 
 static void apply_download_rows(const stress_command *command) {
-  move_rows(command->host_target.expected, model_at(command->sources[0]), &command->rows);
+  move_rows(command->host_target.expected, stress_model_at(command->sources[0]), &command->rows);
 }
 
 const stress_command_kind stress_download_rows = {record_download_rows, apply_download_rows};

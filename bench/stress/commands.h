@@ -25,6 +25,10 @@ typedef struct stress_place {
   uint64_t offset;
 } stress_place;
 
+static inline uint8_t *stress_model_at(stress_place place) {
+  return place.buffer->model + place.offset;
+}
+
 typedef struct stress_command stress_command;
 
 typedef struct stress_command_kind {
@@ -56,6 +60,10 @@ struct stress_command {
       tl_layout layouts[2];
       bool accumulate;
     } matmul;
+    struct {
+      stress_rig *rig;
+      uint32_t salt;
+    } own;
     uint64_t duration_ns;
     tl_prefetch_target prefetch;
   };

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "bench/stress/own_code.h"
 #include "bench/stress/waits.h"
 
 enum {
@@ -152,15 +153,25 @@ static void add_download(stress_memory *memory) {
   stress_check_download(memory, source, size);
 }
 
-static void add_copy(stress_memory *memory) {
+static void add_between_buffers(stress_memory *memory, stress_command command) {
   stress_graph *graph = memory->graph;
   stress_buffer *source = pick_operand(memory, NULL, NULL);
   stress_buffer *target = pick_operand(memory, source, NULL);
-  stress_command command = {.kind = &stress_copy};
   command.size = pick_length(graph, source->size < target->size ? source->size : target->size);
   command.sources[0] = pick_place(graph, source, command.size, 1);
   command.target = pick_place(graph, target, command.size, 1);
   stress_node_add(graph, &command);
+}
+
+static void add_copy(stress_memory *memory) {
+  add_between_buffers(memory, (stress_command){.kind = &stress_copy});
+}
+
+static void add_own_code(stress_memory *memory) {
+  stress_graph *graph = memory->graph;
+  stress_command command = {.own = {graph->rig, (uint32_t)bench_random(&graph->random)}};
+  command.kind = stress_one_in(graph, 3) ? &stress_native : &stress_dispatch;
+  add_between_buffers(memory, command);
 }
 
 static void add_copy_rows(stress_memory *memory) {
@@ -285,7 +296,7 @@ static void add_temporary(stress_memory *memory) {
 static const operation kCommands[] = {
     {add_fill, 6},      {add_copy, 10},       {add_upload, 5},        {add_download, 2},
     {add_matmuls, 2},   {add_delay, 1},       {add_temporary, 2},     {add_prefetch, 2},
-    {add_copy_rows, 2}, {add_upload_rows, 1}, {add_download_rows, 1},
+    {add_copy_rows, 2}, {add_upload_rows, 1}, {add_download_rows, 1}, {add_own_code, 6},
 };
 
 static void add_commands(stress_memory *memory) {
@@ -407,7 +418,13 @@ static void submit_list(stress_memory *memory) {
 }
 
 static void submit_again(stress_memory *memory) {
-  stress_graph_repeat(memory->graph, pick_queue(memory->graph));
+  stress_graph *graph = memory->graph;
+  const size_t queue = pick_queue(graph);
+  // A list's kernels become a CUDA graph only after several runs on one queue.
+  const size_t end = graph->count + (stress_one_in(graph, 4) ? 5 : 1);
+  for (size_t next = graph->count; next < end && next < LONGEST_ROUND; ++next) {
+    stress_graph_repeat(graph, queue);
+  }
 }
 
 // A late producer, and a consumer on another queue with nothing but its wait to hold it back: no

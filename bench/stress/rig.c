@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "bench/common/random.h"
-#include "bench/stress/sources.h"
+#include "bench/stress/own_code.h"
 #include "tideline/emulator.h"
 
 bench_cell stress_repeat_command(const stress_rig *rig) {
@@ -67,6 +67,7 @@ void stress_queue_close(stress_rig *rig, stress_queue *queue) {
   stress_count(&rig->counts.submissions, counters.submissions);
   stress_count(&rig->counts.parked, counters.parked);
   stress_count(&rig->counts.stream_waits, counters.stream_waits);
+  stress_count(&rig->counts.graphs, counters.graphs);
   stress_count(&rig->counts.prefetches, counters.prefetches);
   stress_count(&rig->counts.prefetches_skipped, counters.prefetches_skipped);
   tl_queue_release(queue->handle);
@@ -105,6 +106,7 @@ void stress_rig_open(const bench_options *options, uint64_t seed, uint64_t threa
   bench_device_choose(options, report, &out_rig->device);
   make_constants(out_rig);
   stress_sources_open(out_rig);
+  stress_own_code_open(out_rig);
   for (int i = 0; i < STRESS_SHARED_QUEUES; ++i) {
     char label[TL_LABEL_SIZE];
     snprintf(label, sizeof(label), "shared %d", i);
@@ -116,8 +118,10 @@ void stress_rig_open(const bench_options *options, uint64_t seed, uint64_t threa
 void stress_rig_close(stress_rig *rig) {
   tl_buffer_release(rig->abandoned);
   for (size_t i = 0; i < STRESS_SHARED_QUEUES; ++i) stress_queue_close(rig, &rig->queues[i]);
+  stress_own_code_close(rig);
   stress_sources_close(rig);
   bench_device_close(&rig->device);
+  stress_check_natives(rig);
   if (rig->counts.import_callbacks != rig->counts.imports) {
     stress_fail(rig, "%" PRIu64 " imports had %" PRIu64 " release callbacks", rig->counts.imports,
                 rig->counts.import_callbacks);

@@ -39,7 +39,13 @@ typedef struct stress_queue {
   X(prefetches, "prefetches")                            \
   X(prefetches_skipped, "prefetches skipped")            \
   X(imports, "imports")                                  \
-  X(import_callbacks, "release callbacks")
+  X(import_callbacks, "release callbacks")               \
+  X(dispatches, "dispatches of the caller's kernel")     \
+  X(natives_recorded, "native commands recorded")        \
+  X(native_releases, "native commands released")         \
+  X(natives_submitted, "native commands submitted")      \
+  X(native_calls, "native functions called")             \
+  X(graphs, "graphs replayed")
 
 // Relaxed, so that counting orders no threads, which would hide races from ThreadSanitizer.
 typedef struct stress_counts {
@@ -53,6 +59,7 @@ static inline void stress_count(_Atomic uint64_t *count, uint64_t amount) {
 }
 
 typedef struct stress_pool stress_pool;
+typedef struct stress_own_code stress_own_code;
 
 typedef struct stress_rig {
   bench_device device;
@@ -60,6 +67,7 @@ typedef struct stress_rig {
   uint64_t threads;
   stress_queue queues[STRESS_SHARED_QUEUES];  // The even ones are in order.
   stress_pool *pools;
+  stress_own_code *own_code;
   uint8_t *noise;
   uint8_t *integers[STRESS_TYPES];  // By tl_type: values from 0 to STRESS_INTEGER_LIMIT - 1.
   _Atomic(tl_buffer *) abandoned;   // A reference that whoever comes next releases.
