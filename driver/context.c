@@ -150,6 +150,16 @@ static tl_status probe_host_memory(tl_context *context) {
   return TL_OK;
 }
 
+static tl_status probe_virtual_memory(tl_context *context) {
+  uint32_t supported = 0;
+  TL_TRY(attribute(context, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, &supported));
+  const CUmemAllocationProp memory = tl_context_memory(context);
+  return supported && context->driver->mem_create
+             ? TL_CU(context, mem_granularity, &context->caps.page_bytes, &memory,
+                     CU_MEM_ALLOC_GRANULARITY_MINIMUM)
+             : TL_OK;
+}
+
 static tl_status probe(tl_context *context) {
   tl_capabilities *caps = &context->caps;
   int version = 0;
@@ -169,6 +179,7 @@ static tl_status probe(tl_context *context) {
   TL_TRY(attribute(context, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, &pools));
   TL_TRY(attribute(context, CU_DEVICE_ATTRIBUTE_MAX_PITCH, &caps->max_pitch));
   TL_TRY(probe_host_memory(context));
+  TL_TRY(probe_virtual_memory(context));
   caps->driver_version = (uint32_t)version;
   caps->memory_bytes = memory;
   caps->compute_capability = major * 10 + minor;

@@ -18,6 +18,7 @@ typedef struct tl_capabilities {
   uint32_t parameter_bytes;  // The most that a launch can carry.
   uint32_t max_pitch;        // Of a 2-D copy.
   uint64_t memory_bytes;
+  uint64_t page_bytes;                    // The granularity of virtual memory, or 0 if it has none.
   int lowest_priority, highest_priority;  // In the driver's numbers: lower runs sooner.
   bool pools;
   bool concurrent_managed_access;
@@ -97,6 +98,13 @@ static inline tl_status tl_context_result(tl_context *context, CUresult result, 
 static inline tl_status tl_context_check(tl_context *context) {
   const tl_error *lost = atomic_load_explicit(&context->lost, memory_order_acquire);
   return lost ? tl_error_report(lost) : TL_OK;
+}
+
+// Physical memory on this device, for the calls of virtual memory.
+static inline CUmemAllocationProp tl_context_memory(const tl_context *context) {
+  return (CUmemAllocationProp){
+      .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+      .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = (int)context->ordinal}};
 }
 
 // Refused if the device is already lost.

@@ -70,6 +70,14 @@
   X(pool_trim_to, cuMemPoolTrimTo, 11020)                      \
   X(mem_alloc_from_pool, cuMemAllocFromPoolAsync, 11020)       \
   X(mem_free_async, cuMemFreeAsync, 11020)                     \
+  X(mem_granularity, cuMemGetAllocationGranularity, 10020)     \
+  X(mem_address_reserve, cuMemAddressReserve, 10020)           \
+  X(mem_address_free, cuMemAddressFree, 10020)                 \
+  X(mem_create, cuMemCreate, 10020)                            \
+  X(mem_release, cuMemRelease, 10020)                          \
+  X(mem_map, cuMemMap, 10020)                                  \
+  X(mem_unmap, cuMemUnmap, 10020)                              \
+  X(mem_set_access, cuMemSetAccess, 10020)                     \
   X(graph_create, cuGraphCreate, 10000)                        \
   X(graph_destroy, cuGraphDestroy, 10000)                      \
   X(graph_add_kernel, cuGraphAddKernelNode, 12000)             \

@@ -33,7 +33,9 @@ static lifetime lifetime_of(const emu_block *block) {
 static void count(const emu_block *block, int64_t change) {
   tl_emulator_ledger *ledger = &block->device->ledger;
   const uint64_t bytes = block->live.range.width * change;
-  if (block->is_host) {
+  if (block->is_reservation) {
+    ledger->reservations += change;
+  } else if (block->is_host) {
     ledger->registrations += change;
     ledger->registered_bytes += bytes;
     ledger->peak_registered_bytes = tl_max(ledger->peak_registered_bytes, ledger->registered_bytes);
@@ -44,14 +46,19 @@ static void count(const emu_block *block, int64_t change) {
   }
 }
 
-emu_block *tl_emu_block_create(emu_device *device, uint64_t address, uint64_t size, bool is_host) {
-  emu_block *block = calloc(1, sizeof *block + (is_host ? 0 : tl_ceil_div(size, GRANULE * 8)));
+size_t tl_emu_poison_bytes(uint64_t size) { return tl_ceil_div(size, GRANULE * 8); }
+
+emu_block *tl_emu_block_create(emu_device *device, uint64_t address, uint64_t size,
+                               emu_backing backing) {
+  emu_block *block =
+      calloc(1, sizeof *block + (backing == EMU_ON_DEVICE ? tl_emu_poison_bytes(size) : 0));
   if (!block) {
     return NULL;
   }
   block->live.range = block->mapped.range = tl_emu_dense(address, size);
   block->refs = 1;
-  block->is_host = is_host;
+  block->is_host = backing == EMU_ON_HOST;
+  block->is_reservation = backing == EMU_UNBACKED;
   block->device = device;
   block->born_serial = ++tl_emu.serial;
   block->freed_serial = UINT64_MAX;
@@ -144,35 +151,41 @@ static void explain(const char *what, const emu_stamp *stamp, uint64_t serial,
 CUresult tl_emu_check_device_range(const emu_stream *stream, uint64_t address, uint64_t size) {
   const emu_block *block = (emu_block *)tl_emu_tree_at(live, address);
   if (block && size <= block->live.range.end - address) {
-    return CUDA_SUCCESS;
+    const emu_range inside = tl_emu_dense(address, size);
+    return !block->is_reservation || tl_emu_virtual_check(tl_emu_call_name, stream->issued.at.slot,
+                                                          UINT64_MAX, &inside)
+               ? CUDA_SUCCESS
+               : CUDA_ERROR_INVALID_VALUE;
   }
   const emu_range range = tl_emu_dense(address, tl_min(size, UINT64_MAX - address));
   explain(tl_emu_call_name, &stream->issued, tl_emu.serial + 1, &range);
   return CUDA_ERROR_INVALID_VALUE;
 }
 
-static void poison_run(emu_block *block, uint64_t start, uint64_t end) {
+static void poison_run(uint8_t *touched, const emu_range *whole, uint64_t start, uint64_t end) {
   static uint16_t pattern[GRANULE / 2];
   for (size_t i = 0; !pattern[TL_COUNT_OF(pattern) - 1]; i++) {
     pattern[i] = POISON;
   }
-  const emu_range *whole = &block->mapped.range;
-  for (uint64_t i = (start - whole->start) / GRANULE; whole->start + i * GRANULE < end; i++) {
-    if (!(block->poisoned[i / 8] >> i % 8 & 1)) {
-      block->poisoned[i / 8] |= 1 << i % 8;
+  start = tl_max(start, whole->start);
+  end = tl_min(end, whole->end);
+  for (uint64_t i = (start - whole->start) / GRANULE;
+       start < end && whole->start + i * GRANULE < end; i++) {
+    if (!(touched[i / 8] >> i % 8 & 1)) {
+      touched[i / 8] |= 1 << i % 8;
       memcpy((void *)(whole->start + i * GRANULE), pattern,
              tl_min(GRANULE, whole->width - i * GRANULE));
     }
   }
 }
 
-static void poison(emu_block *block, const emu_range *range) {
+void tl_emu_poison(uint8_t *touched, const emu_range *whole, const emu_range *range) {
   if (range->pitch - range->width < GRANULE) {
-    poison_run(block, range->start, range->end);
+    poison_run(touched, whole, range->start, range->end);
     return;
   }
   for (uint64_t row = range->start; row < range->end; row += range->pitch) {
-    poison_run(block, row, row + range->width);
+    poison_run(touched, whole, row, row + range->width);
   }
 }
 
@@ -210,10 +223,18 @@ bool tl_emu_access(emu_op *op, const emu_range *range, bool write, bool is_kerne
     return false;
   }
   const emu_access access = {&op->stamp, op->what, *range, write};
+  if (block->is_reservation) {
+    if (!tl_emu_virtual_check(op->reported ? NULL : op->what, op->stamp.at.slot, op->serial,
+                              range)) {
+      op->reported = true;
+      return false;
+    }
+    op->reported |= tl_emu_virtual_touch(&access, op->reported);
+  }
   op->reported = op->reported || tl_emu_history_check(&access, false);
   tl_emu_history_record(&access);
-  if (!block->is_host && !block->is_managed) {
-    poison(block, range);
+  if (!block->is_host && !block->is_managed && !block->is_reservation) {
+    tl_emu_poison(block->poisoned, &block->mapped.range, range);
   }
   return true;
 }

@@ -68,6 +68,10 @@ static CUresult default_result(emu_call call) {
     case EMU_CALL_module_load_data:
     case EMU_CALL_graph_create:
     case EMU_CALL_graph_instantiate:
+    case EMU_CALL_mem_address_reserve:
+    case EMU_CALL_mem_create:
+    case EMU_CALL_mem_map:
+    case EMU_CALL_mem_set_access:
     case EMU_CALL_pool_create:
     case EMU_CALL_mem_alloc_from_pool:
       return CUDA_ERROR_OUT_OF_MEMORY;

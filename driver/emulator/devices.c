@@ -166,6 +166,7 @@ static void close_device(emu_device *device) {
   while (device->dying) {
     tl_emu_sleep(&tl_emu.progress, TL_FOREVER);
   }
+  tl_emu_virtual_close(device);
   tl_emu_memory_close(device);
   tl_emu_pools_close(device);
   tl_emu_graphs_close(device);

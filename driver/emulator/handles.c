@@ -15,9 +15,16 @@ typedef struct entry {
 static entry *entries;
 static uint32_t capacity, first_free;
 
-static const char *const kind_names[] = {NULL,    "stream",     "event",
-                                         "pool",  "module",     "function",
-                                         "graph", "graph node", "executable graph"};
+static const char *const kind_names[] = {NULL,
+                                         "stream",
+                                         "event",
+                                         "pool",
+                                         "module",
+                                         "function",
+                                         "graph",
+                                         "graph node",
+                                         "executable graph",
+                                         "physical allocation"};
 
 static emu_kind kind_of(const void *handle) { return (uintptr_t)handle & 15; }
 static uint32_t ordinal_of(const void *handle) { return (uintptr_t)handle >> 4 & 15; }

@@ -12,7 +12,8 @@ typedef enum emu_kind {
   EMU_FUNCTION,
   EMU_GRAPH,
   EMU_NODE,
-  EMU_EXECUTABLE
+  EMU_EXECUTABLE,
+  EMU_PHYSICAL
 } emu_kind;
 
 // The first member of everything that has a handle.

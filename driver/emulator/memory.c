@@ -47,7 +47,9 @@ void tl_emu_reserve(emu_device *device, uint64_t size) {
 
 // Unmaps a block that the host has freed, and takes back its memory.
 static void reclaim(emu_block *block, const emu_stamp *stamp) {
-  if (block->pool) {
+  if (block->is_reservation) {
+    munmap((void *)block->live.range.start, block->live.range.width);
+  } else if (block->pool) {
     tl_emu_pool_take_back(block, (emu_moment){0});
   } else if (!block->is_host || block->is_host_alloc) {
     const uint64_t size = tl_emu_footprint(block->live.range.width);
@@ -82,7 +84,8 @@ static CUresult find_to_free(emu_device *device, uint64_t address, bool is_host,
                              emu_block **out_block) {
   const emu_range byte = tl_emu_dense(address, 1);
   emu_block *block = tl_emu_block_find(&byte);
-  if (block && block->is_host == is_host && block->live.range.start == address) {
+  if (block && block->is_host == is_host && !block->is_reservation &&
+      block->live.range.start == address) {
     *out_block = block;
     const bool portable = block->host_flags & CU_MEMHOSTREGISTER_PORTABLE;
     return portable ? CUDA_SUCCESS : tl_emu_need_context_of(block->device);
@@ -127,7 +130,9 @@ CUresult tl_emu_mem_get_info(size_t *out_free, size_t *out_total) {
 static emu_block *allocate(emu_device *device, uint64_t size, bool is_host) {
   const uint64_t address =
       size <= INT64_MAX ? tl_emu_addresses_take(device, tl_emu_footprint(size)) : 0;
-  emu_block *block = address ? tl_emu_block_create(device, address, size, is_host) : NULL;
+  emu_block *block =
+      address ? tl_emu_block_create(device, address, size, is_host ? EMU_ON_HOST : EMU_ON_DEVICE)
+              : NULL;
   if (block) {
     tl_emu_block_map(block);
   } else if (address) {
@@ -235,7 +240,7 @@ CUresult tl_emu_mem_host_register(void *memory, size_t size, unsigned flags) {
   if (tl_emu_block_is_mapped(&range)) {
     return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
   }
-  emu_block *block = tl_emu_block_create(device, range.start, size, true);
+  emu_block *block = tl_emu_block_create(device, range.start, size, EMU_ON_HOST);
   if (!block) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   }

@@ -18,8 +18,9 @@ typedef struct emu_block {
   uint32_t refs;          // One until its free has run, and one until its alloc has.
   bool is_mapped;
   bool is_host;
-  bool is_managed;     // It takes none of the device's memory, and the host may have written it.
-  bool is_host_alloc;  // Host memory from the arena, and not a registration.
+  bool is_managed;      // It takes none of the device's memory, and the host may have written it.
+  bool is_host_alloc;   // Host memory from the arena, and not a registration.
+  bool is_reservation;  // Addresses alone, of which only the mappings are memory.
   unsigned host_flags;
   emu_device *device;
   emu_pool *pool;  // While it is live, if it came from one.
@@ -33,7 +34,9 @@ typedef struct emu_block {
 // ---- blocks.c ----
 
 // A live block that is not mapped yet, counted in the ledger. NULL if there is no memory.
-emu_block *tl_emu_block_create(emu_device *device, uint64_t address, uint64_t size, bool is_host);
+typedef enum emu_backing { EMU_ON_DEVICE, EMU_ON_HOST, EMU_UNBACKED } emu_backing;
+emu_block *tl_emu_block_create(emu_device *device, uint64_t address, uint64_t size,
+                               emu_backing backing);
 void tl_emu_block_map(emu_block *block);
 void tl_emu_block_release(emu_block *block);
 
@@ -53,6 +56,11 @@ CUresult tl_emu_check_device_range(const emu_stream *stream, uint64_t address, u
 
 // Checks and records a running operation's access. False if it is not valid memory.
 bool tl_emu_access(emu_op *op, const emu_range *range, bool write, bool is_kernel);
+
+// Fills with NaNs the granules of `whole` that the range touches for the first time. `touched` has
+// tl_emu_poison_bytes() bytes, zero at first.
+size_t tl_emu_poison_bytes(uint64_t size);
+void tl_emu_poison(uint8_t *touched, const emu_range *whole, const emu_range *range);
 
 void tl_emu_blocks_sweep(emu_device *device, void (*drop)(emu_block *block));
 void tl_emu_blocks_reset(void);
@@ -103,5 +111,17 @@ bool tl_emu_history_check(const emu_access *access, bool is_free);
 void tl_emu_history_record(const emu_access *access);
 void tl_emu_history_forget(const emu_range *range);
 void tl_emu_history_reset(void);
+
+// ---- virtual.c ----
+
+// Whether the rows of a range in a reservation were accessible by this serial. If not, it reports
+// that, unless `what` is NULL.
+bool tl_emu_virtual_check(const char *what, uint32_t slot, uint64_t serial, const emu_range *range);
+
+// For a running access to such a range: checks it against those made through other mappings of the
+// same memory, and poisons. True if it reported a race.
+bool tl_emu_virtual_touch(const emu_access *access, bool quietly);
+
+void tl_emu_virtual_close(emu_device *device);
 
 #endif  // DRIVER_EMULATOR_MEMORY_H_

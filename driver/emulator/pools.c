@@ -154,7 +154,7 @@ CUresult tl_emu_mem_alloc_from_pool(CUdeviceptr *out_address, size_t size, CUmem
   }
   block_op *alloc = size <= device->memory_bytes ? tl_emu_op_create(stream, sizeof *alloc) : NULL;
   const uint64_t address = alloc ? take(pool, &stream->issued, tl_emu_footprint(size)) : 0;
-  emu_block *block = address ? tl_emu_block_create(device, address, size, false) : NULL;
+  emu_block *block = address ? tl_emu_block_create(device, address, size, EMU_ON_DEVICE) : NULL;
   if (!block) {
     pool->busy -= address ? tl_emu_footprint(size) : 0;  // The addresses stay unused.
     free(alloc);

@@ -20,6 +20,7 @@ static const emu_model hopper = {
     .highest_priority = -5,
     .memory_bytes = 8 * GIB,
     .pools = true,
+    .virtual_memory = true,
     .concurrent_managed_access = true,
     .read_only_registration = true,
 };
@@ -41,6 +42,7 @@ static const emu_model ampere_on_wsl = {
     .highest_priority = -5,
     .memory_bytes = 8 * GIB,
     .pools = true,
+    .virtual_memory = true,
 };
 static const emu_model turing = {
     .name = "Emulated Turing",
@@ -162,6 +164,7 @@ bool tl_emu_model_attribute(const emu_model *model, CUdevice_attribute attribute
       {CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED, 1},
       {CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, model->read_only_registration},
       {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, model->pools},
+      {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, model->virtual_memory},
       {CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 1},
       {CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, model->concurrent_managed_access},
       {CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, 0},

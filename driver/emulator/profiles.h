@@ -15,7 +15,7 @@ typedef struct emu_model {
   int shared_bytes;  // The most that a block can opt in to.
   int highest_priority;
   uint64_t memory_bytes;
-  bool pools;
+  bool pools, virtual_memory;
   bool concurrent_managed_access;
   bool read_only_registration;
 } emu_model;

@@ -13,9 +13,9 @@
 typedef enum tl_emulator_profile {
   TL_EMULATOR_PROFILE_DEFAULT = 0,  // TIDELINE_EMULATOR_PROFILE if it is set, otherwise Hopper.
   TL_EMULATOR_HOPPER = 1,           // "hopper": sm_90, 132 SMs, driver 13.0.
-  TL_EMULATOR_MAXWELL = 2,          // "maxwell": sm_52, driver 12.0, no pools.
+  TL_EMULATOR_MAXWELL = 2,          // "maxwell": sm_52, driver 12.0, no pools or virtual memory.
   TL_EMULATOR_WSL = 3,              // "wsl": sm_86, driver 12.6, no concurrent managed access.
-  TL_EMULATOR_TWO_DEVICES = 4,      // "two-devices": sm_90, and sm_75 without pools.
+  TL_EMULATOR_TWO_DEVICES = 4,      // "two-devices": sm_90, and sm_75 with neither.
   TL_EMULATOR_NO_GPU = 5,           // "no-gpu": a driver that sees no device.
 } tl_emulator_profile;
 
@@ -144,7 +144,7 @@ typedef struct tl_emulator_ledger {
   size_t struct_size;
   uint64_t allocated_bytes;  // As asked of cuMemAlloc, cuMemAllocManaged and pools.
   uint64_t peak_allocated_bytes;
-  uint64_t reserved_bytes;  // Taken from the device: cuMemAlloc's, and all that pools hold.
+  uint64_t reserved_bytes;  // Taken from the device: by cuMemAlloc, by cuMemCreate, and by pools.
   uint64_t peak_reserved_bytes;
   uint64_t registered_bytes;  // Host memory, cuMemHostAlloc's too.
   uint64_t peak_registered_bytes;
@@ -156,6 +156,7 @@ typedef struct tl_emulator_ledger {
   uint64_t device_waits;
   uint64_t graphs;                                      // Executable ones too.
   uint64_t prefetched_bytes, prefetched_to_host_bytes;  // In the hints taken since the reset.
+  uint64_t reservations, mappings;                      // Of virtual memory.
 } tl_emulator_ledger;
 
 // Set out_ledger->struct_size first.
