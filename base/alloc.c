@@ -9,19 +9,19 @@ static bool (*_Atomic hook)(void);
 
 void tl_set_alloc_hook(bool (*should_fail)(void)) { atomic_store(&hook, should_fail); }
 
-static bool refused(void) {
+bool tl_alloc_is_refused(void) {
   bool (*should_fail)(void) = atomic_load_explicit(&hook, memory_order_acquire);
   return should_fail && should_fail();
 }
 
-void *tl_malloc(size_t size) { return refused() ? NULL : malloc(size ? size : 1); }
+void *tl_malloc(size_t size) { return tl_alloc_is_refused() ? NULL : malloc(size ? size : 1); }
 
 void *tl_calloc(size_t count, size_t size) {
-  return refused() ? NULL : calloc(count ? count : 1, size);
+  return tl_alloc_is_refused() ? NULL : calloc(count ? count : 1, size);
 }
 
 void *tl_calloc_aligned(size_t size) {
-  void *memory = refused() ? NULL : aligned_alloc(size, size);
+  void *memory = tl_alloc_is_refused() ? NULL : aligned_alloc(size, size);
   if (memory && size == TL_HUGE_PAGE) {
     (void)madvise(memory, size, MADV_HUGEPAGE);
   }
@@ -38,7 +38,7 @@ tl_status tl_grow(void *array, size_t *capacity, size_t count, size_t item_size)
   size_t bytes = 0;
   void *items = NULL;
   memcpy((void *)&items, array, sizeof items);
-  if (__builtin_mul_overflow(grown, item_size, &bytes) || refused() ||
+  if (__builtin_mul_overflow(grown, item_size, &bytes) || tl_alloc_is_refused() ||
       !(items = realloc(items, bytes))) {
     return TL_FAIL(TL_OUT_OF_MEMORY, "out of host memory for %zu items of %zu bytes", count,
                    item_size);

@@ -25,5 +25,6 @@ tl_status tl_grow(void *array, size_t *capacity, size_t count, size_t item_size)
 
 // Asked before each allocation, from any thread; true fails it. NULL removes the hook.
 void tl_set_alloc_hook(bool (*should_fail)(void));
+bool tl_alloc_is_refused(void);  // Asks it.
 
 #endif  // BASE_ALLOC_H_

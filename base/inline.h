@@ -4,4 +4,10 @@
 
 #define TL_ALWAYS_INLINE __attribute__((always_inline)) inline
 
+// For the slow path beside them.
+#define TL_NEVER_INLINE __attribute__((noinline))
+
+// For the start of a hot path that runs through several files: all else is inlined at the link.
+#define TL_INLINE_CALLEES __attribute__((flatten))
+
 #endif  // BASE_INLINE_H_

@@ -24,11 +24,11 @@ static inline bool tl_spin_try_lock(tl_spinlock *lock) {
   return !atomic_exchange_explicit(lock, true, memory_order_acquire);
 }
 
+void tl_spin_lock_slowly(tl_spinlock *lock);
+
 static inline void tl_spin_lock(tl_spinlock *lock) {
-  for (unsigned attempt = 0; !tl_spin_try_lock(lock);) {
-    while (atomic_load_explicit(lock, memory_order_relaxed)) {
-      tl_back_off(attempt++);
-    }
+  if (__builtin_expect(!tl_spin_try_lock(lock), 0)) {
+    tl_spin_lock_slowly(lock);
   }
 }
 

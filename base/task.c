@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/inline.h"
+
 static _Thread_local tl_task_queue deferred;
 static _Thread_local bool in_locked_callback;
 
@@ -28,10 +30,7 @@ void tl_defer(tl_task *task, void (*run)(tl_task *task)) {
   tl_task_push(&deferred, task);
 }
 
-void tl_run_deferred(void) {
-  if (!deferred.first || in_locked_callback) {
-    return;
-  }
+static TL_NEVER_INLINE void run_tasks(void) {
   // Tasks fail other work, which must not change what tl_last_error() tells this caller.
   char message[TL_MESSAGE_SIZE];
   const size_t size = strlen(tl_last_error()) + 1;
@@ -41,6 +40,12 @@ void tl_run_deferred(void) {
   }
   if (strcmp(message, tl_last_error()) != 0) {
     tl_set_message("%s", message);
+  }
+}
+
+void tl_run_deferred(void) {
+  if (deferred.first && !in_locked_callback) {
+    run_tasks();
   }
 }
 

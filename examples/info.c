@@ -54,6 +54,12 @@ static tl_status print_device(tl_device *device) {
   printf("  paths\n");
   printf("    ordering          %s\n", info.sync_reason);
   printf("    allocation        %s\n", info.memory_reason);
+  if (info.page_bytes) {
+    printf("    elastic pools     on request, with pages from %" PRIu64 " KiB\n",
+           info.page_bytes >> 10);
+  } else {
+    printf("    elastic pools     none: the device or its driver has no virtual memory\n");
+  }
   printf("    matmul kernels    %s\n", info.kernels_reason);
   printf("    batch invariance  %s\n", info.flags & TL_DEVICE_BATCH_INVARIANT
                                            ? "on: TIDELINE_BATCH_INVARIANT=1"

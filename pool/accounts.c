@@ -3,7 +3,27 @@
 #include <inttypes.h>
 
 #include "base/arguments.h"
+#include "pool/elastic.h"
+#include "pool/growable.h"
 #include "pool/slabs.h"
+#include "pool/sleep.h"
+
+static uint64_t spare_bytes(const tl_pool *pool) {
+  return pool->elastic ? pool->elastic->pages.spare * pool->elastic->pages.page_bytes : 0;
+}
+
+static void add_elastic_stats(const tl_pool *pool, tl_pool_stats *stats) {
+  const tl_pages *pages = &pool->elastic->pages;
+  stats->cached_bytes += spare_bytes(pool);
+  stats->peak_cached_bytes = tl_max(stats->peak_cached_bytes, stats->cached_bytes);
+  // A pool that is falling asleep still has its memory, and a sleep takes that of all pages at
+  // once.
+  stats->reserved_bytes = pages->count && !pages->items[0].mapped ? 0 : stats->reserved_bytes;
+  stats->page_bytes = pages->page_bytes;
+  stats->moved_pages = pages->moved;
+  stats->saved_bytes = tl_sleep_saved_bytes(pool);
+  stats->asleep = pool->elastic->refuses_work;
+}
 
 // Polls pending blocks first, so that "pending" means that work is really still running.
 static tl_status read_stats(tl_pool *pool, tl_pool_stats *out_stats) {
@@ -21,6 +41,9 @@ static tl_status read_stats(tl_pool *pool, tl_pool_stats *out_stats) {
     stats.peak_pending_bytes += heap->peak.pending;
     stats.peak_cached_bytes += heap->peak.cached;
     tl_spin_unlock(&heap->lock);
+  }
+  if (pool->elastic) {
+    add_elastic_stats(pool, &stats);
   }
   // Slabs that are on their way back to the driver are in no heap.
   stats.pending_bytes = stats.slab_bytes - stats.live_bytes - stats.cached_bytes;
@@ -102,13 +125,22 @@ tl_status tl_pool_get_stats(tl_pool *pool, tl_pool_stats *out_stats) {
   return tl_return(status);
 }
 
+static void count_growable(const tl_growable *growable, void *context) {
+  tl_accounts *counted = context;
+  const uint64_t taken = growable->block.free ? 0 : growable->block.size;
+  *(growable->block.held_back ? &counted->pending : &counted->live) += taken;
+  counted->cached += growable->backed - taken;
+}
+
 const char *tl_pool_validate(tl_pool *pool) {
   const char *problem = NULL;
-  uint64_t bytes = 0;
   pthread_mutex_lock(&pool->lock);
+  uint64_t bytes = spare_bytes(pool);
   for (tl_heap *heap = pool->first_heap; heap && !problem; heap = heap->next) {
     tl_spin_lock(&heap->lock);
-    problem = tl_heap_validate(heap);
+    tl_accounts growables = {0};
+    tl_growables_visit(heap, count_growable, &growables);
+    problem = tl_heap_validate(heap, growables);
     bytes += tl_heap_slab_bytes(heap);
     tl_spin_unlock(&heap->lock);
   }

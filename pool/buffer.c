@@ -1,9 +1,13 @@
 #include "pool/buffer.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "base/arguments.h"
+#include "base/inline.h"
+#include "pool/growable.h"
+#include "pool/handles.h"
 #include "pool/import.h"
 #include "pool/use_set.h"
 
@@ -15,10 +19,17 @@ static void set_state(tl_buffer *buffer, tl_buffer_state state) {
   atomic_store_explicit(&buffer->state, state, memory_order_release);
 }
 
+_Static_assert(sizeof(tl_buffer) <= TL_HANDLE_BYTES, "a buffer must fit in a handle");
+
 tl_buffer *tl_buffer_new(const tl_lanes *device, uint64_t size) {
-  tl_buffer *buffer = tl_malloc(sizeof *buffer);
+  // Zeroing it instead compiles to a string instruction, which is slow to start.
+  static const tl_buffer blank = {.refs = 1};
+  const tl_buffer *volatile source = &blank;
+  tl_buffer *buffer = tl_handle_take();
   if (buffer) {
-    *buffer = (tl_buffer){.refs = 1, .size = size, .device = device};
+    memcpy(buffer, source, sizeof *buffer);
+    buffer->size = size;
+    buffer->device = device;
     tl_chain_init(&buffer->named_by);
   }
   return buffer;
@@ -29,10 +40,10 @@ static void destroy(tl_buffer *buffer) {
     tl_error_release(buffer->error);
     tl_free(buffer->label);
   }
-  tl_free(buffer);
+  tl_handle_give(buffer);
 }
 
-tl_buffer_name tl_buffer_describe(const tl_buffer *buffer) {
+TL_NEVER_INLINE tl_buffer_name tl_buffer_describe(const tl_buffer *buffer) {
   const char *label = buffer->label;
   tl_buffer_name name;
   (void)snprintf(name.text, sizeof name.text, "the buffer%s%s%s of %" PRIu64 " bytes",
@@ -56,8 +67,8 @@ void tl_buffer_unlock(tl_buffer *buffer) {
       if (buffer->traits & TL_TRAIT_IMPORTED) {
         tl_import_end(buffer->block, &buffer->uses);
       } else {
-        tl_pool_give_to(buffer->heap, buffer->block, buffer->held_back ? 0 : buffer->size,
-                        &buffer->uses);
+        const bool as_asked = !buffer->held_back && !(buffer->traits & TL_TRAIT_GROWABLE);
+        tl_pool_give_to(buffer->heap, buffer->block, as_asked ? buffer->size : 0, &buffer->uses);
       }
       buffer->block = NULL;
     }
@@ -69,7 +80,7 @@ void tl_buffer_unlock(tl_buffer *buffer) {
   }
 }
 
-tl_status tl_buffer_refuse_locked(const tl_buffer *buffer) {
+TL_NEVER_INLINE tl_status tl_buffer_refuse_locked(const tl_buffer *buffer) {
   static const char *const problems[] = {
       [TL_BUFFER_UNBOUND] = "has no memory yet: its alloc has not been issued",
       [TL_BUFFER_BOUND] = "already has a free submitted",
@@ -179,7 +190,7 @@ tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site) {
   }
   set_state(buffer, TL_BUFFER_FREED);
   // Only in device memory from a pool does the heap's invariant cover its own lane.
-  if (buffer->block && (buffer->traits || buffer->heap->lane != site->lane)) {
+  if (buffer->block && ((buffer->traits & ~TL_TRAIT_ELASTIC) || buffer->heap->lane != site->lane)) {
     tl_marks_add(&buffer->uses, tl_lane_mark(site->lane));
   }
   TL_CHAIN_EACH(link, &buffer->named_by) { tl_use_freed(TL_CONTAINER(link, tl_use, link), site); }
@@ -198,6 +209,9 @@ tl_status tl_buffer_add_use(tl_buffer *buffer, tl_lane *lane) {
     status = tl_buffer_refuse_locked(buffer);
   } else if (buffer->block) {
     tl_marks_add(&buffer->uses, tl_lane_mark(lane));
+    if (tl_growable_of(buffer)) {
+      tl_growable_add_use(tl_growable_of(buffer), lane);
+    }
   }
   tl_biased_give(&buffer->lock);
   return status;
@@ -206,7 +220,10 @@ tl_status tl_buffer_add_use(tl_buffer *buffer, tl_lane *lane) {
 void tl_buffer_drop(tl_buffer *buffer) {
   while (buffer && tl_unref_private(&buffer->refs)) {
     tl_buffer *viewed = buffer->viewed;
-    tl_biased_take(&buffer->lock);
+    // Only a list that names it, or has just stopped to, could reach it without a reference.
+    if (buffer->ever_named) {
+      tl_biased_take(&buffer->lock);
+    }
     buffer->dropped = true;
     tl_buffer_unlock(buffer);
     buffer = viewed;
@@ -253,7 +270,7 @@ void tl_buffer_retain(tl_buffer *buffer) {
   }
 }
 
-void tl_buffer_release(tl_buffer *buffer) {
+TL_INLINE_CALLEES void tl_buffer_release(tl_buffer *buffer) {
   tl_buffer_drop(buffer);
   tl_run_deferred();
 }

@@ -34,7 +34,7 @@ struct tl_buffer {
   // is bound and not dropped, and then its guard's holder changes `named_by` and `uses`.
   tl_biased_lock lock;
   _Atomic uint8_t state;  // tl_buffer_state. Storing BOUND or FAILED publishes the fields for it.
-  bool dropped, held_back;
+  bool dropped, held_back, ever_named;
   bool free_submitted;  // A free has been submitted, and not yet issued or failed.
   uint32_t blockers;    // Use sets whose parked work holds the memory back.
   uint64_t address;

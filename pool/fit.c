@@ -1,6 +1,7 @@
 #include "pool/fit.h"
 
 #include "base/alloc.h"
+#include "base/inline.h"
 #include "base/math.h"
 
 // How many blocks of a request's own bin the quick search looks at. Sizes repeat in real programs,
@@ -80,7 +81,7 @@ static tl_block *new_block(tl_fit *fit, uint64_t address, uint64_t size) {
 
 void tl_fit_init(tl_fit *fit) { tl_chain_init(&fit->slabs); }
 
-tl_status tl_fit_reserve(tl_fit *fit) {
+TL_NEVER_INLINE tl_status tl_fit_reserve(tl_fit *fit) {
   if (tl_fit_is_reserved(fit)) {
     return TL_OK;
   }
@@ -104,6 +105,7 @@ void tl_fit_add_slab(tl_fit *fit, uint64_t address, uint64_t size) {
   // The first block of a slab stays its first: cuts and joins keep the lower record.
   tl_block *block = new_block(fit, address, size);
   block->slab = address;
+  block->other_end = block;
   tl_chain_append(&fit->slabs, &block->slab_link);
   insert(fit, block);
 }
@@ -139,6 +141,11 @@ static tl_block *find(const tl_fit *fit, uint64_t size, bool thorough) {
   return best ? best : first_above(fit, bin);
 }
 
+static void set_ends(tl_block *first, tl_block *last) {
+  first->other_end = last;
+  last->other_end = first;
+}
+
 // Leaves `size` bytes in the block, and gives the rest.
 static tl_block *split(tl_fit *fit, tl_block *block, uint64_t size) {
   tl_block *rest = new_block(fit, block->address + size, block->size - size);
@@ -147,6 +154,8 @@ static tl_block *split(tl_fit *fit, tl_block *block, uint64_t size) {
   rest->after = block->after;
   if (rest->after) {
     rest->after->before = rest;
+  } else {
+    set_ends(block->other_end, rest);
   }
   block->after = rest;
   block->size = size;
@@ -183,6 +192,8 @@ static void absorb_next(tl_fit *fit, tl_block *block) {
   block->after = next->after;
   if (block->after) {
     block->after->before = block;
+  } else {
+    set_ends(next->other_end, block);
   }
   keep_record(fit, next);
 }
@@ -222,16 +233,114 @@ bool tl_fit_remove_slab(tl_fit *fit, uint64_t *out_address, uint64_t *out_size) 
   return false;
 }
 
+static tl_block *first_block(const tl_chain *link) {
+  return TL_CONTAINER(link, tl_block, slab_link);
+}
+
+tl_block *tl_fit_next_slab(const tl_fit *fit, const tl_block *first) {
+  const tl_chain *link = first ? first->slab_link.next : fit->slabs.next;
+  return link == &fit->slabs ? NULL : first_block(link);
+}
+
+// The link of the last slab that starts at or below the address, or else the chain's own.
+static tl_chain *slab_below(tl_fit *fit, uint64_t address) {
+  tl_chain *link = fit->slabs.prev;
+  while (link != &fit->slabs && first_block(link)->address > address) {
+    link = link->prev;
+  }
+  return link;
+}
+
+// Joins the slab of this link to the next, if they touch.
+static void join_next(tl_fit *fit, const tl_chain *link) {
+  if (link == &fit->slabs || link->next == &fit->slabs) {
+    return;
+  }
+  tl_block *last = first_block(link)->other_end;
+  tl_block *next = first_block(link->next);
+  if (last->address + last->size == next->address) {
+    fit->idle_bytes -= last->free && is_whole_slab(last) ? last->size : 0;
+    fit->idle_bytes -= next->free && is_whole_slab(next) ? next->size : 0;
+    set_ends(first_block(link), next->other_end);
+    last->after = next;
+    next->before = last;
+    tl_chain_remove(&next->slab_link);
+  }
+}
+
+void tl_fit_join_slab(tl_fit *fit, uint64_t address, uint64_t size) {
+  tl_block *block = new_block(fit, address, size);
+  block->other_end = block;
+  tl_chain *below = slab_below(fit, address);
+  tl_chain_insert_after(below, &block->slab_link);
+  join_next(fit, &block->slab_link);
+  join_next(fit, below);
+  tl_fit_give(block);
+}
+
+// Forgets a block that has been taken, which leaves a slab on each side that has a neighbour.
+static void sever(tl_fit *fit, tl_block *block) {
+  tl_block *first = first_block(slab_below(fit, block->address));
+  if (block->after) {
+    block->after->before = NULL;
+    set_ends(block->after, first->other_end);
+    tl_chain_insert_after(&first->slab_link, &block->after->slab_link);
+  }
+  if (block->before) {
+    block->before->after = NULL;
+    set_ends(first, block->before);
+  } else {
+    tl_chain_remove(&block->slab_link);
+  }
+  keep_record(fit, block);
+}
+
+static void cut_out(tl_fit *fit, tl_block *block, uint64_t address, uint64_t size) {
+  extract(fit, block);
+  tl_block *head = block->address < address ? block : NULL;
+  block = head ? split(fit, head, address - head->address) : block;
+  tl_block *tail = block->size > size ? split(fit, block, size) : NULL;
+  sever(fit, block);
+  if (head) {
+    insert(fit, head);
+  }
+  if (tail) {
+    insert(fit, tail);
+  }
+}
+
+bool tl_fit_cut_pages(tl_fit *fit, uint64_t page, uint64_t most, uint64_t *out_address,
+                      uint64_t *out_size) {
+  for (unsigned bin = bin_of(page); fit->free_bytes >= page && bin < TL_COUNT_OF(fit->bins);
+       ++bin) {
+    for (tl_block *block = fit->bins[bin]; block; block = block->next) {
+      const uint64_t start = tl_round_up(block->address, page);
+      const uint64_t end = (block->address + block->size) / page * page;
+      const uint64_t size = end > start ? tl_min((end - start) / page, most) * page : 0;
+      if (size == block->size || (size && tl_fit_reserve(fit) == TL_OK)) {
+        // From the end of a slab where it can, which leaves the slab in one piece.
+        *out_address = block->after ? start : end - size;
+        *out_size = size;
+        cut_out(fit, block, *out_address, size);
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+void tl_fit_hold(tl_block *block) {
+  if (block) {
+    extract(block->fit, block);
+  }
+}
+
 void tl_fit_destroy(tl_fit *fit) {
   while (fit->records) {
     tl_records *records = fit->records;
     fit->records = records->next;
     tl_free(records);
   }
-}
-
-static const tl_block *first_block(const tl_chain *link) {
-  return TL_CONTAINER(link, tl_block, slab_link);
 }
 
 void tl_fit_visit(const tl_fit *fit, void (*visit)(const tl_block *block, void *context),
@@ -256,6 +365,9 @@ static const char *validate_slab(const tl_block *first, uint64_t *free_bytes) {
     }
     if (after && (after->before != block || block->address + block->size != after->address)) {
       return "neighbours do not tile their slab";
+    }
+    if (!after && (first->other_end != block || block->other_end != first)) {
+      return "the ends of a slab do not know each other";
     }
     if (after && after->free && block->free) {
       return "two free blocks touch";

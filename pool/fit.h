@@ -29,11 +29,12 @@ typedef struct tl_block {
   tl_fit *fit;
   uint16_t bin;
   bool free;
-  bool held_back, traced, rehearsed;  // Its user's.
+  bool held_back, traced, rehearsed, growable;  // Its user's.
 
-  tl_chain slab_link;  // In the fit's slabs, if it is the first block of one.
-  uint64_t slab;       // Its slab's address.
-  uint64_t serial;     // When it was taken, in a fit that cuts by age.
+  tl_chain slab_link;          // In the fit's slabs, if it is the first block of one.
+  struct tl_block *other_end;  // Of its slab, if it is the first or the last block.
+  uint64_t slab;               // Its slab's address, unless slabs are joined or cut.
+  uint64_t serial;             // When it was taken, in a fit that cuts by age.
 
   // Its user's.
   tl_marks uses;
@@ -76,6 +77,25 @@ void tl_fit_give(tl_block *block);
 
 // Forgets a slab that is wholly free, from the highest bin that has one. False if there is none.
 bool tl_fit_remove_slab(tl_fit *fit, uint64_t *out_address, uint64_t *out_size);
+
+// ---- Slabs that grow and shrink ----
+// A fit that uses these adds every slab by tl_fit_join_slab(), which keeps them in address order.
+
+// As tl_fit_add_slab(), but it becomes one with the slabs that it touches.
+void tl_fit_join_slab(tl_fit *fit, uint64_t address, uint64_t size);
+
+// Forgets up to `most` free pages that follow each other, from the smallest block that has any.
+// Slabs are whole pages. False if there is none, or no host memory.
+bool tl_fit_cut_pages(tl_fit *fit, uint64_t page, uint64_t most, uint64_t *out_address,
+                      uint64_t *out_size);
+
+// Takes a free block as it is. NULL does nothing.
+void tl_fit_hold(tl_block *block);
+
+// The first block of the slab after the one that `first` starts, or with NULL of the first slab.
+tl_block *tl_fit_next_slab(const tl_fit *fit, const tl_block *first);
+
+// ---- The whole ----
 
 // Frees the records, and with them any blocks.
 void tl_fit_destroy(tl_fit *fit);

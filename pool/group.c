@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/arguments.h"
+#include "pool/growable.h"
 #include "pool/import.h"
 #include "pool/slabs.h"
 
@@ -13,6 +14,7 @@ tl_status tl_group_create(tl_lanes *lanes, bool use_driver_pools, tl_group **out
   atomic_init(&group->refs, 1);
   group->lanes = tl_lanes_retain(lanes);
   group->use_driver_pools = use_driver_pools;
+  pthread_mutex_init(&group->sleeping, NULL);
   pthread_mutex_init(&group->reaping, NULL);
   pthread_mutex_init(&group->lock, NULL);
   tl_chain_init(&group->pools);
@@ -23,6 +25,7 @@ tl_status tl_group_create(tl_lanes *lanes, bool use_driver_pools, tl_group **out
 void tl_group_drop(tl_group *group) {
   if (group && tl_unref(&group->refs)) {
     tl_lanes_drop(group->lanes);
+    pthread_mutex_destroy(&group->sleeping);
     pthread_mutex_destroy(&group->reaping);
     pthread_mutex_destroy(&group->lock);
     tl_free(group);
@@ -93,6 +96,17 @@ static void note_leak(const tl_block *block, void *context) {
   }
 }
 
+static void note_growable(const tl_growable *growable, void *context) {
+  leaks *found = context;
+  const size_t before = found->count;
+  if (!growable->block.free) {
+    note_leak(&growable->block, found);
+  }
+  if (found->count > before) {
+    found->items[before].size = growable->size;
+  }
+}
+
 static void report(leaks *found, const char *pool, tl_leak_callback callback, void *user_data) {
   for (size_t i = 0; i < found->count; ++i) {
     callback(user_data,
@@ -111,6 +125,7 @@ void tl_group_report_leaks(tl_group *group, tl_leak_callback callback, void *use
       for (int size_class = 0; size_class < TL_SIZE_CLASSES; ++size_class) {
         tl_fit_visit(&heap->fits[size_class].fit, note_leak, &found);
       }
+      tl_growables_visit(heap, note_growable, &found);
       tl_spin_unlock(&heap->lock);
     }
     pthread_mutex_unlock(&pool->lock);

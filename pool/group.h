@@ -10,11 +10,18 @@ typedef struct tl_group {
   tl_refcount refs;
   tl_lanes *lanes;
   bool use_driver_pools;
+  const tl_pool *own_pool;  // The device's, which has the library's tables. Only ever compared.
   _Atomic uint64_t managed_bytes;  // In the slabs of all of its pools.
 
   // Held while a pool is destroyed, so that its holder can reach pools that have no references
   // left. Taken before any pool's lock.
   pthread_mutex_t reaping;
+
+  // Held for the whole of a sleep or a wake. Taken before `reaping`. See sleep.h for the rest.
+  pthread_mutex_t sleeping;
+  atomic_int sleepers;
+  _Atomic uint8_t phase;
+  atomic_size_t inside[2];
 
   pthread_mutex_t lock;  // Guards `pools`. No other lock is taken under it.
   tl_chain pools;        // Does not own them.

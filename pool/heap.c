@@ -9,7 +9,6 @@ tl_heap *tl_heap_create(tl_pool *pool, tl_lane *lane) {
     heap->lane = lane;
     for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
       tl_fit_init(&heap->fits[i].fit);
-      heap->fits[i].fit.cuts_by_age = i == TL_MERGED;
       heap->fits[i].heap = heap;
     }
   }
@@ -40,15 +39,12 @@ static uint64_t largest_slab_to_cut(const tl_heap *heap, tl_size_class size_clas
 // Below this many blocks their records stay in the CPU's cache anyway.
 enum { MANY_BLOCKS = 4096, SHELVED_SHARE = 16 };
 
-// Shelves the oldest of the arriving blocks, and adds `next`, which may be NULL.
-static void shelve(tl_heap *heap, tl_block *next) {
-  tl_block *block = heap->arriving[0];
-  heap->arriving[0] = heap->arriving[1];
-  heap->arriving[1] = next;
-  if (!block) {
-    return;
-  }
-  if (heap->shelved_bytes > heap->bytes.live / SHELVED_SHARE) {
+static bool fits_shelf(uint64_t size) { return size / TL_BUFFER_ALIGNMENT < TL_SHELVES; }
+
+// Makes a block free, or leaves it whole for the next request of its size.
+static void put_away(tl_heap *heap, tl_block *block) {
+  if (!fits_shelf(block->size) ||
+      heap->shelved_bytes + block->size > heap->bytes.live / SHELVED_SHARE) {
     tl_fit_give(block);
     return;
   }
@@ -58,8 +54,18 @@ static void shelve(tl_heap *heap, tl_block *next) {
   heap->shelved_bytes += block->size;
 }
 
+// Puts away the oldest of the arriving blocks, and adds `next`, which may be NULL.
+static void shelve(tl_heap *heap, tl_block *next) {
+  tl_block *block = heap->arriving[0];
+  heap->arriving[0] = heap->arriving[1];
+  heap->arriving[1] = next;
+  if (block) {
+    put_away(heap, block);
+  }
+}
+
 bool tl_heap_give_unread(tl_heap *heap, tl_block *block, uint64_t size) {
-  if (heap->taken_blocks < MANY_BLOCKS || size / TL_BUFFER_ALIGNMENT >= TL_SHELVES) {
+  if (heap->taken_blocks < MANY_BLOCKS || !fits_shelf(size)) {
     return false;
   }
   __builtin_prefetch(block, 1);
@@ -132,7 +138,11 @@ static void make_free(tl_heap *heap, tl_block *block) {
     tl_fit_give(block->stand_in);
   }
   block->held_back = block->rehearsed = false;
-  tl_fit_give(block);
+  if (block->growable) {
+    block->free = true;
+  } else {
+    put_away(heap, block);
+  }
 }
 
 void tl_heap_give(tl_heap *heap, tl_block *block, tl_marks *uses) {
@@ -165,6 +175,34 @@ bool tl_heap_remove_slab(tl_heap *heap, uint64_t *out_address, uint64_t *out_siz
     }
   }
   return false;
+}
+
+tl_status tl_heap_join_slab(tl_heap *heap, tl_size_class size_class, uint64_t address,
+                            uint64_t size) {
+  TL_TRY(tl_fit_reserve(&heap->fits[size_class].fit));
+  tl_fit_join_slab(&heap->fits[size_class].fit, address, size);
+  heap->bytes.cached += size;
+  return TL_OK;
+}
+
+bool tl_heap_cut_pages(tl_heap *heap, uint64_t page, uint64_t most, uint64_t *out_address,
+                       uint64_t *out_size) {
+  const bool found =
+      tl_fit_cut_pages(&heap->fits[TL_MERGED].fit, page, most, out_address, out_size) ||
+      tl_fit_cut_pages(&heap->fits[TL_SMALL].fit, page, most, out_address, out_size);
+  heap->bytes.cached -= found ? *out_size : 0;
+  return found;
+}
+
+void tl_heap_resize(tl_heap *heap, tl_block *block, uint64_t size) {
+  const uint64_t growth = size - block->size;  // Wraps around for a shrink.
+  if (block->held_back) {
+    MOVE_BYTES(heap, cached, pending, growth);
+  } else {
+    MOVE_BYTES(heap, cached, live, growth);
+  }
+  heap->peak.cached = tl_max(heap->peak.cached, heap->bytes.cached);
+  block->size = size;
 }
 
 // In device memory, the invariant allows the uses that the lane is after to be still running.
@@ -202,8 +240,7 @@ static bool is_behind_capture(tl_heap *heap, const tl_marks *uses) {
   return captured;
 }
 
-tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
-  tl_heap_clear_shelves(heap);
+static tl_status collect_pending(tl_heap *heap, tl_collect how) {
   tl_mark busy = {0};
   for (tl_block **link = &heap->pending; *link;) {
     tl_block *block = *link;
@@ -223,14 +260,20 @@ tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
   return TL_OK;
 }
 
+tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
+  tl_heap_clear_shelves(heap);
+  const tl_status status = collect_pending(heap, how);
+  tl_heap_clear_shelves(heap);
+  return status;
+}
+
 static void count_block(const tl_block *block, void *context) {
   tl_accounts *counted = context;
   *(block->held_back ? &counted->pending : &counted->live) += block->size;
 }
 
-const char *tl_heap_validate(tl_heap *heap) {
+const char *tl_heap_validate(tl_heap *heap, tl_accounts counted) {
   tl_heap_clear_shelves(heap);
-  tl_accounts counted = {0};
   for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
     const tl_fit *fit = &heap->fits[i].fit;
     const char *problem = tl_fit_validate(fit);

@@ -51,11 +51,12 @@ struct tl_heap {
   // Guards the rest. Other threads take it only to free one of its blocks, or when memory is short.
   tl_spinlock lock;
   bool orphaned;  // The pool has been released, and each taken block holds a reference to it.
+  bool asleep;    // Its pool is, so it gives out no block.
   uint64_t taken_blocks;
   tl_accounts bytes, peak;
   tl_block *pending;  // Freed, with uses that the lane is not yet after. Linked by `next`.
-  // With very many blocks, joining a freed one to its neighbours is a chain of misses in the CPU's
-  // cache. So some small ones wait whole for a request of their size, and count as cached.
+  // Sizes repeat, and joining a block only to cut it again is most of the cost of a pair. So some
+  // small ones wait whole for a request of their size, and count as cached.
   uint64_t shelved_bytes;
   tl_block *arriving[2];  // On their way there, while their records are fetched. Oldest first.
   tl_block *shelves[TL_SHELVES];  // By size, in units of the alignment. Linked by `next`.
@@ -114,6 +115,15 @@ tl_status tl_heap_add_slab(tl_heap *heap, tl_size_class size_class, uint64_t add
 // Forgets an idle slab, of the largest class that has one. False if there is none.
 bool tl_heap_remove_slab(tl_heap *heap, uint64_t *out_address, uint64_t *out_size);
 
+// For an elastic pool, as the fit's calls of these names. The merged slabs are cut first.
+tl_status tl_heap_join_slab(tl_heap *heap, tl_size_class size_class, uint64_t address,
+                            uint64_t size);
+bool tl_heap_cut_pages(tl_heap *heap, uint64_t page, uint64_t most, uint64_t *out_address,
+                       uint64_t *out_size);
+
+// Gives a growable buffer's block another size, out of the cached bytes or into them.
+void tl_heap_resize(tl_heap *heap, tl_block *block, uint64_t size);
+
 typedef enum tl_collect {
   TL_COLLECT_FINISHED,  // Only the blocks whose uses have completed.
   TL_COLLECT_FOLLOW,    // All, by making the lane follow their uses. Not if host-visible.
@@ -123,7 +133,8 @@ typedef enum tl_collect {
 // Makes pending blocks free.
 tl_status tl_heap_collect(tl_heap *heap, tl_collect how);
 
-// Checks the fits, and the accounts against the blocks. NULL, or what is wrong.
-const char *tl_heap_validate(tl_heap *heap);
+// Checks the fits, and the accounts against the blocks and the `counted` bytes that are in no fit.
+// NULL, or what is wrong.
+const char *tl_heap_validate(tl_heap *heap, tl_accounts counted);
 
 #endif  // POOL_HEAP_H_

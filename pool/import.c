@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/arguments.h"
+#include "base/inline.h"
 
 typedef struct imported {
   tl_block block;  // Its `buffer` is NULL once the import is ending. The table's lock guards that.
@@ -259,7 +260,7 @@ static void post_clean_up(tl_task *task) {
   tl_workers_post_serial(import->group->lanes->workers, TL_SERIAL_CLEAN_UPS, task, clean_up);
 }
 
-void tl_import_end(tl_block *block, tl_marks *uses) {
+TL_NEVER_INLINE void tl_import_end(tl_block *block, tl_marks *uses) {
   imported *import = TL_CONTAINER(block, imported, block);
   block->uses = *uses;
   *uses = (tl_marks){0};

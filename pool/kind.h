@@ -5,7 +5,7 @@
 #include "driver/context.h"
 #include "tideline/kinds.h"
 
-// How the library has to treat a buffer's memory. Device memory from a pool has none of these.
+// How the library has to treat a buffer's memory. Device memory from an ordinary pool has none.
 typedef enum tl_traits {
   TL_TRAIT_HOST_VISIBLE = 1 << 0,
   TL_TRAIT_HOST_RESIDENT = 1 << 1,  // The driver copies between two of these synchronously.
@@ -13,6 +13,8 @@ typedef enum tl_traits {
   TL_TRAIT_AUTO_PREFETCH = 1 << 3,  // Also on what stands in for managed memory, to count skips.
   TL_TRAIT_IMPORTED = 1 << 4,
   TL_TRAIT_READ_ONLY = 1 << 5,
+  TL_TRAIT_ELASTIC = 1 << 6,
+  TL_TRAIT_GROWABLE = 1 << 7,
 } tl_traits;
 
 // `kind` is known.

@@ -4,21 +4,32 @@
 
 #include "base/alloc.h"
 #include "base/arguments.h"
+#include "base/inline.h"
+#include "pool/elastic.h"
 #include "pool/slabs.h"
 
 static tl_status check_options(const tl_capabilities *caps, const tl_pool_options *options) {
-  const uint32_t unknown =
-      options->flags & ~(uint32_t)(TL_POOL_NO_AUTO_PREFETCH | TL_POOL_OVERSUBSCRIBE);
+  const uint32_t unknown = options->flags & ~(uint32_t)(TL_POOL_NO_AUTO_PREFETCH |
+                                                        TL_POOL_OVERSUBSCRIBE | TL_POOL_ELASTIC);
   if (unknown) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "unknown pool flags 0x%" PRIx32, unknown);
+  }
+  if (options->flags & TL_POOL_ELASTIC ? options->kind != TL_MEMORY_DEVICE
+                                       : options->page_bytes != 0) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "%s",
+                   options->flags & TL_POOL_ELASTIC ? "only a pool of device memory can be elastic"
+                                                    : "page_bytes needs TL_POOL_ELASTIC");
   }
   return tl_kind_require("pool", caps, options->kind, 0, TL_COMPATIBLE_ALLOCATE);
 }
 
-static tl_status open_source(tl_pool *pool, tl_group *group, uint32_t flags) {
+static tl_status open_source(tl_pool *pool, tl_group *group, const tl_pool_options *options) {
   tl_context *context = group->lanes->context;
+  if (pool->traits & TL_TRAIT_ELASTIC) {
+    return tl_elastic_open(pool, options->page_bytes);
+  }
   if (pool->traits & TL_TRAIT_MANAGED) {
-    tl_source_open_managed(context, &group->managed_bytes, flags & TL_POOL_OVERSUBSCRIBE,
+    tl_source_open_managed(context, &group->managed_bytes, options->flags & TL_POOL_OVERSUBSCRIBE,
                            &pool->source);
   } else if (pool->traits & TL_TRAIT_HOST_RESIDENT) {
     tl_source_open_pinned(context, &pool->source);
@@ -42,10 +53,13 @@ tl_status tl_pool_new(tl_group *group, const tl_pool_options *options, tl_pool *
   }
   pool->traits = tl_kind_traits(&context->caps, chosen.kind) &
                  ~(chosen.flags & TL_POOL_NO_AUTO_PREFETCH ? TL_TRAIT_AUTO_PREFETCH : 0);
+  pool->traits |= chosen.flags & TL_POOL_ELASTIC ? TL_TRAIT_ELASTIC : 0;
+  pool->lanes = group->lanes;
+  pool->budget = chosen.budget_bytes;
   tl_scope scope;
   tl_status status = tl_context_enter(context, &scope);
   if (status == TL_OK) {
-    status = open_source(pool, group, chosen.flags);
+    status = open_source(pool, group, &chosen);
   }
   tl_context_leave(&scope);
   if (status != TL_OK) {
@@ -53,9 +67,7 @@ tl_status tl_pool_new(tl_group *group, const tl_pool_options *options, tl_pool *
     return status;
   }
   atomic_init(&pool->refs, 1);
-  pool->lanes = group->lanes;
   tl_copy_label(pool->label, chosen.label ? chosen.label : "unlabelled");
-  pool->budget = chosen.budget_bytes;
   pthread_mutex_init(&pool->lock, NULL);
   tl_trace_init(&pool->trace, group->lanes->trace_group, pool->label);
   pthread_cond_init(&pool->returned, NULL);
@@ -98,7 +110,9 @@ static void destroy(tl_task *task) {
   pthread_mutex_lock(&pool->lock);
   (void)tl_slabs_trim(pool, 0);
   pthread_mutex_unlock(&pool->lock);
-  if (pool->source.ops->destroy) {
+  if (pool->elastic) {
+    tl_elastic_close(pool);
+  } else if (pool->source.ops->destroy) {
     pool->source.ops->destroy(&pool->source);
   }
   tl_context_leave(&scope);
@@ -141,7 +155,21 @@ void tl_pool_drop(tl_pool *pool) {
   }
 }
 
-static tl_status find_locked(tl_pool *pool, tl_lane *lane, uint64_t size, tl_block **out_block) {
+tl_status tl_pool_require_elastic(const char *call, const tl_pool *pool) {
+  return pool->elastic
+             ? TL_OK
+             : TL_FAIL(TL_INVALID_ARGUMENT, "%s: the pool '%s' was not made with TL_POOL_ELASTIC",
+                       call, pool->label);
+}
+
+tl_status tl_pool_trim_all(tl_pool *pool) {
+  pthread_mutex_unlock(&pool->lock);
+  tl_group_trim(pool->group);
+  pthread_mutex_lock(&pool->lock);
+  return tl_context_check(pool->lanes->context);
+}
+
+tl_status tl_pool_heap(tl_pool *pool, tl_lane *lane, tl_heap **out_heap) {
   tl_heap *heap = pool->heaps[lane->index];
   if (!heap) {
     heap = tl_heap_create(pool, lane);
@@ -150,17 +178,25 @@ static tl_status find_locked(tl_pool *pool, tl_lane *lane, uint64_t size, tl_blo
     }
     heap->returns_slabs = pool->source.ops->stream_ordered;
     heap->host_visible = pool->traits & TL_TRAIT_HOST_VISIBLE;
+    // Cutting by age suits a slab that has its final size. One that grows is best filled from
+    // below.
+    heap->fits[TL_MERGED].fit.cuts_by_age = !pool->elastic;
+    heap->asleep = pool->elastic && pool->elastic->asleep;
     heap->next = pool->first_heap;
     pool->first_heap = heap;
     pool->heaps[lane->index] = heap;
   }
-  return tl_slabs_find(pool, heap, size, out_block);
+  *out_heap = heap;
+  return TL_OK;
 }
 
-static tl_status take_slowly(tl_pool *pool, tl_lane *lane, uint64_t size, tl_block **out_block) {
+static TL_NEVER_INLINE tl_status take_slowly(tl_pool *pool, tl_lane *lane, uint64_t size,
+                                             tl_block **out_block) {
   tl_scope scope;
   TL_TRY(tl_pool_enter(pool, &scope));
-  tl_status status = find_locked(pool, lane, size, out_block);
+  tl_heap *heap = NULL;
+  tl_status status = tl_pool_heap(pool, lane, &heap);
+  status = status == TL_OK ? tl_slabs_find(pool, heap, size, out_block) : status;
   tl_pool_leave(pool, &scope);
   if (status == TL_OK && !(pool->traits & TL_TRAIT_HOST_VISIBLE) &&
       (status = tl_lane_follow(lane, tl_lane_mark(tl_heap_of(*out_block)->lane))) != TL_OK) {
@@ -177,7 +213,8 @@ tl_status tl_pool_take(tl_pool *pool, tl_lane *lane, uint64_t size, const tl_buf
   tl_block *block = NULL;
   if (heap && possible) {
     tl_spin_lock(&heap->lock);
-    block = tl_heap_take(heap, tl_size_class_of(rounded), rounded, TL_SEARCH_QUICK);
+    block = heap->asleep ? NULL
+                         : tl_heap_take(heap, tl_size_class_of(rounded), rounded, TL_SEARCH_QUICK);
     tl_spin_unlock(&heap->lock);
   }
   if (!block) {

@@ -8,6 +8,8 @@
 #include "pool/source.h"
 #include "pool/trace.h"
 
+typedef struct tl_elastic tl_elastic;
+
 // Shared by reference count. Live blocks keep it alive too, without touching the count.
 struct tl_pool {
   tl_refcount refs;
@@ -18,6 +20,7 @@ struct tl_pool {
   uint64_t budget;  // 0 if there is none.
   uint8_t traits;   // The tl_traits of its buffers.
   tl_source source;
+  tl_elastic *elastic;  // In place of the source, or NULL.
   tl_trace trace;
   tl_task destroy_task;
   bool orphaned;  // The count has been to zero once, and now counts live blocks.
@@ -42,6 +45,13 @@ void tl_pool_drop(tl_pool *pool);
 // Enters the pool's context and takes its lock; and the reverse, unless entering failed.
 tl_status tl_pool_enter(tl_pool *pool, tl_scope *out_scope);
 void tl_pool_leave(tl_pool *pool, tl_scope *scope);
+
+// For a pool that is locked. The first gives the lane's heap, making it if need be. The second is
+// for a device that is full: it drops the lock, and has every pool give back what is idle.
+tl_status tl_pool_heap(tl_pool *pool, tl_lane *lane, tl_heap **out_heap);
+tl_status tl_pool_trim_all(tl_pool *pool);
+
+tl_status tl_pool_require_elastic(const char *call, const tl_pool *pool);
 
 // Gives at least `size` bytes, which is not 0, for work put on `lane` from now on. Blocks only to
 // reclaim memory. `buffer` is NULL for a workspace, and otherwise outlives its use of the block.

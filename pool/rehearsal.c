@@ -1,5 +1,7 @@
 #include "pool/rehearsal.h"
 
+#include "base/inline.h"
+
 // A rise below a fiftieth is noise. Fewer blocks than this are a warm-up, whatever they show.
 enum { NOTABLE_SHARE = 50, FEWEST_BLOCKS = 1000 };
 
@@ -31,7 +33,7 @@ static uint64_t span_beside(const tl_block *gap) {
   return gap && gap->free && gap->size > TL_FIT_MAX_SIZE / 2 ? TL_FIT_MAX_SIZE - gap->size : 0;
 }
 
-tl_block *tl_rehearsal_play(tl_rehearsal *rehearsal, uint64_t size) {
+TL_NEVER_INLINE tl_block *tl_rehearsal_play(tl_rehearsal *rehearsal, uint64_t size) {
   tl_block *block = tl_fit_reserve(&rehearsal->fit) == TL_OK
                         ? tl_fit_take(&rehearsal->fit, size, false, UINT64_MAX)
                         : NULL;

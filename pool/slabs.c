@@ -4,13 +4,11 @@
 
 #include "base/alloc.h"
 #include "pool/accounts.h"
+#include "pool/elastic.h"
+#include "pool/search.h"
 
 // What the driver rounds a plain allocation up to.
 #define PAGE (2 * TL_MIB)
-
-// A lane runs ahead of the others by at most this much freed memory, or by its live bytes if those
-// are more. Beyond that it follows them instead of growing.
-#define PENDING_ALLOWANCE (256 * TL_MIB)
 
 // A slab that is shared by blocks takes at most this part of a budget.
 enum { BUDGET_SHARES = 16, SLABS_AT_ONCE = 32 };
@@ -72,34 +70,10 @@ static tl_status return_idle_slabs(tl_pool *pool, uint64_t keep_bytes, tl_lane *
   return TL_OK;
 }
 
-// As tl_heap_collect(), with the pool locked too. The host cannot follow a use, so for memory that
-// it can touch this drops both locks and waits.
-static tl_status collect(tl_heap *heap, tl_collect how) {
-  if (how == TL_COLLECT_FINISHED || !heap->host_visible) {
-    return tl_heap_collect(heap, how);
-  }
-  tl_marks uses = {0};
-  for (const tl_block *block = heap->pending; block; block = block->next) {
-    tl_marks_merge(&uses, &block->uses);
-  }
-  tl_spin_unlock(&heap->lock);
-  pthread_mutex_unlock(&heap->pool->lock);
-  for (const tl_mark *use = tl_marks_items(&uses); use < tl_marks_items(&uses) + uses.count;
-       ++use) {
-    if (!tl_lane_is_captured(use->lane)) {
-      (void)tl_mark_wait(*use, TL_FOREVER);  // If the device is lost, every block is collected.
-    }
-  }
-  tl_marks_clear(&uses);
-  pthread_mutex_lock(&heap->pool->lock);
-  tl_spin_lock(&heap->lock);
-  return tl_heap_collect(heap, TL_COLLECT_FINISHED);
-}
-
 static tl_status collect_and_return(tl_pool *pool, tl_collect how, uint64_t keep_bytes) {
   for (tl_heap *heap = pool->first_heap; heap && pool->slab_bytes > keep_bytes; heap = heap->next) {
     tl_spin_lock(&heap->lock);
-    const tl_status status = collect(heap, how);
+    const tl_status status = tl_search_collect(heap, how);
     tl_spin_unlock(&heap->lock);
     TL_TRY(status);
   }
@@ -107,6 +81,9 @@ static tl_status collect_and_return(tl_pool *pool, tl_collect how, uint64_t keep
 }
 
 tl_status tl_slabs_trim(tl_pool *pool, uint64_t keep_bytes) {
+  if (pool->elastic) {
+    return tl_elastic_trim(pool, keep_bytes);
+  }
   // Following makes one queue wait for another, so it comes second.
   TL_TRY(collect_and_return(pool, TL_COLLECT_FINISHED, keep_bytes));
   TL_TRY(collect_and_return(pool, TL_COLLECT_SLABS, keep_bytes));
@@ -125,37 +102,6 @@ tl_status tl_slabs_trim(tl_pool *pool, uint64_t keep_bytes) {
     }
   }
   return pool->source.ops->trim(&pool->source, keep_bytes);
-}
-
-// Looks among the blocks of the size's own class, or with TL_SEARCH_ANYWHERE of every class. Any
-// search but the quick one is for scarce memory, and takes blocks that are still pending too.
-static tl_status search(tl_heap *heap, uint64_t size, tl_search how, tl_block **out_block) {
-  const tl_size_class own = tl_size_class_of(size);
-  tl_spin_lock(&heap->lock);
-  const uint64_t allowance = how != TL_SEARCH_QUICK ? 0
-                             : heap->host_visible   ? UINT64_MAX
-                                                    : tl_max(PENDING_ALLOWANCE, heap->bytes.live);
-  tl_status status = tl_heap_collect(heap, TL_COLLECT_FINISHED);
-  *out_block = tl_heap_take(heap, own, size, how);
-  if (!*out_block && status == TL_OK && heap->bytes.pending > allowance) {
-    status = collect(heap, TL_COLLECT_FOLLOW);
-    *out_block = tl_heap_take(heap, own, size, how);
-  }
-  for (int other = 0; !*out_block && how == TL_SEARCH_ANYWHERE && other < TL_SIZE_CLASSES;
-       ++other) {
-    *out_block = tl_heap_take(heap, (tl_size_class)other, size, how);
-  }
-  tl_spin_unlock(&heap->lock);
-  return *out_block ? TL_OK : status;
-}
-
-static tl_status search_all(tl_heap *own, uint64_t size, tl_search how, tl_block **out_block) {
-  TL_TRY(search(own, size, how, out_block));
-  for (tl_heap *heap = own->pool->first_heap; heap && !*out_block; heap = heap->next) {
-    TL_TRY(heap == own || tl_lane_is_captured(heap->lane) ? TL_OK
-                                                          : search(heap, size, how, out_block));
-  }
-  return TL_OK;
 }
 
 static uint64_t room_in_budget(const tl_pool *pool) {
@@ -202,19 +148,11 @@ static tl_status grow(tl_heap *heap, tl_size_class size_class, uint64_t size, ui
   return status != TL_OK || *out_block ? status : TL_NO_HOST_MEMORY("a pool's records");
 }
 
-// The device itself is full, so every pool of it gives back what is idle.
-static tl_status trim_every_pool(tl_pool *own) {
-  pthread_mutex_unlock(&own->lock);
-  tl_group_trim(own->group);
-  pthread_mutex_lock(&own->lock);
-  return tl_context_check(own->lanes->context);
-}
-
 // Tries the cheapest remedies first: any heap's free blocks, then its idle slabs, and only then a
 // wait for the device.
 static tl_status reclaim(tl_heap *own, uint64_t size, tl_block **out_block) {
   tl_pool *pool = own->pool;
-  TL_TRY(search_all(own, size, TL_SEARCH_THOROUGH, out_block));
+  TL_TRY(tl_search_all(own, size, TL_SEARCH_THOROUGH, out_block));
   if (*out_block) {
     return TL_OK;
   }
@@ -223,18 +161,18 @@ static tl_status reclaim(tl_heap *own, uint64_t size, tl_block **out_block) {
   if (status != TL_OUT_OF_MEMORY) {
     return status;
   }
-  TL_TRY(search_all(own, size, TL_SEARCH_ANYWHERE, out_block));
+  TL_TRY(tl_search_all(own, size, TL_SEARCH_ANYWHERE, out_block));
   if (*out_block) {
     return TL_OK;
   }
-  TL_TRY(size <= room_in_budget(pool) ? trim_every_pool(pool)
+  TL_TRY(size <= room_in_budget(pool) ? tl_pool_trim_all(pool)
                                       : return_idle_slabs(pool, 0, own->lane));
   status = grow(own, tl_size_class_of(size), size, size, out_block);
   if (status != TL_OUT_OF_MEMORY) {
     return status;
   }
   // Other threads may have freed blocks while this one waited.
-  TL_TRY(search_all(own, size, TL_SEARCH_ANYWHERE, out_block));
+  TL_TRY(tl_search_all(own, size, TL_SEARCH_ANYWHERE, out_block));
   return *out_block ? TL_OK : tl_pool_out_of_memory(pool, size);
 }
 
@@ -295,7 +233,10 @@ tl_status tl_slabs_find(tl_pool *pool, tl_heap *heap, uint64_t size, tl_block **
                                                                     : "any host has");
     return tl_pool_out_of_memory(pool, size);
   }
-  TL_TRY(search(heap, size, TL_SEARCH_QUICK, out_block));
+  if (pool->elastic) {
+    return tl_elastic_find(pool, heap, size, out_block);
+  }
+  TL_TRY(tl_search_heap(heap, size, TL_SEARCH_QUICK, out_block));
   if (*out_block || merge(heap, size, out_block)) {
     return TL_OK;
   }

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/inline.h"
 #include "base/profiler.h"
 
 void tl_trace_init(tl_trace *trace, uint32_t group, const char *label) {
@@ -80,7 +81,7 @@ static void write_row(tl_trace *trace, const char *operation, const tl_block *bl
                              block->trace_id - trace->first_id, block->traced_size));
 }
 
-void tl_trace_alloc(tl_trace *trace, tl_block *block, uint64_t size) {
+TL_NEVER_INLINE void tl_trace_alloc(tl_trace *trace, tl_block *block, uint64_t size) {
   pthread_mutex_lock(&trace->lock);
   block->trace_id = trace->file ? ++trace->last_id : 0;
   block->traced_size = size;
@@ -92,7 +93,7 @@ void tl_trace_alloc(tl_trace *trace, tl_block *block, uint64_t size) {
   pthread_mutex_unlock(&trace->lock);
 }
 
-void tl_trace_free(tl_trace *trace, tl_block *block) {
+TL_NEVER_INLINE void tl_trace_free(tl_trace *trace, tl_block *block) {
   pthread_mutex_lock(&trace->lock);
   if (trace->file && block->trace_id >= trace->first_id) {
     write_row(trace, "free", block);

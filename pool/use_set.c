@@ -102,6 +102,9 @@ static tl_status add_locked(tl_use_set *set, tl_buffer *buffer, bool allocates,
   TL_TRY(tl_use_set_reserve(set, 1));
   tl_use *use = tl_use_set_link(set, buffer);
   use->allocates = allocates;
+  if (!buffer->ever_named) {
+    buffer->ever_named = true;
+  }
   if (state != TL_BUFFER_BOUND && !allocates) {
     tl_spin_lock(&set->lock);
     use->unbound = state == TL_BUFFER_UNBOUND;
@@ -256,7 +259,7 @@ void tl_use_settle(tl_use *use) {
   tl_spin_unlock(&set->lock);
 }
 
-void tl_use_freed(tl_use *use, const tl_free_site *site) {
+TL_NEVER_INLINE void tl_use_freed(tl_use *use, const tl_free_site *site) {
   tl_use_set *set = use->set;
   tl_spin_lock(&set->lock);
   use->freed = true;

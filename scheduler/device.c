@@ -68,6 +68,7 @@ static tl_status choose_paths(uint64_t flags, const tl_capabilities *caps, tl_de
   info->sync_reason = flags & TL_DEVICE_LEGACY_SYNC ? "legacy sync: the options ask for it"
                       : legacy_variable             ? "legacy sync: TIDELINE_LEGACY_SYNC=1"
                                                     : "asynchronous: the default";
+  info->page_bytes = caps->page_bytes;
   info->memory_reason = !caps->pools ? "cuMemAlloc: the device or its driver has no memory pools"
                         : flags & TL_DEVICE_NO_POOLS ? "cuMemAlloc: the options ask for no pools"
                         : no_pools_variable          ? "cuMemAlloc: TIDELINE_NO_POOLS=1"
@@ -96,8 +97,9 @@ static tl_status choose_kernels(tl_kernel_family *family) {
 }
 
 static tl_status start(tl_device *device, tl_device_options options) {
-  const uint64_t unknown = options.flags & ~(uint64_t)(TL_DEVICE_LEGACY_SYNC | TL_DEVICE_NO_POOLS |
-                                                       TL_DEVICE_BATCH_INVARIANT);
+  const uint64_t unknown =
+      options.flags & ~(uint64_t)(TL_DEVICE_LEGACY_SYNC | TL_DEVICE_NO_POOLS |
+                                  TL_DEVICE_BATCH_INVARIANT | TL_DEVICE_ELASTIC);
   if (unknown) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "unknown device flags 0x%" PRIx64, unknown);
   }
@@ -123,10 +125,13 @@ static tl_status start(tl_device *device, tl_device_options options) {
                            &device->staging));
   TL_TRY(
       tl_group_create(device->lanes, !(device->info.flags & TL_DEVICE_NO_POOLS), &device->group));
-  TL_TRY(tl_pool_new(device->group,
-                     &(tl_pool_options){sizeof(tl_pool_options), .label = "default",
-                                        .budget_bytes = options.budget_bytes},
-                     &device->pool));
+  TL_TRY(tl_pool_new(
+      device->group,
+      &(tl_pool_options){sizeof(tl_pool_options), .label = "default",
+                         .budget_bytes = options.budget_bytes,
+                         .flags = options.flags & TL_DEVICE_ELASTIC ? TL_POOL_ELASTIC : 0},
+      &device->pool));
+  device->group->own_pool = device->pool;
   device->on_leak = options.on_leak;
   device->on_leak_data = options.on_leak_data;
   TL_TRY(tl_kernels_load(device->context, options.kernels,

@@ -14,6 +14,7 @@ void tl_job_destroy(tl_job *job) {
   tl_free(job->waits);
   tl_free(job->signals);
   tl_free(job->run.late);
+  tl_free(job->run.claims);
   tl_free(job);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "scheduler/replay.h"
+#include "tideline/elastic.h"
 
 tl_status tl_list_create(tl_device *device, tl_list **out_list) {
   TL_REQUIRE(device);
@@ -138,7 +139,7 @@ static tl_status name_operands(tl_program *program, const char *name, const tl_o
     if (buffer && !operand->unused) {
       const size_t at = out_named->access_count++;
       program->accesses[program->access_count + at] =
-          (tl_access){operand->region, number, operand->write};
+          (tl_access){operand->region, number, operand->write, operand->to_end};
       tl_program_note_access(program, tl_use_at(&program->uses, number), number == next,
                              operand->write);
       const bool bound = buffer->state == TL_BUFFER_BOUND;
@@ -233,7 +234,7 @@ static tl_status alloc_locked(tl_list *list, tl_pool *pool, tl_buffer *buffer) {
   tl_program *program = list->program;
   TL_TRY(tl_use_set_add(&program->uses, buffer, true, &use));
   program->commands[program->command_count++] =
-      (tl_command){.kind = TL_COMMAND_ALLOC, .memory = {use, tl_pool_hold(pool)}};
+      (tl_command){.kind = TL_COMMAND_ALLOC, .memory = {use, .pool = tl_pool_hold(pool)}};
   ++program->allocs;
   return TL_OK;
 }
@@ -273,6 +274,26 @@ tl_status tl_list_free(tl_list *list, tl_buffer *buffer) {
   TL_TRY(tl_buffer_check_freeable(buffer));
   tl_biased_take(&list->lock);
   const tl_status status = free_locked(list, buffer);
+  tl_biased_give(&list->lock);
+  return status;
+}
+
+static tl_status resize_locked(tl_list *list, tl_buffer *buffer, uint64_t size) {
+  uint32_t number = 0;
+  TL_TRY(prepare(list, "resize", 0));
+  tl_program *program = list->program;
+  TL_TRY(name_buffer(program, "resize", "its buffer", buffer, &number));
+  program->commands[program->command_count++] =
+      (tl_command){.kind = TL_COMMAND_RESIZE, .memory = {number, .size = size}};
+  return TL_OK;
+}
+
+tl_status tl_list_resize(tl_list *list, tl_buffer *buffer, uint64_t size) {
+  TL_REQUIRE(list);
+  TL_REQUIRE(buffer);
+  TL_TRY(tl_growable_check(buffer, size));
+  tl_biased_take(&list->lock);
+  const tl_status status = resize_locked(list, buffer, size);
   tl_biased_give(&list->lock);
   return status;
 }

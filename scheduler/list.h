@@ -24,6 +24,7 @@ typedef struct tl_operand {
   tl_buffer *buffer;
   tl_region region;
   bool write;
+  bool to_end;  // It was given as TL_TO_END.
   bool unused;  // Its buffer, which may be NULL, is named, but none of its bytes are touched.
 } tl_operand;
 

@@ -56,7 +56,7 @@ static uint32_t place(planner *plan, tl_command *command) {
       plan->last_free = higher(plan->last_free, level);
       return level;
     }
-    default:
+    default:  // A resize too.
       // Nothing is known of what a command with no ranges does, so none moves across it.
       return command->access_count ? place_access(plan, command)
                                    : (plan->barrier = even_from(plan->highest));
@@ -137,7 +137,7 @@ static void make_steps(tl_program *program) {
 static bool is_one_batch(const tl_program *program) {
   return program->command_count && program->addressed_count == program->command_count &&
          !program->may_conflict && !program->parameters &&
-         !(program->uses.traits & TL_TRAIT_AUTO_PREFETCH);
+         !(program->uses.traits & (TL_TRAIT_AUTO_PREFETCH | TL_TRAIT_GROWABLE));
 }
 
 static void make_one_step(tl_program *program) {

@@ -10,6 +10,7 @@
 typedef enum tl_command_kind {
   TL_COMMAND_ALLOC,
   TL_COMMAND_FREE,
+  TL_COMMAND_RESIZE,
   TL_COMMAND_FILL,
   TL_COMMAND_COPY,
   TL_COMMAND_UPLOAD,
@@ -37,7 +38,8 @@ typedef struct tl_command {
   union {
     struct {
       uint32_t use;
-      tl_pool *pool;  // Retained. NULL for a free.
+      tl_pool *pool;  // Of an alloc. Retained.
+      uint64_t size;  // Of a resize.
     } memory;
     uint32_t pattern;
     struct {

@@ -45,6 +45,7 @@ static tl_status add_range(draft *next, const char *role, size_t index, const tl
                           .buffer = range->buffer,
                           .region = {range->offset, size, 1, size, 1, 0},
                           .write = range->access == TL_WRITE,
+                          .to_end = range->size == TL_TO_END,
                           .unused = size == 0};
   const tl_status status = tl_operand_resolve(next->command, operand, size);
   if (status != TL_OK) {

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "scheduler/call.h"
+#include "scheduler/elastic.h"
 #include "scheduler/graphs.h"
 #include "scheduler/launches.h"
 #include "scheduler/prefetch.h"
@@ -20,13 +21,20 @@ static void revoke_frees(const tl_use_set *uses, uint32_t count) {
 
 // A set that has begun may already have notified its waiter, which cannot be taken back. So it
 // begins only once both sets have been admitted.
-static tl_status admit(tl_run *run, tl_use_set *uses, tl_bindings *bindings, bool ready[2]) {
+static tl_status admit(tl_run *run, tl_program *program, tl_bindings *bindings, bool ready[2]) {
   tl_chain_init(&run->buffers.link);
   tl_chain_init(&run->bound_buffers.link);
-  TL_TRY(tl_use_set_admit(uses, &ready[0]));
-  const tl_status status = bindings ? tl_use_set_admit(&bindings->uses, &ready[1]) : TL_OK;
+  TL_TRY(tl_use_set_admit(&program->uses, &ready[0]));
+  tl_status status = bindings ? tl_use_set_admit(&bindings->uses, &ready[1]) : TL_OK;
+  run->program = program;
+  run->bindings = bindings;
+  if (status == TL_OK && (tl_run_traits(run) & TL_TRAIT_ELASTIC) &&
+      (status = tl_run_check_awake(run)) != TL_OK && bindings) {
+    tl_use_set_end(&bindings->uses, &run->bound_buffers, (tl_mark){0});
+  }
   if (status != TL_OK) {
-    tl_use_set_end(uses, &run->buffers, (tl_mark){0});
+    tl_use_set_end(&program->uses, &run->buffers, (tl_mark){0});
+    run->program = NULL;
   }
   return status;
 }
@@ -34,6 +42,9 @@ static tl_status admit(tl_run *run, tl_use_set *uses, tl_bindings *bindings, boo
 tl_status tl_run_begin(tl_run *run, tl_program *program, tl_bindings *bindings) {
   tl_use_set *uses = &program->uses;
   TL_TRY(TL_RESERVE(run->late, run->late_capacity, program->temporaries + program->parameters));
+  if ((uses->traits | (bindings ? bindings->uses.traits : 0)) & TL_TRAIT_GROWABLE) {
+    TL_TRY(TL_RESERVE(run->claims, run->claim_capacity, uses->count));
+  }
   tl_status status = TL_OK;
   uint32_t claimed = 0;
   bool ready[] = {true, true};
@@ -42,7 +53,7 @@ tl_status tl_run_begin(tl_run *run, tl_program *program, tl_bindings *bindings) 
     status = frees_outside(use) ? tl_buffer_claim_free(use->buffer) : TL_OK;
     claimed += status == TL_OK;
   }
-  if (status != TL_OK || (status = admit(run, uses, bindings, ready)) != TL_OK) {
+  if (status != TL_OK || (status = admit(run, program, bindings, ready)) != TL_OK) {
     revoke_frees(uses, claimed);
     return status;
   }
@@ -50,8 +61,6 @@ tl_status tl_run_begin(tl_run *run, tl_program *program, tl_bindings *bindings) 
     run->late[i] = (tl_late_address){0};
   }
   tl_ref(&program->refs);
-  run->program = program;
-  run->bindings = bindings;
   run->replay = tl_run_traits(run) & TL_TRAIT_AUTO_PREFETCH ? NULL : program->replay;
   run->next_step = run->next_segment = 0;
   run->ready_sets = ready[0] + ready[1];
@@ -67,17 +76,19 @@ tl_status tl_run_begin(tl_run *run, tl_program *program, tl_bindings *bindings) 
   return TL_OK;
 }
 
+tl_buffer *tl_run_look_through(const tl_run *run, const tl_use *use, uint64_t *out_offset) {
+  const tl_binding *binding = use->is_parameter ? &run->bindings->of[use->number] : NULL;
+  *out_offset = binding ? binding->offset : 0;
+  return binding ? tl_use_at(&run->bindings->uses, binding->use)->buffer : use->buffer;
+}
+
 tl_buffer *tl_run_buffer(const tl_run *run, const tl_command *command, uint32_t operand,
                          uint64_t *out_offset) {
   const tl_access *access = &run->program->accesses[command->first_access + operand];
-  const tl_use *use = tl_use_at(&run->program->uses, access->buffer);
-  *out_offset = access->region.offset;
-  if (!use->is_parameter) {
-    return use->buffer;
-  }
-  const tl_binding *binding = &run->bindings->of[use->number];
-  *out_offset += binding->offset;
-  return tl_use_at(&run->bindings->uses, binding->use)->buffer;
+  tl_buffer *buffer =
+      tl_run_look_through(run, tl_use_at(&run->program->uses, access->buffer), out_offset);
+  *out_offset += access->region.offset;
+  return buffer;
 }
 
 void tl_run_describe_utility(const tl_run *run, const tl_command *command,
@@ -111,6 +122,7 @@ static tl_status start(tl_run *run, tl_lane *lane) {
     run->late[program->temporaries + i].address =
         tl_use_at(&run->bindings->uses, binding->use)->buffer->address + binding->offset;
   }
+  TL_TRY(tl_run_traits(run) & TL_TRAIT_ELASTIC ? tl_run_enter_elastic(run, lane) : TL_OK);
   const tl_replay *replay = run->replay;
   if (!replay || !replay->pool) {
     return TL_OK;
@@ -133,6 +145,13 @@ static tl_status issue_memory(tl_run *run, const tl_command *command, tl_lane *l
   const tl_use_set *uses = &run->program->uses;
   const tl_use *use = tl_use_at(uses, command->memory.use);
   const bool is_alloc = command->kind == TL_COMMAND_ALLOC;
+  if (tl_ends_stretch(run->program, command)) {
+    tl_run_end_stretch(run, lane);
+    TL_TRY(command->kind == TL_COMMAND_RESIZE
+               ? tl_growable_resize(use->buffer, lane, command->memory.size)
+               : tl_buffer_free(use->buffer, &(tl_free_site){lane, in_order, uses}));
+    return tl_run_claim_next_stretch(run, lane);
+  }
   if (!tl_use_is_temporary(use)) {
     return is_alloc ? tl_buffer_bind(use->buffer, command->memory.pool, lane)
                     : tl_buffer_free(use->buffer, &(tl_free_site){lane, in_order, uses});
@@ -195,6 +214,7 @@ static tl_status issue_step(tl_run *run, tl_lane *lane, bool in_order, tl_queue_
   switch (command->kind) {
     case TL_COMMAND_ALLOC:
     case TL_COMMAND_FREE:
+    case TL_COMMAND_RESIZE:
       return issue_memory(run, command, lane, in_order);
     case TL_COMMAND_PREFETCH:
       return tl_prefetch_issue(run, command, lane, counters);
@@ -256,6 +276,9 @@ void tl_run_end(tl_run *run, tl_lane *lane, tl_error *error) {
     return;
   }
   tl_use_set *uses = &program->uses;
+  if (run->pass) {
+    tl_run_leave_elastic(run, lane);
+  }
   for (uint32_t i = 0; error && (program->allocs || program->frees) && i < uses->count; ++i) {
     const tl_use *use = tl_use_at(uses, i);
     if (tl_use_is_temporary(use)) {

@@ -2,6 +2,7 @@
 #ifndef SCHEDULER_RUN_H_
 #define SCHEDULER_RUN_H_
 
+#include "pool/growable.h"
 #include "scheduler/bindings.h"
 #include "tideline/queue.h"
 
@@ -10,6 +11,13 @@ typedef struct tl_late_address {
   uint64_t address;
   tl_block *block;  // A temporary's own, unless it is in the arena.
 } tl_late_address;
+
+// A growable buffer that a stretch of a run touches, and how far. See elastic.h.
+typedef struct tl_claim {
+  const tl_buffer *buffer;
+  uint64_t reach;
+  uint32_t slot;  // Another array, in effect: for the use of this number, which claim is its.
+} tl_claim;
 
 // Zero is a run that has not begun. It keeps its host memory from one program to the next.
 typedef struct tl_run {
@@ -26,6 +34,11 @@ typedef struct tl_run {
   tl_late_address *late;  // The temporaries, then the parameters.
   size_t late_capacity;
   tl_block *arena;
+
+  uint8_t pass;      // Through the device's gate, or 0.
+  tl_claim *claims;  // With room for each use, if there is a growable buffer.
+  size_t claim_capacity;
+  uint32_t noted, claimed;
 } tl_run;
 
 // Claims the program's buffers and frees. Refused for a use after free or a double free.
@@ -41,6 +54,9 @@ static inline uint64_t tl_run_address(const tl_run *run, const tl_command *comma
                                                     : use->buffer->address;
   return start + access->region.offset;
 }
+
+// The buffer of a use, or the one that is bound to it and the offset of that binding.
+tl_buffer *tl_run_look_through(const tl_run *run, const tl_use *use, uint64_t *out_offset);
 
 // The buffer that an operand is in, and its offset there, looking through a parameter.
 tl_buffer *tl_run_buffer(const tl_run *run, const tl_command *command, uint32_t operand,

@@ -1,7 +1,8 @@
-// The calls that put work on a queue: submissions, and direct allocs and frees.
+// The calls that put work on a queue: submissions, and direct allocs, frees and resizes.
 #include "base/arguments.h"
 #include "scheduler/job.h"
 #include "scheduler/list.h"
+#include "tideline/elastic.h"
 
 static tl_status check_points(const tl_queue *queue, const char *role, const tl_point *points,
                               size_t count) {
@@ -67,8 +68,8 @@ static tl_status end_parked_call(tl_queue *queue, const char *label, tl_list *li
   return status;
 }
 
-static tl_status alloc_parked(tl_queue *queue, tl_pool *pool, uint64_t size,
-                              tl_buffer **out_buffer) {
+static TL_NEVER_INLINE tl_status alloc_parked(tl_queue *queue, tl_pool *pool, uint64_t size,
+                                              tl_buffer **out_buffer) {
   tl_list *list = NULL;
   tl_buffer *buffer = NULL;
   TL_TRY(begin_parked_call(queue, &list));
@@ -82,7 +83,8 @@ static tl_status alloc_parked(tl_queue *queue, tl_pool *pool, uint64_t size,
   return status;
 }
 
-tl_status tl_queue_alloc(tl_queue *queue, tl_pool *pool, uint64_t size, tl_buffer **out_buffer) {
+TL_INLINE_CALLEES tl_status tl_queue_alloc(tl_queue *queue, tl_pool *pool, uint64_t size,
+                                           tl_buffer **out_buffer) {
   TL_REQUIRE(queue);
   TL_REQUIRE(out_buffer);
   TL_TRY(tl_device_choose_pool(queue->device, &pool));
@@ -102,7 +104,13 @@ static tl_status check_buffer(const tl_queue *queue, const tl_buffer *buffer) {
              : TL_FAIL(TL_INVALID_ARGUMENT, "the buffer and the queue belong to different devices");
 }
 
-tl_status tl_queue_free(tl_queue *queue, tl_buffer *buffer) {
+static TL_NEVER_INLINE tl_status free_parked(tl_queue *queue, tl_buffer *buffer) {
+  tl_list *list = NULL;
+  TL_TRY(begin_parked_call(queue, &list));
+  return end_parked_call(queue, "free", list, tl_list_free(list, buffer));
+}
+
+TL_INLINE_CALLEES tl_status tl_queue_free(tl_queue *queue, tl_buffer *buffer) {
   TL_REQUIRE(queue);
   TL_REQUIRE(buffer);
   TL_TRY(check_buffer(queue, buffer));
@@ -114,9 +122,29 @@ tl_status tl_queue_free(tl_queue *queue, tl_buffer *buffer) {
       return tl_return(status);
     }
   }
+  return free_parked(queue, buffer);
+}
+
+tl_status tl_queue_reserve(tl_queue *queue, tl_pool *pool, uint64_t max_size,
+                           tl_buffer **out_buffer) {
+  TL_REQUIRE(queue);
+  TL_REQUIRE(out_buffer);
+  TL_TRY(tl_device_choose_pool(queue->device, &pool));
+  TL_TRY(tl_queue_check_open(queue));
+  return tl_return(tl_growable_create(pool, queue->lane, max_size, out_buffer));
+}
+
+tl_status tl_queue_resize(tl_queue *queue, tl_buffer *buffer, uint64_t size) {
+  TL_REQUIRE(queue);
+  TL_REQUIRE(buffer);
+  TL_TRY(check_buffer(queue, buffer));
+  TL_TRY(tl_growable_check(buffer, size));
+  if (can_call_directly(queue)) {
+    return tl_return(tl_growable_resize_directly(buffer, queue->lane, size));
+  }
   tl_list *list = NULL;
   TL_TRY(begin_parked_call(queue, &list));
-  return end_parked_call(queue, "free", list, tl_list_free(list, buffer));
+  return end_parked_call(queue, "resize", list, tl_list_resize(list, buffer, size));
 }
 
 tl_status tl_buffer_declare_use(tl_buffer *buffer, tl_queue *queue) {

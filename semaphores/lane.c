@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/inline.h"
 #include "semaphores/lanes.h"
 
 // Records poll this often, which is what recycles events when nobody waits. A query in the middle
@@ -195,7 +196,7 @@ bool tl_lane_is_captured(tl_lane *lane) {
   return captured;
 }
 
-tl_status tl_lane_check_capture_slowly(tl_lane *lane) {
+TL_NEVER_INLINE tl_status tl_lane_check_capture_slowly(tl_lane *lane) {
   return refuse_if(tl_lane_is_captured(lane));
 }
 

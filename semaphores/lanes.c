@@ -87,6 +87,13 @@ void tl_lanes_give(tl_lane *lane) {
   pthread_mutex_unlock(&lane->owner->lock);
 }
 
+tl_status tl_lanes_check_captures(tl_lanes *lanes) {
+  for (uint32_t i = 0; i < lanes->count; ++i) {
+    TL_TRY(tl_lane_check_capture(lanes->all[i]));
+  }
+  return TL_OK;
+}
+
 void tl_lanes_drain(tl_lanes *lanes) {
   for (uint32_t i = 0; i < lanes->count; ++i) {
     (void)tl_mark_wait(tl_lane_mark(lanes->all[i]), TL_FOREVER);

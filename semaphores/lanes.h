@@ -31,6 +31,9 @@ void tl_lanes_give(tl_lane *lane);
 // Blocks until everything that is on any of the streams now has completed, or the device is lost.
 void tl_lanes_drain(tl_lanes *lanes);
 
+// tl_lane_check_capture() for every lane.
+tl_status tl_lanes_check_captures(tl_lanes *lanes);
+
 // Polls every lane and runs the completions that are due. Call it with no lock held.
 void tl_lanes_retire(tl_lanes *lanes);
 

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/inline.h"
+
 static bool grow(tl_marks *marks) {
   const uint32_t capacity = marks->count * 2;
   tl_mark *many = tl_malloc(capacity * sizeof *many);
@@ -17,7 +19,7 @@ static bool grow(tl_marks *marks) {
   return true;
 }
 
-void tl_marks_add_slowly(tl_marks *marks, tl_mark mark) {
+TL_NEVER_INLINE void tl_marks_add_slowly(tl_marks *marks, tl_mark mark) {
   tl_mark *items = (tl_mark *)tl_marks_items(marks);
   tl_mark *stale = NULL;
   for (uint32_t i = 0; i < marks->count; ++i) {
@@ -59,4 +61,12 @@ tl_status tl_marks_wait(const tl_marks *marks) {
     TL_TRY(tl_mark_wait(tl_marks_items(marks)[i], TL_FOREVER));
   }
   return TL_OK;
+}
+
+void tl_marks_wait_unless_captured(const tl_marks *marks) {
+  for (uint32_t i = 0; i < marks->count; ++i) {
+    if (!tl_lane_is_captured(tl_marks_items(marks)[i].lane)) {
+      (void)tl_mark_wait(tl_marks_items(marks)[i], TL_FOREVER);
+    }
+  }
 }

@@ -57,4 +57,7 @@ bool tl_marks_precede(const tl_marks *marks, const tl_lane *lane);
 tl_status tl_marks_follow(const tl_marks *marks, tl_lane *lane);
 tl_status tl_marks_wait(const tl_marks *marks);
 
+// For a wait that is only worth trying: this thread may be the one that has to end a capture.
+void tl_marks_wait_unless_captured(const tl_marks *marks);
+
 #endif  // SEMAPHORES_MARKS_H_

@@ -546,8 +546,8 @@ TEST_P(Kinds, ARefusalQuotesKindUsageAndWhatIsAllowed) {
   auto chosen = Sized<tl_pool_options>();
   chosen.kind = TL_MEMORY_IMPORTED_HOST;
   EXPECT_ERROR(tl_pool_create(device, &chosen, pool.out()), TL_UNSUPPORTED, "not allow 'allocate'");
-  chosen.flags = 4;
-  EXPECT_ERROR(tl_pool_create(device, &chosen, pool.out()), TL_INVALID_ARGUMENT, "flags 0x4");
+  chosen.flags = 64;
+  EXPECT_ERROR(tl_pool_create(device, &chosen, pool.out()), TL_INVALID_ARGUMENT, "flags 0x40");
 }
 
 TEST(FlagText, EveryValueSurvivesFormattingAndParsing) {

@@ -19,6 +19,8 @@ typedef enum tl_device_flags {
   // A matmul's bits do not depend on what else is in its batch. TIDELINE_BATCH_INVARIANT=1 also
   // sets it.
   TL_DEVICE_BATCH_INVARIANT = 1 << 2,
+  // The device's own pool is elastic, as with TL_POOL_ELASTIC, except that it cannot sleep.
+  TL_DEVICE_ELASTIC = 1 << 3,
 } tl_device_flags;
 
 // A family of matmul kernels. One that is forced takes every matmul that it can, and the others
@@ -69,6 +71,7 @@ typedef struct tl_device_info {
   const char *sync_reason;     // Why it is, or is not, in legacy sync.
   const char *memory_reason;   // Why it does, or does not, use the driver's pools.
   const char *kernels_reason;  // Its families of matmul kernels, and why those.
+  uint64_t page_bytes;         // The smallest page of an elastic pool, or 0 with no virtual memory.
 } tl_device_info;
 
 // How many GPUs the driver has. TL_UNAVAILABLE when there is no driver or no GPU.

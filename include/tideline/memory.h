@@ -8,11 +8,14 @@
 // The address of every buffer from a pool is a multiple of this.
 #define TL_BUFFER_ALIGNMENT 256
 
-// For host-shared pools.
 typedef enum tl_pool_flags {
+  // For host-shared pools:
   TL_POOL_NO_AUTO_PREFETCH = 1 << 0,  // Only tl_list_prefetch() prefetches its buffers.
   // Allows more managed memory than the device has free, which can hang some GPUs.
   TL_POOL_OVERSUBSCRIBE = 1 << 1,
+  // For device memory: pages of virtual memory, which move to where they are needed. Such a pool
+  // can do what elastic.h has, too. TL_UNSUPPORTED on a device without virtual memory.
+  TL_POOL_ELASTIC = 1 << 2,
 } tl_pool_flags;
 
 typedef struct tl_pool_options {
@@ -21,6 +24,9 @@ typedef struct tl_pool_options {
   uint64_t budget_bytes;  // The most slab bytes that the pool may hold. 0 means no limit.
   tl_memory_kind kind;
   uint32_t flags;  // tl_pool_flags
+  // Of an elastic pool: a power of two, from tl_device_info.page_bytes to 1 GiB. 0 means 8 MiB, or
+  // less with a budget under 16 GiB.
+  uint64_t page_bytes;
 } tl_pool_options;
 
 // Sizes count rounded up to the alignment, and live + pending + cached = slab <= reserved.
@@ -36,6 +42,12 @@ typedef struct tl_pool_stats {
   // that one queue allocates from, and otherwise upper bounds.
   uint64_t peak_live_bytes, peak_pending_bytes, peak_cached_bytes;
   uint64_t peak_slab_bytes, peak_reserved_bytes;
+  // The rest are 0 unless the pool is elastic. While it sleeps it reserves nothing, and its slab
+  // bytes are the most that a wake needs.
+  uint64_t page_bytes;
+  uint64_t moved_pages;  // In all, to another address.
+  uint64_t saved_bytes;  // Pinned on the host, for the contents of a pool that sleeps.
+  uint64_t asleep;       // 1 or 0.
 } tl_pool_stats;
 
 // The pool that an alloc uses when it names none, and that workspaces come from. Borrowed: it lives

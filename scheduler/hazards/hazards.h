@@ -24,6 +24,7 @@ typedef struct tl_access {
   tl_region region;
   uint32_t buffer;  // Below `buffer_count`; different buffers never share bytes.
   bool write;
+  bool to_end;  // Not for the analysis: it stops at the current size of a growable buffer.
 } tl_access;
 
 // Tracks the accesses of one list, whose commands are placed one by one, in order. One thread uses

@@ -10,6 +10,7 @@ tl_test_library(
         "status.cc",
     ],
     hdrs = [
+        "elastic.h",
         "fixture.h",
         "objects.h",
         "pools.h",

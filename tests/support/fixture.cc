@@ -45,6 +45,8 @@ void ExpectNothingHeld() {
         {"pools", ledger.pools},
         {"modules", ledger.modules},
         {"graphs", ledger.graphs},
+        {"reservations", ledger.reservations},
+        {"mappings", ledger.mappings},
         {"context references", ledger.context_references},
         {"queued operations", ledger.queued_operations},
     };
@@ -194,7 +196,7 @@ void CloseIdleGpus() {
 
 Device *DeviceTest::Spare() const {
   const bool plain = !options.pinned_limit && !options.budget_bytes && !options.on_leak &&
-                     !options.kernels && !(options.flags & TL_DEVICE_BATCH_INVARIANT);
+                     !options.kernels && options.flags < std::size(gpu_devices->spares);
   return mode().gpu && plain ? &gpu_devices->spares[options.flags] : nullptr;
 }
 

@@ -6,6 +6,7 @@ tl_test(
     size = "medium",
     shard_count = 2,
     srcs = [
+        "elastic_steps.cc",
         "fault.cc",
         "fault.h",
         "steps.cc",

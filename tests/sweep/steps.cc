@@ -387,6 +387,12 @@ void HostVisiblePools(Trial &t) {
   }
 }
 
+// These are rehearsed for a merged slab, which takes host memory of its own.
+void LargeBlocks(Trial &t) {
+  const Buffer first = t.Alloc(t.q1, 17 * kMiB), second = t.Alloc(t.q1, 20 * kMiB);
+  Multiply(t, 2);
+}
+
 void Imports(Trial &t) {
   auto import = Sized<tl_import>();
   import.kind = TL_MEMORY_IMPORTED_HOST;
@@ -424,6 +430,10 @@ const std::vector<Step> &Steps() {
       STEP(ReplayWithAParameter),
       STEP(HostVisiblePools),
       STEP(Imports),
+      Step{"LargeBlocks", LargeBlocks, Step::kUses, true},
+      Step{"MovingPages", MovingPages, Step::kUses, true},
+      Step{"GrowingAndShrinking", GrowingAndShrinking, Step::kUses, true},
+      Step{"SleepAndWake", SleepAndWake, Step::kUses, true},
       STEP(OwnKernelsAndNativeCode),
       STEP(WrappedStream),
       STEP(SleepingWait),

@@ -13,12 +13,18 @@ struct Step {
   const char *name;
   void (*run)(Trial &trial);
   Role role = kUses;
+  bool one_mode = false;  // What it tests does not depend on the fallbacks.
 };
 
 const std::vector<Step> &Steps();
 
 // What a device has to manage after a fault: a matmul handed across its queues, and an empty pool.
 void UseAgain(Trial &trial);
+
+// In elastic_steps.cc.
+void MovingPages(Trial &t);
+void GrowingAndShrinking(Trial &t);
+void SleepAndWake(Trial &t);
 
 }  // namespace tl::test
 

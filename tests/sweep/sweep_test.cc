@@ -144,12 +144,20 @@ TEST_P(Sweep, EachHostAllocationFails) {
 
 // A sanitizer makes the sweep several times slower. Two modes still take both sides of each
 // fallback.
-auto SweptModes() {
+std::vector<Sweep::ParamType> StepsAndModes() {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  return testing::ValuesIn(std::vector<Mode>{{false, false, true}, {false, true, false}});
+  const std::vector<Mode> modes = {{false, false, true}, {false, true, false}};
 #else
-  return Modes(kOnEmulator);
+  const std::vector<Mode> modes = {
+      {false, false, true}, {false, true, false}, {false, false, false}, {false, true, true}};
 #endif
+  std::vector<Sweep::ParamType> all;
+  for (const Step &step : Steps()) {
+    for (size_t i = 0; i < (step.one_mode ? 1 : modes.size()); ++i) {
+      all.emplace_back(step, modes[i]);
+    }
+  }
+  return all;
 }
 
 std::string Name(const testing::TestParamInfo<Sweep::ParamType> &info) {
@@ -157,7 +165,7 @@ std::string Name(const testing::TestParamInfo<Sweep::ParamType> &info) {
   return testing::PrintToString(mode) + "_" + step.name;
 }
 
-INSTANTIATE_TEST_SUITE_P(, Sweep, testing::Combine(testing::ValuesIn(Steps()), SweptModes()), Name);
+INSTANTIATE_TEST_SUITE_P(, Sweep, testing::ValuesIn(StepsAndModes()), Name);
 
 }  // namespace
 }  // namespace tl::test

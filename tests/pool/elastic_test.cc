@@ -1,0 +1,216 @@
+// Elastic pools: pages that move, and what an alloc may fail for.
+#include "tests/support/elastic.h"
+
+#include <set>
+#include <thread>
+
+#include "tests/shim/pool/shim.h"
+
+namespace tl::test {
+namespace {
+
+TL_SUITE(Elastic, kEveryMode);
+TL_SUITE(EmulatedElastic, kOnEmulator | kAsync | kWithPools);
+
+TEST_P(Elastic, IdlePagesMoveToARequestThatNoGapFitsAndLiveBuffersStay) {
+  const Pool pool = NewElasticPool(device, 8);
+  std::vector<Buffer> live;
+  std::vector<uint64_t> addresses;
+  for (uint8_t i = 0; i < 4; ++i) {
+    live.push_back(AllocIn(pool, q1, 2 * kPage));
+    Write(Seam(live[i]), Filled(128, i));
+    addresses.push_back(Address(live[i]));
+  }
+  live[0] = {}, live[2] = {};
+  const Buffer large = AllocIn(pool, q1, 4 * kPage);
+  Execute(q1, NewList().Fill(large, 9));
+  for (const uint8_t i : {1, 3}) {
+    EXPECT_EQ(Address(live[i]), addresses[i]);
+    EXPECT_BYTES(Read(Seam(live[i])), Filled(128, i));
+  }
+  EXPECT_BYTES(Read(Seam(large, 3)), Filled(128, 9));
+  EXPECT_GE(StatsOf(pool).moved_pages, 2U);
+  EXPECT_EQ(StatsOf(pool).peak_reserved_bytes, 8 * kPage);
+  Buffer refused;
+  EXPECT_ERROR(tl_queue_alloc(q1, pool, 1, refused.out()), TL_OUT_OF_MEMORY, "stretchy",
+               "live 16777216", "8 of the limit's 8");
+}
+
+TEST_P(Elastic, APageMovesToAnotherQueueOnlyAfterItsLastUse) {
+  const Pool pool = NewElasticPool(device, 5);
+  const Buffer seen = Alloc(q1, 128);
+  Buffer old = AllocIn(pool, q1, 2 * kPage);
+  const Buffer between = AllocIn(pool, q1, kPage);
+  Buffer idle = AllocIn(pool, q1, 2 * kPage);
+  Write(Seam(old), Filled(128, 1));
+  Submit(q1, NewList().Slow().Copy(seen, Seam(old)));
+  old = {}, idle = {};
+  const Buffer moved = AllocIn(pool, q2, 4 * kPage);
+  Execute(q2, NewList().Fill(moved, 2));
+  EXPECT_BYTES(Read(seen), Filled(128, 1));
+}
+
+TEST_P(Elastic, WarmReuseKeepsReservedFlatAndATrimReturnsEveryIdlePage) {
+  const Pool pool = NewElasticPool(device);
+  const Buffer pinned = AllocIn(pool, q1, kPage + kUnit);
+  for (int round = 0; round < 100; ++round) {
+    const Buffer a = AllocIn(pool, q1, 3 * kPage), b = AllocIn(pool, q1, 3 * kPage);
+  }
+  EXPECT_EQ(StatsOf(pool).peak_reserved_bytes, 8 * kPage);
+  EXPECT_EQ(TrimTo(pool, 5 * kPage), 3 * kPage);
+  EXPECT_EQ(TrimTo(pool, 0), 3 * kPage);
+  EXPECT_EQ(StatsOf(pool).reserved_bytes, 2 * kPage);
+  EXPECT_STREQ(shim_pool_validate(pool), nullptr);
+}
+
+// The ledger is the test's own: the pages that live buffers' addresses touch.
+TEST_P(Elastic, AnAllocFailsOnlyWhenThePagesWithLiveBytesAndItsOwnExceedTheBudget) {
+  constexpr uint64_t kBudget = 24;
+  const Pool pool = NewElasticPool(device, kBudget);
+  std::vector<Buffer> live(24);
+  int refusals = 0;
+  for (int step = 0; step < 400 && !HasFailure(); ++step) {
+    Buffer &slot = live[random.Below(live.size())];
+    slot = {};
+    std::set<uint64_t> pages;
+    for (tl_buffer *buffer : live) {
+      for (uint64_t at = buffer ? Address(buffer) / kPage : 0;
+           buffer && at * kPage < Address(buffer) + tl_buffer_size(buffer); ++at) {
+        pages.insert(at);
+      }
+    }
+    const uint64_t size = random.Between(1, random.OneIn(2) ? kMiB : 9 * kPage);
+    tl_queue *queue = random.OneIn(2) ? q1 : q2;
+    if (tl_queue_alloc(queue, pool, size, slot.out()) != TL_OK) {
+      EXPECT_GT(pages.size() + (size + kPage - 1) / kPage, kBudget) << tl_last_error();
+      ++refusals;
+    } else {
+      Submit(random.OneIn(2) ? q1 : q2, NewList().Fill(ViewOf(slot, size - 1, 1), 1));
+    }
+    EXPECT_STREQ(shim_pool_validate(pool), nullptr);
+  }
+  EXPECT_GT(refusals, 0);
+  EXPECT_GT(StatsOf(pool).moved_pages, 0U);
+  live.clear();
+  EXPECT_EQ(tl_buffer_size(AllocIn(pool, q2, kBudget * kPage)), kBudget * kPage);
+}
+
+TEST_P(Elastic, ThreadsThatFitTheBudgetTogetherAreNeverRefused) {
+  // Each has one block of up to three pages, which touches at most four.
+  const Pool pool = NewElasticPool(device, 16);
+  std::vector<std::thread> threads;
+  for (int i = 0; i < 4; ++i) {
+    threads.emplace_back([&, own = Random(random.Next())]() mutable {
+      const Queue queue = MakeQueue(device);
+      for (int round = 0; round < 60; ++round) {
+        Buffer buffer;
+        ASSERT_OK(tl_queue_alloc(queue, pool, own.Between(1, 3 * kPage), buffer.out()));
+        Submit(queue, NewList().Fill(ViewOf(buffer, 0, 1), 1));
+        if (own.OneIn(10)) {
+          TrimTo(pool, 0);
+        }
+      }
+    });
+  }
+  for (std::thread &thread : threads) {
+    thread.join();
+  }
+  EXPECT_STREQ(shim_pool_validate(pool), nullptr);
+}
+
+TEST_P(EmulatedElastic, TheOldAddressIsUnmappedOnlyAfterCompletionAndTheHostNeverWaits) {
+  const Pool pool = NewElasticPool(device, 3);
+  Buffer first = AllocIn(pool, q1, kPage);
+  const Buffer between = AllocIn(pool, q1, kPage);
+  Buffer last = AllocIn(pool, q1, kPage);
+  Hold hold(q1);
+  Submit(q1, NewList().Fill(ViewOf(first, 0, 1), 1).Fill(ViewOf(last, 0, 1), 1));
+  first = {}, last = {};
+  const Buffer moved = AllocIn(pool, q2, 2 * kPage);
+  Submit(q2, NewList().Fill(moved, 2));
+  EXPECT_EQ(Ledger().mappings, 5U);
+  EXPECT_EQ(Ledger().reserved_bytes, 3 * kPage);
+  hold.Release();
+  Finish(q2);
+  TrimTo(pool, 0);
+  EXPECT_EQ(Ledger().mappings, 3U);
+  EXPECT_EQ(Ledger().reservations, 1U);
+}
+
+TEST_P(EmulatedElastic, WarmReuseMakesNoDriverCall) {
+  const Pool pool = NewElasticPool(device);
+  uint64_t calls = 0;
+  for (int round = 0; round < 3; ++round) {
+    calls = tl_emulator_call_count(nullptr);
+    const Buffer a = AllocIn(pool, q1, 100), b = AllocIn(pool, q1, (30 - round) * kMiB);
+  }
+  EXPECT_EQ(tl_emulator_call_count(nullptr), calls);
+}
+
+TEST_P(EmulatedElastic, AFullDeviceMovesPagesAndThenTrimsTheOtherPools) {
+  machine.memory_bytes = 32 * kPage;
+  Reopen();
+  const Pool pool = NewElasticPool(device), other = NewElasticPool(device);
+  AllocIn(other, q1, 8 * kPage);
+  AllocIn(pool, q1, 16 * kPage);
+  const Buffer moved = AllocIn(pool, q2, 20 * kPage);
+  EXPECT_EQ(StatsOf(other).reserved_bytes, 8 * kPage);
+  const Buffer rest = AllocIn(pool, q1, 12 * kPage);
+  EXPECT_EQ(StatsOf(other).reserved_bytes, 0U);
+  Buffer refused;
+  EXPECT_ERROR(tl_queue_alloc(q1, pool, 1, refused.out()), TL_OUT_OF_MEMORY, "cuMemCreate");
+}
+
+TEST_P(EmulatedElastic, ASecondRangeServesARequestThatTheFirstHasNoGapFor) {
+  // While the stream is held no old address is unmapped, so each move uses addresses up.
+  const Pool pool = NewElasticPool(device, 2);
+  const Hold hold(q1);
+  for (int round = 0; round < 200; ++round) {
+    const Buffer buffer = AllocIn(pool, q1, 2 * kPage);
+    Submit(q1, NewList().Fill(ViewOf(buffer, 0, 1), 1));
+    Free(q1, buffer);
+    Growable(pool, q1, 2 * kPage, 2 * kPage);
+  }
+  EXPECT_EQ(Ledger().reserved_bytes, 2 * kPage);
+  EXPECT_GT(Ledger().reservations, 201U);
+}
+
+TEST_P(Elastic, TheDevicesOwnPoolCanBeElastic) {
+  options.flags |= TL_DEVICE_ELASTIC;
+  Reopen();
+  EXPECT_BYTES(Read(BufferOf(Filled(100, 4))), Filled(100, 4));
+  EXPECT_EQ(Stats(device).page_bytes, 8 * kMiB);
+  EXPECT_ERROR(tl_pool_sleep(tl_device_pool(device), TL_SLEEP_KEEP), TL_INVALID_ARGUMENT, "own");
+}
+
+TEST_P(EmulatedElastic, ASmallBudgetGetsSmallPagesAndBadOptionsAreRefused) {
+  EXPECT_EQ(StatsOf(NewPool(device, 100 * kMiB, "", TL_MEMORY_DEVICE, TL_POOL_ELASTIC)).page_bytes,
+            Info(device).page_bytes);
+  Pool pool;
+  const auto create = [&](auto change) {
+    tl_pool_options chosen = ElasticOptions(4);
+    change(chosen);
+    return tl_pool_create(device, &chosen, pool.out());
+  };
+  EXPECT_ERROR(create([](auto &o) { o.page_bytes = 3 * kPage; }), TL_INVALID_ARGUMENT, "power");
+  EXPECT_ERROR(create([](auto &o) { o.page_bytes = kMiB; }), TL_INVALID_ARGUMENT, "from 2097152");
+  EXPECT_ERROR(create([](auto &o) { o.budget_bytes = kMiB; }), TL_INVALID_ARGUMENT, "less than");
+  EXPECT_ERROR(create([](auto &o) { o.flags = 0; }), TL_INVALID_ARGUMENT, "TL_POOL_ELASTIC");
+  EXPECT_ERROR(create([](auto &o) { o.kind = TL_MEMORY_PINNED_HOST; }), TL_INVALID_ARGUMENT,
+               "device memory");
+}
+
+TEST_P(EmulatedElastic, ADeviceWithoutVirtualMemorySaysSo) {
+  machine.profile = TL_EMULATOR_MAXWELL;
+  Reopen();
+  EXPECT_EQ(Info(device).page_bytes, 0U);
+  const tl_pool_options chosen = ElasticOptions(0);
+  Pool pool;
+  EXPECT_ERROR(tl_pool_create(device, &chosen, pool.out()), TL_UNSUPPORTED, "virtual memory");
+  options.flags |= TL_DEVICE_ELASTIC;
+  Device refused;
+  EXPECT_ERROR(tl_device_open(&options, refused.out()), TL_UNSUPPORTED, "virtual memory");
+}
+
+}  // namespace
+}  // namespace tl::test
