@@ -46,16 +46,16 @@ void bench_device_choose(const bench_options *options, bench_report *report,
     bench_exit(0, "drew %s", options->plot);
   }
   const uint64_t flags = (options->legacy_sync ? TL_DEVICE_LEGACY_SYNC : 0) |
-                         (options->no_pools ? TL_DEVICE_NO_POOLS : 0);
+                         (options->no_pools ? TL_DEVICE_NO_POOLS : 0) |
+                         (options->elastic ? TL_DEVICE_ELASTIC : 0);
   bench_device_open(choose_driver(options, report), flags, out_device);
   const tl_device_info *info = &out_device->info;
   report->device = info->name;
   report->driver = bench_device_is_emulated(out_device) ? "emulator" : "cuda";
-  bench_report_note(report, "Device: %s, sm_%u, driver %u.%u; %s, %s.", info->name,
-                    info->compute_capability, info->driver_version / 1000,
-                    info->driver_version % 1000 / 10,
-                    info->flags & TL_DEVICE_LEGACY_SYNC ? "legacy sync" : "async",
-                    info->flags & TL_DEVICE_NO_POOLS ? "no pools" : "pools");
+  bench_report_note(
+      report, "Device: %s, sm_%u, driver %u.%u; %s, %s.", info->name, info->compute_capability,
+      info->driver_version / 1000, info->driver_version % 1000 / 10,
+      info->flags & TL_DEVICE_LEGACY_SYNC ? "legacy sync" : "async", bench_memory_name(info));
   if (bench_device_is_emulated(out_device)) {
     bench_report_note(report, "This is the emulator: its times are the CPU's, not a GPU's.");
   }

@@ -5,7 +5,7 @@
 
 #include "bench/common/csv.h"
 
-enum { COMMON_COUNT = 11, HELP_WIDTH = 80 };
+enum { COMMON_COUNT = 12, HELP_WIDTH = 80 };
 
 // The common options, and what they collect before it is interpreted.
 typedef struct common_options {
@@ -42,6 +42,7 @@ static void describe_common(bench_options *options, common_options *out) {
           {"--legacy-sync", NULL, "finish each submission before it returns", &options->legacy_sync,
            NULL},
           {"--no-pools", NULL, "take memory from cuMemAlloc", &options->no_pools, NULL},
+          {"--elastic", NULL, "use elastic pools, on virtual memory", &options->elastic, NULL},
           {"--json", NULL, "print one JSON object per line", &options->json, NULL},
           {"--history", "FILE", "add the run to this file, and show each case's change", NULL,
            &out->histories},

@@ -34,6 +34,7 @@ typedef struct bench_options {
   bool json;
   bool legacy_sync;
   bool no_pools;
+  bool elastic;
   tl_driver_kind driver;
   bench_strings cases;
 

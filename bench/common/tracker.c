@@ -44,7 +44,7 @@ static bench_cell mode_of(const tl_device_info *device, const char *variant) {
   const bool forced = family && *family && strcmp(family, "auto") != 0;
   return bench_cell_format(
       "%s, %s%s%s%s%s%s", device->flags & TL_DEVICE_LEGACY_SYNC ? "legacy sync" : "async",
-      device->flags & TL_DEVICE_NO_POOLS ? "no pools" : "pools",
+      bench_memory_name(device),
       device->flags & TL_DEVICE_BATCH_INVARIANT ? ", batch-invariant" : "",
       forced ? ", kernels " : "", forced ? family : "", *variant ? ", " : "", variant);
 }

@@ -19,4 +19,11 @@ bool bench_tracker_finish(bench_report *report);
 // For --no-run: draws the program's last run in the history.
 bool bench_tracker_plot_stored(const bench_options *options, bench_error *error);
 
+// Where the device's pools get their memory, as a mode names it.
+static inline const char *bench_memory_name(const tl_device_info *device) {
+  return device->flags & TL_DEVICE_ELASTIC    ? "elastic"
+         : device->flags & TL_DEVICE_NO_POOLS ? "no pools"
+                                              : "pools";
+}
+
 #endif  // BENCH_COMMON_TRACKER_H_

@@ -24,9 +24,10 @@ typedef struct style {
 static const style kTrace = {"ns", 1e9, false, "driver pool", true};
 static const style kChurn = {"Mpairs/s", 1e-6, true, "driver pool", true};
 static const style kTransfer = {"GB/s", 1e-9, true, "driver copy", false};
+static const style kWake = {"GB/s", 1e-9, true, "pinned upload", false};
 static const style kScaling = {"ns", 1e9, false, "ours, 10,000 live", false};
 
-enum { CHURN_1, CHURN_8, UPLOAD, DOWNLOAD, LIVE_BLOCKS, OTHER_COUNT };
+enum { CHURN_1, CHURN_8, UPLOAD, DOWNLOAD, LIVE_BLOCKS, WAKE, OTHER_COUNT };
 
 static const struct {
   const char *name;
@@ -34,12 +35,13 @@ static const struct {
 } kOthers[OTHER_COUNT] = {
     [CHURN_1] = {"churn_1", &kChurn},           [CHURN_8] = {"churn_8", &kChurn},
     [UPLOAD] = {"upload", &kTransfer},          [DOWNLOAD] = {"download", &kTransfer},
-    [LIVE_BLOCKS] = {"live_blocks", &kScaling},
+    [LIVE_BLOCKS] = {"live_blocks", &kScaling}, [WAKE] = {"wake", &kWake},
 };
 
 typedef struct request {
   bench_options options;
-  bench_strings files;
+  bench_strings files, budget_ratios;
+  double budget_ratio;
   bench_strings trace_names;  // Of the files, or else of the built-in traces.
   pool_script *traces;        // One for each name, and empty unless it is to run.
 } request;
@@ -84,10 +86,30 @@ static bool read_trace(request *asked, size_t index, bench_error *error) {
   return ok;
 }
 
+static bool read_elastic_options(request *asked, bench_error *error) {
+  if (is_named(asked, kOthers[WAKE].name) && !asked->options.elastic) {
+    return bench_refuse(error, "the case wake needs --elastic");
+  }
+  if (asked->budget_ratios.count == 0) return true;
+  const char *text = asked->budget_ratios.items[0];
+  char *end = NULL;
+  asked->budget_ratio = strtod(text, &end);
+  if (asked->budget_ratios.count > 1 || *end ||
+      !(asked->budget_ratio >= 1 && asked->budget_ratio <= 1000)) {
+    return bench_refuse(
+        error, "--budget-ratio is '%s', but must be one number from 1 to 1000, such as 1.05", text);
+  }
+  snprintf(asked->options.variant, sizeof(asked->options.variant), "budget ratio %g",
+           asked->budget_ratio);
+  return true;
+}
+
 static bool read_request(int argc, char **argv, request *asked, bench_error *error) {
   const bench_option own[] = {
       {"--trace", "FILE", "replay the allocs and frees in a CSV file: op,id,bytes", NULL,
        &asked->files},
+      {"--budget-ratio", "RATIO", "give each trace a budget of this times its peak live bytes",
+       NULL, &asked->budget_ratios},
   };
   const bench_program program = {
       "pool", "Times allocation and transfers, beside the driver's own, and checks the results.",
@@ -101,7 +123,8 @@ static bool read_request(int argc, char **argv, request *asked, bench_error *err
   if (traces->count > 1) add_names(&names, kMean, &kTrace);
   for (size_t i = 0; i < OTHER_COUNT; ++i) add_names(&names, kOthers[i].name, kOthers[i].style);
   if (options->help) bench_options_print_help(&program, &names, stdout);
-  bool ok = options->help || bench_options_check_cases(options, &names, error);
+  bool ok = options->help || (bench_options_check_cases(options, &names, error) &&
+                              read_elastic_options(asked, error));
   bench_strings_free(&names);
 
   asked->traces = bench_alloc(traces->count, sizeof(pool_script));
@@ -156,7 +179,12 @@ static void run_traces(const request *asked, const pool_rig *rig, bench_report *
     if (asked->traces[i].body.count == 0) continue;
     const char *name = asked->trace_names.items[i];
     bench_progress("%s", name);
-    const pool_figures figures = pool_measure_trace(rig, name, &asked->traces[i]);
+    pool_figures figures = pool_measure_trace(rig, name, &asked->traces[i]);
+    if (asked->options.elastic && rig->budget_ratio &&
+        figures.reserved[POOL_OURS] > rig->budget_ratio) {
+      bench_warn("%s: Tideline reserved more than its budget", name);
+      figures.correct = false;
+    }
     add_rows(report, name, &kTrace, &figures);
     for (size_t side = 0; side < POOL_SIDES; ++side) {
       mean.seconds[side] *= pow(figures.seconds[side], 1 / (double)count);
@@ -169,13 +197,15 @@ static void run_traces(const request *asked, const pool_rig *rig, bench_report *
 }
 
 static void run_others(const request *asked, const pool_rig *rig, bench_report *report) {
-  const bool by_default = asked->options.cases.count == 0 && asked->files.count == 0;
+  const bool by_default =
+      asked->options.cases.count == 0 && asked->files.count == 0 && !asked->budget_ratio;
   for (size_t i = 0; i < OTHER_COUNT; ++i) {
     const char *name = kOthers[i].name;
-    if (!by_default && !is_named(asked, name)) continue;
+    if (!(by_default && (i != WAKE || asked->options.elastic)) && !is_named(asked, name)) continue;
     bench_progress("%s", name);
     const pool_figures figures = i == CHURN_1       ? pool_measure_churn(rig, name, 1)
                                  : i == CHURN_8     ? pool_measure_churn(rig, name, 8)
+                                 : i == WAKE        ? pool_measure_wake(rig, name)
                                  : i == LIVE_BLOCKS ? pool_measure_live_blocks(rig, name)
                                                     : pool_measure_transfer(rig, name, i == UPLOAD);
     add_rows(report, name, kOthers[i].style, &figures);
@@ -213,7 +243,9 @@ static bool run(const request *asked) {
   bench_device_choose(&asked->options, &report, &device);
   const tl_driver_kind driver = device.info.driver;
   require_memory(asked, &device);
-  pool_rig rig = {.sides = {pool_ours(&device)}, .emulated = bench_device_is_emulated(&device)};
+  pool_rig rig = {.sides = {pool_ours(&device)},
+                  .budget_ratio = asked->budget_ratio,
+                  .emulated = bench_device_is_emulated(&device)};
   if (rig.emulated) {
     bench_report_note(&report, "Here churns are shorter, and a transfer is 16 MiB instead of 512.");
   } else {
@@ -239,6 +271,7 @@ int main(int argc, char **argv) {
   free(asked.traces);
   bench_strings_free(&asked.trace_names);
   bench_strings_free(&asked.files);
+  bench_strings_free(&asked.budget_ratios);
   bench_options_free(&asked.options);
   return ok ? 0 : BENCH_EXIT_FAILED;
 }

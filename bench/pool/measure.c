@@ -19,10 +19,10 @@ static size_t sides_with_pools(const pool_rig *rig) {
 // Long enough that starting eight threads is under a hundredth of a turn.
 static double turn_seconds(const pool_rig *rig) { return rig->emulated ? 0.02 : 0.1; }
 
-static void time_third_pass(const pool_side *side, const pool_script *trace, double *out_seconds,
-                            double *out_reserved) {
+static void time_third_pass(const pool_side *side, const pool_script *trace, uint64_t budget,
+                            double *out_seconds, double *out_reserved) {
   const size_t pairs = trace->body.count / 2;
-  pool_session *session = pool_session_create(side, trace, 1);
+  pool_session *session = pool_session_create(side, trace, 1, budget);
   pool_session_run(session, pairs);
   pool_session_run(session, pairs);
   const double start = bench_now();
@@ -35,9 +35,10 @@ static void time_third_pass(const pool_side *side, const pool_script *trace, dou
 pool_figures pool_measure_trace(const pool_rig *rig, const char *name, const pool_script *trace) {
   pool_figures figures = kUnmeasured;
   const size_t count = sides_with_pools(rig);
+  const uint64_t budget = (uint64_t)(rig->budget_ratio * (double)trace->peak_bytes);
   // A cold pool and a warm one take different paths, so the check has two passes.
   for (size_t side = 0; side < count; ++side) {
-    pool_session *session = pool_session_create(&rig->sides[side], trace, 1);
+    pool_session *session = pool_session_create(&rig->sides[side], trace, 1, budget);
     figures.correct &= pool_session_check(session, name, 2);
     pool_session_free(session);
   }
@@ -46,7 +47,8 @@ pool_figures pool_measure_trace(const pool_rig *rig, const char *name, const poo
   for (size_t round = 0; round < BENCH_MIN_REPEATS; ++round) {
     for (size_t turn = 0; turn < count; ++turn) {
       const size_t side = round % 2 ? count - 1 - turn : turn;
-      time_third_pass(&rig->sides[side], trace, &seconds[side][round], &reserved[side][round]);
+      time_third_pass(&rig->sides[side], trace, budget, &seconds[side][round],
+                      &reserved[side][round]);
     }
   }
   for (size_t side = 0; side < count; ++side) {
@@ -85,7 +87,7 @@ pool_figures pool_measure_churn(const pool_rig *rig, const char *name, size_t th
   const size_t count = sides_with_pools(rig);
   pool_session *sessions[POOL_SIDES];
   for (size_t side = 0; side < count; ++side) {
-    sessions[side] = pool_session_create(&rig->sides[side], scripts, threads);
+    sessions[side] = pool_session_create(&rig->sides[side], scripts, threads, 0);
   }
   pool_figures figures = measure_sessions(rig, name, sessions, count);
   for (size_t side = 0; side < count; ++side) figures.seconds[side] /= (double)threads;
@@ -103,7 +105,7 @@ pool_figures pool_measure_live_blocks(const pool_rig *rig, const char *name) {
                               .min_bytes = 256,
                               .max_bytes = 64 * KIB};
     scripts[side] = pool_script_draw(&churn, 1);
-    sessions[side] = pool_session_create(&rig->sides[POOL_OURS], &scripts[side], 1);
+    sessions[side] = pool_session_create(&rig->sides[POOL_OURS], &scripts[side], 1, 0);
   }
   const pool_figures figures = measure_sessions(rig, name, sessions, POOL_SIDES);
   for (size_t side = 0; side < POOL_SIDES; ++side) pool_script_free(&scripts[side]);

@@ -8,6 +8,7 @@ enum { POOL_OURS, POOL_PEER, POOL_SIDES };
 
 typedef struct pool_rig {
   pool_side sides[POOL_SIDES];  // With no peer, its entry is all zeroes.
+  double budget_ratio;          // Our budget for a trace, over its peak live bytes. 0 is none.
   bool emulated;                // If so, the cases are smaller.
 } pool_rig;
 
@@ -25,5 +26,8 @@ pool_figures pool_measure_churn(const pool_rig *rig, const char *name, size_t th
 pool_figures pool_measure_live_blocks(const pool_rig *rig, const char *name);
 
 pool_figures pool_measure_transfer(const pool_rig *rig, const char *name, bool upload);
+
+// An elastic pool that wakes with its contents, beside an upload from pinned memory.
+pool_figures pool_measure_wake(const pool_rig *rig, const char *name);
 
 #endif  // BENCH_POOL_MEASURE_H_

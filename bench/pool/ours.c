@@ -1,9 +1,13 @@
 // Tideline's side. The context is the bench_device.
 #include "bench/pool/side.h"
 
-static void *create_pool(void *context) {
+static void *create_pool(void *context, uint64_t budget) {
   const bench_device *device = context;
-  const tl_pool_options options = {.struct_size = sizeof(options), .label = "benchmark"};
+  const tl_pool_options options = {
+      .struct_size = sizeof(options),
+      .label = "benchmark",
+      .budget_bytes = budget,
+      .flags = device->info.flags & TL_DEVICE_ELASTIC ? TL_POOL_ELASTIC : 0};
   tl_pool *pool = NULL;
   BENCH_TRY(tl_pool_create(device->handle, &options, &pool));
   return pool;

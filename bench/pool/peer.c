@@ -14,7 +14,8 @@ static void require(const bench_cuda *cuda, CUresult result, const char *name) {
   bench_exit(BENCH_EXIT_FAILED, "the peer: %s", error.message);
 }
 
-static void *create_pool(void *context) {
+static void *create_pool(void *context, uint64_t budget) {
+  (void)budget;
   const bench_cuda *cuda = context;
   const CUmemPoolProps properties = {
       .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -120,6 +121,16 @@ pool_side pool_peer_open(uint32_t ordinal) {
                      .open_transfer = open_transfer,
                      .copy = copy,
                      .close_transfer = close_transfer};
+}
+
+void *pool_peer_pin(const pool_side *peer, uint64_t bytes) {
+  void *memory = NULL;
+  CALL(peer->context, cuMemHostAlloc, &memory, bytes, 0);
+  return memory;
+}
+
+void pool_peer_unpin(const pool_side *peer, void *memory) {
+  CALL(peer->context, cuMemFreeHost, memory);
 }
 
 void pool_peer_close(const pool_side *peer) {

@@ -27,10 +27,11 @@ struct pool_session {
   uint64_t amount;
 };
 
-pool_session *pool_session_create(const pool_side *side, const pool_script *scripts, size_t count) {
+pool_session *pool_session_create(const pool_side *side, const pool_script *scripts, size_t count,
+                                  uint64_t budget) {
   pool_session *session = bench_alloc(1, sizeof(pool_session));
   *session = (pool_session){.side = side,
-                            .pool = side->create_pool(side->context),
+                            .pool = side->create_pool(side->context, budget),
                             .players = bench_alloc(count, sizeof(player)),
                             .count = count,
                             .ranges.lock = PTHREAD_MUTEX_INITIALIZER};

@@ -7,7 +7,8 @@
 typedef struct pool_session pool_session;
 
 // Borrows the side and the scripts. Several scripts run at once, each on a thread of its own.
-pool_session *pool_session_create(const pool_side *side, const pool_script *scripts, size_t count);
+pool_session *pool_session_create(const pool_side *side, const pool_script *scripts, size_t count,
+                                  uint64_t budget);
 
 // Runs each script's opening, and its body `passes` times, while checking every address. Prints
 // what was wrong. A script that has an opening must start this way.

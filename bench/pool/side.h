@@ -29,7 +29,8 @@ typedef struct pool_side {
   const char *name;
   void *context;
 
-  void *(*create_pool)(void *context);  // NULL if the device cannot have one.
+  // NULL if the device cannot have one. Only Tideline takes a budget, and 0 is none.
+  void *(*create_pool)(void *context, uint64_t budget);
   uint64_t (*peak_reserved)(void *context, void *pool);
   void (*destroy_pool)(void *context, void *pool);  // Its memory is back when this returns.
 
@@ -48,6 +49,11 @@ typedef struct pool_side {
 pool_side pool_ours(bench_device *device);
 
 pool_side pool_peer_open(uint32_t ordinal);
+
+// Pinned host memory, from the driver.
+void *pool_peer_pin(const pool_side *peer, uint64_t bytes);
+void pool_peer_unpin(const pool_side *peer, void *memory);
+
 void pool_peer_close(const pool_side *peer);
 
 #endif  // BENCH_POOL_SIDE_H_

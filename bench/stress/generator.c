@@ -480,6 +480,10 @@ static void trim(stress_memory *memory) {
   STRESS_TRY(rig, tl_pool_trim(pool ? pool : tl_device_pool(rig->device.handle), keep_bytes, NULL));
 }
 
+static void stretch(stress_memory *memory) {
+  stress_stretch(memory->graph->rig, stress_below(memory->graph, UINT64_MAX));
+}
+
 // Host waits, trims and imports are rare, because they let the device catch up.
 static const operation kSteps[] = {
     {submit_list, 40},
@@ -494,6 +498,7 @@ static const operation kSteps[] = {
     {trim, 1},
     {import, 3},
     {overdraw, 1},
+    {stretch, 3},
 };
 
 void stress_run_round(stress_memory *memory) {

@@ -35,6 +35,9 @@ typedef struct stress_queue {
   X(pitched, "pitched transfers")                        \
   X(budgeted, "buffers within tight budgets")            \
   X(refusals, "allocs refused by a budget")              \
+  X(resizes, "resizes")                                  \
+  X(moved_pages, "pages moved")                          \
+  X(sleeps, "sleeps and wakes")                          \
   X(maps, "buffers read and written in place")           \
   X(prefetches, "prefetches")                            \
   X(prefetches_skipped, "prefetches skipped")            \

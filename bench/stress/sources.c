@@ -5,8 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "bench/stress/elastic.h"
+
 // The threads' tight pools come last.
-enum { SECOND, HOST_SHARED, PINNED, LENDER, SCARCE, FIRST_TIGHT };
+enum { SECOND, HOST_SHARED, PINNED, LENDER, SCARCE, STRETCHED, FIRST_TIGHT };
 
 struct stress_pool {
   tl_pool *handle;
@@ -23,9 +25,13 @@ typedef struct loan {
 } loan;
 
 static stress_pool open_pool(stress_rig *rig, const char *label, tl_memory_kind kind,
-                             uint64_t budget) {
-  const tl_pool_options options = {
-      .struct_size = sizeof(options), .label = label, .budget_bytes = budget, .kind = kind};
+                             uint64_t budget, bool elastic) {
+  const tl_pool_options options = {sizeof(options),
+                                   label,
+                                   budget,
+                                   kind,
+                                   elastic ? TL_POOL_ELASTIC : 0,
+                                   elastic ? STRESS_PAGE_BYTES : 0};
   stress_pool pool = {.label = label, .budget = budget};
   STRESS_TRY(rig, tl_pool_create(rig->device.handle, &options, &pool.handle));
   return pool;
@@ -34,13 +40,17 @@ static stress_pool open_pool(stress_rig *rig, const char *label, tl_memory_kind 
 void stress_sources_open(stress_rig *rig) {
   const uint64_t shares = rig->threads * STRESS_SHARE_BYTES;
   stress_pool *pools = rig->pools = bench_alloc(FIRST_TIGHT + rig->threads, sizeof(stress_pool));
-  pools[SECOND] = open_pool(rig, "second", TL_MEMORY_DEVICE, 0);
-  pools[HOST_SHARED] = open_pool(rig, "host-shared", TL_MEMORY_HOST_SHARED, shares);
-  pools[PINNED] = open_pool(rig, "pinned", TL_MEMORY_PINNED_HOST, shares);
-  pools[LENDER] = open_pool(rig, "lender", TL_MEMORY_DEVICE, 0);
-  pools[SCARCE] = open_pool(rig, "scarce", TL_MEMORY_DEVICE, STRESS_SCARCE_BYTES);
+  const bool elastic = rig->device.info.flags & TL_DEVICE_ELASTIC;
+  pools[SECOND] = open_pool(rig, "second", TL_MEMORY_DEVICE, 0, elastic);
+  pools[HOST_SHARED] = open_pool(rig, "host-shared", TL_MEMORY_HOST_SHARED, shares, false);
+  pools[PINNED] = open_pool(rig, "pinned", TL_MEMORY_PINNED_HOST, shares, false);
+  pools[LENDER] = open_pool(rig, "lender", TL_MEMORY_DEVICE, 0, false);
+  pools[SCARCE] = open_pool(rig, "scarce", TL_MEMORY_DEVICE, STRESS_SCARCE_BYTES, elastic);
+  pools[STRETCHED] = open_pool(rig, "stretched", TL_MEMORY_DEVICE,
+                               (uint64_t)STRESS_ELASTIC_PAGES * STRESS_PAGE_BYTES,
+                               rig->device.info.page_bytes != 0);
   for (size_t i = 0; i < rig->threads; ++i) {
-    pools[FIRST_TIGHT + i] = open_pool(rig, "tight", TL_MEMORY_DEVICE, STRESS_SHARE_BYTES);
+    pools[FIRST_TIGHT + i] = open_pool(rig, "tight", TL_MEMORY_DEVICE, STRESS_SHARE_BYTES, elastic);
   }
 }
 
@@ -89,11 +99,12 @@ static tl_pool_stats check_stats(const stress_rig *rig, const stress_pool *pool)
   return stats;
 }
 
-static void check_empty(const stress_rig *rig, const stress_pool *pool) {
+static void check_empty(stress_rig *rig, const stress_pool *pool) {
   tl_pool_stats stats = check_stats(rig, pool);
   require_of(rig, pool, &stats, stats.live_bytes == 0, "nothing is live once all is released");
   STRESS_TRY(rig, tl_pool_trim(pool->handle, 0, NULL));
   stats = check_stats(rig, pool);
+  stress_count(&rig->counts.moved_pages, stats.moved_pages);
   require_of(rig, pool, &stats, stats.slab_bytes == 0, "a trim gives back every idle slab");
 }
 
@@ -127,6 +138,10 @@ void stress_overdraw(stress_rig *rig, const uint64_t sizes[STRESS_OVERDRAFTS]) {
   const tl_pool_stats stats = check_stats(rig, pool);
   require_of(rig, pool, &stats, granted <= stats.live_bytes, "what it has granted is live");
   for (size_t i = 0; i < STRESS_OVERDRAFTS; ++i) tl_buffer_release(buffers[i]);
+}
+
+void stress_stretch(stress_rig *rig, uint64_t seed) {
+  if (rig->device.info.page_bytes) stress_elastic_episode(rig, rig->pools[STRETCHED].handle, seed);
 }
 
 // Spoils host memory, so that a call that comes before the last use changes a result.

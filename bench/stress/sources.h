@@ -48,4 +48,7 @@ tl_buffer *stress_import(stress_rig *rig, stress_source source, const uint8_t *c
 enum { STRESS_SCARCE_BYTES = 8 << 20, STRESS_OVERDRAFTS = 4 };
 void stress_overdraw(stress_rig *rig, const uint64_t sizes[STRESS_OVERDRAFTS]);
 
+// Runs an episode of elastic.h, if the device has virtual memory.
+void stress_stretch(stress_rig *rig, uint64_t seed);
+
 #endif  // BENCH_STRESS_SOURCES_H_
