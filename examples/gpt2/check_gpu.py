@@ -5,6 +5,7 @@ It needs no network, and exits with 1 if a target is missed.
 """
 
 import ctypes
+import itertools
 import statistics
 import sys
 import tempfile
@@ -86,13 +87,17 @@ def their_logits(model: GPT2LMHeadModel, prompt: list[int], tokens: list[int]) -
 
 def check_memory(stats: dict[str, str]) -> bool:
     warm, end = figure(stats, "reserved after warm-up"), figure(stats, "reserved at the end")
-    return report(warm == end, f"  reserved: {warm:.0f} bytes after warm-up, {end:.0f} at the end")
+    cache, apart = figure(stats, "cache"), figure(stats, "reserved apart for the cache")
+    # A cache that grows has a pool of its own, which may round it up to a page.
+    tight = apart == 0 if "fixed" in stats["cache"] else 0 <= apart - cache < figure(stats, "page")
+    text = f"  reserved {warm:.0f} after warm-up, {end:.0f} at the end"
+    return report(warm == end and tight, f"{text}, and {apart:.0f} for a cache of {stats['cache']}")
 
 
 def check_f32(setup: Setup, exact: GPT2LMHeadModel, length: int, count: int) -> list[bool]:
     results = []
-    for mode in MODES:
-        tokens, logits, stats = our_logits(setup, length, count, mode)
+    for cache, mode in itertools.product([[], ["--fixed-cache"]], MODES):
+        tokens, logits, stats = our_logits(setup, length, count, cache + mode)
         error = (logits - their_logits(exact, setup.prompt(length), tokens)).abs().max().item()
         greedy = tokens == logits.argmax(1).tolist()
         text = f"f32 on {stats['device']}: logits within {error:.1e}, tokens greedy: {greedy}"

@@ -5,13 +5,6 @@
 
 #include "examples/gpt2/errors.h"
 
-// The last token is never fed back, so it needs no position.
-static bool create_cache(gpt2_decoder *decoder, const gpt2_weights *weights) {
-  const uint64_t positions = decoder->request.prompt_length + decoder->request.count - 1;
-  return ok(tl_queue_alloc(decoder->queue, NULL, positions * step_cache_bytes(weights),
-                           &decoder->state.cache));
-}
-
 // The last kernel of a step writes here. A download would do too, but could not be in the graph.
 static bool create_picks(gpt2_decoder *decoder, tl_device *device, uint64_t length) {
   const tl_pool_options options = {sizeof options, "picks", .kind = TL_MEMORY_PINNED_HOST};
@@ -34,7 +27,10 @@ static bool create_state(gpt2_decoder *decoder, tl_device *device, const gpt2_we
   return ok(tl_queue_alloc(queue, NULL, sizeof(uint32_t), &state->position)) &&
          ok(tl_queue_alloc(queue, NULL, length * sizeof(uint32_t), &state->tokens)) &&
          ok(tl_queue_alloc(queue, NULL, logits_size, &state->logits)) &&
-         create_picks(decoder, device, length) && create_cache(decoder, weights) &&
+         create_picks(decoder, device, length) &&
+         // The last token is never fed back, so it needs no position.
+         cache_create(device, queue, step_cache_bytes(weights), length - 1,
+                      decoder->request.fixed_cache, &state->cache) &&
          (!decoder->request.wants_logits || allocated(decoder->logits = malloc(logits_size)));
 }
 
@@ -78,16 +74,18 @@ void decoder_close(gpt2_decoder *decoder) {
   tl_buffer_release(decoder->state.position);
   tl_buffer_release(decoder->state.tokens);
   tl_buffer_release(decoder->state.picks);
-  tl_buffer_release(decoder->state.cache);
+  cache_release(&decoder->state.cache);
   tl_buffer_release(decoder->state.logits);
   tl_executable_release(decoder->kernels.executable);
 }
 
 static bool submit_step(gpt2_decoder *decoder) {
   tl_list *list = decoder->submitted ? decoder->decode : decoder->prefill;
+  const uint32_t positions = decoder->request.prompt_length + decoder->submitted;
   const tl_point done = {decoder->steps, ++decoder->submitted};
   const tl_submission step = {sizeof step, .list = list, .signals = &done, .signal_count = 1};
-  return ok(tl_queue_submit(decoder->queue, &step));
+  return cache_grow(&decoder->state.cache, decoder->queue, positions) &&
+         ok(tl_queue_submit(decoder->queue, &step));
 }
 
 bool decoder_take(gpt2_decoder *decoder, uint32_t *out_token) {

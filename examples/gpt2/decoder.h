@@ -8,7 +8,7 @@ typedef struct gpt2_request {
   const uint32_t *prompt;
   uint32_t prompt_length;  // At least 1.
   uint32_t count;          // The most tokens that will be taken; at least 1.
-  bool wants_logits;
+  bool wants_logits, fixed_cache;
 } gpt2_request;
 
 typedef struct gpt2_decoder {

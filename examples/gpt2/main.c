@@ -33,7 +33,7 @@ static bool generate(const gpt2_options *options, tl_device *device, tl_queue *q
                      const gpt2_weights *weights) {
   const char *path = options->logits_path;
   const gpt2_request request = {options->prompt, options->prompt_length, options->count,
-                                .wants_logits = path != NULL};
+                                .wants_logits = path != NULL, .fixed_cache = options->fixed_cache};
   gpt2_decoder decoder;
   FILE *logits = NULL;
   bool done = decoder_open(device, queue, weights, &request, &decoder) &&

@@ -17,16 +17,22 @@ static const char kHelp[] =
     "  --driver NAME  cuda or emulator (default: TIDELINE_DRIVER, or else cuda)\n"
     "  --legacy-sync  finish each submission inside the call that makes it\n"
     "  --no-pools     take memory from cuMemAlloc\n"
+    "  --fixed-cache  allocate the whole KV cache at the start, instead of growing it\n"
     "  --logits FILE  write the logits that chose each token, as raw f32\n"
     "  --stats        print speed and memory on standard error\n"
     "  --help         print this\n";
 
-static const struct option kOptions[] = {
-    {"tokens", required_argument, NULL, 'n'}, {"stop", required_argument, NULL, 'e'},
-    {"type", required_argument, NULL, 't'},   {"driver", required_argument, NULL, 'd'},
-    {"legacy-sync", no_argument, NULL, 'y'},  {"no-pools", no_argument, NULL, 'p'},
-    {"logits", required_argument, NULL, 'l'}, {"stats", no_argument, NULL, 's'},
-    {"help", no_argument, NULL, 'h'},         {0}};
+static const struct option kOptions[] = {{"tokens", required_argument, NULL, 'n'},
+                                         {"stop", required_argument, NULL, 'e'},
+                                         {"type", required_argument, NULL, 't'},
+                                         {"driver", required_argument, NULL, 'd'},
+                                         {"legacy-sync", no_argument, NULL, 'y'},
+                                         {"no-pools", no_argument, NULL, 'p'},
+                                         {"logits", required_argument, NULL, 'l'},
+                                         {"stats", no_argument, NULL, 's'},
+                                         {"fixed-cache", no_argument, NULL, 'f'},
+                                         {"help", no_argument, NULL, 'h'},
+                                         {0}};
 
 static bool parse_number(const char *what, const char *text, uint32_t least, uint32_t *out_number) {
   char *end;
@@ -59,6 +65,9 @@ static bool apply(int option, const char *word, gpt2_options *options) {
       return true;
     case 'p':
       options->device.flags |= TL_DEVICE_NO_POOLS;
+      return true;
+    case 'f':
+      options->fixed_cache = true;
       return true;
     case 'l':
       options->logits_path = optarg;

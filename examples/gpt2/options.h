@@ -14,7 +14,7 @@ typedef struct gpt2_options {
   tl_type type;
   tl_device_options device;
   const char *logits_path;  // NULL for none.
-  bool stats;
+  bool fixed_cache, stats;
   bool help;  // The help has been printed, and nothing else is set.
 } gpt2_options;
 

@@ -41,6 +41,18 @@ static void print_decoding(const gpt2_stats *stats, const gpt2_weights *weights,
   fprintf(stderr, "read per token: %.0f bytes, the weights and the mean KV cache\n", bytes);
 }
 
+static bool print_cache(const gpt2_cache *cache) {
+  fprintf(stderr, "cache: %" PRIu64 " bytes, %s\n", tl_buffer_current_size(cache->buffer),
+          cache->pool ? "grown in place" : "fixed");
+  tl_pool_stats pool = {.struct_size = sizeof pool};
+  if (cache->pool && !ok(tl_pool_get_stats(cache->pool, &pool))) {
+    return false;
+  }
+  fprintf(stderr, "reserved apart for the cache: %" PRIu64 " bytes\npage: %" PRIu64 " bytes\n",
+          pool.reserved_bytes, pool.page_bytes);
+  return true;
+}
+
 bool stats_print(const gpt2_stats *stats, tl_device *device, const gpt2_weights *weights,
                  const gpt2_decoder *decoder) {
   tl_device_info info = {.struct_size = sizeof info};
@@ -62,5 +74,5 @@ bool stats_print(const gpt2_stats *stats, tl_device *device, const gpt2_weights 
   fprintf(stderr, "steps: %u\ngraph launches: %" PRIu64 "\n", decoder->submitted, counters.graphs);
   fprintf(stderr, "reserved after warm-up: %" PRIu64 " bytes\n", stats->warm_reserved_bytes);
   fprintf(stderr, "reserved at the end: %" PRIu64 " bytes\n", reserved);
-  return true;
+  return print_cache(&decoder->state.cache);
 }

@@ -89,9 +89,12 @@ static bool normalize(const step *s, const gpt2_norm *norm, uint32_t first) {
 }
 
 static bool attend(const step *s, uint32_t layer) {
-  const tl_argument arguments[] = {VALUE(s->shape),           VALUE(layer),
-                                   READS(s->state->position), READS(s->at[QKV]),
-                                   WRITES(s->state->cache),   WRITES(s->at[ATTENDED])};
+  const tl_argument arguments[] = {VALUE(s->shape),
+                                   VALUE(layer),
+                                   READS(s->state->position),
+                                   READS(s->at[QKV]),
+                                   WRITES(s->state->cache.buffer),
+                                   WRITES(s->at[ATTENDED])};
   return dispatch(s, s->kernels->attend, s->rows, s->shape.heads, GPT2_ATTEND_THREADS, arguments,
                   COUNT(arguments));
 }

@@ -2,6 +2,7 @@
 #ifndef EXAMPLES_GPT2_STEP_H_
 #define EXAMPLES_GPT2_STEP_H_
 
+#include "examples/gpt2/cache.h"
 #include "examples/gpt2/kernels.h"
 #include "examples/gpt2/weights.h"
 
@@ -16,7 +17,7 @@ typedef struct gpt2_state {
   tl_buffer *position;  // A uint32_t: how many positions are in the cache.
   tl_buffer *tokens;    // A uint32_t for each position.
   tl_buffer *picks;     // A gpt2_choice for each position, in pinned memory, for the host.
-  tl_buffer *cache;     // Keys and values. Only dispatches name it, and always as a whole.
+  gpt2_cache cache;     // Lists name it with TL_TO_END, which is whatever size it has by then.
   tl_buffer *logits;    // Of the latest step, in f32.
 } gpt2_state;
 

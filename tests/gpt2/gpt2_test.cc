@@ -154,6 +154,24 @@ TEST_P(Gpt2Drivers, TakesAWideHeadAndMorePositionsThanOnePassCovers) {
   ExpectLogits(Tokens(30, 3), 11, options);
 }
 
+TEST_P(Gpt2Drivers, GrowsTheCacheOverAPageWhileAGraphReplays) {
+  constexpr size_t kPositionBytes = 16 << 10, kPage = 2 << 20;
+  Use(Model({11, 400, 32, 64, 1, 8}));
+  const std::string request = options + " --stats --tokens 10" + Words(Tokens(121, 3)) +
+                              " --logits '" + folder.Path("logits") + "'";
+  const char *quickly = "TIDELINE_EMULATOR_SCHEDULE=eager";
+  const Outcome fixed = folder.Run(request + " --fixed-cache", quickly);
+  const std::string logits = folder.Read("logits");
+  const Outcome grown = folder.Run(request, quickly);
+  ASSERT_EQ(fixed.status + grown.status, 0) << fixed.errors << grown.errors;
+  EXPECT_TRUE(folder.Read("logits") == logits);
+  EXPECT_EQ(fixed.Figure("reserved apart for the cache"), 0);
+  EXPECT_EQ(grown.Figure("cache"), 130 * kPositionBytes);
+  EXPECT_EQ(grown.Figure("reserved apart for the cache"), 2 * kPage);
+  EXPECT_GT(grown.Figure("graph launches"), 3);
+  EXPECT_EQ(grown.Figure("graph launches"), fixed.Figure("graph launches"));
+}
+
 TEST_P(Gpt2Drivers, BreaksTiesTowardsTheLowestToken) {
   Model level({2050, 4, 8, 1, 1, 8}, false);
   std::vector<float> &head = level.tensors["lm_head.weight"].values;
@@ -177,6 +195,18 @@ TEST_F(Gpt2, StopsAfterTheGivenToken) {
   const Outcome run = folder.Run("--tokens 12 4 --stop" + Words({tokens.back()}));
   EXPECT_EQ(run.status, 0);
   EXPECT_EQ(run.tokens, tokens);
+}
+
+TEST_F(Gpt2, TakesTheWholeCacheAtOnceOnlyWithoutVirtualMemory) {
+  const Tokens first = ExpectLogits({4, 5}, 1);
+  const std::string request = "--stats --tokens 20 4 5 --stop" + Words(first);
+  // A position has 256 bytes, and one step is queued ahead.
+  const Outcome grown = folder.Run(request);
+  EXPECT_TRUE(Has(grown.errors, "cache: 768 bytes, grown in place")) << grown.errors;
+  const char *old_gpu = "TIDELINE_EMULATOR_PROFILE=maxwell";
+  const Outcome fixed = folder.Run(request, old_gpu);
+  EXPECT_TRUE(Has(fixed.errors, "cache: 5376 bytes, fixed")) << fixed.errors;
+  EXPECT_EQ(folder.Run("--tokens 20 4 5", old_gpu).tokens, ExpectLogits({4, 5}, 20));
 }
 
 TEST_F(Gpt2, LoadsEachDtypeWithAndWithoutThePrefix) {
