@@ -1,6 +1,7 @@
 #include "scheduler/run.h"
 
 #include "base/alloc.h"
+#include "pool/residency.h"
 #include "scheduler/call.h"
 #include "scheduler/elastic.h"
 #include "scheduler/graphs.h"
@@ -160,6 +161,9 @@ static tl_status issue_memory(tl_run *run, const tl_command *command, tl_lane *l
   if (is_alloc && use->buffer->size && !run->arena) {
     TL_TRY(tl_pool_take(command->memory.pool, lane, use->buffer->size, use->buffer, &late->block));
     late->address = late->block->address;
+    if (use->buffer->traits & TL_TRAIT_AUTO_PREFETCH) {
+      tl_residency_forget(use->buffer, 0, use->buffer->size);
+    }
   } else {
     give_block(&late->block, lane);
   }
