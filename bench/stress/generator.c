@@ -2,13 +2,13 @@
 
 #include <string.h>
 
+#include "bench/stress/choices.h"
 #include "bench/stress/own_code.h"
 #include "bench/stress/waits.h"
 
 enum {
   FEWEST_BUFFERS = 4,
   MOST_BUFFERS = 16,
-  MOST_ROWS = 24,  // Of a pitched transfer.
   LONGEST_HOST_ROWS = 128 << 10,
   LONGEST_SIDE = 40,  // Of a matrix.
   // Leaves room for the nodes of the last step, and for those that end the round.
@@ -29,67 +29,8 @@ static void run_one_of(stress_memory *memory, const operation *table, size_t cou
   table->run(memory);
 }
 
-// ---- Choices ----
-// No expression draws twice, because C leaves the order of operands and initialisers open.
-
-// Mostly its own, because other threads' waits on a shared queue can stand in for a missing one.
-static size_t pick_queue(stress_graph *graph) {
-  const bool own = !stress_one_in(graph, graph->brisk ? 16 : 2);
-  return stress_below(graph, own ? STRESS_OWN_QUEUES : STRESS_QUEUES);
-}
-
-static size_t pick_other_queue(stress_graph *graph, size_t queue) {
-  size_t other = queue;
-  while (other == queue) other = pick_queue(graph);
-  return other;
-}
-
-static uint64_t pick_size(stress_graph *graph) {
-  if (stress_one_in(graph, 16)) return 0;
-  if (stress_one_in(graph, 256)) return stress_below(graph, STRESS_LARGEST_BUFFER);
-  return 1 + stress_below(graph, UINT64_C(256) << stress_below(graph, 9));
-}
-
-static uint64_t pick_length(stress_graph *graph, uint64_t limit) {
-  if (stress_one_in(graph, 16)) return 0;
-  return stress_one_in(graph, 4) ? limit : stress_below(graph, limit + 1);
-}
-
-static stress_place pick_place(stress_graph *graph, stress_buffer *buffer, uint64_t size,
-                               uint64_t alignment) {
-  return (stress_place){buffer,
-                        stress_below(graph, buffer->size - size + 1) / alignment * alignment};
-}
-
-static stress_buffer *pick_buffer(stress_memory *memory) {
-  return memory->buffers[stress_below(memory->graph, memory->live)];
-}
-
-// Mostly the device's own, where the next alloc is likeliest to get memory that is still in flight.
-static stress_source pick_pool(stress_graph *graph) {
-  if (stress_one_in(graph, 2)) return STRESS_DEVICE_POOL;
-  return (stress_source)(STRESS_SECOND_POOL +
-                         stress_below(graph, STRESS_HOST_IMPORT - STRESS_SECOND_POOL));
-}
-
 static tl_pool *pool_of(const stress_graph *graph, stress_source source) {
   return stress_pool_of(graph->rig, source, graph->thread);
-}
-
-static uint64_t pick_pitch(stress_graph *graph, const tl_rows *rows, uint64_t room) {
-  if (rows->rows < 2) return rows->width;
-  return rows->width + pick_length(graph, (room - rows->width) / (rows->rows - 1) - rows->width);
-}
-
-// Rows that span at most that many bytes on each side.
-static tl_rows pick_rows(stress_graph *graph, uint64_t target_room, uint64_t source_room) {
-  tl_rows rows = {.struct_size = sizeof(rows), .rows = pick_length(graph, MOST_ROWS)};
-  const uint64_t room = target_room < source_room ? target_room : source_room;
-  rows.width = pick_length(graph, rows.rows ? room / rows.rows : room);
-  rows.target_pitch = pick_pitch(graph, &rows, target_room);
-  rows.source_pitch = pick_pitch(graph, &rows, source_room);
-  stress_count(&graph->rig->counts.pitched, 1);
-  return rows;
 }
 
 // ---- Commands, for the open node ----
@@ -121,16 +62,16 @@ static void overwrite(stress_graph *graph, stress_buffer *buffer) {
 // A buffer whose bytes the model knows, and that is neither of the two given.
 static stress_buffer *pick_operand(stress_memory *memory, const stress_buffer *first,
                                    const stress_buffer *second) {
-  stress_buffer *buffer = pick_buffer(memory);
-  while (buffer == first || buffer == second) buffer = pick_buffer(memory);
+  stress_buffer *buffer = stress_pick_buffer(memory);
+  while (buffer == first || buffer == second) buffer = stress_pick_buffer(memory);
   if (!buffer->written) overwrite(memory->graph, buffer);
   return buffer;
 }
 
 static stress_place pick_range(stress_memory *memory, uint64_t *out_size) {
   stress_buffer *buffer = pick_operand(memory, NULL, NULL);
-  *out_size = pick_length(memory->graph, buffer->size);
-  return pick_place(memory->graph, buffer, *out_size, 1);
+  *out_size = stress_pick_length(memory->graph, buffer->size);
+  return stress_pick_place(memory->graph, buffer, *out_size, 1);
 }
 
 static void add_fill(stress_memory *memory) {
@@ -157,9 +98,10 @@ static void add_between_buffers(stress_memory *memory, stress_command command) {
   stress_graph *graph = memory->graph;
   stress_buffer *source = pick_operand(memory, NULL, NULL);
   stress_buffer *target = pick_operand(memory, source, NULL);
-  command.size = pick_length(graph, source->size < target->size ? source->size : target->size);
-  command.sources[0] = pick_place(graph, source, command.size, 1);
-  command.target = pick_place(graph, target, command.size, 1);
+  command.size =
+      stress_pick_length(graph, source->size < target->size ? source->size : target->size);
+  command.sources[0] = stress_pick_place(graph, source, command.size, 1);
+  command.target = stress_pick_place(graph, target, command.size, 1);
   stress_node_add(graph, &command);
 }
 
@@ -178,21 +120,21 @@ static void add_copy_rows(stress_memory *memory) {
   stress_graph *graph = memory->graph;
   stress_buffer *source = pick_operand(memory, NULL, NULL);
   stress_buffer *target = pick_operand(memory, source, NULL);
-  const tl_rows rows = pick_rows(graph, target->size, source->size);
+  const tl_rows rows = stress_pick_rows(graph, target->size, source->size);
   stress_command command = {.kind = &stress_copy_rows, .rows = rows};
-  command.sources[0] = pick_place(graph, source, stress_span(&rows, rows.source_pitch), 1);
-  command.target = pick_place(graph, target, stress_span(&rows, rows.target_pitch), 1);
+  command.sources[0] = stress_pick_place(graph, source, stress_span(&rows, rows.source_pitch), 1);
+  command.target = stress_pick_place(graph, target, stress_span(&rows, rows.target_pitch), 1);
   stress_node_add(graph, &command);
 }
 
 static void add_upload_rows(stress_memory *memory) {
   stress_graph *graph = memory->graph;
   stress_buffer *target = pick_operand(memory, NULL, NULL);
-  const tl_rows rows = pick_rows(graph, target->size, LONGEST_HOST_ROWS);
+  const tl_rows rows = stress_pick_rows(graph, target->size, LONGEST_HOST_ROWS);
   const bool borrowed = !graph->brisk && stress_one_in(graph, 4);
   stress_command command = {.kind = borrowed ? &stress_upload_rows_borrowed : &stress_upload_rows,
                             .rows = rows};
-  command.target = pick_place(graph, target, stress_span(&rows, rows.target_pitch), 1);
+  command.target = stress_pick_place(graph, target, stress_span(&rows, rows.target_pitch), 1);
   command.host_source =
       graph->rig->noise +
       stress_below(graph, STRESS_NOISE_BYTES - stress_span(&rows, rows.source_pitch));
@@ -203,8 +145,9 @@ static void add_download_rows(stress_memory *memory) {
   stress_graph *graph = memory->graph;
   if (graph->brisk) return;
   stress_buffer *buffer = pick_operand(memory, NULL, NULL);
-  const tl_rows rows = pick_rows(graph, 2 * buffer->size, buffer->size);
-  const stress_place source = pick_place(graph, buffer, stress_span(&rows, rows.source_pitch), 1);
+  const tl_rows rows = stress_pick_rows(graph, 2 * buffer->size, buffer->size);
+  const stress_place source =
+      stress_pick_place(graph, buffer, stress_span(&rows, rows.source_pitch), 1);
   stress_check_download_rows(memory, source, &rows);
 }
 
@@ -227,7 +170,7 @@ static stress_place place_matrix(stress_graph *graph, stress_buffer *buffer, tl_
                                  uint64_t elements, bool is_read) {
   const size_t element = stress_type_size(type);
   const uint64_t alignment = stress_one_in(graph, 2) ? element : TL_BUFFER_ALIGNMENT;
-  const stress_place place = pick_place(graph, buffer, elements * element, alignment);
+  const stress_place place = stress_pick_place(graph, buffer, elements * element, alignment);
   if (is_read) {
     const uint8_t *source =
         graph->rig->integers[type] + element * stress_below(graph, STRESS_INTEGERS - elements);
@@ -246,9 +189,9 @@ static stress_command prepare_matmul(stress_memory *memory) {
   stress_buffer *b = pick_operand(memory, a, NULL);
   stress_buffer *c = pick_operand(memory, a, b);
   const tl_type type = (tl_type)stress_below(graph, STRESS_TYPES);
-  uint64_t m = pick_length(graph, LONGEST_SIDE);
-  uint64_t n = pick_length(graph, LONGEST_SIDE);
-  uint64_t k = pick_length(graph, LONGEST_SIDE);
+  uint64_t m = stress_pick_length(graph, LONGEST_SIDE);
+  uint64_t n = stress_pick_length(graph, LONGEST_SIDE);
+  uint64_t k = stress_pick_length(graph, LONGEST_SIDE);
   while (m * k * stress_type_size(type) > a->size || k * n * stress_type_size(type) > b->size ||
          m * n * sizeof(float) > c->size) {
     *(m >= n && m >= k ? &m : n >= k ? &n : &k) /= 2;
@@ -280,8 +223,8 @@ static void add_free(stress_graph *graph, stress_buffer *buffer) {
 
 static void add_temporary(stress_memory *memory) {
   stress_graph *graph = memory->graph;
-  const stress_source source = pick_pool(graph);
-  stress_buffer *buffer = stress_buffer_new(memory, source, pick_size(graph), 0);
+  const stress_source source = stress_pick_pool(graph);
+  stress_buffer *buffer = stress_buffer_new(memory, source, stress_pick_size(graph), 0);
   buffer->temporary = buffer->unordered = true;
   STRESS_TRY(graph->rig,
              tl_list_alloc(stress_open_node(graph)->list->handle, pool_of(graph, buffer->source),
@@ -318,7 +261,7 @@ static void allocate_on(stress_memory *memory, stress_source source, size_t queu
     stress_note_reuse(memory, buffer);
   }
   // No wait orders a use after the alloc: that is the library's job.
-  stress_node_begin(graph, direct && stress_one_in(graph, 3) ? pick_queue(graph) : queue);
+  stress_node_begin(graph, direct && stress_one_in(graph, 3) ? stress_pick_queue(graph) : queue);
   stress_list *list = stress_open_node(graph)->list;
   list->repeatable = false;
   if (!direct) {
@@ -332,17 +275,17 @@ static void allocate_on(stress_memory *memory, stress_source source, size_t queu
 
 static void allocate(stress_memory *memory) {
   if (memory->live >= MOST_BUFFERS) return;
-  const size_t queue = pick_queue(memory->graph);
-  const stress_source source = pick_pool(memory->graph);
-  allocate_on(memory, source, queue, pick_size(memory->graph));
+  const size_t queue = stress_pick_queue(memory->graph);
+  const stress_source source = stress_pick_pool(memory->graph);
+  allocate_on(memory, source, queue, stress_pick_size(memory->graph));
 }
 
 static void import(stress_memory *memory) {
   stress_graph *graph = memory->graph;
   if (memory->live >= MOST_BUFFERS) return;
   const stress_source source = stress_one_in(graph, 2) ? STRESS_HOST_IMPORT : STRESS_DEVICE_IMPORT;
-  const size_t queue = pick_queue(graph);
-  stress_buffer *buffer = stress_buffer_new(memory, source, pick_size(graph), queue);
+  const size_t queue = stress_pick_queue(graph);
+  stress_buffer *buffer = stress_buffer_new(memory, source, stress_pick_size(graph), queue);
   buffer->written = true;
   const uint64_t start = stress_below(graph, STRESS_NOISE_BYTES - buffer->size);
   memcpy(buffer->model, graph->rig->noise + start, buffer->size);
@@ -395,23 +338,24 @@ static void dispose(stress_graph *graph, size_t queue, stress_buffer *buffer) {
 // Ends a buffer whose last read is late, and mostly asks for the same memory again at once.
 static void replace(stress_memory *memory) {
   stress_graph *graph = memory->graph;
-  stress_buffer *buffer = pick_buffer(memory);
-  stress_node_begin(graph, stress_one_in(graph, 3) ? buffer->home : pick_queue(graph));
+  stress_buffer *buffer = stress_pick_buffer(memory);
+  stress_node_begin(graph, stress_one_in(graph, 3) ? buffer->home : stress_pick_queue(graph));
   if (stress_one_in(graph, 2)) add_delay(memory);
   stress_witness(memory, buffer, true);
   stress_node_end(graph);
   stress_buffer_retire(memory, buffer);
-  dispose(graph, stress_one_in(graph, 2) ? buffer->home : pick_queue(graph), buffer);
+  dispose(graph, stress_one_in(graph, 2) ? buffer->home : stress_pick_queue(graph), buffer);
   if (memory->live < FEWEST_BUFFERS || !stress_one_in(graph, 3)) {
-    const size_t queue = stress_one_in(graph, 4) ? pick_queue(graph) : buffer->home;
+    const size_t queue = stress_one_in(graph, 4) ? stress_pick_queue(graph) : buffer->home;
     const bool same_pool = !stress_is_import(buffer->source) && !stress_one_in(graph, 4);
-    const stress_source source = same_pool ? buffer->source : pick_pool(graph);
-    allocate_on(memory, source, queue, stress_one_in(graph, 4) ? pick_size(graph) : buffer->size);
+    const stress_source source = same_pool ? buffer->source : stress_pick_pool(graph);
+    allocate_on(memory, source, queue,
+                stress_one_in(graph, 4) ? stress_pick_size(graph) : buffer->size);
   }
 }
 
 static void submit_list(stress_memory *memory) {
-  stress_node_begin(memory->graph, pick_queue(memory->graph));
+  stress_node_begin(memory->graph, stress_pick_queue(memory->graph));
   add_commands(memory);
   add_commands(memory);
   stress_node_end(memory->graph);
@@ -419,7 +363,7 @@ static void submit_list(stress_memory *memory) {
 
 static void submit_again(stress_memory *memory) {
   stress_graph *graph = memory->graph;
-  const size_t queue = pick_queue(graph);
+  const size_t queue = stress_pick_queue(graph);
   // A list's kernels become a CUDA graph only after several runs on one queue.
   const size_t end = graph->count + (stress_one_in(graph, 4) ? 5 : 1);
   for (size_t next = graph->count; next < end && next < LONGEST_ROUND; ++next) {
@@ -431,25 +375,25 @@ static void submit_again(stress_memory *memory) {
 // alloc and no transfer through the host. Without that wait, the witness keeps the old bytes.
 static void hand_over(stress_memory *memory) {
   stress_graph *graph = memory->graph;
-  const size_t producer = pick_queue(graph);
-  stress_buffer *buffer = pick_buffer(memory);
+  const size_t producer = stress_pick_queue(graph);
+  stress_buffer *buffer = stress_pick_buffer(memory);
   stress_node_begin(graph, producer);
   add_delay(memory);
   overwrite(graph, buffer);
   stress_node_end(graph);
-  stress_node_begin(graph, pick_other_queue(graph, producer));
+  stress_node_begin(graph, stress_pick_other_queue(graph, producer));
   stress_witness(memory, buffer, false);
   stress_node_end(graph);
 }
 
 static void hand_over_to_matmul(stress_memory *memory) {
   stress_graph *graph = memory->graph;
-  const size_t producer = pick_queue(graph);
+  const size_t producer = stress_pick_queue(graph);
   stress_node_begin(graph, producer);
   add_delay(memory);
   const stress_command command = prepare_matmul(memory);
   stress_node_end(graph);
-  stress_node_begin(graph, pick_other_queue(graph, producer));
+  stress_node_begin(graph, stress_pick_other_queue(graph, producer));
   // By a second run, the inputs may no longer be small integers.
   stress_open_node(graph)->list->repeatable = false;
   stress_node_add(graph, &command);
@@ -476,7 +420,7 @@ static void wait_on_host(stress_memory *memory) {
 static void trim(stress_memory *memory) {
   stress_rig *rig = memory->graph->rig;
   const uint64_t keep_bytes = stress_below(memory->graph, 2) * rig->threads * (16 << 20);
-  tl_pool *pool = pool_of(memory->graph, pick_pool(memory->graph));
+  tl_pool *pool = pool_of(memory->graph, stress_pick_pool(memory->graph));
   STRESS_TRY(rig, tl_pool_trim(pool ? pool : tl_device_pool(rig->device.handle), keep_bytes, NULL));
 }
 
