@@ -11,7 +11,10 @@ tl_test(
     name = "api_test",
     size = "medium",
     srcs = glob(
-        ["*.cc"],
+        [
+            "*.cc",
+            "*.h",
+        ],
         exclude = INTERNALS,
     ),
     linkopts = ["-ldl"],

@@ -179,6 +179,7 @@ TEST_F(Opening, ReportsWhatTheDriverSays) {
   EXPECT_EQ(info.memory_bytes, 512 * kMiB);
 }
 
+// tensorrtllm_backend#363
 TEST_F(Opening, EachDevicePicksItsMemoryPathAndSaysWhy) {
   UseProfile(TL_EMULATOR_TWO_DEVICES);
   uint32_t count = 0;

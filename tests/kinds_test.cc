@@ -1,132 +1,11 @@
-// Memory that the host can touch, imports and prefetch, on every profile and on a GPU.
-#include <sys/mman.h>
+// Memory that the host can touch, and prefetch, on every profile and on a GPU.
+#include "tests/kinds.h"
 
-#include <atomic>
 #include <cstring>
-#include <functional>
 #include <future>
-
-#include "tests/support/pools.h"
 
 namespace tl::test {
 namespace {
-
-constexpr tl_memory_kind kHostVisible[] = {TL_MEMORY_HOST_SHARED, TL_MEMORY_PINNED_HOST};
-
-template <typename T = uint8_t>
-T *Map(tl_buffer *buffer) {
-  void *pointer = nullptr;
-  REQUIRE_OK(tl_buffer_map(buffer, &pointer));
-  return static_cast<T *>(pointer);
-}
-
-Bytes Mapped(tl_buffer *buffer) { return {Map(buffer), Map(buffer) + tl_buffer_size(buffer)}; }
-
-tl_import Range(tl_memory_kind kind, void *pointer, uint64_t size) {
-  auto import = Sized<tl_import>();
-  import.kind = kind;
-  import.pointer = pointer;
-  import.size = size;
-  return import;
-}
-
-tl_import HostRange(void *pointer, uint64_t size) {
-  return Range(TL_MEMORY_IMPORTED_HOST, pointer, size);
-}
-
-tl_import DeviceRange(uint64_t address, uint64_t size) {
-  return Range(TL_MEMORY_IMPORTED_DEVICE, reinterpret_cast<void *>(address), size);
-}
-
-class KindsTest : public DeviceTest {
- protected:
-  // The host's memory and the callbacks' counter must outlive the imports.
-  void TearDown() override {
-    if (imported_) {
-      device.reset();
-    }
-    DeviceTest::TearDown();
-    munmap(host, kHostBytes);
-  }
-
-  void OnEveryProfile(const std::function<void()> &body) {
-    if (mode().gpu) {
-      return body();
-    }
-    for (const auto profile :
-         {TL_EMULATOR_HOPPER, TL_EMULATOR_MAXWELL, TL_EMULATOR_WSL, TL_EMULATOR_TWO_DEVICES}) {
-      SCOPED_TRACE(testing::Message() << "profile " << profile);
-      machine.profile = profile;
-      options.ordinal = profile == TL_EMULATOR_TWO_DEVICES;
-      Reopen();
-      body();
-    }
-  }
-
-  tl_memory_info Query(tl_memory_kind kind, uint32_t usage = 0) const {
-    auto info = Sized<tl_memory_info>();
-    REQUIRE_OK(tl_device_query_memory(device, kind, usage, &info));
-    return info;
-  }
-
-  bool HasManaged() const { return Query(TL_MEMORY_HOST_SHARED).properties & TL_PROPERTY_MANAGED; }
-
-  Pool MakePool(tl_memory_kind kind, uint32_t flags = 0, uint64_t budget = 0) const {
-    return NewPool(device, budget, nullptr, kind, flags);
-  }
-
-  Buffer From(tl_pool *pool, uint64_t size) const {
-    Buffer buffer;
-    REQUIRE_OK(tl_queue_alloc(q1, pool, size, buffer.out()));
-    return buffer;
-  }
-
-  Buffer Floats(tl_pool *pool, uint64_t count, float value) const {
-    Buffer buffer = From(pool, count * sizeof value);
-    std::fill_n(Map<float>(buffer), count, value);
-    return buffer;
-  }
-
-  tl_status TryImport(tl_import import, Buffer &out) {
-    imported_ = true;
-    if (!import.release) {
-      import.release = [](void *count) { ++*static_cast<std::atomic<int> *>(count);
-    };
-    import.release_data = &releases;
-  }
-  return tl_buffer_import(device, &import, out.out());
-}
-
-Buffer
-Import(const tl_import &import) {
-  Buffer buffer;
-  REQUIRE_OK(TryImport(import, buffer));
-  return buffer;
-}
-
-void MultiplyForty() {
-  const Pool pool = MakePool(TL_MEMORY_HOST_SHARED);
-  const Buffer a = Floats(pool, 60 * 90, 1), b = Floats(pool, 90 * 80, 2);
-  std::vector<Buffer> results;
-  List list = NewList();
-  for (int i = 0; i < 40; ++i) {
-    list.Matmul(
-        tl_matmul_make(TL_F32, 60, 80, 90, a, b, results.emplace_back(Floats(pool, 60 * 80, 0))));
-  }
-  Execute(q1, list);
-  for (const Buffer &c : results) {
-    EXPECT_BYTES(Mapped(c), FromFloats(std::vector<float>(60 * 80, 180)));
-  }
-}
-
-static constexpr uint64_t kHostBytes = 64 * kKiB;
-uint8_t *const host = static_cast<uint8_t *>(
-    mmap(nullptr, kHostBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-std::atomic<int> releases{0};
-
-private:
-bool imported_ = false;
-};  // namespace
 
 using Kinds = KindsTest;
 using EmulatedKinds = KindsTest;
@@ -135,6 +14,7 @@ TL_INSTANTIATE(EmulatedKinds, kOnEmulator | kAsync | kWithPools);
 
 // ---- Pools ----
 
+// llvm#99035, rmm#2023
 TEST_P(Kinds, AKernelDoublesWhatTheHostStoredWhileOtherWorkRan) {
   OnEveryProfile([&] {
     for (const tl_memory_kind kind : kHostVisible) {
@@ -241,6 +121,7 @@ TEST_P(EmulatedKinds, ACopyWithinTheHostDoesNotBlock) {
   EXPECT_BYTES(Mapped(x), Filled(kKiB, 5));
 }
 
+// pytorch#150517
 TEST_P(Kinds, PinningCostsAtMostTwoMiBExtraAndTrimReturnsIt) {
   if (mode().gpu && (mode().legacy_sync || !mode().pools)) {
     GTEST_SKIP() << "pinning takes half a second, and is the same in every mode";
@@ -276,6 +157,7 @@ TEST_P(EmulatedKinds, ManagedMemoryBeyondTheFreeMemoryNeedsAFlag) {
 
 // ---- Prefetch ----
 
+// iree#15664, rmm#2023
 TEST_P(Kinds, FortyMatmulsInSharedBuffersPrefetchOrCountTheSkips) {
   if (!mode().gpu && mode().legacy_sync == mode().pools) {
     GTEST_SKIP() << "the other two modes cover both fallbacks";
@@ -289,6 +171,7 @@ TEST_P(Kinds, FortyMatmulsInSharedBuffersPrefetchOrCountTheSkips) {
   });
 }
 
+// iree#15664
 TEST_P(EmulatedKinds, PrefetchUsesWhateverTheDriverHas) {
   for (const auto prefetch :
        {TL_EMULATOR_PREFETCH_V1_ONLY, TL_EMULATOR_PREFETCH_V2_ONLY, TL_EMULATOR_PREFETCH_REFUSED}) {
@@ -356,6 +239,19 @@ TEST_P(Kinds, PrefetchRepeatsOnlyAfterTheHostHadTheMemory) {
   EXPECT_EQ(hints(multiply), HasManaged() ? 1U : 0U);
 }
 
+TEST_P(Kinds, EachSubmissionsTemporaryGetsItsOwnHint) {
+  const Pool pool = MakePool(TL_MEMORY_HOST_SHARED);
+  const Buffer x = Alloc(q1, 4);
+  List list = NewList();
+  Buffer temporary;
+  ASSERT_OK(tl_list_alloc(list, pool, 4, temporary.out()));
+  list.Fill(x, 0).Matmul(tl_matmul_make(TL_F32, 1, 1, 1, x, x, temporary)).Free(temporary);
+  for (uint64_t submissions = 1; submissions <= 3; ++submissions) {
+    Execute(q1, list);
+    EXPECT_EQ(Counters(q1).prefetches + Counters(q1).prefetches_skipped, submissions);
+  }
+}
+
 TEST_P(Kinds, AFlagLeavesOnlyExplicitPrefetches) {
   const Pool pool = MakePool(TL_MEMORY_HOST_SHARED, TL_POOL_NO_AUTO_PREFETCH);
   const Buffer x = Floats(pool, 1, 3), c = Alloc(q1, 4);
@@ -369,148 +265,9 @@ TEST_P(Kinds, AFlagLeavesOnlyExplicitPrefetches) {
   EXPECT_EQ(Counters(q1).prefetches_skipped, HasManaged() ? 1U : 2U);
 }
 
-// ---- Imports ----
-
-TEST_P(Kinds, ARangeCanBeImportedAgainStraightAfterItsRelease) {
-  OnEveryProfile([&] {
-    for (uint8_t round = 0; round < 3; ++round) {
-      const Buffer x = Import(HostRange(host + 1, kKiB));
-      EXPECT_EQ(host[kKiB], round);
-      Submit(q1, NewList().Slow().Fill(x, (round + 1) % 3));
-    }
-    device.reset();
-    EXPECT_EQ(releases.exchange(0), 3);
-  });
-}
-
-TEST_P(EmulatedKinds, TheCallbackWaitsForEveryQueueAndMayCallTheLibrary) {
-  struct Watch {
-    tl_device *device;
-    tl_import range;
-    std::promise<tl_status> imported_again;
-  } watch{device, HostRange(host, 16), {}};
-  tl_import import = watch.range;
-  import.release_data = &watch;
-  import.release = [](void *data) { auto *own = static_cast<Watch *>(data);
-  EXPECT_EQ(static_cast<uint8_t *>(own->range.pointer)[15], 7);
-  Buffer again;
-  const tl_status status = tl_buffer_import(own->device, &own->range, again.out());
-  own->imported_again.set_value(status);
-};
-auto done = watch.imported_again.get_future();
-const Buffer x = Import(import);
-Hold hold(q2);
-Submit(q2, NewList().Fill(x, 7), {{s, 1}});
-Free(q1, x);
-Signal(s, 1);
-Finish(q1);
-EXPECT_EQ(done.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
-hold.Release();
-EXPECT_EQ(done.get(), TL_OK);
-device.reset();
-}  // namespace tl::test
-
-TEST_P(Kinds, OverlappingImportsAreRefused) {
-  const Buffer x = Import(HostRange(host + 16 * kKiB, 16 * kKiB));
-  ASSERT_OK(tl_buffer_set_label(x, "weights"));
-  Buffer y, z;
-  EXPECT_ERROR(TryImport(HostRange(host, 16 * kKiB + 1), y), TL_INVALID_STATE, "weights");
-  EXPECT_ERROR(TryImport(HostRange(host + 32 * kKiB - 1, 1), y), TL_INVALID_STATE, "weights");
-  EXPECT_ERROR(TryImport(HostRange(host, kHostBytes), y), TL_INVALID_STATE, "weights");
-  EXPECT_OK(TryImport(HostRange(host, 16 * kKiB), y));
-  EXPECT_OK(TryImport(HostRange(host + 32 * kKiB, 1), z));
-  y.reset();
-  z.reset();
-  device.reset();
-  EXPECT_EQ(releases, 2);
-}
-
-TEST_P(Kinds, ADevicePointerIsCheckedAgainstTheDriver) {
-  const Buffer owner = BufferOf(Filled(8, 1));
-  Buffer x = Import(DeviceRange(Address(owner) + 3, 2)), y;
-  Execute(q1, NewList().Fill(x, 2));
-  EXPECT_BYTES(Read(owner), (Bytes{1, 1, 1, 2, 2, 1, 1, 1}));
-  EXPECT_ERROR(TryImport(DeviceRange(Address(owner), 4), y), TL_INVALID_STATE, "overlap");
-  x.reset();
-  EXPECT_ERROR(TryImport(DeviceRange(Address(owner), kMiB * kMiB), y), TL_INVALID_ARGUMENT,
-               "end of their allocation");
-  EXPECT_ERROR(TryImport(Range(TL_MEMORY_IMPORTED_DEVICE, host, 8), y), TL_INVALID_ARGUMENT,
-               "not device memory");
-  EXPECT_ERROR(TryImport(HostRange(reinterpret_cast<void *>(Address(owner)), 8), y),
-               TL_INVALID_ARGUMENT, "imported-device");
-  EXPECT_ERROR(TryImport(HostRange(nullptr, 8), y), TL_INVALID_ARGUMENT, "NULL");
-  EXPECT_STATUS(TryImport(HostRange(host, UINT64_MAX), y), TL_OUT_OF_RANGE);
-}
-
-TEST_P(EmulatedKinds, AnotherDevicesPointerIsRefused) {
-  machine.profile = TL_EMULATOR_TWO_DEVICES;
-  Reopen();
-  Device other;
-  options.ordinal = 1;
-  ASSERT_OK(tl_device_open(&options, other.out()));
-  const Buffer theirs = Alloc(MakeQueue(other), 8);
-  Buffer x;
-  EXPECT_ERROR(TryImport(DeviceRange(Address(theirs), 8), x), TL_INVALID_ARGUMENT,
-               "another device");
-}
-
-TEST_P(Kinds, MemoryThatIsPinnedAlreadyCanBeImported) {
-  const Buffer owner = From(MakePool(TL_MEMORY_PINNED_HOST), 8);
-  Execute(q1, NewList().Fill(Import(HostRange(Map(owner), 8)), 9));
-  EXPECT_BYTES(Mapped(owner), Filled(8, 9));
-  device.reset();
-}
-
-TEST_P(Kinds, AReadOnlyImportRefusesWrites) {
-  OnEveryProfile([&] {
-    std::memset(host, 4, 16);
-    tl_import import = HostRange(host, 16);
-    import.flags = TL_IMPORT_READ_ONLY;
-    const Buffer x = Import(import), y = Alloc(q1, 16);
-    List list = NewList();
-    EXPECT_ERROR(tl_list_fill(list, ViewOf(x, 4, 4), 0, 1, "", 1), TL_INVALID_ARGUMENT,
-                 "read-only");
-    const tl_matmul matmul = tl_matmul_make(TL_F32, 1, 1, 1, y, y, x);
-    EXPECT_ERROR(tl_list_matmul(list, &matmul), TL_INVALID_ARGUMENT, "C was imported read-only");
-    for (int i = 0; i < 5; ++i) {  // Buffers that keep being named take a shorter way.
-      list.Matmul(tl_matmul_make(TL_F32, 1, 1, 1, x, x, y));
-    }
-    EXPECT_ERROR(tl_list_matmul(list, &matmul), TL_INVALID_ARGUMENT, "C was imported read-only");
-    Execute(q1, list.Copy(y, x));
-    EXPECT_BYTES(Read(y), Filled(16, 4));
-  });
-}
-
-TEST_P(Kinds, MatmulChecksTheRealAddressOfAnImport) {
-  std::fill_n(reinterpret_cast<float *>(host + 4), 64, 3.0F);
-  const Buffer x = Import(HostRange(host + 1, 259)), c = Alloc(q1, 256);
-  tl_matmul matmul = tl_matmul_make(TL_F32, 8, 8, 8, x, x, c);
-  List list = NewList();
-  EXPECT_ERROR(tl_list_matmul(list, &matmul), TL_INVALID_ARGUMENT, "4-byte elements");
-  matmul.a.offset = matmul.b.offset = 3;
-  Execute(q1, list.Matmul(matmul));
-  EXPECT_BYTES(Read(c), FromFloats(std::vector<float>(64, 72)));
-}
-
-TEST_P(EmulatedKinds, ClosingReportsImportsAndTheirCallbacksStillRun) {
-  std::string report;
-  options.on_leak_data = &report;
-  options.on_leak = [](void *text, const tl_leak *leak) {
-    *static_cast<std::string *>(text) +=
-        std::string(leak->label) + " " + leak->pool + " " + std::to_string(leak->size);
-  };
-  Reopen();
-  Buffer x = Import(HostRange(host, 100));
-  ASSERT_OK(tl_buffer_set_label(x, "tokens"));
-  device.reset();
-  EXPECT_EQ(report, "tokens imported 100");
-  EXPECT_EQ(releases, 0);
-  x.reset();
-  EXPECT_EQ(releases, 1);
-}
-
 // ---- The query, and its text ----
 
+// iree#12093
 TEST_P(Kinds, TheQueryKeepsHostLocalAndDeviceLocalApart) {
   OnEveryProfile([&] {
     const uint32_t local = TL_PROPERTY_HOST_LOCAL | TL_PROPERTY_DEVICE_LOCAL;
@@ -532,6 +289,7 @@ TEST_P(Kinds, TheQueryKeepsHostLocalAndDeviceLocalApart) {
   });
 }
 
+// iree#12093
 TEST_P(Kinds, ARefusalQuotesKindUsageAndWhatIsAllowed) {
   Buffer x;
   tl_import import = Range(TL_MEMORY_HOST_SHARED, host, 8);

@@ -70,6 +70,7 @@ TEST_P(Budgets, AFullPoolServesAnotherQueueAfterAFreeThatIsStillRunning) {
   EXPECT_EQ(StatsOf(pool).peak_slab_bytes, 8 * kMiB);
 }
 
+// pytorch#110194
 TEST_P(Budgets, RunningOutAccountsForEveryByte) {
   const Pool pool = NewPool(device, 16 * kMiB, "weights");
   const Buffer live = AllocIn(pool, q1, 1000), parked = AllocIn(pool, q1, 5 * kMiB);
@@ -94,6 +95,7 @@ TEST_P(Budgets, RunningOutAccountsForEveryByte) {
   EXPECT_OK(tl_queue_alloc(q1, pool, 12 * kMiB, refused.out()));
 }
 
+// iree#24854
 TEST_P(Budgets, StatisticsMatchALedgerOnEveryPath) {
   const Pool pool = NewPool(device);
   std::vector<Buffer> live;

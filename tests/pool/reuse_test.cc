@@ -81,6 +81,14 @@ TEST_P(Pools, AReleasedQueuesIdleMemoryServesTheOthers) {
   }
 }
 
+TEST_P(Pools, ARetainedPoolOutlivesItsFirstReference) {
+  Pool first = NewPool(device), second;
+  tl_pool_retain(*second.out() = first);
+  first = {};
+  const Buffer x = AllocIn(second, q1, 1);
+  EXPECT_EQ(StatsOf(second).live_bytes, kUnit);
+}
+
 TEST_P(Pools, BuffersAndParkedAllocsOutliveTheirPoolsHandle) {
   Pool pool = NewPool(device);
   const Bytes data = random.Data(300);

@@ -75,6 +75,7 @@ TEST_P(Staging, AThousandTaggedUploadsBehindSlowWorkKeepTheirTags) {
   EXPECT_BYTES(Read(x), expected);
 }
 
+// sglang#36798
 // Each round frees blocks in several registrations, which lie side by side, and asks for larger
 // ones. The driver refuses a copy from a block that was joined across two.
 TEST_P(Staging, ABlockNeverSpansTwoFreedExtents) {
@@ -144,10 +145,12 @@ int RunProgram(std::vector<const char *> arguments) {
   return status;
 }
 
+// jemalloc#1237
 TEST(Plugin, LoadsFromCAndLeavesMallocAlone) {
   EXPECT_EQ(RunProgram({ShimFile("plugin_host").c_str(), ShimFile("libplugin.so").c_str()}), 0);
 }
 
+// jemalloc#1237
 TEST(Plugin, LoadsFromPythonAndLeavesMallocAlone) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   GTEST_SKIP() << "a sanitizer's runtime cannot be loaded into a running Python";

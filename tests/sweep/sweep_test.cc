@@ -133,10 +133,12 @@ class Sweep : public MachineTest, public testing::WithParamInterface<std::tuple<
   const ptrdiff_t descriptors_ = OpenDescriptors();
 };
 
+// ggml#1083
 TEST_P(Sweep, EachDriverCallFails) { SweepCalls(Fault::kFailedCall); }
 
 TEST_P(Sweep, TheDeviceIsLostAtEachCall) { SweepCalls(Fault::kLostDevice); }
 
+// ggml#1083
 TEST_P(Sweep, EachHostAllocationFails) {
   SweepFrom({Fault::kFailedAllocation, nullptr, 1});
   EXPECT_GT(reported_, 0U);
