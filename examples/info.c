@@ -114,6 +114,7 @@ int main(int argc, char **argv) {
     }
     driver = strcmp(name, "cuda") == 0 ? TL_DRIVER_CUDA : TL_DRIVER_EMULATOR;
   }
+  printf("Tideline %s\n", tl_version_string());
   const int failed = print_devices(driver);
   if (fflush(stdout) != 0) {
     perror("tideline-info: standard output");

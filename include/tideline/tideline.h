@@ -24,5 +24,6 @@
 #include "tideline/semaphore.h"
 #include "tideline/status.h"
 #include "tideline/types.h"
+#include "tideline/version.h"
 
 #endif  // TIDELINE_TIDELINE_H_
