@@ -173,8 +173,13 @@ static bool captured_locked(tl_lane *lane) {
   if (!lane->wrapped) {
     return false;
   }
-  tl_scope scope;
-  tl_context_enter_to_clean_up(lane->context, &scope);
+  // Every alloc on a wrapped stream asks, and the question is allowed in any capture mode.
+  tl_scope scope = {0};
+  CUcontext current = NULL;
+  if (lane->context->driver->ctx_get_current(&current) != CUDA_SUCCESS ||
+      current != lane->context->handle) {
+    tl_context_enter_to_clean_up(lane->context, &scope);
+  }
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const CUresult result = lane->context->driver->stream_is_capturing(lane->stream, &status);
   tl_context_leave(&scope);
