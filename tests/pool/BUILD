@@ -10,6 +10,7 @@ tl_test(
         "//tests/shim/pool:plugin_host",
     ],
     deps = [
+        "//integrations/pytorch:hooks",
         "//tests/shim/pool",
         "//tests/support",
     ],
