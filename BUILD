@@ -8,3 +8,10 @@ alias(
     actual = "//scheduler",
     visibility = ["//visibility:public"],
 )
+
+# A relocatable tarball: see docs/install.md.
+alias(
+    name = "package",
+    actual = "//packaging:tarball",
+    tags = ["manual"],
+)

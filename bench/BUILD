@@ -69,6 +69,16 @@ tl_library(
 filegroup(
     name = "shapes",
     srcs = glob(["shapes/*.csv"]),
+    visibility = [
+        "//packaging:__pkg__",
+        "//tests/bench:__pkg__",
+    ],
+)
+
+filegroup(
+    name = "traces",
+    srcs = glob(["traces/*.csv"]),
+    visibility = ["//packaging:__pkg__"],
 )
 
 tl_binary(
@@ -99,7 +109,7 @@ tl_binary(
         ["pool/*"],
         exclude = ["pool/%s.*" % name for name in _POOL_HOST],
     ),
-    data = glob(["traces/*.csv"]),
+    data = [":traces"],
     visibility = ["//visibility:public"],
     deps = [
         ":device",

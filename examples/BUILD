@@ -1,5 +1,7 @@
 load("//tools:build_defs.bzl", "tl_binary")
 
+exports_files(["first.c"])
+
 tl_binary(
     name = "first",
     srcs = ["first.c"],

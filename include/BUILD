@@ -1,8 +1,14 @@
 load("//tools:build_defs.bzl", "tl_library")
 
+filegroup(
+    name = "headers",
+    srcs = glob(["tideline/*.h"]),
+    visibility = ["//packaging:__pkg__"],
+)
+
 tl_library(
     name = "tideline",
-    hdrs = glob(["tideline/*.h"]),
+    hdrs = [":headers"],
     includes = ["."],
     visibility = ["//visibility:public"],
 )

@@ -1,4 +1,4 @@
-load("//tools:build_defs.bzl", "tl_cuda_fatbin", "tl_cuda_ptx", "tl_library")
+load("//tools:build_defs.bzl", "tl_cuda_fatbin", "tl_cuda_ptx", "tl_library", "tl_shared_images")
 
 # One image each, so that they compile in parallel.
 IMAGES = [
@@ -89,6 +89,14 @@ HOPPER_IMAGES = [
     symbol = "tl_%s_image" % image,
 ) for image in HOPPER_IMAGES]
 
+ALL_IMAGES = IMAGES + HOPPER_IMAGES + FEW_ROWS_IMAGES + PORTABLE_IMAGES.keys()
+
+tl_shared_images(
+    name = "shared_images",
+    images = ALL_IMAGES,
+    visibility = ["//tests/support:__pkg__"],
+)
+
 tl_library(
     name = "kernels",
     srcs = glob(["*.c"]),
@@ -99,7 +107,7 @@ tl_library(
         "//scheduler:__pkg__",
         "//tests/shim:__subpackages__",
     ],
-    deps = IMAGES + HOPPER_IMAGES + FEW_ROWS_IMAGES + PORTABLE_IMAGES.keys() + [
+    deps = ALL_IMAGES + [
         "//base",
         "//driver",
         "//include:tideline",

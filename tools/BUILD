@@ -1,1 +1,16 @@
-exports_files(["deps"])
+exports_files([
+    "deps",
+    "merge_tests",
+])
+
+config_setting(
+    name = "merged_tests",
+    define_values = {"merge_tests": "1"},
+    visibility = ["//visibility:public"],
+)
+
+config_setting(
+    name = "bundling",
+    define_values = {"bundle": "1"},
+    visibility = ["//visibility:public"],
+)

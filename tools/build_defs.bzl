@@ -2,7 +2,10 @@
 
 load(":fatbin.bzl", "cuda_fatbin", "cuda_ptx", "embedded_fatbin")
 
-_COPTS = ["-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-pthread", "-fPIC"]
+# A warning from another compiler must not stop a workspace that only depends on this one.
+_WERROR = [] if Label("//:tideline").workspace_name else ["-Werror"]
+
+_COPTS = ["-D_GNU_SOURCE", "-Wall", "-Wextra"] + _WERROR + ["-pthread", "-fPIC"]
 
 _C_COPTS = _COPTS + ["-std=c11", "-fvisibility=hidden"]
 
@@ -45,12 +48,35 @@ def tl_test_library(name, copts = [], deps = [], **kwargs):
         **kwargs
     )
 
-def tl_test(name, copts = [], linkopts = [], deps = [], **kwargs):
+# Enough to share the cost of the headers, and few enough to keep several cores busy.
+_FILES_PER_MERGE = 8
+
+def _merged(name, srcs):
+    """Gives srcs with their test files merged into a few: see tools/merge_tests."""
+    tests = [src for src in srcs if src.endswith("_test.cc")]
+    count = (len(tests) + _FILES_PER_MERGE - 1) // _FILES_PER_MERGE
+    merged = ["%s_merged_%d.cc" % (name, i) for i in range(count)]
+    for i, out in enumerate(merged):
+        native.genrule(
+            name = out.removesuffix(".cc"),
+            srcs = tests[i::count],
+            outs = [out],
+            cmd = "$(location //tools:merge_tests) $(SRCS) >$@",
+            tags = ["manual"],
+            tools = ["//tools:merge_tests"],
+        )
+    return merged + [src for src in srcs if src not in tests]
+
+def tl_test(name, srcs, copts = [], linkopts = [], deps = [], **kwargs):
     """A C++17 GoogleTest program. Its name ends in _test, which is how a bundle tells it apart."""
     if not name.endswith("_test"):
         fail("the name of a tl_test must end in _test, but it is '%s'" % name)
     native.cc_test(
         name = name,
+        srcs = select({
+            Label("//tools:merged_tests"): _merged(name, srcs),
+            "//conditions:default": srcs,
+        }),
         copts = _TEST_COPTS + copts,
         linkopts = _PROGRAM_LINKOPTS + ["-fno-lto"] + linkopts,
         linkstatic = True,
@@ -90,3 +116,14 @@ def tl_cuda_ptx(name, src, symbol, hdrs = [], **kwargs):
     cuda_ptx(name = name + "_image", src = src, hdrs = hdrs, **internal)
     embedded_fatbin(name = name + "_source", fatbin = name + "_image", symbol = symbol, **internal)
     tl_library(name = name, srcs = [name + "_source"], copts = ["-fno-lto"], **kwargs)
+
+def tl_shared_images(name, images, **kwargs):
+    """A shared library of this package's images. A program that links it first embeds none of them."""
+    native.cc_binary(
+        name = "lib%s.so" % name,
+        srcs = [image + "_source" for image in images],
+        copts = ["-fno-lto"],
+        linkshared = True,
+        tags = ["manual"],
+    )
+    native.cc_library(name = name, srcs = ["lib%s.so" % name], tags = ["manual"], **kwargs)

@@ -35,6 +35,8 @@ _prebuilt_repository = repository_rule(
 )
 
 _JEMALLOC_BUILD = """
+exports_files(["lib/libjemalloclocal.so.2"])
+
 cc_library(
     name = "jemalloc",
     srcs = ["lib/libjemalloclocal.so.2"],

@@ -36,12 +36,15 @@ char *bench_file_find_data(const char *path, bench_error *error) {
   char *found = NULL;
   const int length = (int)readlink("/proc/self/exe", program, sizeof(program) - 1);
   const char *slash = strrchr(program, '/');
-  if (slash) found = find_under(program, (int)(slash - program), "/../data", path);
+  const int folder = slash ? (int)(slash - program) : 0;
+  if (slash) found = find_under(program, folder, "/../data", path);
+  if (slash && !found) found = find_under(program, folder, "/../share/tideline", path);
   if (slash && !found) found = find_under(program, length, ".runfiles/tideline", path);
   if (!found) found = realpath(path, NULL);
   if (!found) {
-    bench_refuse(error, "%s is not in the program's ../data, its runfiles or the current folder",
-                 path);
+    bench_refuse(
+        error, "%s is not in the program's ../data, ../share/tideline, runfiles or current folder",
+        path);
   }
   return found;
 }

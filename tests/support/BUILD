@@ -16,7 +16,11 @@ tl_test_library(
         "pools.h",
         "status.h",
     ],
-    deps = [
+    # The tests in a bundle share one copy of the GPU code.
+    deps = select({
+        "//tools:bundling": ["//kernels:shared_images"],
+        "//conditions:default": [],
+    }) + [
         ":data",
         "//:tideline",
     ],
