@@ -208,6 +208,8 @@ void tl_tracing_begin_step(const tl_run *run) {
     tl_profiler_begin("native", command->call->label, NULL);
   } else if (command->kind == TL_COMMAND_DELAY) {
     tl_profiler_begin(names[command->kind], NULL, NULL);
+  } else if (command->kind == TL_COMMAND_RESIZE) {
+    tl_profiler_begin("resize", NULL, TL_TRACE_FIELDS({"bytes", .number = command->memory.size}));
   } else if (command->kind == TL_COMMAND_ALLOC || command->kind == TL_COMMAND_FREE) {
     const uint64_t size = tl_use_at(&program->uses, command->memory.use)->buffer->size;
     tl_profiler_begin(names[command->kind], NULL, TL_TRACE_FIELDS({"bytes", .number = size}));

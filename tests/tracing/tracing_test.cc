@@ -204,6 +204,25 @@ TEST_F(Tracing, ShowsBatchesReplaysTransfersAndMemory) {
   EXPECT_EQ(slabs.back(), "0");
 }
 
+TEST_F(Tracing, NamesCommandsThatHaveNoRanges) {
+  ASSERT_EQ(0, InChild([] {
+              Device device = Open(0, TL_DEVICE_ELASTIC);
+              Queue queue = MakeQueue(device);
+              Buffer cache;
+              REQUIRE_OK(tl_queue_reserve(queue, nullptr, 1000, cache.out()));
+              List list(device);
+              REQUIRE_OK(tl_list_resize(list, cache, 300));
+              auto native = Sized<tl_native>();
+              native.function = [](const tl_native_call *) { return TL_OK; };
+              REQUIRE_OK(tl_list_native(list, &native));
+              Execute(queue, list.Free(list.Alloc(20)));
+            }));
+  const Trace trace(path);
+  EXPECT_EQ(trace.First("resize")[".bytes"], "300");
+  EXPECT_EQ(trace.First("native unlabelled")["ph"], "B");
+  EXPECT_EQ(trace.First("alloc")[".bytes"] + trace.First("free")[".bytes"], "2020");
+}
+
 TEST_F(Tracing, EscapesLabelsAndErrors) {
   const std::string bad = "\xEF\xBF\xBD";
   const std::vector<std::pair<std::string, std::string>> labels = {
