@@ -221,6 +221,13 @@ CUstream tl_lane_lock_stream(tl_lane *lane) {
 
 void tl_lane_unlock_stream(tl_lane *lane) { tl_spin_unlock(&lane->record_lock); }
 
+// The stream's owner may begin a capture at any moment. A record that lands in one adds nothing to
+// it, but any use of that event would spoil the capture, so the question is asked again afterwards.
+static tl_status record_locked(tl_lane *lane, CUevent event) {
+  TL_TRY(TL_CU(lane->context, event_record, event, lane->stream));
+  return refuse_if(captured_locked(lane));
+}
+
 static tl_status record_next(tl_lane *lane) {
   TL_TRY(refuse_if(captured_locked(lane)));
   const uint64_t ticket = lane->recorded + 1;
@@ -232,7 +239,7 @@ static tl_status record_next(tl_lane *lane) {
   // From here on, work that another thread puts on the stream may land after this record, so it
   // must get the next ticket.
   atomic_store(&lane->claimed, ticket);
-  const tl_status status = TL_CU(lane->context, event_record, event->handle, lane->stream);
+  const tl_status status = record_locked(lane, event->handle);
   tl_spin_lock(&lane->lock);
   if (status == TL_OK) {
     *slot(lane, ticket) = event;
@@ -424,7 +431,10 @@ tl_status tl_mark_wait(tl_mark mark, uint64_t deadline) {
   if (tl_mark_seen(mark)) {
     return TL_OK;
   }
-  const tl_status recorded = tl_mark_record(mark);
+  tl_status recorded = TL_OK;
+  while ((recorded = tl_mark_record(mark)) == TL_INVALID_STATE && deadline == TL_FOREVER) {
+    tl_lane_await_end_of_capture(mark.lane);
+  }
   if (recorded != TL_OK) {
     return deadline == TL_FOREVER ? synchronize_stream(mark.lane) : recorded;
   }
@@ -447,8 +457,11 @@ tl_status tl_lane_synchronize(tl_lane *lane) {
   tl_status status =
       TL_CU(context, event_create, &event, CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC);
   if (status == TL_OK) {
-    status = TL_CU(context, event_record, event, tl_lane_lock_stream(lane));
-    tl_lane_unlock_stream(lane);
+    do {
+      (void)tl_lane_lock_stream(lane);
+      status = record_locked(lane, event);
+      tl_lane_unlock_stream(lane);
+    } while (status == TL_INVALID_STATE);
     status = status == TL_OK ? TL_CU(context, event_synchronize, event) : status;
     TL_CU_UNDO(context, event_destroy, event);
   }

@@ -1,6 +1,9 @@
 // The caller's own streams and events.
 #include <dlfcn.h>
 
+#include <atomic>
+#include <thread>
+
 #include "tests/shim/cuda_caller.h"
 #include "tests/support/pools.h"
 
@@ -128,6 +131,36 @@ TEST_P(Foreign, ACaptureIsRefusedAndLeftAlone) {
   Free(wrapped, kept);
 }
 
+// Work on q1 has to follow the alloc, and so records an event on the stream.
+TEST_P(Foreign, ACaptureMayBeginWhileAnotherThreadNeedsTheStream) {
+  std::atomic<int> rounds = 0, asked = 0, answered = 0;
+  constexpr int kRounds = 100;
+  std::thread owner([&] {
+    EXPECT_EQ(shim_enter_context(options.driver, 0), 0);
+    for (int i = 1; i <= kRounds; rounds = i++) {
+      while (asked < i) std::this_thread::yield();
+      for (int delay = 0; delay < i * 40; ++delay) (void)answered.load();
+      Capture(true);
+      while (answered < i) std::this_thread::yield();
+      Capture(false);
+    }
+    EXPECT_EQ(shim_leave_context(options.driver, 0), 0);
+  });
+  for (int i = 1; i <= kRounds; ++i) {
+    const Buffer x = Alloc(wrapped, 4);
+    List list = NewList();
+    list.Fill(x, 1);
+    asked = i;
+    EXPECT_OK(TrySubmit(q1, list));
+    const tl_status status = tl_queue_take_error(q1);
+    EXPECT_TRUE(status == TL_OK || status == TL_INVALID_STATE) << tl_last_error();
+    answered = i;
+    while (rounds < i) std::this_thread::yield();
+  }
+  owner.join();
+  EXPECT_OK(tl_queue_finish(q1, kTimeout));
+}
+
 TEST_P(Foreign, AnEventBecomesAPoint) {
   const Buffer x = Alloc(wrapped, 64), y = Alloc(q1, 64);
   Submit(q1, NewList().Copy(y, x), {{s, 5}});
@@ -209,6 +242,20 @@ TEST_P(EmulatedForeign, ReleasesDuringACaptureLeaveItAloneAndLeakNothing) {
   q1 = {}, q2 = {}, s = {}, t = {};
   device.reset();
   EXPECT_EQ(Ledger().allocated_bytes, 0U);
+}
+
+// The failed question stands for one that was answered just before the capture began.
+TEST_P(EmulatedForeign, AnEventThatLandsInACaptureIsNeverUsed) {
+  const Buffer before = Alloc(wrapped, 4);
+  Submit(wrapped, nullptr);
+  const Buffer x = Alloc(wrapped, 20 * kMiB);
+  Capture(true);
+  Execute(q1, NewList().Fill(before, 1));
+  ASSERT_OK(tl_emulator_fail_call("cuStreamIsCapturing", 1, 0));
+  Submit(q1, NewList().Fill(ViewOf(x, 0, 4), 1));
+  EXPECT_ERROR(tl_queue_take_error(q1), TL_INVALID_STATE, "being captured");
+  Capture(false);
+  Execute(q1, NewList().Fill(ViewOf(x, 0, 4), 1));
 }
 
 TEST_P(EmulatedForeign, BadOptionsAreRefused) {

@@ -143,6 +143,7 @@ CUresult tl_emu_get_error_name(CUresult result, const char **out_name) {
       ERROR(NO_BINARY_FOR_GPU),
       ERROR(INVALID_PTX),
       ERROR(STREAM_CAPTURE_UNSUPPORTED),
+      ERROR(CAPTURED_EVENT),
       ERROR(ECC_UNCORRECTABLE),
       ERROR(OPERATING_SYSTEM),
       ERROR(INVALID_HANDLE),

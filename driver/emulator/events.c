@@ -6,6 +6,7 @@
 typedef struct emu_event {
   emu_object object;
   emu_stamp stamp;  // Zero until it is recorded, so it counts as complete, as it does on a GPU.
+  bool captured;    // Its latest record was made during a capture.
 } emu_event;
 
 CUresult tl_emu_event_create(CUevent *out_event, unsigned flags) {
@@ -42,10 +43,16 @@ CUresult tl_emu_event_destroy(CUevent handle) {
 
 CUresult tl_emu_event_record(CUevent handle, CUstream stream_handle) {
   EMU_CALL(event_record);
+  EMU_RESOLVE(emu_stream, named, stream_handle, EMU_STREAM);
+  const bool captured = named->captured;
   emu_stream *stream = NULL;
-  EMU_TRY(tl_emu_stream_for_work(stream_handle, &stream));
+  EMU_TRY(captured ? CUDA_SUCCESS : tl_emu_stream_for_work(stream_handle, &stream));
   EMU_RESOLVE(emu_event, event, handle, EMU_EVENT);
   EMU_TRY(tl_emu_need_context_of(event->object.device));
+  event->captured = captured;
+  if (captured) {
+    return CUDA_SUCCESS;  // It adds no node to the graph.
+  }
   emu_op *op = tl_emu_op_create(stream, sizeof *op);
   if (!op) {
     return CUDA_ERROR_OUT_OF_MEMORY;
@@ -58,6 +65,10 @@ CUresult tl_emu_event_record(CUevent handle, CUstream stream_handle) {
 
 static CUresult check_waitable(const emu_event *event, uint32_t waiter) {
   EMU_TRY(event->object.device->lost);
+  if (event->captured) {
+    return EMU_REFUSE(CUDA_ERROR_CAPTURED_EVENT, TL_FINDING_MISUSE,
+                      "event %p was recorded during a capture", event->object.handle);
+  }
   if (event->stamp.at.tick == 0) {
     tl_emu_report(TL_FINDING_UNRECORDED_EVENT,
                   "%s: %s relies on event %p, which was never recorded and so counts as complete",
