@@ -110,7 +110,7 @@ static tl_status describe_launch(const tl_dispatch *dispatch, tl_launch *out_lau
                    "dispatch: a grid of %u x %u x %u is beyond 2147483647 x 65535 x 65535", grid[0],
                    grid[1], grid[2]);
   }
-  if (!block[0] || block[2] > MAX_BLOCK_Z ||
+  if ((grid[0] && !block[0]) || block[2] > MAX_BLOCK_Z ||
       (uint64_t)block[0] * block[1] > kernel->max_threads / block[2]) {
     return TL_FAIL(TL_OUT_OF_RANGE,
                    "dispatch: a block of %u x %u x %u, but '%s' takes 1 to %u threads, and 64 in z",

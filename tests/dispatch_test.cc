@@ -1,4 +1,8 @@
 // The caller's kernels: loading, dispatching, ordering and replay.
+#include <elf.h>
+
+#include <cstring>
+
 #include "tests/own_kernels/own.h"
 #include "tests/support/pools.h"
 
@@ -111,7 +115,11 @@ TEST_P(OwnKernels, KeepADeclaredRangeAndTheirExecutableAlive) {
 
 TEST_P(OwnKernels, AnEmptyGridStillWaitsAndSignals) {
   List list = NewList();
-  ASSERT_OK(Add(Load(), Alloc(q1, 0), nullptr, 1).In(list));
+  const Buffer empty = Alloc(q1, 0);
+  Add add(Load(), empty, nullptr, 1);
+  ASSERT_OK(add.In(list));
+  add.dispatch.block[0] = 0;
+  ASSERT_OK(add.In(list));
   Submit(q1, list, {{s, 1}}, {{t, 1}});
   EXPECT_EQ(Value(t), 0U);
   Signal(s, 1);
@@ -152,6 +160,33 @@ TEST_P(OwnKernelChecks, ABadImageGivesTheDriversLog) {
                "'ad'");
   EXPECT_ERROR(tl_executable_get_kernel(executable, "add", nullptr, &kernel), TL_INVALID_STATE,
                "other options");
+}
+
+// The driver is given no size, and believes whatever an image says.
+TEST_P(OwnKernelChecks, AnImageThatPointsBeyondItselfIsRefused) {
+  const auto load_with = [&](Bytes image, size_t offset, auto value) {
+    std::memcpy(&image.at(offset), &value, sizeof value);
+    return tl_executable_load(device, image.data(), image.size(), executable.out());
+  };
+  const Bytes fatbin(own_fatbin, own_fatbin + own_fatbin_size);
+  // The header's own size, and then the two sizes of the first entry.
+  EXPECT_ERROR(load_with(fatbin, 6, uint16_t{0}), TL_INVALID_ARGUMENT, "damaged");
+  for (const uint32_t size : {0U, 1U << 30}) {
+    EXPECT_ERROR(load_with(fatbin, 20, size), TL_INVALID_ARGUMENT, "damaged");
+  }
+  EXPECT_ERROR(load_with(fatbin, 24, UINT64_MAX), TL_INVALID_ARGUMENT, "damaged");
+
+  const Bytes cubin(own_cubin, own_cubin + own_cubin_size);
+  Elf64_Ehdr header;
+  std::memcpy(&header, own_cubin, sizeof header);
+  const size_t section = header.e_shoff + sizeof(Elf64_Shdr);
+  for (const size_t field :
+       {offsetof(Elf64_Ehdr, e_shstrndx), offsetof(Elf64_Ehdr, e_shnum),
+        section + offsetof(Elf64_Shdr, sh_name), section + offsetof(Elf64_Shdr, sh_size)}) {
+    EXPECT_ERROR(load_with(cubin, field, uint16_t{0xF000}), TL_INVALID_ARGUMENT, "damaged");
+  }
+  // The start of the runtime's wrapper of a fatbin, which goes on with a pointer.
+  EXPECT_ERROR(load_with(Bytes(8), 0, uint64_t{0x1466243B1}), TL_INVALID_ARGUMENT, "not PTX");
 }
 
 TEST_P(OwnKernelChecks, ABadDispatchIsRefusedAndRecordsNothing) {
