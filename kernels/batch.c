@@ -199,12 +199,21 @@ static tl_status plan(tl_gemm_batch *batch, const tl_kernels *kernels, const tl_
   return TL_OK;
 }
 
+// Tells each launch what it need not wait for.
+static void order_launches(tl_gemm_batch *batch, bool b_settled) {
+  for (size_t i = 0; i < batch->launch_count; i++) {
+    tl_gemm_header *header =
+        (tl_gemm_header *)(batch->parameters.bytes + batch->launches[i].parameter);
+    header->order = (i ? TL_GEMM_JOINS : 0) | (b_settled ? TL_GEMM_B_SETTLED : 0);
+  }
+}
+
 static void clear(tl_gemm_batch *batch) {
   batch->launch_count = batch->parameters.size = batch->tables.size = 0;
 }
 
 tl_status tl_gemm_batch_plan(const tl_kernels *kernels, const tl_gemm *gemms, size_t count,
-                             bool repeated, tl_gemm_batch **batch) {
+                             tl_gemm_hints hints, tl_gemm_batch **batch) {
   if (!*batch) {
     *batch = tl_calloc(1, sizeof **batch);
   }
@@ -212,10 +221,11 @@ tl_status tl_gemm_batch_plan(const tl_kernels *kernels, const tl_gemm *gemms, si
     return TL_NO_HOST_MEMORY("a batch of matmuls");
   }
   clear(*batch);
-  const tl_status status = count ? plan(*batch, kernels, gemms, count, repeated) : TL_OK;
+  const tl_status status = count ? plan(*batch, kernels, gemms, count, hints.repeated) : TL_OK;
   if (status != TL_OK) {
     clear(*batch);
   }
+  order_launches(*batch, hints.b_settled);
   return status;
 }
 

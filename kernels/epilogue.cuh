@@ -12,14 +12,17 @@ TL_INLINE uint32_t sums_offset(uint32_t slice, uint32_t row, uint32_t column) {
   return ((slice * Shape::kM + row) * TL_SUMS_PITCH(Shape::kN) + column) * 4;
 }
 
+TL_INLINE void add_to(float4 &total, float4 part) {
+  total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
+}
+
 // Adds in a fixed order, so that results repeat.
 template <class Shape>
 TL_INLINE float4 add_slices(uint32_t row, uint32_t column) {
   float4 total = shared_at<float4>(shared_base() + sums_offset<Shape>(0, row, column));
 #pragma unroll
   for (int slice = 1; slice < Shape::kSlices; slice++) {
-    const float4 part = shared_at<float4>(shared_base() + sums_offset<Shape>(slice, row, column));
-    total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
+    add_to(total, shared_at<float4>(shared_base() + sums_offset<Shape>(slice, row, column)));
   }
   return total;
 }
@@ -38,8 +41,7 @@ TL_INLINE void add_splits(uint32_t rank, uint32_t splits, uint32_t rows) {
     const uint32_t at = shared_base() + sums_offset<Shape>(0, row, column);
     float4 total = shared_at<float4>(at);
     for (uint32_t other = 1; other < splits; other++) {
-      const float4 part = load_from_block(other, at);
-      total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
+      add_to(total, load_from_block(other, at));
     }
     shared_at<float4>(at) = total;
   }
@@ -78,33 +80,28 @@ struct Output<F32> {
 template <>
 struct Output<Tf32> : Output<F32> {};
 
-// The bias of an element of the tile, which has TL_GEMM_BIAS.
+// The bias of an element of a tile that has TL_GEMM_BIAS.
 template <class Input>
-TL_INLINE float load_bias(const tl_gemm_tile &tile, uint32_t row, uint32_t column) {
-  const uint64_t at = tl_gemm_bias_at(tile.bias, tile.flags, row, column);
-  return tile.flags & TL_GEMM_F32_BIAS ? Output<F32>::load(at) : Output<Input>::load(at);
+TL_INLINE float load_bias(uint64_t bias, uint32_t flags, uint32_t row, uint32_t column) {
+  const uint64_t at = tl_gemm_bias_at(bias, flags, row, column);
+  return flags & TL_GEMM_F32_BIAS ? Output<F32>::load(at) : Output<Input>::load(at);
 }
 
-// A thread stores four neighbouring columns: at once if they are aligned and all inside C.
-template <class Shape, class Type>
-TL_INLINE void store_tile_as(const tl_gemm_tile &tile) {
+// Finishes and stores four neighbouring columns, in every `row_step`-th row from `row`: at once if
+// they are aligned and all inside C. `scaled_sums(row)` gives alpha times their sums.
+template <class Input, class Type, int kUnroll, class ScaledSums>
+TL_INLINE void store_columns_as(const tl_gemm_tile &tile, uint32_t column, uint32_t row,
+                                uint32_t row_step, ScaledSums scaled_sums) {
   using C = Output<Type>;
-  constexpr uint32_t kRowThreads = Shape::kN / 4;
-  constexpr uint32_t kRowStep = Shape::kThreads / kRowThreads;
-  const uint32_t column = threadIdx.x % kRowThreads * 4;
-  if (column >= tile.n) {
-    return;
-  }
-  uint32_t row = threadIdx.x / kRowThreads;
   uint64_t at = tile.c + row * tile.c_pitch + column * Type::kBytes;
-  const uint64_t step = kRowStep * tile.c_pitch;
+  const uint64_t step = row_step * tile.c_pitch;
   const float beta = tile.beta;
   const bool whole = column + 4 <= tile.n &&
                      tl_gemm_alignment(tile.flags, TL_GEMM_C_ALIGNMENT_SHIFT) >= 4 * Type::kBytes;
   if (whole && !(tile.flags & TL_GEMM_FUSED)) {
-#pragma unroll 2
-    for (; row < tile.m; row += kRowStep, at += step) {
-      float4 sums = add_slices<Shape>(row, column);
+#pragma unroll kUnroll
+    for (; row < tile.m; row += row_step, at += step) {
+      float4 sums = scaled_sums(row);
       if (beta != 0) {
         const float4 old = C::load_four(at);
         sums = {fmaf(beta, old.x, sums.x), fmaf(beta, old.y, sums.y), fmaf(beta, old.z, sums.z),
@@ -117,13 +114,13 @@ TL_INLINE void store_tile_as(const tl_gemm_tile &tile) {
   float bias[4] = {};
   bool needs_bias = tile.flags & TL_GEMM_BIAS;
 #pragma unroll 1
-  for (; row < tile.m; row += kRowStep, at += step) {
-    const float4 four = add_slices<Shape>(row, column);
+  for (; row < tile.m; row += row_step, at += step) {
+    const float4 four = scaled_sums(row);
     float sums[4] = {four.x, four.y, four.z, four.w}, old[4] = {};
 #pragma unroll
     for (uint32_t i = 0; i < 4; i++) {
       if (needs_bias && column + i < tile.n) {
-        bias[i] = load_bias<typename Shape::Input>(tile, row, column + i);
+        bias[i] = load_bias<Input>(tile.bias, tile.flags, row, column + i);
       }
       if (beta != 0 && column + i < tile.n) {
         old[i] = C::load(at + i * Type::kBytes);
@@ -147,13 +144,26 @@ TL_INLINE void store_tile_as(const tl_gemm_tile &tile) {
   }
 }
 
+template <class Input, int kUnroll, class ScaledSums>
+TL_INLINE void store_columns(const tl_gemm_tile &tile, uint32_t column, uint32_t row,
+                             uint32_t row_step, ScaledSums scaled_sums) {
+  if (column >= tile.n) {
+    return;
+  }
+  if (Input::kBytes == 4 || tile.flags & TL_GEMM_F32_OUTPUT) {
+    store_columns_as<Input, F32, kUnroll>(tile, column, row, row_step, scaled_sums);
+  } else {
+    store_columns_as<Input, Input, kUnroll>(tile, column, row, row_step, scaled_sums);
+  }
+}
+
 template <class Shape>
 TL_INLINE void store_tile(const tl_gemm_tile &tile) {
-  if (Shape::Input::kBytes == 4 || tile.flags & TL_GEMM_F32_OUTPUT) {
-    store_tile_as<Shape, F32>(tile);
-  } else {
-    store_tile_as<Shape, typename Shape::Input>(tile);
-  }
+  constexpr uint32_t kRowThreads = Shape::kN / 4;
+  const uint32_t column = threadIdx.x % kRowThreads * 4;
+  store_columns<typename Shape::Input, 2>(
+      tile, column, threadIdx.x / kRowThreads, Shape::kThreads / kRowThreads,
+      [column](uint32_t row) { return add_slices<Shape>(row, column); });
 }
 
 #endif  // KERNELS_EPILOGUE_CUH_

@@ -13,7 +13,7 @@ typedef struct tl_gemm_set {
   size_t others;
   tl_type type;
   bool tf32;       // The type is f32, and all of them allow TF32.
-  bool repeated;   // See tl_gemm_batch_plan().
+  bool repeated;   // See tl_gemm_hints.
   bool alike;      // They differ in nothing but their addresses. May be false even so.
   bool invariant;  // Each one's order of summation must depend on that matmul alone.
 } tl_gemm_set;
@@ -56,7 +56,8 @@ tl_status tl_module_resolve(tl_context *context, CUmodule module, const char *na
 
 // ---- Planning ----
 
-// Adds a copy of `launch`, and gives the room for its parameter and its table. They are aligned to
+// Adds a copy of `launch`, and gives the room for its parameter, which must start with a
+// tl_gemm_header, and for its table. They are aligned to
 // 16 bytes on the host, hold stale bytes, and last until the next call. If `table_bytes` is not 0,
 // the parameter's first 8 bytes will be set to the table's device address, a multiple of 256.
 tl_status tl_gemm_batch_add(tl_gemm_batch *batch, const tl_launch *launch, size_t parameter_bytes,

@@ -1,300 +1,240 @@
-// The few-rows kernel. One warpgroup copies A and B through a ring of stages, and the other
-// multiplies them. The blocks of a cluster then add their sums in rank order.
+// The few-rows kernel. Two warps load A and B through the copy engine, each into a ring of its own,
+// and a warpgroup multiplies them. The blocks of a cluster then add their sums.
 #ifndef KERNELS_FEW_ROWS_CUH_
 #define KERNELS_FEW_ROWS_CUH_
 
-#include "kernels/epilogue.cuh"
 #include "kernels/few_rows_ptx.cuh"
+#include "kernels/hopper_sums.cuh"
 
 namespace few_rows {
 
-constexpr uint32_t kTeam = TL_FEW_ROWS_THREADS / 2;
-constexpr uint32_t kLine = TL_FEW_ROWS_LINE_BYTES, kSlab = TL_FEW_ROWS_SLAB;
-constexpr uint32_t kGroup = TL_FEW_ROWS_GROUP;
+using namespace hopper;
 
-// A place in the ring. A stage's barriers change phase once in each lap.
-struct Cursor {
-  const tl_few_rows_plan &plan;
-  uint32_t ring, barriers;
-  uint32_t index = 0, parity = 0;
+constexpr uint32_t kConsumerWarps = 4;
+constexpr uint32_t kLine = TL_FEW_ROWS_LINE_BYTES, kSlab = TL_HOPPER_K, kGroup = TL_FEW_ROWS_GROUP;
+static_assert(TL_FEW_ROWS_THREADS == kSumThreads);
 
-  TL_INLINE uint32_t stage() const { return ring + index * plan.stage_bytes; }
-  TL_INLINE uint32_t full() const { return barriers + index * 16; }
+// For each multiprocessor, whether a block there has much of its B left. No result depends on it.
+__device__ uint32_t streaming[256];
+
+TL_INLINE uint32_t *own_streaming() { return &streaming[multiprocessor() % 256]; }
+
+// One operand's stages, and a place among them.
+struct Ring {
+  uint32_t base, barriers, stages, slab_bytes, depth;
+  Cursor at;
+
+  TL_INLINE uint32_t slab(uint32_t i) const { return base + (at.index * depth + i) * slab_bytes; }
+  TL_INLINE uint32_t full() const { return barriers + at.index * 16; }
   TL_INLINE uint32_t empty() const { return full() + 8; }
+  TL_INLINE void advance() { at.advance(stages); }
 
-  TL_INLINE void advance() {
-    if (++index == plan.stages) {
-      index = 0;
-      parity ^= 1;
+  TL_INLINE void init_barriers() const {
+    if (threadIdx.x < stages) {
+      init_barrier(barriers + threadIdx.x * 16, 1);
+      init_barrier(barriers + threadIdx.x * 16 + 8, kConsumerWarps);
+    }
+  }
+
+  // Calls `load(shared, slab, barrier)` for each slab from `first` to `end`, as room comes free.
+  template <class Load>
+  TL_INLINE void fill(uint32_t first, uint32_t end, Load load) {
+#pragma unroll 1
+    for (; first < end; first += depth, advance()) {
+      const uint32_t count = min(end - first, depth);
+      wait_for_phase(empty(), at.lap ^ 1);
+      arrive_expecting(full(), count * slab_bytes);
+#pragma unroll 1
+      for (uint32_t i = 0; i < count; i++) {
+        load(slab(i), first + i, full());
+      }
     }
   }
 };
-
-// One thread's part in copying stored rows into swizzled lines. A row is cut into 1, 2 or 4 lines,
-// which go to pieces `piece_bytes` apart. The thread takes the same 16 bytes of every few rows.
-template <bool kReadOnce>
-struct RowCopier {
-  uint32_t row, row_step, byte, target;
-  uint64_t source, source_step;
-
-  TL_INLINE RowCopier(uint64_t first, uint64_t pitch, uint32_t pieces, uint32_t piece_bytes) {
-    const uint32_t thread = threadIdx.x % kTeam, shift = 3 + pieces / 2;
-    const uint32_t chunk = thread & ((1 << shift) - 1);
-    row = thread >> shift;
-    row_step = kTeam >> shift;
-    byte = chunk * 16;
-    target = chunk / 8 * piece_bytes + row * kLine + (chunk ^ row) % 8 * 16;
-    source = first + row * pitch + byte;
-    source_step = row_step * pitch;
-  }
-
-  // Fills `rows` rows: from the first `row_bytes` of the first `stored_rows`, and else with zeros.
-  TL_INLINE void copy(uint32_t base, uint32_t rows, uint32_t stored_rows,
-                      uint32_t row_bytes) const {
-    const uint32_t bytes = min(row_bytes - min(row_bytes, byte), 16U);
-    const uint32_t step = row_step * kLine, twist = row_step % 8 * 16;
-    uint32_t to = base + target, at = row;
-    uint64_t from = source;
-    if (bytes == 16) {
-      // Four at a time have their own registers, so that none waits for the one before it.
-#pragma unroll 1
-      for (; at + 3 * row_step < stored_rows;
-           at += 4 * row_step, to += 4 * step, from += 4 * source_step) {
-#pragma unroll
-        for (uint32_t i = 0; i < 4; i++) {
-          copy_chunk<kReadOnce>((to + i * step) ^ (i % 2 * twist), from + i * source_step);
-        }
-      }
-#pragma unroll 1
-      for (; at < stored_rows; at += row_step, to = (to + step) ^ twist, from += source_step) {
-        copy_chunk<kReadOnce>(to, from);
-      }
-    }
-#pragma unroll 1
-    for (; at < rows; at += row_step, to = (to + step) ^ twist, from += source_step) {
-      copy_part(to, from, at < stored_rows ? bytes : 0);
-    }
-  }
-};
-
-// Rows of A and columns of B beyond the tile keep whatever the stage held: they reach only sums
-// that are never stored. The end of k is padded with zeros on both sides.
-template <int kRows, int kGroups, bool kTurned>
-TL_INLINE void copy_operands(const tl_gemm_tile &tile, Cursor cursor) {
-  const tl_few_rows_plan &plan = cursor.plan;
-  const uint32_t step = plan.depth * kSlab;
-  const uint32_t a_offset = plan.stage_bytes - plan.depth * kRows * kLine;
-  RowCopier<false> a(tile.a, tile.a_pitch, plan.depth, kRows * kLine);
-  RowCopier<true> b(tile.b, tile.b_pitch, kTurned ? kGroups : plan.depth,
-                    (kTurned ? step : plan.width) * kLine);
-  // Columns outside the tile need no zeros.
-  const bool copies_b = !kTurned || b.byte < tile.n * 2;
-  wait_for_previous_grid();
-#pragma unroll 1
-  for (uint32_t done = 0; done < tile.k; done += step, cursor.advance()) {
-    const uint32_t count = min(tile.k - done, step);
-    barrier_wait(cursor.empty(), cursor.parity ^ 1);
-    if constexpr (kTurned) {
-      if (copies_b) {
-        b.copy(cursor.stage(), step, count, tile.n * 2);
-      }
-      b.source += step * tile.b_pitch;
-    } else {
-      b.copy(cursor.stage(), tile.n, tile.n, count * 2);
-      b.source += step * 2;
-    }
-    a.copy(cursor.stage() + a_offset, tile.m, tile.m, count * 2);
-    a.source += step * 2;
-    barrier_arrive_after_copies(cursor.full());
-  }
-}
-
-template <class Input, int kRows, int kGroups, bool kTurned>
-TL_INLINE void multiply_stage(const Cursor &cursor, float (&sums)[kGroups][kRows / 2]) {
-  const tl_few_rows_plan &plan = cursor.plan;
-  const uint32_t group_step = (kTurned ? plan.depth * kSlab : kGroup) * kLine / 16;
-  uint64_t b = describe(cursor.stage());
-  uint64_t a = describe(cursor.stage() + plan.stage_bytes - plan.depth * kRows * kLine);
-#pragma unroll 1
-  for (uint32_t slab = 0; slab < plan.depth; slab++) {
-    pin(sums);
-    begin_products();
-#pragma unroll
-    for (uint32_t k = 0; k < kSlab; k += 16) {
-#pragma unroll
-      for (uint32_t group = 0; group < kGroups; group++) {
-        add_product<Input, kTurned>(
-            sums[group], b + group * group_step + k * (kTurned ? kLine : 2) / 16, a + k * 2 / 16);
-      }
-    }
-    finish_products();
-    pin(sums);
-    b += (kTurned ? kSlab : plan.width) * kLine / 16;
-    a += kRows * kLine / 16;
-  }
-}
-
-template <int kRows, int kGroups>
-TL_INLINE void leave_sums(uint32_t ring, const float (&sums)[kGroups][kRows / 2]) {
-  const uint32_t pitch = tl_few_rows_sums_pitch(kGroups), lane = threadIdx.x % 32;
-  const uint32_t first = ring + (lane % 4 * 2 * pitch + threadIdx.x / 32 * 16 + lane / 4) * 4;
-#pragma unroll
-  for (uint32_t group = 0; group < kGroups; group++) {
-#pragma unroll
-    for (uint32_t i = 0; i < kRows / 2; i++) {
-      const uint32_t row = i / 4 * 8 + i % 2, column = group * kGroup + i / 2 % 2 * 8;
-      shared_at<float>(first + (row * pitch + column) * 4) = sums[group][i];
-    }
-  }
-}
-
-template <class Input, int kRows, int kGroups, bool kTurned>
-TL_INLINE void multiply_operands(const tl_gemm_tile &tile, Cursor cursor) {
-  const tl_few_rows_plan &plan = cursor.plan;
-  float sums[kGroups][kRows / 2] = {};
-  wait_for_previous_grid();
-#pragma unroll 1
-  for (uint32_t done = 0; done < tile.k; done += plan.depth * kSlab, cursor.advance()) {
-    barrier_wait(cursor.full(), cursor.parity);
-    __syncwarp();
-    publish_copies();
-    multiply_stage<Input, kRows, kGroups, kTurned>(cursor, sums);
-    if (threadIdx.x % 32 == 0) {
-      barrier_arrive(cursor.empty());
-    }
-  }
-  let_next_grid_start();
-  // The sums replace stages that the other warps may still be reading.
-  warpgroup_sync();
-  leave_sums<kRows>(cursor.ring, sums);
-}
-
-TL_INLINE float4 add_blocks(uint32_t shared, uint32_t split) {
-  if (split == 1) {
-    return shared_at<float4>(shared);
-  }
-  float4 parts[TL_FEW_ROWS_MAX_SPLIT] = {};
-#pragma unroll
-  for (uint32_t rank = 0; rank < TL_FEW_ROWS_MAX_SPLIT; rank++) {
-    if (rank < split) {
-      parts[rank] = load_from_block(shared, rank);
-    }
-  }
-  float4 total = parts[0];
-#pragma unroll
-  for (uint32_t rank = 1; rank < TL_FEW_ROWS_MAX_SPLIT; rank++) {
-    const float4 part = parts[rank];
-    total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
-  }
-  return total;
-}
-
-// The cluster's threads take four neighbouring columns at a time.
-template <class Input, class Type, int kGroups>
-TL_INLINE void store_sums(const tl_gemm_tile &tile, uint32_t ring, uint32_t split, uint32_t rank) {
-  using C = Output<Type>;
-  constexpr uint32_t kFours = kGroups * kGroup / 4;
-  const uint32_t column = threadIdx.x % kFours * 4;
-  if (column >= tile.n) {
-    return;
-  }
-  const bool whole = column + 4 <= tile.n &&
-                     tl_gemm_alignment(tile.flags, TL_GEMM_C_ALIGNMENT_SHIFT) >= 4 * Type::kBytes;
-#pragma unroll 1
-  for (uint32_t row = threadIdx.x / kFours * split + rank; row < tile.m;
-       row += TL_FEW_ROWS_THREADS / kFours * split) {
-    const uint64_t at = tile.c + row * tile.c_pitch + column * Type::kBytes;
-    float bias[4] = {}, old[4] = {};
-    if (tile.flags & TL_GEMM_BIAS) {
-#pragma unroll
-      for (uint32_t i = 0; i < 4; i++) {
-        bias[i] = load_bias<Input>(tile, row, min(column + i, tile.n - 1));
-      }
-    }
-    if (tile.beta != 0) {
-#pragma unroll
-      for (uint32_t i = 0; i < 4; i++) {
-        old[i] = C::load(at + min(i, tile.n - 1 - column) * Type::kBytes);
-      }
-    }
-    const float4 four =
-        add_blocks(ring + (row * tl_few_rows_sums_pitch(kGroups) + column) * 4, split);
-    float sums[4] = {four.x, four.y, four.z, four.w};
-#pragma unroll
-    for (uint32_t i = 0; i < 4; i++) {
-      sums[i] = tl_gemm_finish(tile.alpha * sums[i], tile.beta, old[i], bias[i], tile.flags);
-    }
-    if (whole) {
-      C::store_four(at, {sums[0], sums[1], sums[2], sums[3]});
-      continue;
-    }
-#pragma unroll
-    for (uint32_t i = 0; i < 4; i++) {
-      if (column + i < tile.n) {
-        C::store(at + i * Type::kBytes, sums[i]);
-      }
-    }
-  }
-}
-
-template <class Input, int kRows, int kGroups, bool kTurned>
-TL_INLINE void sum_share(const tl_gemm_tile &tile, const Cursor &cursor) {
-  // The shuffle shows the compiler that a warp does not diverge here.
-  if (__shfl_sync(~0U, threadIdx.x / kTeam, 0) == 0) {
-    multiply_operands<Input, kRows, kGroups, kTurned>(tile, cursor);
-  } else {
-    copy_operands<kRows, kGroups, kTurned>(tile, cursor);
-  }
-}
 
 template <class Input, int kRows, int kGroups>
-TL_INLINE void run_block(const tl_few_rows_parameter &parameter) {
-  const tl_few_rows_plan &plan = parameter.plan;
-  const uint32_t ring =
-      (shared_base() + TL_FEW_ROWS_ATOM_BYTES - 1) & ~uint32_t{TL_FEW_ROWS_ATOM_BYTES - 1};
-  const Cursor cursor = {plan, ring, ring + tl_few_rows_ring_bytes(&plan, kRows, kGroups)};
-  if (threadIdx.x < plan.stages) {
-    const Cursor own = {plan, ring, cursor.barriers, threadIdx.x};
-    barrier_init(own.full(), kTeam);
-    barrier_init(own.empty(), kTeam / 32);
+struct Block {
+  const tl_gemm_header &header;
+  const tl_few_rows_plan &plan;
+  const tl_hopper_tile &tile;
+  uint64_t maps;  // Of the tile's problem.
+  Ring a, b;
+  uint32_t ready;  // A shared word that is set once the operands may be touched.
+
+  TL_INLINE uint32_t slabs() const { return (tile.k + kSlab - 1) / kSlab; }
+  TL_INLINE bool turned() const { return !(tile.flags & TL_GEMM_B_TRANSPOSED); }
+
+  TL_INLINE uint64_t open_map(uint32_t operand) const {
+    const uint64_t map = maps + tl_hopper_map_offset(0, operand);
+    if (header.table) {
+      acquire_map(map);
+    }
+    prefetch_map(map);
+    return map;
   }
-  const char *table = parameter.header.table
-                          ? reinterpret_cast<const char *>(parameter.header.table)
-                          : parameter.table;
-  const uint32_t rank = blockIdx.x % plan.split;
-  const tl_gemm_tile tile = tl_few_rows_locate(&parameter, table, blockIdx.x);
+
+  // One thread runs each of the two loaders.
+  TL_INLINE void load_a() {
+    const uint64_t map = open_map(0);
+    wait_for_operands(header);
+    shared_at<volatile uint32_t>(ready) = 1;
+    a.fill(0, slabs(), [&](uint32_t shared, uint32_t slab, uint32_t barrier) {
+      load_box(shared, map, tile.k_first + slab * kSlab, 0, tile.a_entry, barrier, false);
+    });
+  }
+
+  // Memory would idle from one launch's last load to the next one's first. So a settled B starts to
+  // arrive as the block before this one runs out. Any sooner, and it would only slow that block.
+  TL_INLINE void load_b() {
+    const uint64_t map = open_map(1), policy = cache_policy(plan.read_once);
+    const auto load = [&](uint32_t shared, uint32_t slab, uint32_t barrier) {
+      const uint32_t k = tile.k_first + slab * kSlab;
+      if (!turned()) {
+        load_box_with(policy, shared, map, k, tile.column, tile.b_entry, barrier);
+        return;
+      }
+#pragma unroll 1
+      for (uint32_t column = 0; column < plan.width; column += kGroup) {
+        load_box_with(policy, shared + column * kLine, map, tile.column + column, k, tile.b_entry,
+                      barrier);
+      }
+    };
+    uint32_t early = 0;
+    if (header.order & TL_GEMM_B_SETTLED) {
+      while (!shared_at<volatile uint32_t>(ready) && peek(own_streaming())) {
+      }
+      early = min(slabs(), plan.stages * plan.depth);
+      b.fill(0, early, load);
+    }
+    wait_for_operands(header);
+    b.fill(early, slabs(), load);
+  }
+
+  template <bool kTurned>
+  TL_INLINE void multiply_stage(float (&sums)[kGroups][kRows / 2], uint32_t count) const {
+#pragma unroll 1
+    for (uint32_t slab = 0; slab < count; slab++) {
+      begin_products();
+#pragma unroll
+      for (uint32_t i = 0; i < kSlab / 16; i++) {
+#pragma unroll
+        for (uint32_t group = 0; group < kGroups; group++) {
+          add_product<Input, kTurned>(sums[group],
+                                      describe<kTurned>(b.slab(slab) + group * kGroup * kLine, i),
+                                      describe<false>(a.slab(slab), i));
+        }
+      }
+      commit_products();
+    }
+    wait_for_products<0>();
+#pragma unroll
+    for (uint32_t group = 0; group < kGroups; group++) {
+      pin(sums[group]);
+    }
+  }
+
+  TL_INLINE void leave_sums(const float (&sums)[kGroups][kRows / 2]) const {
+    const uint32_t pitch = TL_FEW_ROWS_SUMS_PITCH(kGroups), lane = threadIdx.x % 32;
+    const uint32_t first = b.base + (lane % 4 * 2 * pitch + threadIdx.x / 32 * 16 + lane / 4) * 4;
+#pragma unroll
+    for (uint32_t group = 0; group < kGroups; group++) {
+#pragma unroll
+      for (uint32_t i = 0; i < kRows / 2; i++) {
+        const uint32_t row = i / 4 * 8 + i % 2, column = group * kGroup + i / 2 % 2 * 8;
+        shared_at<float>(first + (row * pitch + column) * 4) = sums[group][i];
+      }
+    }
+  }
+
+  template <bool kTurned>
+  TL_INLINE void multiply() {
+    float sums[kGroups][kRows / 2] = {};
+    // The shuffle tells the compiler that this is the same in all lanes.
+    int left = __shfl_sync(~0U, slabs(), 0);
+    bool streams = threadIdx.x == 0 && left > static_cast<int>(plan.handover);
+    wait_for_operands(header);
+    if (streams) {
+      poke(own_streaming(), 1);
+    }
+    let_next_grid_start();
+#pragma unroll 1
+    while (left > 0) {
+      wait_for_phase(b.full(), b.at.lap);
+      wait_for_phase(a.full(), a.at.lap);
+      __syncwarp();
+      multiply_stage<kTurned>(sums, min(left, plan.depth));
+      if (threadIdx.x % 32 == 0) {
+        arrive(b.empty());
+        arrive(a.empty());
+      }
+      a.advance();
+      b.advance();
+      left -= plan.depth;
+      if (streams && left <= static_cast<int>(plan.handover)) {
+        poke(own_streaming(), 0);
+        streams = false;
+      }
+    }
+    // The sums replace stages that the other warps may still be reading.
+    sync_first_threads<32 * kConsumerWarps>();
+    leave_sums(sums);
+  }
+};
+
+template <class Input, int kRows, int kGroups>
+TL_INLINE void run(const tl_hopper_parameter &parameter) {
+  const auto &own = reinterpret_cast<const tl_few_rows_header &>(parameter.padding);
+  const char *maps = maps_of(parameter);
+  const tl_gemm_header &header = own.tiling.common;
+  const tl_few_rows_plan &plan = own.plan;
+  const uint32_t base = aligned_shared_base();
+  const uint32_t control = base + tl_few_rows_ring_bytes(&plan, kRows, kGroups);
+  constexpr uint32_t kBarrierBytes = TL_FEW_ROWS_MAX_STAGES * 16;
+  const Ring b = {base, control, plan.stages, plan.width * kLine, plan.depth};
+  const Ring a = {base + plan.stages * plan.depth * b.slab_bytes, control + kBarrierBytes,
+                  plan.stages, kRows * kLine, plan.depth};
+  const uint32_t ready = control + 2 * kBarrierBytes;
+  a.init_barriers();
+  b.init_barriers();
+  if (threadIdx.x == 0) {
+    shared_at<uint32_t>(ready) = 0;
+  }
+  const uint32_t rank = blockIdx.x % header.splits;
+  const tl_hopper_tile tile =
+      tl_hopper_locate(&own.tiling, maps + tl_hopper_map_offset(header.count, 0),
+                       blockIdx.x / header.splits, rank, plan.width);
   if (tile.flags & TL_GEMM_BIAS && threadIdx.x % 8 == 0 && threadIdx.x < tile.n) {
-    prefetch_line(tl_gemm_bias_at(tile.bias, tile.flags, 0, threadIdx.x));
+    prefetch_to_l2(tl_gemm_bias_at(tile.bias, tile.flags, 0, threadIdx.x));
   }
-  __syncthreads();
-  if (tile.flags & TL_GEMM_B_TRANSPOSED) {
-    sum_share<Input, kRows, kGroups, false>(tile, cursor);
-  } else {
-    sum_share<Input, kRows, kGroups, true>(tile, cursor);
+  publish_barriers(false);
+
+  const uint64_t own_maps =
+      reinterpret_cast<uint64_t>(maps) + tl_hopper_map_offset(tile.problem, 0);
+  Block<Input, kRows, kGroups> block = {header, plan, tile, own_maps, a, b, ready};
+  const uint32_t warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+  if (warp < kConsumerWarps && __shfl_sync(~0U, block.turned(), 0)) {
+    block.template multiply<true>();
+  } else if (warp < kConsumerWarps) {
+    block.template multiply<false>();
+  } else if (warp == kConsumerWarps && elected()) {
+    block.load_b();
+  } else if (warp == kConsumerWarps + 1 && elected()) {
+    block.load_a();
   }
   __syncwarp();
-  if (plan.split == 1) {
-    __syncthreads();
-  } else {
-    cluster_sync();
-  }
-  if (tile.flags & TL_GEMM_F32_OUTPUT) {
-    store_sums<Input, F32, kGroups>(tile, ring, plan.split, rank);
-  } else {
-    store_sums<Input, Input, kGroups>(tile, ring, plan.split, rank);
-  }
-  if (plan.split > 1) {
-    cluster_meet();
-  }
+  __syncthreads();
+  store_sums<Input, kGroups * kGroup, TL_FEW_ROWS_SUMS_PITCH(kGroups)>(tl_hopper_output(&tile),
+                                                                       base, header.splits, rank);
+  outlast_joined_grid(header);
 }
 
 }  // namespace few_rows
 
 // Two blocks fit a multiprocessor, but the largest sums leave room only for a smaller neighbour.
-#define TL_FEW_ROWS_KERNEL(prefix, Input, rows, groups)                                     \
-  extern "C" __global__ void __maxnreg__((rows) * (groups) > 128 ? 160 : 96)                \
-      prefix##_##rows##_##groups(const __grid_constant__ tl_few_rows_parameter parameter) { \
-    few_rows::run_block<Input, rows, groups>(parameter);                                    \
+#define TL_FEW_ROWS_KERNEL(prefix, Input, rows, groups)                                   \
+  extern "C" __global__ void __maxnreg__((rows) * (groups) > 128 ? 160 : 96)              \
+      prefix##_##rows##_##groups(const __grid_constant__ tl_hopper_parameter parameter) { \
+    few_rows::run<Input, rows, groups>(parameter);                                        \
   }
 
 #endif  // KERNELS_FEW_ROWS_CUH_

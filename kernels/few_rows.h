@@ -1,21 +1,19 @@
 // The few-rows family streams B once, for matmuls of at most 64 rows. This file is both C and CUDA
-// C++: it says how a launch divides its work and its shared memory.
+// C++: it says how a launch divides its shared memory. The table and the maps are the Hopper
+// family's.
 #ifndef KERNELS_FEW_ROWS_H_
 #define KERNELS_FEW_ROWS_H_
 
-#include "kernels/table.h"
+#include "kernels/hopper_table.h"
 
 enum {
   TL_FEW_ROWS_MAX_ROWS = 64,
   TL_FEW_ROWS_MAX_WIDTH = 256,
-  TL_FEW_ROWS_THREADS = 256,  // One warpgroup multiplies, and one copies.
-  TL_FEW_ROWS_GROUP = 64,     // The columns of C that one instruction covers.
-  TL_FEW_ROWS_SLAB = 64,      // The elements in one swizzled line of shared memory.
-  TL_FEW_ROWS_LINE_BYTES = 128,
-  TL_FEW_ROWS_ATOM_BYTES = 1024,  // The swizzle's period, to which stages are aligned.
+  TL_FEW_ROWS_THREADS = 256,
+  TL_FEW_ROWS_GROUP = 64,        // The columns of C that one instruction covers.
+  TL_FEW_ROWS_LINE_BYTES = 128,  // A slab of k, for one row of A or one column of B.
   TL_FEW_ROWS_MAX_STAGES = 16,
-  TL_FEW_ROWS_BARRIER_BYTES = 2 * TL_FEW_ROWS_MAX_STAGES * 8,
-  TL_FEW_ROWS_MAX_SPLIT = 8,
+  TL_FEW_ROWS_CONTROL_BYTES = 4 * TL_FEW_ROWS_MAX_STAGES * 8 + 16,
 };
 
 // X(rows, groups): an entry for tiles of up to so many rows, and so many groups of columns.
@@ -23,67 +21,38 @@ enum {
 #define TL_FEW_ROWS_ENTRIES(X) \
   TL_FEW_ROWS_OF(X, 8) TL_FEW_ROWS_OF(X, 16) TL_FEW_ROWS_OF(X, 32) TL_FEW_ROWS_OF(X, 64)
 
-typedef struct TL_TABLE_ALIGNED tl_few_rows_plan {
-  uint32_t width;  // The columns of a tile: a multiple of 8.
-  uint32_t split;  // The blocks, one cluster, that share a tile's k.
-  uint32_t depth;  // The slabs of k in a stage: 1, 2 or 4.
+typedef struct tl_few_rows_plan {
+  uint32_t width;  // The columns of a tile: a multiple of 8, and of 64 if any B is stored [k,n].
+  uint32_t depth;  // The slabs of k in a stage.
   uint32_t stages;
-  uint32_t stage_bytes;
-  uint32_t padding[3];  // Only CUDA aligns the struct, and both sides must agree on its size.
+  uint32_t handover;   // The slabs that a block has left when the next launch may start on its B.
+  uint32_t read_once;  // Whether B is marked to leave L2 first.
 } tl_few_rows_plan;
 
-typedef struct tl_few_rows_parameter {
-  tl_gemm_header header;
-  char table[TL_GEMM_CLASS_BYTES_0 - sizeof(tl_gemm_header) - sizeof(tl_few_rows_plan)];
+typedef struct tl_few_rows_header {
+  tl_hopper_header tiling;
   tl_few_rows_plan plan;
-} tl_few_rows_parameter;
-
-typedef struct tl_few_rows_range {
-  uint32_t first, count;
-} tl_few_rows_range;
-
-// The part of k that block `rank` of a cluster sums. It may be empty.
-TL_INLINE tl_few_rows_range tl_few_rows_share(uint32_t k, uint32_t split, uint32_t rank) {
-  const uint32_t slabs = (k + TL_FEW_ROWS_SLAB - 1) / TL_FEW_ROWS_SLAB;
-  const uint32_t each = (slabs + split - 1) / split * TL_FEW_ROWS_SLAB;
-  const uint32_t first = tl_gemm_at_most(rank * each, k);
-  const tl_few_rows_range range = {first, tl_gemm_at_most(k - first, each)};
-  return range;
-}
-
-// A block's tile, cut down to its share of k.
-TL_INLINE tl_gemm_tile tl_few_rows_locate(const tl_few_rows_parameter *parameter, const char *table,
-                                          uint32_t block) {
-  const uint32_t split = parameter->plan.split;
-  tl_gemm_tile tile = tl_gemm_locate(&parameter->header, table, block / split, TL_FEW_ROWS_MAX_ROWS,
-                                     parameter->plan.width, 2);
-  const tl_few_rows_range share = tl_few_rows_share(tile.k, split, block % split);
-  tile.a += share.first * (uint64_t)2;
-  tile.b += share.first * (tile.flags & TL_GEMM_B_TRANSPOSED ? 2 : tile.b_pitch);
-  tile.k = share.count;
-  return tile;
-}
+} tl_few_rows_header;
 
 // In floats. The padding keeps a warp's stores in different banks.
-TL_INLINE uint32_t tl_few_rows_sums_pitch(uint32_t groups) {
-  return groups * TL_FEW_ROWS_GROUP + 4;
-}
+#define TL_FEW_ROWS_SUMS_PITCH(groups) ((groups)*TL_FEW_ROWS_GROUP + 4)
 
-// The stages, which the sums replace at the end. A stage is B and then A. The tensor cores read
-// whole groups of B, so they run past a narrower tile, into columns that nobody stores.
+// B's stages and then A's, which the sums replace at the end. The tensor cores read whole groups of
+// B, so they run past a narrower tile, into columns that nobody stores.
 TL_INLINE uint32_t tl_few_rows_ring_bytes(const tl_few_rows_plan *plan, uint32_t rows,
                                           uint32_t groups) {
-  const uint32_t excess = groups * TL_FEW_ROWS_GROUP - plan->width;
-  const uint32_t overrun = excess - tl_gemm_at_most(excess, plan->depth * rows);
-  const uint32_t stages = plan->stages * plan->stage_bytes + overrun * TL_FEW_ROWS_LINE_BYTES;
-  const uint32_t sums = rows * tl_few_rows_sums_pitch(groups) * 4;
+  const uint32_t overrun = groups * TL_FEW_ROWS_GROUP - plan->width;
+  const uint32_t slabs = plan->stages * plan->depth;
+  const uint32_t lines = slabs * plan->width + (slabs * rows > overrun ? slabs * rows : overrun);
+  const uint32_t stages = lines * TL_FEW_ROWS_LINE_BYTES;
+  const uint32_t sums = rows * TL_FEW_ROWS_SUMS_PITCH(groups) * 4;
   return stages > sums ? stages : sums;
 }
 
 TL_INLINE uint32_t tl_few_rows_shared_bytes(const tl_few_rows_plan *plan, uint32_t rows,
                                             uint32_t groups) {
-  return TL_FEW_ROWS_ATOM_BYTES + tl_few_rows_ring_bytes(plan, rows, groups) +
-         TL_FEW_ROWS_BARRIER_BYTES;
+  return TL_HOPPER_ALIGNMENT + tl_few_rows_ring_bytes(plan, rows, groups) +
+         TL_FEW_ROWS_CONTROL_BYTES;
 }
 
 #endif  // KERNELS_FEW_ROWS_H_

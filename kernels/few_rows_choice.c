@@ -9,6 +9,10 @@ enum {
   MAX_DEPTH = 4,
   // Stages are made shallower until there are so many.
   WANTED_STAGES = 4,
+  // Half of a multiprocessor's shared memory, so that the next launch can move in beside a block.
+  RING_BYTES = 111 * 1024,
+  // About what a multiprocessor streams while one load is on its way.
+  HANDOVER_BYTES = 24 * 1024,
 };
 
 // Costs are in elements of B that a multiprocessor streams in the same time, about 16 a nanosecond.
@@ -35,34 +39,32 @@ static uint32_t groups_for(uint32_t width) {
   return power_of_two_from(TL_FEW_ROWS_GROUP, width) / TL_FEW_ROWS_GROUP;
 }
 
-tl_few_rows_choice tl_few_rows_lay_out(const tl_few_rows_work *work, uint32_t width, uint32_t split,
-                                       uint32_t max_depth, uint32_t ring_bytes) {
+// Completes a choice of tiles with its stages.
+static tl_few_rows_choice lay_out(const tl_few_rows_work *work, uint32_t width, uint32_t split) {
   const uint32_t rows = power_of_two_from(8, work->m), groups = groups_for(width);
-  const uint32_t held = work->turned ? groups * TL_FEW_ROWS_GROUP : width;
-  const uint32_t slab_bytes = (held + rows) * TL_FEW_ROWS_LINE_BYTES;
-  const uint32_t slabs =
-      (uint32_t)divide_up(tl_few_rows_share(work->k, split, 0).count, TL_FEW_ROWS_SLAB);
-  uint32_t depth = max_depth;
-  while (depth > 1 && (depth > slabs || depth * slab_bytes * WANTED_STAGES > ring_bytes)) {
+  const uint32_t slab_bytes = (width + rows) * TL_FEW_ROWS_LINE_BYTES;
+  const uint32_t slabs = tl_hopper_share(work->k, split) / TL_HOPPER_K;
+  uint32_t depth = MAX_DEPTH;
+  while (depth > 1 && (depth > slabs || depth * slab_bytes * WANTED_STAGES > RING_BYTES)) {
     depth /= 2;
   }
   tl_few_rows_plan plan = {
       .width = width,
-      .split = split,
       .depth = depth,
       .stages = tl_gemm_at_most((uint32_t)divide_up(slabs, depth), TL_FEW_ROWS_MAX_STAGES),
-      .stage_bytes = depth * slab_bytes};
-  while (plan.stages > 1 && tl_few_rows_ring_bytes(&plan, rows, groups) > ring_bytes) {
+      .handover = (uint32_t)divide_up(HANDOVER_BYTES / TL_FEW_ROWS_LINE_BYTES, width),
+      // With the most rows, the mark was measured to cost more than it saves.
+      .read_once = rows < TL_FEW_ROWS_MAX_ROWS};
+  while (plan.stages > 1 && tl_few_rows_ring_bytes(&plan, rows, groups) > RING_BYTES) {
     plan.stages--;
   }
-  return (tl_few_rows_choice){rows, groups, plan};
+  return (tl_few_rows_choice){rows, groups, split, plan};
 }
 
 // The narrowest tile that needs at most `tiles` of them, or one tile for each matmul.
 static uint64_t width_for(const tl_few_rows_work *work, uint32_t tiles) {
   const uint64_t each = tiles > work->count ? tiles / work->count : 1;
-  // The rows of a turned B are read in whole lines of L2 where they can be.
-  const uint64_t unit = work->turned ? TL_FEW_ROWS_GROUP / 2 : 8;
+  const uint64_t unit = work->turned ? TL_FEW_ROWS_GROUP : 8;
   const uint64_t width = divide_up(work->n, each * unit) * unit;
   return width > MIN_WIDTH ? width : MIN_WIDTH;
 }
@@ -71,7 +73,7 @@ static uint64_t block_cost(const tl_few_rows_work *work, uint32_t width, uint32_
   const uint64_t loads = (width * 100) + (work->m * A_PERCENT);
   const uint64_t products = (uint64_t)groups_for(width) * GROUP_COST * 100;
   const uint64_t stream =
-      tl_few_rows_share(work->k, split, 0).count * (loads > products ? loads : products) / 100;
+      tl_hopper_share(work->k, split) * (loads > products ? loads : products) / 100;
   const uint64_t cost = stream + (split > 1 ? SPLIT_COST + (2 * work->m * width) : 0);
   return split > 2 ? cost * LARGE_CLUSTER_PERCENT / 100 : cost;
 }
@@ -80,7 +82,7 @@ tl_few_rows_choice tl_few_rows_choose(const tl_few_rows_work *work, uint32_t mul
                                       bool whole_k) {
   uint32_t best_width = STREAM_WIDTH, best_split = 1;
   uint64_t best_cost = UINT64_MAX;
-  for (uint32_t split = 1; split <= (whole_k ? 1 : TL_FEW_ROWS_MAX_SPLIT); split *= 2) {
+  for (uint32_t split = 1; split <= (whole_k ? 1 : TL_HOPPER_MAX_SPLITS); split *= 2) {
     const uint64_t width = width_for(work, multiprocessors / split);
     if (width > (split > 1 ? MAX_SPLIT_WIDTH : TL_FEW_ROWS_MAX_WIDTH) ||
         (split > 1 && work->count * split > multiprocessors)) {
@@ -99,5 +101,5 @@ tl_few_rows_choice tl_few_rows_choose(const tl_few_rows_work *work, uint32_t mul
       work->m <= TL_FEW_ROWS_MAX_ROWS / 2) {
     best_width = (uint32_t)paired;
   }
-  return tl_few_rows_lay_out(work, best_width, best_split, MAX_DEPTH, TL_FEW_ROWS_RING_BYTES);
+  return lay_out(work, best_width, best_split);
 }

@@ -9,106 +9,38 @@
 
 namespace few_rows {
 
-// For the first warpgroup alone.
-TL_INLINE void warpgroup_sync() { asm volatile("bar.sync 1, 128;" ::: "memory"); }
-
-TL_INLINE void barrier_init(uint32_t barrier, uint32_t count) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
+TL_INLINE uint32_t multiprocessor() {
+  uint32_t index;
+  asm volatile("mov.u32 %0, %%smid;" : "=r"(index));
+  return index;
 }
 
-TL_INLINE void barrier_arrive(uint32_t barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
-}
-
-// Arrives once all of this thread's copies so far have landed.
-TL_INLINE void barrier_arrive_after_copies(uint32_t barrier) {
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
-}
-
-TL_INLINE void barrier_wait(uint32_t barrier, uint32_t parity) {
-  uint32_t passed;
-  do {
-    asm volatile(
-        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
-        "  selp.u32 %0, 1, 0, p; }"
-        : "=r"(passed)
-        : "r"(barrier), "r"(parity)
-        : "memory");
-  } while (!passed);
-}
-
-// Publishes only the block's shared memory, which spares it a fence across the whole card.
-TL_INLINE void cluster_sync() {
-  asm volatile(
-      "fence.release.sync_restrict::shared::cta.cluster;"
-      "barrier.cluster.arrive.relaxed; barrier.cluster.wait.acquire;" ::
-          : "memory");
-}
-
-// Keeps the cluster's blocks, and so their shared memory, alive; it orders no stores.
-TL_INLINE void cluster_meet() {
-  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-}
-
-TL_INLINE float4 load_from_block(uint32_t shared, uint32_t rank) {
-  float4 value;
-  asm volatile(
-      "{ .reg .u32 at; mapa.shared::cluster.u32 at, %4, %5;"
-      "  ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [at]; }"
-      : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
-      : "r"(shared), "r"(rank)
-      : "memory");
+// A word that other blocks change, and that orders nothing.
+TL_INLINE uint32_t peek(const uint32_t *word) {
+  uint32_t value;
+  asm volatile("ld.relaxed.gpu.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
   return value;
 }
 
-TL_INLINE void prefetch_line(uint64_t address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+TL_INLINE void poke(uint32_t *word, uint32_t value) {
+  asm volatile("st.relaxed.gpu.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
 }
 
-// Starts a copy of 16 bytes. Data that is read once should be the first to leave L2.
-template <bool kReadOnce>
-TL_INLINE void copy_chunk(uint32_t shared, uint64_t source) {
-  if constexpr (kReadOnce) {
-    uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    asm volatile(
-        "cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2;" ::"r"(shared),
-        "l"(source), "l"(policy)
-        : "memory");
-  } else {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(source) : "memory");
-  }
+// Data that is read once is the first to leave L2.
+TL_INLINE uint64_t cache_policy(bool read_once) {
+  uint64_t first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
+  return read_once ? first : normal;
 }
 
-// Reads only `bytes` of the 16, and writes zeros for the rest.
-TL_INLINE void copy_part(uint32_t shared, uint64_t source, uint32_t bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(source),
-               "r"(bytes)
-               : "memory");
-}
-
-// Describes 128-byte swizzled lines to the tensor cores. Adding 1 moves on by 16 bytes.
-TL_INLINE uint64_t describe(uint32_t shared) {
-  constexpr uint64_t kAtom = TL_FEW_ROWS_ATOM_BYTES / 16;
-  return (shared & 0x3ffff) / 16 | kAtom << 16 | kAtom << 32 | uint64_t{1} << 62;
-}
-
-// Copies are ordinary writes, which the tensor cores see only after this.
-TL_INLINE void publish_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
-TL_INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-
-TL_INLINE void finish_products() {
-  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
-}
-
-// Keeps the compiler from moving its own uses of the sums across the two calls above.
-template <int kGroups, int kCount>
-TL_INLINE void pin(float (&sums)[kGroups][kCount]) {
-#pragma unroll
-  for (int i = 0; i < kGroups * kCount; i++) {
-    asm volatile("" : "+f"(sums[i / kCount][i % kCount])::"memory");
-  }
+TL_INLINE void load_box_with(uint64_t policy, uint32_t shared, uint64_t map, uint32_t x, uint32_t y,
+                             uint32_t z, uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared),
+      "l"(map), "r"(x), "r"(y), "r"(z), "r"(barrier), "l"(policy)
+      : "memory");
 }
 
 #define TL_SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])

@@ -39,8 +39,12 @@ TL_INLINE float tl_gemm_phi(float x) {
   return x < 0 ? density * series : TL_FMA(-density, series, 1.0F);
 }
 
+TL_INLINE uint32_t tl_gemm_activation(uint32_t flags) {
+  return flags >> TL_GEMM_ACTIVATION_SHIFT & 7;
+}
+
 TL_INLINE float tl_gemm_activate(float x, uint32_t flags) {
-  const uint32_t activation = flags >> TL_GEMM_ACTIVATION_SHIFT & 7;
+  const uint32_t activation = tl_gemm_activation(flags);
   if (activation <= TL_GEMM_RELU) {
     return activation == TL_GEMM_RELU && x < 0 ? 0 : x;
   }

@@ -41,7 +41,7 @@ TL_INLINE Place thread_place() {
 
 template <class Shape, template <class, class, class> class Math, bool kATransposed,
           bool kBTransposed>
-TL_INLINE void multiply_tile(const tl_gemm_tile &tile) {
+TL_INLINE void multiply_tile(const tl_gemm_header &header, const tl_gemm_tile &tile) {
   using PanelA = Panel<Shape, Shape::kM, !kATransposed && !Shape::kTurn>;
   using PanelB = Panel<Shape, Shape::kN, kBTransposed && !Shape::kTurn>;
   Copier<Shape, PanelA, !kATransposed> a(tile.a, tile.a_pitch,
@@ -60,7 +60,7 @@ TL_INLINE void multiply_tile(const tl_gemm_tile &tile) {
   const int k = tile.k;
   const bool whole_chunks = a.has_whole_chunks() && b.has_whole_chunks();
   uint32_t stage = shared_base(), stage_index = 0;
-  wait_for_previous_grid();
+  wait_for_operands(header);
   // No sooner: several waiting grids would fill the card, and the next would crowd where they end.
   let_next_grid_start();
 #pragma unroll 1
@@ -132,16 +132,16 @@ TL_INLINE void run_block(const tl_gemm_header &header, const char *inline_table)
   }
   switch (tile.flags & (TL_GEMM_A_TRANSPOSED | TL_GEMM_B_TRANSPOSED)) {
     case 0:
-      multiply_tile<Shape, Math, false, false>(tile);
+      multiply_tile<Shape, Math, false, false>(header, tile);
       break;
     case TL_GEMM_B_TRANSPOSED:
-      multiply_tile<Shape, Math, false, true>(tile);
+      multiply_tile<Shape, Math, false, true>(header, tile);
       break;
     case TL_GEMM_A_TRANSPOSED:
-      multiply_tile<Shape, Math, true, false>(tile);
+      multiply_tile<Shape, Math, true, false>(header, tile);
       break;
     default:
-      multiply_tile<Shape, Math, true, true>(tile);
+      multiply_tile<Shape, Math, true, true>(header, tile);
   }
   __syncthreads();
   if (splits > 1) {
@@ -150,6 +150,7 @@ TL_INLINE void run_block(const tl_gemm_header &header, const char *inline_table)
   if (rank == 0) {
     store_tile<Shape>(tile);
   }
+  outlast_joined_grid(header);
 }
 
 // Defines the entries PREFIX_NAME_CLASS for one row of kernels/shapes.h.

@@ -68,7 +68,8 @@ class FmaMath {
   }
 
  private:
-  static constexpr int kLanesM = Shape::kWarpM < 32 ? 2 : 8, kLanesN = 32 / kLanesM;
+  static constexpr int kLanesM = Shape::kWarpM < 32 ? 2 : Shape::kWarpN < 16 ? 16 : 8;
+  static constexpr int kLanesN = 32 / kLanesM;
   static constexpr int kRows = Shape::kWarpM / kLanesM, kColumns = Shape::kWarpN / kLanesN;
   static_assert(kRows % 4 == 0 && kColumns % 4 == 0 && Shape::kWarpK % 8 == 0);
   using A = Strip<PanelA, kLanesM, kRows>;

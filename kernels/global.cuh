@@ -35,7 +35,7 @@ TL_INLINE void store_global(uint64_t address, T value) {
 }
 
 // Programmatic dependent launch. A thread waits before it touches anything but its parameter and
-// its table. Before sm_90 launches do not overlap, and these do nothing.
+// its table, or a B that is settled. Before sm_90 launches do not overlap, and these do nothing.
 TL_INLINE void let_next_grid_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

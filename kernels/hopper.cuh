@@ -6,15 +6,16 @@
 //
 // The blocks of a pair take the same steps on neighbouring tiles. Each loads half of the operand
 // that they share into both, so a stage is empty only when the consumers of both have left it.
+// A cluster may instead divide the k of one tile, which is then its only one.
 #ifndef KERNELS_HOPPER_CUH_
 #define KERNELS_HOPPER_CUH_
 
 #include "kernels/hopper_epilogue.cuh"
+#include "kernels/hopper_sums.cuh"
 
 namespace hopper {
 
 constexpr uint32_t kConsumerWarps = 8, kSlots = 4;
-constexpr uint32_t kSpanBytes = TL_HOPPER_SPAN * TL_HOPPER_K * 2;
 constexpr uint32_t kABytes = TL_HOPPER_M * TL_HOPPER_K * 2;
 
 // Follows the stages and the staging in shared memory.
@@ -24,27 +25,6 @@ struct Control {
   uint64_t full[TL_HOPPER_MAX_STAGES], empty[TL_HOPPER_MAX_STAGES];
 };
 static_assert(sizeof(Control) <= TL_HOPPER_CONTROL_BYTES);
-
-// A place in a ring, and the parity of the lap. Whoever fills a ring waits for the lap before.
-struct Cursor {
-  uint32_t index = 0, lap = 0;
-
-  TL_INLINE void advance(uint32_t size) {
-    if (++index == size) {
-      index = 0;
-      lap ^= 1;
-    }
-  }
-};
-
-// Describes an operand in a stage to wgmma: rows of 128 swizzled bytes, in groups of eight. Across,
-// a row is one k, and each further 64 of m or n are a span away.
-template <bool kAcross>
-TL_INLINE uint64_t describe(uint32_t shared, uint32_t sixteenth) {
-  constexpr uint32_t kLeading = kAcross ? kSpanBytes : 16, kStep = kAcross ? 16 * 128 : 32;
-  const uint32_t low = ((shared & 0x3ffff) >> 4 | kLeading >> 4 << 16) + sixteenth * (kStep >> 4);
-  return uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32 | low;
-}
 
 // One operand's part of a stage, in the boxes of tl_hopper_box_rows().
 template <uint32_t kExtent>
@@ -73,7 +53,7 @@ struct Block {
   const tl_hopper_header &header;
   const char *maps;
   uint32_t base;    // Of the stages.
-  uint32_t blocks;  // In the cluster.
+  uint32_t blocks;  // That share each stage.
 
   TL_INLINE uint32_t staging() const { return base + TL_HOPPER_RING_BYTES; }
   TL_INLINE uint32_t control() const {
@@ -97,9 +77,13 @@ struct Block {
     return reinterpret_cast<uint64_t>(maps) + tl_hopper_map_offset(problem, operand);
   }
 
-  // Clusters take every so many tiles, so all roles of both blocks count the same.
-  TL_INLINE uint32_t first_tile() const { return blockIdx.x >> (blocks - 1); }
-  TL_INLINE uint32_t tile_step() const { return gridDim.x >> (blocks - 1); }
+  TL_INLINE uint32_t splits() const {
+    return kN <= TL_HOPPER_MAX_SPLIT_N ? header.common.splits : 1;
+  }
+
+  // Clusters take every so many tiles, so all roles of all their blocks count the same.
+  TL_INLINE uint32_t first_tile() const { return cluster_index(); }
+  TL_INLINE uint32_t tile_step() const { return cluster_count(); }
 
   TL_INLINE void init_barriers() const {
     if (threadIdx.x < kStages) {
@@ -119,15 +103,15 @@ struct Block {
     Cursor at;
     for (uint32_t index = first_tile(); index < header.tiles; index += tile_step()) {
       wait_for_phase(retired(at.index), at.lap ^ 1);
-      const tl_hopper_tile tile = tl_hopper_locate(&header, table, index, blockIdx.x % blocks, kN);
+      const tl_hopper_tile tile = tl_hopper_locate(&header, table, index, rank_in_cluster(), kN);
       if (elected()) {
         slot(at.index) = tile;
         const uint32_t used = tile.flags & TL_HOPPER_STORE_BY_MAP ? 3 : 2;
-        for (uint32_t operand = 0; tile.problem != ready && operand < used; operand++) {
-          if (header.common.table) {
-            acquire_map(map(tile.problem, operand));
-          }
-          prefetch_map(map(tile.problem, operand));
+        for (uint32_t i = 0; tile.problem != ready && header.common.table && i < used; i++) {
+          acquire_map(map(tile.problem, i));
+        }
+        for (uint32_t i = 0; tile.problem != ready && i < used; i++) {
+          prefetch_map(map(tile.problem, i));
         }
         arrive(located(at.index));
       }
@@ -140,7 +124,8 @@ struct Block {
   // One thread runs this.
   TL_INLINE void load() const {
     Cursor at, stage;
-    wait_for_previous_grid();
+    wait_for_operands(header.common);
+    let_next_grid_start();
     for (uint32_t index = first_tile(); index < header.tiles; index += tile_step()) {
       wait_for_phase(located(at.index), at.lap);
       const tl_hopper_tile tile = slot(at.index);
@@ -149,7 +134,7 @@ struct Block {
       const bool a_across = tile.flags & TL_GEMM_A_TRANSPOSED;
       const bool b_across = !(tile.flags & TL_GEMM_B_TRANSPOSED);
       const uint32_t bytes = b_across ? kStageBytes : kABytes + kN * TL_HOPPER_K * 2;
-      for (uint32_t k = 0; k < tile.k; k += TL_HOPPER_K) {
+      for (uint32_t k = tile.k_first; k < tile.k_first + tile.k; k += TL_HOPPER_K) {
         const uint32_t shared = base + stage.index * kStageBytes, barrier = full(stage.index);
         wait_for_phase(empty(stage.index), stage.lap ^ 1);
         arrive_expecting(barrier, bytes);
@@ -171,7 +156,7 @@ struct Block {
 
   TL_INLINE void release(uint32_t stage) const {
     if (threadIdx.x % 32 < blocks) {
-      arrive_at(empty(stage), threadIdx.x % 32);
+      arrive_at(empty(stage), rank_in_cluster() ^ threadIdx.x % 32);
     }
   }
 
@@ -220,10 +205,14 @@ struct Block {
     const uint32_t steps = __shfl_sync(~0U, (tile.k + TL_HOPPER_K - 1) / TL_HOPPER_K, 0);
     const uint32_t flags = __shfl_sync(~0U, tile.flags, 0), m = __shfl_sync(~0U, tile.m, 0);
     const uint32_t consumer = warp / 4, top = warp * kWarpRows;
-    if (consumer * 64 >= m) {
+    if (consumer * 64 >= m || steps == 0) {
       pass(steps, stage);
       return;
     }
+    if (top < m) {
+      prefetch_epilogue(tile, top);
+    }
+    __syncwarp();
     switch (flags & (TL_GEMM_A_TRANSPOSED | TL_GEMM_B_TRANSPOSED)) {
       case TL_GEMM_B_TRANSPOSED:
         accumulate<false, false>(sums, consumer, steps, stage);
@@ -238,17 +227,37 @@ struct Block {
         accumulate<true, false>(sums, consumer, steps, stage);
     }
     const uint32_t own = staging() + warp * TL_HOPPER_STAGING_BYTES;
-    if (top < m && flags & TL_HOPPER_STORE_BY_MAP) {
-      store_by_map<Input, kN>(sums, tile, map(tile.problem, 2), top, own);
-    } else if (top < m) {
-      store_by_lanes<Input, kN>(sums, tile, top, own);
+    if (top >= m || splits() > 1) {
+      return;
     }
+    if (!(flags & TL_HOPPER_STORE_BY_MAP)) {
+      store_by_lanes<Input, kN>(sums, tile, top, own);
+    } else if (flags & TL_GEMM_FUSED) {
+      store_by_map<Input, kN, true>(sums, tile, map(tile.problem, 2), top, own);
+    } else {
+      store_by_map<Input, kN, false>(sums, tile, map(tile.problem, 2), top, own);
+    }
+  }
+
+  // The sums replace the stages, once the other consumer has left them too.
+  TL_INLINE void store_split(const float (&sums)[kN / 2], const tl_hopper_tile &tile,
+                             uint32_t warp) const {
+    constexpr uint32_t kPitch = TL_SUMS_PITCH(kN);
+    const uint32_t lane = threadIdx.x % 32;
+    const uint32_t first = base + ((warp * kWarpRows + lane / 4) * kPitch + lane % 4 * 2) * 4;
+    sync_first_threads<kSumThreads>();
+#pragma unroll
+    for (uint32_t i = 0; i < kN / 2; i += 2) {
+      shared_at<float2>(first + (i % 4 * 4 * kPitch + i / 4 * 8) * 4) = {sums[i], sums[i + 1]};
+    }
+    store_sums<Input, kN, kPitch>(tl_hopper_output(&tile), base, splits(), rank_in_cluster());
   }
 
   TL_INLINE void consume(uint32_t warp) const {
     float sums[kN / 2] = {};
     Cursor at, stage;
-    wait_for_previous_grid();
+    wait_for_operands(header.common);
+    let_next_grid_start();
     for (uint32_t index = first_tile(); index < header.tiles; index += tile_step()) {
       wait_for_phase(located(at.index), at.lap);
       compute(sums, slot(at.index), warp, stage);
@@ -258,20 +267,22 @@ struct Block {
       }
       at.advance(kSlots);
     }
+    if constexpr (kN <= TL_HOPPER_MAX_SPLIT_N) {
+      if (splits() > 1) {
+        store_split(sums, slot(0), warp);
+      }
+    }
     wait_for_box_reads<0>();
+    outlast_joined_grid(header.common);
   }
 };
 
 template <class Input, int kN>
 TL_INLINE void run(const tl_hopper_parameter &parameter) {
   const tl_hopper_header &header = parameter.header;
-  const Block<Input, kN> block = {
-      header,
-      header.common.table ? reinterpret_cast<const char *>(header.common.table) : parameter.bytes,
-      (shared_base() + TL_HOPPER_ALIGNMENT - 1) & ~(TL_HOPPER_ALIGNMENT - 1U),
-      tl_hopper_cluster_blocks(header.pairing)};
+  const Block<Input, kN> block = {header, maps_of(parameter), aligned_shared_base(),
+                                  tl_hopper_cluster_blocks(header.pairing)};
   const uint32_t warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
-  let_next_grid_start();
   block.init_barriers();
   // The three warpgroups start with 168 registers each, and only trade them.
   if (warp < kConsumerWarps) {
@@ -283,6 +294,10 @@ TL_INLINE void run(const tl_hopper_parameter &parameter) {
       block.scout();
     } else if (warp == kConsumerWarps + 1 && elected()) {
       block.load();
+    }
+    if (block.splits() > 1) {
+      __syncwarp();
+      skip_sums();
     }
   }
 }

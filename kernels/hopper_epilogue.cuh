@@ -15,21 +15,92 @@ namespace hopper {
 
 constexpr uint32_t kChunk = TL_HOPPER_SPAN, kWarpRows = TL_HOPPER_STORE_ROWS;
 
-// The plain case: scales, rounds, and leaves the stores and the edges to the copy engine. The two
-// halves of the staging take turns.
-template <class Input, int kN>
+// Asks for what a warp's epilogue will read, so that it arrives during the products.
+TL_INLINE void prefetch_epilogue(const tl_hopper_tile &tile, uint32_t top) {
+  const uint32_t lane = threadIdx.x % 32;
+  if (tile.flags & TL_GEMM_BIAS && lane * 8 < tile.n) {
+    prefetch_to_l1(tl_gemm_bias_at(tile.bias, tile.flags, top, lane * 8));
+  }
+  const uint32_t row = top + lane / 2, bytes = tile.n * (tile.flags & TL_GEMM_F32_OUTPUT ? 4 : 2);
+  if (tile.beta != 0 && row < tile.m) {
+#pragma unroll 1
+    for (uint32_t byte = lane % 2 * 64; byte < bytes; byte += 128) {
+      prefetch_to_l2(tile.c + row * tile.c_pitch + byte);
+    }
+  }
+}
+
+// A last chunk that would reach into the next tile repeats some columns instead.
+template <int kN>
+TL_INLINE uint32_t chunk_start(uint32_t chunk) {
+  return min(chunk * kChunk, kN - kChunk);
+}
+
+template <uint32_t kActivation>
+TL_INLINE void activate_if(uint32_t flags, float (&values)[kChunk / 2]) {
+  if (tl_gemm_activation(flags) == kActivation) {
+#pragma unroll
+    for (float &value : values) {
+      value = tl_gemm_activate(value, kActivation << TL_GEMM_ACTIVATION_SHIFT);
+    }
+  }
+}
+
+// Adds the bias of the columns from `left` on, of which each lane loads two, and activates.
+template <class Input>
+TL_INLINE void fuse_chunk(const tl_hopper_tile &tile, uint32_t left, float (&values)[kChunk / 2]) {
+  const uint32_t lane = threadIdx.x % 32, flags = tile.flags;
+  if (flags & TL_GEMM_BIAS) {
+    const uint32_t column = min(left + 2 * lane, tile.n - 2);
+    const float own[] = {load_bias<Input>(tile.bias, flags, 0, column),
+                         load_bias<Input>(tile.bias, flags, 0, column + 1)};
+#pragma unroll
+    for (uint32_t i = 0; i < kChunk / 4; i++) {
+      const uint32_t at = i / 2 * 4 + i % 2;
+      const float bias = __shfl_sync(~0U, own[i % 2], i / 2 * 4 + lane % 4);
+      // Never contracted with the scaling, so that every tile width gives the same bits.
+      values[at] = __fadd_rn(values[at], bias);
+      values[at + 2] = __fadd_rn(values[at + 2], bias);
+    }
+  }
+  activate_if<TL_GEMM_RELU>(flags, values);
+  activate_if<TL_GEMM_GELU>(flags, values);
+  activate_if<TL_GEMM_GELU_TANH>(flags, values);
+  activate_if<TL_GEMM_SILU>(flags, values);
+}
+
+// Finishes the sums in registers, and leaves the stores and the edges to the copy engine. The two
+// halves of the staging take turns. With `kFused`, all chunks share one copy of the code.
+template <class Input, int kN, bool kFused>
 TL_INLINE void store_by_map(const float (&sums)[kN / 2], const tl_hopper_tile &tile, uint64_t map,
                             uint32_t top, uint32_t staging) {
+  constexpr uint32_t kChunks = (kN + kChunk - 1) / kChunk;
   const uint32_t lane = threadIdx.x % 32;
   const float alpha = tile.alpha;
   const uint32_t row = tile.row + top, column = tile.column, entry = tile.entry, n = tile.n;
-#pragma unroll
-  for (uint32_t chunk = 0; chunk * kChunk < kN; chunk++) {
-    // A last chunk that would reach into the next tile repeats some columns instead.
-    const uint32_t left = min(chunk * kChunk, kN - kChunk);
+#pragma unroll(kFused ? 1 : kChunks)
+  for (uint32_t chunk = 0; chunk < kChunks; chunk++) {
+    const uint32_t left = chunk_start<kN>(chunk);
     const uint32_t buffer = staging + chunk % 2 * (TL_HOPPER_STAGING_BYTES / 2);
     if (chunk * kChunk >= n) {
       break;
+    }
+    float values[kChunk / 2];
+#pragma unroll
+    for (uint32_t source = 0; source < kChunks; source++) {
+      if (source == 0 || source == chunk) {
+#pragma unroll
+        for (uint32_t i = 0; i < kChunk / 2; i++) {
+          values[i] = sums[chunk_start<kN>(source) / 2 + i];
+        }
+      }
+    }
+#pragma unroll
+    for (float &value : values) {
+      value *= alpha;
+    }
+    if constexpr (kFused) {
+      fuse_chunk<Input>(tile, left, values);
     }
     if (chunk == 0) {
       wait_for_box_reads<0>();
@@ -42,8 +113,7 @@ TL_INLINE void store_by_map(const float (&sums)[kN / 2], const tl_hopper_tile &t
       uint32_t words[4];
 #pragma unroll
       for (uint32_t i = 0; i < 4; i++) {
-        const uint32_t at = left / 2 + part * 8 + i * 2;
-        words[i] = Input::narrow(alpha * sums[at], alpha * sums[at + 1]);
+        words[i] = Input::narrow(values[part * 8 + i * 2], values[part * 8 + i * 2 + 1]);
       }
       store_matrices(buffer + lane % 16 * 128 + ((part * 2 + lane / 16) ^ lane % 8) * 16, words);
     }
@@ -79,9 +149,10 @@ TL_INLINE void finish_chunk(const tl_hopper_tile &tile, uint32_t top, uint32_t l
   const bool whole =
       columns == 4 && tl_gemm_alignment(flags, TL_GEMM_C_ALIGNMENT_SHIFT) >= 4 * Type::kBytes;
   const auto bias_at = [&](uint32_t row, uint32_t i) {
-    const uint64_t at = tl_gemm_bias_at(bias, flags, top + row, column + i);
-    return flags & TL_GEMM_F32_BIAS ? Output<F32>::load(at) : Output<Input>::load(at);
+    return load_bias<Input>(bias, flags, top + row, column + i);
   };
+  // Or the compiler would keep every row's address in a register for the whole kernel, and spill.
+  asm volatile("" : "+r"(staging));
   if (!whole || flags & TL_GEMM_BIAS_PER_ROW) {
 #pragma unroll 1
     for (uint32_t row = first_row; row < rows; row += 2) {
@@ -135,7 +206,7 @@ TL_INLINE void finish_chunk(const tl_hopper_tile &tile, uint32_t top, uint32_t l
   }
 }
 
-// Every other case: f32 output, beta, bias, activation, or a C that a map cannot describe.
+// Every other case: f32 output, beta, a bias for each row, or a C that a map cannot describe.
 template <class Input, int kN>
 TL_INLINE void store_by_lanes(const float (&sums)[kN / 2], const tl_hopper_tile &tile, uint32_t top,
                               uint32_t staging) {

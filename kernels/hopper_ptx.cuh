@@ -4,9 +4,42 @@
 
 #include <type_traits>
 
+#include "kernels/hopper_table.h"
 #include "kernels/ptx.cuh"
 
 namespace hopper {
+
+constexpr uint32_t kSpanBytes = TL_HOPPER_SPAN * TL_HOPPER_K * 2;
+
+TL_INLINE uint32_t aligned_shared_base() {
+  return (shared_base() + TL_HOPPER_ALIGNMENT - 1) & ~(TL_HOPPER_ALIGNMENT - 1U);
+}
+
+TL_INLINE const char *maps_of(const tl_hopper_parameter &parameter) {
+  const uint64_t table = parameter.header.common.table;
+  return table ? reinterpret_cast<const char *>(table) : parameter.bytes;
+}
+
+// A place in a ring, and the parity of the lap. Whoever fills a ring waits for the lap before.
+struct Cursor {
+  uint32_t index = 0, lap = 0;
+
+  TL_INLINE void advance(uint32_t size) {
+    if (++index == size) {
+      index = 0;
+      lap ^= 1;
+    }
+  }
+};
+
+// Describes an operand in a stage to wgmma: rows of 128 swizzled bytes, in groups of eight. Across,
+// a row is one k, and each further 64 of m or n are a span away.
+template <bool kAcross>
+TL_INLINE uint64_t describe(uint32_t shared, uint32_t sixteenth) {
+  constexpr uint32_t kLeading = kAcross ? kSpanBytes : 16, kStep = kAcross ? 16 * 128 : 32;
+  const uint32_t low = ((shared & 0x3ffff) >> 4 | kLeading >> 4 << 16) + sixteenth * (kStep >> 4);
+  return uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32 | low;
+}
 
 TL_INLINE void init_barrier(uint32_t barrier, uint32_t arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
@@ -21,6 +54,28 @@ TL_INLINE void publish_barriers(bool paired) {
                      : "memory");
   }
 }
+
+// Without clusters, each block counts as one.
+TL_INLINE uint32_t cluster_index() { return __clusterIdx().x; }
+TL_INLINE uint32_t cluster_count() { return __clusterGridDimInClusters().x; }
+TL_INLINE uint32_t rank_in_cluster() { return __clusterRelativeBlockRank(); }
+
+template <int kThreads>
+TL_INLINE void sync_first_threads() {
+  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+}
+
+// A barrier that publishes only the block's shared memory, which spares it a fence across the card.
+TL_INLINE void publish_to_cluster() {
+  asm volatile(
+      "fence.release.sync_restrict::shared::cta.cluster;"
+      "barrier.cluster.arrive.relaxed; barrier.cluster.wait.acquire;" ::
+          : "memory");
+}
+
+// The two halves of a barrier that orders no stores.
+TL_INLINE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+TL_INLINE void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 TL_INLINE void arrive(uint32_t barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");

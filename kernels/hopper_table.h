@@ -1,5 +1,5 @@
-// The shapes and the parameter of the Hopper kernels, and how they find a tile. This file is both C
-// and CUDA C++.
+// The shapes and the parameter of the Hopper kernels, and how they and the few-rows kernels find a
+// tile. This file is both C and CUDA C++.
 #ifndef KERNELS_HOPPER_TABLE_H_
 #define KERNELS_HOPPER_TABLE_H_
 
@@ -7,7 +7,7 @@
 
 // X(columns, step_cycles): a tile is 128 rows by `columns`, and one stage of it takes about
 // `step_cycles` if its operands arrive in time. Each width has its wgmma in hopper_ptx.cuh.
-#define TL_HOPPER_SHAPES(X) X(64, 340) X(128, 560) X(176, 735) X(192, 795) X(256, 1030)
+#define TL_HOPPER_SHAPES(X) X(64, 280) X(128, 560) X(176, 735) X(192, 795) X(256, 1030)
 
 enum {
   TL_HOPPER_THREADS = 384,
@@ -16,6 +16,8 @@ enum {
   TL_HOPPER_SPAN = 64,        // Elements in a swizzled row of 128 bytes: every box is this wide.
   TL_HOPPER_STORE_ROWS = 16,  // Of a box of C, which one warp stores.
   TL_HOPPER_MAX_STAGES = 8,
+  TL_HOPPER_MAX_SPLITS = 8,
+  TL_HOPPER_MAX_SPLIT_N = 128,  // Wider tiles never divide k.
 
   // Shared memory: the stages, each consumer warp's staging, and the barriers.
   TL_HOPPER_ALIGNMENT = 1024,  // After which the swizzle repeats.
@@ -38,8 +40,9 @@ enum { TL_HOPPER_ALONE, TL_HOPPER_SHARE_A, TL_HOPPER_SHARE_B, TL_HOPPER_PAIRING_
 typedef struct tl_hopper_header {
   tl_gemm_header common;  // Its `table` is the address of the maps, or 0.
   uint32_t tiles;
-  uint32_t pairing;
-  uint32_t band;  // Its height, in the tiles of clusters.
+  uint32_t pairing;  // TL_HOPPER_ALONE if a cluster divides k.
+  uint32_t band;     // Its height, in the tiles of clusters.
+  uint32_t maps_c;   // Whether a C that a map can store has one.
 } tl_hopper_header;
 
 #ifdef __CUDACC__
@@ -79,9 +82,9 @@ TL_INLINE uint32_t tl_hopper_box_rows(uint32_t extent, bool across, bool halved)
   return (across ? (uint32_t)TL_HOPPER_K : extent) >> halved;
 }
 
-// Whether C only needs scaling and rounding, and has rows of whole, aligned 16-byte pieces.
+// Whether C has 16 bits, is not read, and has rows of whole, aligned 16-byte pieces.
 TL_INLINE bool tl_hopper_stores_by_map(uint32_t flags, float beta, uint32_t n) {
-  return !(flags & (TL_GEMM_F32_OUTPUT | TL_GEMM_FUSED)) && beta == 0 && n % 8 == 0 &&
+  return !(flags & (TL_GEMM_F32_OUTPUT | TL_GEMM_BIAS_PER_ROW)) && beta == 0 && n % 8 == 0 &&
          tl_gemm_alignment(flags, TL_GEMM_C_ALIGNMENT_SHIFT) == 16;
 }
 
@@ -92,9 +95,23 @@ typedef struct TL_TABLE_ALIGNED tl_hopper_tile {
   uint32_t row, column;
   uint32_t a_entry, b_entry, entry;  // The map of a broadcast operand has only one.
   uint32_t m, n, k;
+  uint32_t k_first;
   float alpha, beta;
   uint32_t flags;
 } tl_hopper_tile;
+
+// What an epilogue needs of it.
+TL_INLINE tl_gemm_tile tl_hopper_output(const tl_hopper_tile *tile) {
+  const tl_gemm_tile output = {0,         0,       tile->c, 0,           0,          tile->c_pitch,
+                               tile->m,   tile->n, tile->k, tile->alpha, tile->beta, tile->flags,
+                               tile->bias};
+  return output;
+}
+
+// The k of each block that divides it, in whole stages. The last blocks may get less, or none.
+TL_INLINE uint32_t tl_hopper_share(uint32_t k, uint32_t splits) {
+  return ((k - 1) / (TL_HOPPER_K * splits) + 1) * TL_HOPPER_K;
+}
 
 // The order is that of tl_gemm_locate(), but the copy engine needs coordinates, not addresses. On
 // the device, whole warps call it with one tile.
@@ -135,6 +152,12 @@ TL_INLINE tl_hopper_tile tl_hopper_locate(const tl_hopper_header *header, const 
   tile.m = inside ? tl_gemm_at_most(problem.m - tile.row, TL_HOPPER_M) : 0;
   tile.n = tl_gemm_at_most(problem.n - tile.column, tile_n);
   tile.k = problem.k;
+  tile.k_first = 0;
+  if (common->splits > 1) {
+    const uint32_t share = tl_hopper_share(problem.k, common->splits);
+    tile.k_first = tl_gemm_at_most(rank * share, problem.k);
+    tile.k = tl_gemm_at_most(problem.k - tile.k_first, share);
+  }
 
   const uint32_t output_bytes = problem.flags & TL_GEMM_F32_OUTPUT ? 4 : 2;
   const uint64_t *biases = (const uint64_t *)(table + tl_gemm_biases_offset(common));
@@ -144,7 +167,8 @@ TL_INLINE tl_hopper_tile tl_hopper_locate(const tl_hopper_header *header, const 
                               tile.column);
   tile.alpha = problem.alpha;
   tile.beta = problem.beta;
-  const bool by_map = tl_hopper_stores_by_map(problem.flags, problem.beta, problem.n);
+  const bool by_map =
+      header->maps_c && tl_hopper_stores_by_map(problem.flags, problem.beta, problem.n);
   tile.flags = problem.flags | (by_map ? TL_HOPPER_STORE_BY_MAP : 0);
   return tile;
 }

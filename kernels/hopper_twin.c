@@ -1,7 +1,8 @@
-// The CPU twin of the Hopper kernels. Like them, it reaches A, B and a plain C only through maps.
+// The CPU twin of the kernels that use tensor maps. Like them, it reaches A and B only through
+// those.
 #include <string.h>
 
-#include "kernels/hopper.h"
+#include "kernels/hopper_maps.h"
 
 // A tile's part of a stored matrix, and the rows of the boxes that the kernel moves it in.
 typedef struct window {
@@ -43,27 +44,22 @@ static bool follow(const tl_twin_launch *launch, const char *bytes, window part,
   return true;
 }
 
-static bool run_tile(const tl_twin_launch *launch, uint32_t pairing, const char *maps,
-                     const tl_hopper_tile *found) {
-  const tl_hopper_kernel *kernel = launch->data;
+static bool run_tile(const tl_twin_launch *launch, tl_type type, uint32_t tile_m, uint32_t tile_n,
+                     uint32_t pairing, const char *maps, const tl_hopper_tile *found) {
+  if (found->m > tile_m) {
+    launch->fault(launch, "matmul: a tile has more rows than the kernel");
+    return false;
+  }
   const bool a_across = found->flags & TL_GEMM_A_TRANSPOSED,
              b_across = !(found->flags & TL_GEMM_B_TRANSPOSED);
-  const bool whole_m = found->m == TL_HOPPER_M, whole_n = found->n == kernel->tile_n;
-  const window a = window_of(found->row, found->m, found->k, found->a_entry, TL_HOPPER_M, a_across,
+  const bool whole_m = found->m == tile_m, whole_n = found->n == tile_n;
+  const window a = window_of(found->row, found->m, found->k, found->a_entry, tile_m, a_across,
                              pairing == TL_HOPPER_SHARE_A);
-  const window b = window_of(found->column, found->n, found->k, found->b_entry, kernel->tile_n,
-                             b_across, pairing == TL_HOPPER_SHARE_B);
+  const window b = window_of(found->column, found->n, found->k, found->b_entry, tile_n, b_across,
+                             pairing == TL_HOPPER_SHARE_B);
   const window c = {found->column, found->row, found->entry,
                     found->n,      found->m,   TL_HOPPER_STORE_ROWS};
-  tl_gemm_tile tile = {.c = found->c,
-                       .c_pitch = found->c_pitch,
-                       .m = found->m,
-                       .n = found->n,
-                       .k = found->k,
-                       .alpha = found->alpha,
-                       .beta = found->beta,
-                       .flags = found->flags,
-                       .bias = found->bias};
+  tl_gemm_tile tile = tl_hopper_output(found);
   return follow(launch, maps + tl_hopper_map_offset(found->problem, 0), a, a_across && whole_m,
                 !a_across && whole_m, &tile.a, &tile.a_pitch) &&
          follow(launch, maps + tl_hopper_map_offset(found->problem, 1), b, b_across && whole_n,
@@ -71,17 +67,19 @@ static bool run_tile(const tl_twin_launch *launch, uint32_t pairing, const char 
          (!(found->flags & TL_HOPPER_STORE_BY_MAP) ||
           follow(launch, maps + tl_hopper_map_offset(found->problem, 2), c, whole_n, whole_m,
                  &tile.c, &tile.c_pitch)) &&
-         tl_twin_run_tile(launch, &tile, kernel->type, false);
+         tl_twin_run_tile(launch, &tile, type, false);
 }
 
-void tl_hopper_twin_run(const tl_twin_launch *launch) {
-  const tl_hopper_kernel *kernel = launch->data;
+// The blocks that divide a tile's k are run as one, over the shares of all.
+void tl_hopper_twin_run_tiles(const tl_twin_launch *launch, tl_type type, uint32_t tile_m,
+                              uint32_t tile_n) {
   const tl_hopper_parameter *parameter = launch->parameters[0];
   const tl_hopper_header *header = &parameter->header;
-  const uint32_t blocks = tl_hopper_cluster_blocks(header->pairing);
-  if (launch->block[0] != TL_HOPPER_THREADS || launch->shared_bytes < TL_HOPPER_SHARED_BYTES ||
-      launch->grid[0] % blocks || header->common.table % TL_HOPPER_MAP_BYTES) {
-    launch->fault(launch, "matmul: the grid, the block or the table does not suit the kernel");
+  const uint32_t sharers = tl_hopper_cluster_blocks(header->pairing),
+                 splits = header->common.splits;
+  if (splits == 0 || splits > TL_HOPPER_MAX_SPLITS || (splits > 1 && sharers > 1) ||
+      launch->grid[0] % (sharers * splits) || header->common.table % TL_HOPPER_MAP_BYTES) {
+    launch->fault(launch, "matmul: the grid or the table does not suit the kernel");
     return;
   }
   const uint64_t map_bytes = tl_hopper_map_offset(header->common.count, 0);
@@ -89,12 +87,15 @@ void tl_hopper_twin_run(const tl_twin_launch *launch) {
   const char *maps = header->common.table
                          ? launch->touch(launch, header->common.table, bytes, 1, bytes, false)
                          : parameter->bytes;
-  for (uint32_t block = 0; maps && block < launch->grid[0]; block++) {
-    for (uint32_t index = block / blocks; index < header->tiles;
-         index += launch->grid[0] / blocks) {
-      const tl_hopper_tile tile =
-          tl_hopper_locate(header, maps + map_bytes, index, block % blocks, kernel->tile_n);
-      if (tile.m && !run_tile(launch, header->pairing, maps, &tile)) {
+  for (uint32_t index = 0; maps && index < header->tiles; index++) {
+    for (uint32_t rank = 0; rank < sharers; rank++) {
+      tl_hopper_tile tile = tl_hopper_locate(header, maps + map_bytes, index, rank, tile_n);
+      for (uint32_t other = 1; other < splits; other++) {
+        const tl_hopper_tile share =
+            tl_hopper_locate(header, maps + map_bytes, index, other, tile_n);
+        tile.k += share.k_first == tile.k ? share.k : 0;
+      }
+      if (tile.m && !run_tile(launch, type, tile_m, tile_n, header->pairing, maps, &tile)) {
         return;
       }
     }

@@ -15,6 +15,26 @@ TL_INLINE T &shared_at(uint32_t shared) {
   return *static_cast<T *>(__cvta_shared_to_generic(shared));
 }
 
+// The launches of a batch are independent, so only the first waits for earlier work. Each lets the
+// next one start only after this call, which thereby finds that work complete too.
+TL_INLINE void wait_for_operands(const tl_gemm_header &header) {
+#if __CUDA_ARCH__ >= 900
+  if (header.order & TL_GEMM_JOINS) {
+    asm volatile("fence.acquire.gpu;" ::: "memory");
+  } else {
+    wait_for_previous_grid();
+  }
+#endif
+}
+
+// Later work waits only for a batch's last launch, so none may end before the one that it joined.
+// One block is enough to hold it, and the last is the least in the way.
+TL_INLINE void outlast_joined_grid(const tl_gemm_header &header) {
+  if (header.order & TL_GEMM_JOINS && blockIdx.x == gridDim.x - 1) {
+    wait_for_previous_grid();
+  }
+}
+
 // A barrier for the whole cluster, which also orders its shared memory. Clusters need sm_90.
 TL_INLINE void sync_cluster_blocks() {
 #if __CUDA_ARCH__ >= 900
@@ -34,6 +54,14 @@ TL_INLINE float4 load_from_block(uint32_t rank, uint32_t shared) {
       : "memory");
 #endif
   return value;
+}
+
+TL_INLINE void prefetch_to_l1(uint64_t address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
+TL_INLINE void prefetch_to_l2(uint64_t address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // Starts a copy of a 16-byte chunk, of which only the first `bytes` are read. The rest become zero.

@@ -17,11 +17,12 @@
 //   k_alone           the cycles for each 16 of k when a tile has the multiprocessor to itself
 //
 // Each list has a shape with one slice that fits 99 KiB of shared memory, the least from sm_80 on.
-#define TL_F32_SHAPES(X)                                        \
-  X(flat, 8, 64, 64, 1, 1, 4, 3, false, 3, 2, 900, 130, 200)    \
-  X(small, 32, 32, 32, 1, 1, 2, 4, false, 6, 3, 680, 207, 450)  \
-  X(medium, 64, 64, 32, 2, 2, 1, 2, false, 5, 3, 400, 685, 900) \
-  X(large, 128, 128, 32, 2, 4, 1, 3, true, 2, 2, 1500, 2475, 2750)
+#define TL_F32_SHAPES(X)                                           \
+  X(flat, 8, 64, 64, 1, 1, 4, 3, false, 3, 2, 900, 130, 200)       \
+  X(small, 32, 32, 32, 1, 1, 2, 4, false, 6, 3, 680, 207, 450)     \
+  X(medium, 64, 64, 32, 2, 2, 1, 2, false, 5, 3, 400, 685, 900)    \
+  X(large, 128, 128, 32, 2, 4, 1, 3, true, 2, 2, 1500, 2475, 2750) \
+  X(tall, 64, 8, 64, 1, 1, 4, 3, false, 3, 2, 900, 130, 200)
 
 #define TL_TF32_SHAPES(X)                                        \
   X(medium, 64, 64, 32, 2, 2, 1, 3, false, 4, 2, 1000, 220, 380) \

@@ -62,6 +62,12 @@ typedef struct tl_gemm_extension {
   uint32_t batch;
 } tl_gemm_extension;
 
+// The bits of tl_gemm_header.order: what a launch knows of its neighbours on the stream.
+enum {
+  TL_GEMM_JOINS = 1,      // The launch before it is of the same batch.
+  TL_GEMM_B_SETTLED = 2,  // No launch that can still be running when it starts writes any B.
+};
+
 // The start of a kernel's only parameter. A table is up to four arrays of `count` items: problems,
 // brief or full; their extensions, if `extended`; their biases' addresses, if `biased`; and their
 // first tiles, if `tiles_each` is 0.
@@ -72,7 +78,7 @@ typedef struct TL_TABLE_ALIGNED tl_gemm_header {
   float alpha, beta;    // Of brief problems.
   uint8_t brief, extended, biased;
   uint8_t splits;  // How many blocks divide each tile's k.
-  uint32_t spare;  // For a family's own use.
+  uint32_t order;
 } tl_gemm_header;
 
 // A launch costs more the larger its parameter is, so a kernel has an entry for each size class.

@@ -43,6 +43,13 @@ static const tl_gemm_shape portable_shapes[] = {PORTABLE_SHAPE("tl_portable_f32"
 // Dividing k among a cluster costs each block about SPLIT_CYCLES.
 enum { MOST_SPLITS = 8, SPLIT_CYCLES = 2000 };
 
+// Matmuls from MIN_DEEP_K may leave those with DEPTH_RATIO times less k to a further launch, which
+// costs about LAUNCH_CYCLES.
+enum { LAUNCH_CYCLES = 4000, DEPTH_RATIO = 4, MIN_DEEP_K = 512 };
+
+// What shifting adds, for each 16 of k and each row or column of a tile.
+#define SHIFT_CYCLES 1.4
+
 // A shape that this device can run.
 typedef struct tiled_kernel {
   const tl_gemm_shape *shape;
@@ -149,6 +156,11 @@ typedef struct choice {
   double cycles;
 } choice;
 
+// Whether the rows of A or B must be shifted into place in shared memory.
+static bool is_shifted(const tl_gemm *gemm) {
+  return gemm->input_type != TL_F32 && (gemm->a | gemm->b | (gemm->lda | gemm->ldb) * 2) % 16;
+}
+
 // Estimates the cycles of the busiest multiprocessor: its share of average blocks, or the longest
 // block. So large tiles win on efficiency unless they leave multiprocessors idle or are mostly
 // padding.
@@ -156,10 +168,11 @@ static void consider(const tiled_state *state, const tl_gemm_set *set, const til
                      double tiles, double k_units, choice *best) {
   const tl_gemm_shape *shape = kernel->shape;
   const bool may_split = state->clusters && shape->slices > 1 && tiles < 2 * state->multiprocessors;
+  const double shifting = is_shifted(set->gemms[0]) ? SHIFT_CYCLES * (shape->m + shape->n) : 0;
   for (uint32_t splits = 1; splits <= (may_split ? MOST_SPLITS : 1); splits *= 2) {
     const double fixed = shape->tile_cost + (splits > 1 ? SPLIT_CYCLES : 0);
-    const double average = fixed + shape->k_cost * k_units / (tiles * splits);
-    const double longest = fixed + shape->k_alone * (set->gemms[0]->k / 16.0) / splits;
+    const double average = fixed + (shape->k_cost + shifting) * k_units / (tiles * splits);
+    const double longest = fixed + (shape->k_alone + shifting) * (set->gemms[0]->k / 16.0) / splits;
     // If no shape's tiles fit a grid, that with the fewest is the one to be refused.
     const double share =
         tiles > TL_GEMM_MAX_TILES
@@ -204,9 +217,8 @@ static choice choose(const tiled_state *state, const tl_gemm_set *set) {
   return best;
 }
 
-static tl_status plan(const void *opaque, const tl_gemm_set *set, tl_gemm_batch *batch) {
-  const tiled_state *state = opaque;
-  const choice best = choose(state, set);
+static tl_status add_launch(const tiled_state *state, const tl_gemm_set *set, choice best,
+                            tl_gemm_batch *batch) {
   if (!best.kernel) {
     return TL_FAIL(TL_UNSUPPORTED, "matmul: no kernel fits this device's shared memory");
   }
@@ -227,6 +239,44 @@ static tl_status plan(const void *opaque, const tl_gemm_set *set, tl_gemm_batch 
                             .overlaps = state->overlaps};
   return tl_table_add_launch(batch, set, shape->m, shape->n, &header, launch, best.kernel->entries,
                              shape->classes);
+}
+
+// How many matmuls at the start of the set have a k near that of the first.
+static size_t count_deep(const tl_gemm_set *set) {
+  size_t low = 1, high = set->count;
+  while (low < high) {
+    const size_t middle = (low + high) / 2;
+    if (set->gemms[middle]->k > set->gemms[0]->k / DEPTH_RATIO) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+// Deep matmuls and shallow ones want different tiles, which may be worth a launch for each.
+static tl_status plan(const void *opaque, const tl_gemm_set *set, tl_gemm_batch *batch) {
+  const tiled_state *state = opaque;
+  tl_gemm_set rest = *set;
+  choice whole = choose(state, &rest);
+  while (whole.cycles > LAUNCH_CYCLES && rest.gemms[0]->k >= MIN_DEEP_K) {
+    tl_gemm_set deep = rest, shallow = rest;
+    deep.count = count_deep(&rest);
+    shallow.gemms += deep.count;
+    shallow.count -= deep.count;
+    if (shallow.count == 0) {
+      break;
+    }
+    const choice first = choose(state, &deep), second = choose(state, &shallow);
+    if (first.cycles + second.cycles + LAUNCH_CYCLES > whole.cycles) {
+      break;
+    }
+    TL_TRY(add_launch(state, &deep, first, batch));
+    rest = shallow;
+    whole = second;
+  }
+  return add_launch(state, &rest, whole, batch);
 }
 
 const tl_family tl_tiled_family = {.id = TL_KERNELS_TILED,

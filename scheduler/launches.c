@@ -4,6 +4,8 @@
 
 #include "base/alloc.h"
 
+enum { B_ACCESS = 2 };  // Among a matmul's.
+
 tl_status tl_launches_for(tl_program *program, tl_lane *lane, tl_launches **out_launches) {
   tl_launches *launches = program->launches;
   while (launches && launches->lane != lane) {
@@ -75,6 +77,33 @@ static tl_status upload_table(tl_device *device, tl_lane *lane, tl_batch *planne
   return status;
 }
 
+// A matmul lets the next kernel start only once all earlier work has ended. So behind one, a buffer
+// that the list never writes may be read at once, unless a command between them names no ranges.
+static bool is_b_settled(const tl_program *program, const tl_step *step) {
+  if (step->batch == 0) {
+    return false;
+  }
+  for (const tl_step *earlier = step - 1;; --earlier) {
+    const tl_command *command = tl_program_command(program, earlier, 0);
+    if (command->kind == TL_COMMAND_MATMUL) {
+      break;
+    }
+    if (!command->access_count && command->kind != TL_COMMAND_ALLOC &&
+        command->kind != TL_COMMAND_FREE) {
+      return false;
+    }
+  }
+  for (uint32_t i = 0; i < step->count; ++i) {
+    const tl_command *command = tl_program_command(program, step, i);
+    if (command->access_count > B_ACCESS &&
+        tl_use_at(&program->uses, program->accesses[command->first_access + B_ACCESS].buffer)
+            ->written) {
+      return false;
+    }
+  }
+  return true;
+}
+
 tl_status tl_launches_prepare(tl_launches *launches, const tl_run *run, const tl_step *step) {
   tl_batch *planned = &launches->batches[step->batch];
   tl_gemm *resolved = &launches->gemms[step->first_gemm];
@@ -93,7 +122,8 @@ tl_status tl_launches_prepare(tl_launches *launches, const tl_run *run, const tl
                              : resolved;
   ++launches->generation;
   forget(planned, launches->lane);
-  TL_TRY(tl_gemm_batch_plan(device->kernels, gemms, step->count, same, &planned->plan));
+  const tl_gemm_hints hints = {.repeated = same, .b_settled = is_b_settled(program, step)};
+  TL_TRY(tl_gemm_batch_plan(device->kernels, gemms, step->count, hints, &planned->plan));
   TL_TRY(upload_table(device, launches->lane, planned));
   planned->state = same ? TL_PLANNED_FOR_REPEATS : TL_PLANNED_FOR_ONCE;
   return TL_OK;

@@ -105,6 +105,17 @@ TEST_P(Hopper, BlocksTakeSeveralTiles) {
   Check({tall}, 3);
 }
 
+// Blocks that divide k store C without a map. The last of them get little of the shorter k, or
+// none.
+TEST_P(Hopper, ALongKIsSplitUnlessResultsMustBeInvariant) {
+  const std::vector<Problem> problems = {Aligned(Problem(TL_BF16, 13, 72, 4099).Transpose(2)),
+                                         Aligned(Problem(TL_BF16, 130, 8, 70))};
+  Check(problems, 4);
+  options.flags |= TL_DEVICE_BATCH_INVARIANT;
+  Reopen();
+  Check(problems, 6);
+}
+
 TEST_P(Hopper, LeavesOtherFamiliesWhatAMapCannotDescribe) {
   Problem shifted(TL_F16, 16, 16, 16);
   shifted.b.offset = 4;

@@ -395,6 +395,63 @@ TEST_P(Family, ChainsOverwriteEachOthersInputs) {
   }
 }
 
+// Each level has a launch for every type, which doubles one of three totals and adds to it. The
+// slow launch is first, second and last in turn, and a quick one of the next level takes its total.
+TEST_P(Family, LaunchesThatOverlapKeepTheOrderOfTheLevels) {
+  constexpr uint64_t kSide = 8, kQuick = 256, kLevels = 9;
+  const uint64_t slow = gpu() ? 1 << 16 : 2 * kQuick;
+  std::vector<Buffer> ones, totals;
+  for (const tl_type type : kTypes) {
+    ones.push_back(BufferOf(Repeated(type, kSide * slow, 1)));
+    totals.push_back(Alloc(queue, kSide * kSide * 4));
+  }
+  List list(device);
+  float expected[3] = {};
+  for (uint64_t level = 0; level < kLevels; ++level) {
+    for (uint64_t i = 0; i < 3; ++i) {
+      const uint64_t k = i == level % 3 ? slow : kQuick, total = (i + level) % 3;
+      tl_matmul matmul =
+          tl_matmul_make(kTypes[i], kSide, kSide, k, ones[i], ones[i], totals[total]);
+      matmul.c.type = TL_F32;
+      matmul.alpha = static_cast<float>(1 + level) / static_cast<float>(k);
+      matmul.beta = level ? 2 : 0;
+      list.Matmul(matmul);
+      expected[total] = 2 * expected[total] + static_cast<float>(1 + level);
+    }
+  }
+  for (int round = 0; round < kRoundsToReplay; ++round) {
+    Submit(queue, list);
+    for (uint64_t i = 0; i < 3; ++i) {
+      EXPECT_BYTES(Read(totals[i]), Repeated(TL_F32, kSide * kSide, expected[i])) << round;
+    }
+  }
+}
+
+// A kernel may read B before the one in front of it has ended. Here a slow matmul writes that B: in
+// the list before, with the reader first or second in its own, or in the reader's list.
+TEST_P(Family, WeightsThatWereJustWrittenAreReadWhole) {
+  constexpr uint64_t kN = 8, kK = 256;
+  const uint64_t slow = gpu() ? 1 << 15 : 8;
+  const Buffer ones = BufferOf(Repeated(TL_BF16, kK * slow, 1));
+  const Buffer weights = BufferOf(Repeated(TL_BF16, kK * kN, 0));
+  const Buffer x = BufferOf(Repeated(TL_BF16, kK, 1)), y = Alloc(queue, kN * 2);
+  tl_matmul write = tl_matmul_make(TL_BF16, kK, kN, slow, ones, ones, weights);
+  const tl_matmul set_x = tl_matmul_make(TL_BF16, 1, kK, 1, ones, ones, x);
+  const tl_matmul read = tl_matmul_make(TL_BF16, 1, kN, kK, x, weights, y);
+  for (int round = 1; round <= 9; ++round) {
+    write.alpha = static_cast<float>(round) / static_cast<float>(slow);
+    List before(device), list(device);
+    (round % 3 ? before : list).Matmul(write);
+    if (round % 3 == 2) {
+      list.Matmul(set_x);
+    }
+    list.Matmul(read);
+    Submit(queue, before);
+    Submit(queue, list);
+    EXPECT_BYTES(Read(y), Repeated(TL_BF16, kN, kK * round)) << round;
+  }
+}
+
 class Invariant : public Family {
  protected:
   Invariant() { flags = TL_DEVICE_BATCH_INVARIANT; }
@@ -435,6 +492,18 @@ TEST_P(Large, SeveralWavesOfTiles) {
   Problem fused = WithEpilogue(Problem(TL_F16, 1411, 1675, 333).Transpose(random.Below(8)).Align());
   fused.beta = 0.5F;
   CheckEach({plain, fused, WithEpilogue(Problem(TL_F32, 1100, 1300, 72))});
+}
+
+// Whole 16-byte pieces of a 16-bit C, in tiles of several widths.
+TEST_P(Large, EveryActivationOverAlignedRows) {
+  std::vector<Problem> problems;
+  for (const uint64_t n : {72, 1016, 1408, 1528, 2040}) {
+    Problem problem(kTypes[1 + problems.size() % 2], 2041, n, 136);
+    problem.activation = static_cast<tl_activation>(problems.size());
+    problem.bias = problems.size() % 3 ? problem.input : TL_F32;
+    problems.push_back(problem.Transpose(2));
+  }
+  CheckEach(problems);
 }
 
 TEST_P(Large, LongSumsInEveryLayout) {

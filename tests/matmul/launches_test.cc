@@ -61,5 +61,16 @@ TEST_P(Launches, WithBatchInvarianceAMatmulKeepsItsFamilyAmongOthers) {
   }
 }
 
+TEST_P(Launches, DeepAndShallowMatmulsOfSomeSizeGetTilesOfTheirOwn) {
+  const Buffer ones = BufferOf(Repeated(TL_F32, 8 * 4096, 1));
+  const Buffer deep = Alloc(q1, kMatrix), shallow = Alloc(q1, 2048 * 1024 * sizeof(float));
+  Execute(q1, NewList()
+                  .Matmul(tl_matmul_make(TL_F32, 8, 8, 4096, ones, ones, deep))
+                  .Matmul(tl_matmul_make(TL_F32, 2048, 1024, 1, ones, ones, shallow)));
+  EXPECT_EQ(Counters(q1).launches, 2U);
+  EXPECT_BYTES(Read(deep), All(4096));
+  EXPECT_BYTES(Read(shallow), Repeated(TL_F32, 2048 * 1024, 1));
+}
+
 }  // namespace
 }  // namespace tl::test
