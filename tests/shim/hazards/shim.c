@@ -42,7 +42,7 @@ tl_status shim_hazards_prepare(shim_hazards *shim, const shim_access *accesses, 
   }
   for (size_t i = 0; i < access_count; i++) {
     shim->accesses[i] =
-        (tl_access){region_of(accesses[i].region), accesses[i].buffer, accesses[i].write};
+        (tl_access){region_of(accesses[i].region), accesses[i].buffer, .write = accesses[i].write};
   }
   return tl_hazards_prepare(shim->accesses, access_count, buffer_count, &shim->hazards);
 }
