@@ -192,6 +192,7 @@ tl_status tl_pool_heap(tl_pool *pool, tl_lane *lane, tl_heap **out_heap) {
 
 static TL_NEVER_INLINE tl_status take_slowly(tl_pool *pool, tl_lane *lane, uint64_t size,
                                              tl_block **out_block) {
+  TL_TRY(tl_lane_check_capture(lane));
   tl_scope scope;
   TL_TRY(tl_pool_enter(pool, &scope));
   tl_heap *heap = NULL;

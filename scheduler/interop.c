@@ -27,6 +27,7 @@ static tl_status wrap(tl_queue *queue, CUstream stream) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "wrap: a wrapped queue cannot be out of order");
   }
   queue->never_parks = true;
+  queue->on_legacy_stream = !stream || stream == CU_STREAM_LEGACY;
   tl_scope scope;
   TL_TRY(tl_context_enter(queue->device->context, &scope));
   const tl_status status = check_stream(queue->device->context, stream);

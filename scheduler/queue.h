@@ -12,8 +12,9 @@ struct tl_queue {
   tl_lane *lane;
   char label[TL_LABEL_SIZE];
   bool in_order;
-  bool never_parks;  // It refuses such work.
-  tl_chain link;     // In the device's queues, and guarded by its lock.
+  bool never_parks;       // It refuses such work.
+  bool on_legacy_stream;  // It wraps the legacy default stream.
+  tl_chain link;          // In the device's queues, and guarded by its lock.
   tl_loss_listener listener;
   tl_task task;  // For the loss of the device, then for destruction.
 

@@ -44,10 +44,19 @@ tl_status tl_queue_submit(tl_queue *queue, const tl_submission *submission) {
   return tl_return(submit(queue, &chosen));
 }
 
-static bool can_call_directly(const tl_queue *queue) {
+static bool is_unhindered(const tl_queue *queue) {
   return atomic_load_explicit(&queue->open_to_direct_calls, memory_order_acquire) &&
-         !atomic_load_explicit(&queue->lane->context->lost, memory_order_relaxed) &&
-         tl_lane_check_capture(queue->lane) == TL_OK;
+         !atomic_load_explicit(&queue->lane->context->lost, memory_order_relaxed);
+}
+
+static bool can_call_directly(const tl_queue *queue) {
+  return is_unhindered(queue) && tl_lane_check_capture(queue->lane) == TL_OK;
+}
+
+// The legacy stream is never captured itself. A driver call on it can spoil another stream's
+// capture, but a warm alloc makes none, and the pool asks before any other.
+static bool can_alloc_directly(const tl_queue *queue) {
+  return queue->on_legacy_stream ? is_unhindered(queue) : can_call_directly(queue);
 }
 
 // A direct call that has to wait its turn becomes a list of one command.
@@ -88,7 +97,7 @@ TL_INLINE_CALLEES tl_status tl_queue_alloc(tl_queue *queue, tl_pool *pool, uint6
   TL_REQUIRE(queue);
   TL_REQUIRE(out_buffer);
   TL_TRY(tl_device_choose_pool(queue->device, &pool));
-  if (!can_call_directly(queue)) {
+  if (!can_alloc_directly(queue)) {
     return tl_return(alloc_parked(queue, pool, size, out_buffer));
   }
   const tl_status status = tl_buffer_alloc(pool, queue->lane, size, out_buffer);

@@ -10,6 +10,12 @@
 namespace tl::test {
 namespace {
 
+template <typename... Arguments>
+int CallCuda(const char *name, Arguments... arguments) {
+  static void *const cuda = dlopen("libcuda.so.1", RTLD_NOW);
+  return reinterpret_cast<int (*)(Arguments...)>(dlsym(cuda, name))(arguments...);
+}
+
 class Foreign : public DeviceTest {
  protected:
   void SetUp() override {
@@ -48,19 +54,16 @@ class Foreign : public DeviceTest {
     if (!mode().gpu) {
       return REQUIRE_OK(tl_emulator_capture_stream(stream, on));
     }
-    void *cuda = dlopen("libcuda.so.1", RTLD_NOW), *graph = nullptr;
-    const auto call = [&](const char *name, auto... arguments) {
-      return reinterpret_cast<int (*)(decltype(arguments)...)>(dlsym(cuda, name))(arguments...);
-    };
     if (on) {
-      ASSERT_EQ(call("cuStreamBeginCapture_v2", stream, 0), 0);
+      ASSERT_EQ(CallCuda("cuStreamBeginCapture_v2", stream, 0), 0);
       return;
     }
+    void *graph = nullptr;
     size_t nodes = 1;
-    ASSERT_EQ(call("cuStreamEndCapture", stream, &graph), 0);
-    EXPECT_EQ(call("cuGraphGetNodes", graph, static_cast<void *>(nullptr), &nodes), 0);
+    ASSERT_EQ(CallCuda("cuStreamEndCapture", stream, &graph), 0);
+    EXPECT_EQ(CallCuda("cuGraphGetNodes", graph, static_cast<void *>(nullptr), &nodes), 0);
     EXPECT_EQ(nodes, 0U);
-    EXPECT_EQ(call("cuGraphDestroy", graph), 0);
+    EXPECT_EQ(CallCuda("cuGraphDestroy", graph), 0);
   }
 
   void *stream = nullptr, *event = nullptr;
@@ -196,6 +199,25 @@ TEST_P(Foreign, TheLegacyDefaultStreamCanBeWrapped) {
   CopyOn(nullptr, y, x);
   Execute(legacy, NewList());
   EXPECT_BYTES(Read(y), Filled(64, 2));
+}
+
+TEST_P(Foreign, TheLegacyStreamOnlyReusesMemoryWhileABlockingStreamIsCaptured) {
+  if (!mode().gpu) {
+    GTEST_SKIP() << "the emulator has no default stream";
+  }
+  DestroyStream();
+  ASSERT_EQ(CallCuda("cuStreamCreate", &stream, 0), 0);
+  Queue legacy;
+  ASSERT_OK(tl_queue_wrap(device, nullptr, nullptr, legacy.out()));
+  const Buffer first = Alloc(legacy, 64);
+  Buffer warm, cold;
+  Capture(true);
+  EXPECT_OK(tl_queue_alloc(legacy, nullptr, 64, warm.out()));
+  EXPECT_ERROR(tl_queue_alloc(legacy, nullptr, 64 * kMiB, cold.out()), TL_INVALID_STATE,
+               "being captured");
+  warm.reset();
+  Capture(false);
+  EXPECT_OK(tl_queue_alloc(legacy, nullptr, 64 * kMiB, cold.out()));
 }
 
 class EmulatedForeign : public Foreign {
