@@ -53,7 +53,7 @@ tl_library(
     linkopts = ["-ldl"],
     deps = [
         ":common",
-        "//:tideline",
+        "//packaging:benchmarked",
         "@cuda//:headers",
     ],
 )

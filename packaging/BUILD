@@ -4,10 +4,38 @@ load(":tarball.bzl", "tarball")
 # Keeps all this out of //..., where the sanitizers' builds would have no use for it.
 MANUAL = ["manual"]
 
+SYSTEM_LIBRARIES = [
+    "-ldl",
+    "-lm",
+]
+
 library_object(
     name = "tideline",
     library = "//:tideline",
     tags = MANUAL,
+)
+
+# The same object for the benchmarks, which so measure the code that is installed.
+cc_library(
+    name = "merged",
+    srcs = [":tideline"],
+    linkopts = SYSTEM_LIBRARIES,
+    linkstatic = True,
+    tags = MANUAL,
+    deps = [
+        "//include:tideline",
+        "@jemalloc",
+    ],
+)
+
+alias(
+    name = "benchmarked",
+    actual = select({
+        "//tools:sanitized": "//:tideline",
+        "//conditions:default": ":merged",
+    }),
+    tags = MANUAL,
+    visibility = ["//bench:__pkg__"],
 )
 
 filegroup(
@@ -20,10 +48,7 @@ filegroup(
 shared_library(
     name = "libtideline.so.0",
     srcs = [":tideline"],
-    linkopts = [
-        "-ldl",
-        "-lm",
-    ],
+    linkopts = SYSTEM_LIBRARIES,
     tags = MANUAL,
     version_map = "tideline.map",
     deps = ["@jemalloc"],

@@ -10,6 +10,12 @@ config_setting(
 )
 
 config_setting(
+    name = "sanitized",
+    define_values = {"sanitize": "1"},
+    visibility = ["//visibility:public"],
+)
+
+config_setting(
     name = "bundling",
     define_values = {"bundle": "1"},
     visibility = ["//visibility:public"],

@@ -15,7 +15,7 @@ _TEST_COPTS = _COPTS + ["-std=c++17", "-O0"]
 _LINKOPTS = ["-pthread"]
 
 # A relocated program in bin/ finds its shared libraries in lib/.
-_PROGRAM_LINKOPTS = _LINKOPTS + ["-Wl,-rpath,$$ORIGIN/../lib"]
+_PROGRAM_LINKOPTS = _LINKOPTS + ["-fno-lto", "-Wl,-rpath,$$ORIGIN/../lib"]
 
 def tl_library(name, copts = [], linkopts = [], **kwargs):
     """A C11 library, linked statically into whatever uses it."""
@@ -32,7 +32,7 @@ def tl_binary(name, copts = [], linkopts = [], **kwargs):
     native.cc_binary(
         name = name,
         copts = _C_COPTS + copts,
-        linkopts = _PROGRAM_LINKOPTS + ["-flto=auto"] + linkopts,
+        linkopts = _PROGRAM_LINKOPTS + linkopts,
         linkstatic = True,
         **kwargs
     )
@@ -78,7 +78,7 @@ def tl_test(name, srcs, copts = [], linkopts = [], deps = [], **kwargs):
             "//conditions:default": srcs,
         }),
         copts = _TEST_COPTS + copts,
-        linkopts = _PROGRAM_LINKOPTS + ["-fno-lto"] + linkopts,
+        linkopts = _PROGRAM_LINKOPTS + linkopts,
         linkstatic = True,
         deps = deps + [Label("@googletest//:gtest_main")],
         **kwargs
