@@ -39,8 +39,7 @@ typedef struct tl_family {
   tl_status (*plan)(const void *state, const tl_gemm_set *set, tl_gemm_batch *batch);
 } tl_family;
 
-extern const tl_family tl_few_rows_family;
-extern const tl_family tl_hopper_family, tl_tiled_family, tl_portable_family;
+extern const tl_family tl_few_rows_family, tl_hopper_family, tl_tiled_family, tl_portable_family;
 
 // ---- Loading ----
 
@@ -57,16 +56,16 @@ tl_status tl_module_resolve(tl_context *context, CUmodule module, const char *na
 // ---- Planning ----
 
 // Adds a copy of `launch`, and gives the room for its parameter, which must start with a
-// tl_gemm_header, and for its table. They are aligned to
-// 16 bytes on the host, hold stale bytes, and last until the next call. If `table_bytes` is not 0,
-// the parameter's first 8 bytes will be set to the table's device address, a multiple of 256.
+// tl_gemm_header, and for its table. They are aligned to 16 bytes on the host, hold stale bytes,
+// and last until the next call. If `table_bytes` is not 0, the header's `table` will be set to the
+// table's device address, a multiple of 256.
 tl_status tl_gemm_batch_add(tl_gemm_batch *batch, const tl_launch *launch, size_t parameter_bytes,
                             size_t table_bytes, void **out_parameter, void **out_table);
 
-// Fills in the header of the set's table, for tiles whose sides are powers of two. Gives the number
-// of tiles, or a number above TL_GEMM_MAX_TILES.
-uint64_t tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
-                          tl_gemm_header *out_header);
+// Fills in the header of the set's table, and counts its tiles. Refused if a grid cannot hold
+// `splits` blocks for each.
+tl_status tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
+                           uint32_t splits, tl_gemm_header *out_header, uint32_t *out_tiles);
 
 // Writes the tl_gemm_table_bytes() of a measured table.
 void tl_table_write(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,

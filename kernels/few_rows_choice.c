@@ -1,5 +1,7 @@
 #include "kernels/few_rows_choice.h"
 
+#include "base/math.h"
+
 enum {
   MIN_WIDTH = 16,
   // For launches with more tiles than the card holds at once.
@@ -24,10 +26,6 @@ enum {
   LARGE_CLUSTER_PERCENT = 125,
 };
 
-static uint64_t divide_up(uint64_t value, uint64_t divisor) {
-  return (value + divisor - 1) / divisor;
-}
-
 static uint32_t power_of_two_from(uint32_t least, uint32_t value) {
   while (least < value) {
     least *= 2;
@@ -51,8 +49,8 @@ static tl_few_rows_choice lay_out(const tl_few_rows_work *work, uint32_t width, 
   tl_few_rows_plan plan = {
       .width = width,
       .depth = depth,
-      .stages = tl_gemm_at_most((uint32_t)divide_up(slabs, depth), TL_FEW_ROWS_MAX_STAGES),
-      .handover = (uint32_t)divide_up(HANDOVER_BYTES / TL_FEW_ROWS_LINE_BYTES, width),
+      .stages = tl_gemm_at_most((uint32_t)tl_ceil_div(slabs, depth), TL_FEW_ROWS_MAX_STAGES),
+      .handover = (uint32_t)tl_ceil_div(HANDOVER_BYTES / TL_FEW_ROWS_LINE_BYTES, width),
       // With the most rows, the mark was measured to cost more than it saves.
       .read_once = rows < TL_FEW_ROWS_MAX_ROWS};
   while (plan.stages > 1 && tl_few_rows_ring_bytes(&plan, rows, groups) > RING_BYTES) {
@@ -65,15 +63,13 @@ static tl_few_rows_choice lay_out(const tl_few_rows_work *work, uint32_t width, 
 static uint64_t width_for(const tl_few_rows_work *work, uint32_t tiles) {
   const uint64_t each = tiles > work->count ? tiles / work->count : 1;
   const uint64_t unit = work->turned ? TL_FEW_ROWS_GROUP : 8;
-  const uint64_t width = divide_up(work->n, each * unit) * unit;
-  return width > MIN_WIDTH ? width : MIN_WIDTH;
+  return tl_max(tl_ceil_div(work->n, each * unit) * unit, MIN_WIDTH);
 }
 
 static uint64_t block_cost(const tl_few_rows_work *work, uint32_t width, uint32_t split) {
   const uint64_t loads = (width * 100) + (work->m * A_PERCENT);
   const uint64_t products = (uint64_t)groups_for(width) * GROUP_COST * 100;
-  const uint64_t stream =
-      tl_hopper_share(work->k, split) * (loads > products ? loads : products) / 100;
+  const uint64_t stream = tl_hopper_share(work->k, split) * tl_max(loads, products) / 100;
   const uint64_t cost = stream + (split > 1 ? SPLIT_COST + (2 * work->m * width) : 0);
   return split > 2 ? cost * LARGE_CLUSTER_PERCENT / 100 : cost;
 }

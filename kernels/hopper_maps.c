@@ -21,7 +21,7 @@ bool tl_hopper_maps_run_on(const tl_context *context) {
 bool tl_hopper_maps_take(const tl_gemm *gemm) {
   const uint64_t batched = gemm->batch > 1 ? UINT64_MAX : 0;
   const uint64_t steps = gemm->lda | gemm->ldb | ((gemm->stride_a | gemm->stride_b) & batched);
-  return gemm->input_type != TL_F32 && gemm->k && (gemm->a | gemm->b | steps * 2) % 16 == 0 &&
+  return gemm->k && (gemm->a | gemm->b | steps * 2) % 16 == 0 &&
          (steps | gemm->ldc | (gemm->stride_c & batched)) < MAX_STRIDE &&
          (gemm->m | gemm->n | gemm->k) < MAX_SIZE;
 }
@@ -82,18 +82,9 @@ static tl_status encode_problem(tl_context *context, const tl_gemm *gemm, tl_hop
 tl_status tl_hopper_maps_measure(const tl_gemm_set *set, uint32_t tile_n, uint32_t splits,
                                  tl_hopper_header *header) {
   const uint32_t cluster_m = tl_hopper_cluster_m(header->pairing);
-  const uint64_t tiles = tl_table_measure(
-      set, cluster_m, tl_hopper_cluster_n(header->pairing, tile_n), &header->common);
-  if (tiles > TL_GEMM_MAX_TILES / splits) {
-    return TL_FAIL(TL_OUT_OF_RANGE,
-                   "matmul: %zu independent matmuls of one type need more than the %u tiles that "
-                   "a launch can hold; submit fewer batch entries at a time",
-                   set->count, TL_GEMM_MAX_TILES);
-  }
-  header->common.splits = (uint8_t)splits;
-  header->tiles = (uint32_t)tiles;
   header->band = BAND_ROWS / cluster_m;
-  return TL_OK;
+  return tl_table_measure(set, cluster_m, tl_hopper_cluster_n(header->pairing, tile_n), splits,
+                          &header->common, &header->tiles);
 }
 
 tl_status tl_hopper_maps_add_launch(tl_context *context, const tl_gemm_set *set,

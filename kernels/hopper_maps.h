@@ -7,7 +7,7 @@
 
 bool tl_hopper_maps_run_on(const tl_context *context);
 
-// Whether maps can describe A and B.
+// Whether maps can describe A and B, which have 16 bits.
 bool tl_hopper_maps_take(const tl_gemm *gemm);
 
 // Completes `header` for blocks of `tile_n` columns. Its `pairing` and `maps_c` are set before.

@@ -52,9 +52,8 @@ tl_status tl_kernels_write(const tl_kernels *kernels, CUstream stream, uint64_t 
 tl_status tl_kernels_delay(const tl_kernels *kernels, CUstream stream, uint64_t duration_ns);
 
 // One checked matmul on device addresses: C = activation(alpha * A * B + beta * C + bias).
-// m, n and batch are between
-// 1 and 2^31 - 1, and C is row-major. With k = 0, A and B are not read; with beta = 0, C is not.
-// Addresses are aligned to their elements, and to nothing more.
+// m, n and batch are between 1 and 2^31 - 1, and C is row-major. With k = 0, A and B are not read;
+// with beta = 0, C is not. Addresses are aligned to their elements, and to nothing more.
 typedef struct tl_gemm {
   uint64_t a, b, c;
   uint64_t bias;           // 0 for none. One element for each column of C, or for each row.

@@ -47,8 +47,8 @@ static inline uint32_t bits_of(float value) {
   return bits;
 }
 
-uint64_t tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
-                          tl_gemm_header *out_header) {
+tl_status tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
+                           uint32_t splits, tl_gemm_header *out_header, uint32_t *out_tiles) {
   const divisor down = divisor_of(tile_m), along = divisor_of(tile_n);
   const uint64_t first = count_tiles(set->gemms[0], down, along);
   const float alpha = alpha_of(set->gemms[0]), beta = set->gemms[0]->beta;
@@ -75,6 +75,13 @@ uint64_t tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile
   if (set->alike && total <= TL_GEMM_MAX_TILES) {
     total *= set->count;
   }
+  if (total > TL_GEMM_MAX_TILES || total * splits > TL_GEMM_MAX_TILES) {
+    return TL_FAIL(TL_OUT_OF_RANGE,
+                   "matmul: %zu independent matmuls of one type need more than the %u tiles that "
+                   "a launch can hold; submit fewer batch entries at a time",
+                   set->count, TL_GEMM_MAX_TILES);
+  }
+  *out_tiles = (uint32_t)total;
   *out_header = (tl_gemm_header){.count = (uint32_t)set->count,
                                  .tiles_each = differences ? 0 : (uint32_t)first,
                                  .alpha = alpha,
@@ -82,8 +89,8 @@ uint64_t tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile
                                  .extended = (sizes >> 32 | batches) != 0,
                                  .biased = biases != 0,
                                  .brief = !(special | biases | sizes >> 16 | addresses >> 48),
-                                 .splits = 1};
-  return total;
+                                 .splits = (uint8_t)splits};
+  return TL_OK;
 }
 
 // `steps` is the union of the bits of the distances, in elements, between the operand's rows.

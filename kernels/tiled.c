@@ -224,15 +224,9 @@ static tl_status add_launch(const tiled_state *state, const tl_gemm_set *set, ch
   }
   const tl_gemm_shape *shape = best.kernel->shape;
   tl_gemm_header header;
-  const uint64_t tiles = tl_table_measure(set, shape->m, shape->n, &header);
-  if (tiles > TL_GEMM_MAX_TILES) {
-    return TL_FAIL(TL_OUT_OF_RANGE,
-                   "matmul: %zu independent matmuls of one type need more than the %u tiles that "
-                   "a launch can hold; submit fewer batch entries at a time",
-                   set->count, TL_GEMM_MAX_TILES);
-  }
-  header.splits = (uint8_t)best.splits;
-  const tl_launch launch = {.grid = {(uint32_t)tiles * best.splits, 1, 1},
+  uint32_t tiles = 0;
+  TL_TRY(tl_table_measure(set, shape->m, shape->n, best.splits, &header, &tiles));
+  const tl_launch launch = {.grid = {tiles * best.splits, 1, 1},
                             .block = {shape->threads, 1, 1},
                             .shared_bytes = shape->shared_bytes,
                             .cluster = best.splits,

@@ -31,6 +31,30 @@ TEST_P(Epilogue, ABadOneIsRefusedAndRecordsNothing) {
   EXPECT_EQ(Counters(q1).dispatches, 1U);
 }
 
+TL_SUITE(Tiles, kOnEmulator | kAsync | kWithPools);
+
+// The emulator's memory costs nothing until it is touched.
+TEST_P(Tiles, MoreThanAGridHoldsAreRefusedByEveryFamily) {
+  constexpr uint64_t kEntries = 1 << 30;
+  for (const tl_kernel_family family :
+       {TL_KERNELS_HOPPER, TL_KERNELS_FEW_ROWS, TL_KERNELS_TILED, TL_KERNELS_PORTABLE}) {
+    options.kernels = family;
+    Reopen();
+    const Buffer in = Alloc(q1, 32), c = Alloc(q1, 4 * kEntries);
+    tl_matmul matmul = tl_matmul_make(TL_F16, 1, 1, 8, in, in, c);
+    matmul.b.layout = TL_TRANSPOSED;
+    matmul.batch = kEntries;
+    matmul.a.stride = matmul.b.stride = 0;
+    matmul.c.stride = 1;
+    List list = NewList();
+    list.Matmul(matmul);
+    matmul.c.offset = 2 * kEntries;
+    Submit(q1, list.Matmul(matmul), {}, {{s, 1}});
+    EXPECT_ERROR(tl_semaphore_wait(s, 1, kTimeout), TL_OUT_OF_RANGE, "2147483647 tiles");
+    EXPECT_EQ(Counters(q1).launches, 0U);
+  }
+}
+
 class ForcedFamily : public MachineTest {
  protected:
   static tl_status Open(int family) {
