@@ -9,6 +9,7 @@ tl_test(
         "*.h",
     ]),
     deps = [
+        "//tests/shim/launches",
         "//tests/shim/sweep",
         "//tests/support",
     ],

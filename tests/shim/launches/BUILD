@@ -1,0 +1,12 @@
+load("//tools:build_defs.bzl", "tl_library")
+
+tl_library(
+    name = "launches",
+    testonly = True,
+    srcs = ["shim.c"],
+    hdrs = ["shim.h"],
+    linkopts = ["-Wl,--wrap=tl_gemm_batch_launch"],
+    visibility = ["//tests/matmul:__pkg__"],
+    deps = ["//kernels"],
+    alwayslink = True,
+)
