@@ -5,7 +5,7 @@
 namespace tl::test {
 namespace {
 
-// Pads the rows of A and B to the 16 bytes that the family needs.
+// Pads the rows of A and B to the 16 bytes that the family needs. A single row has no padding.
 Problem Aligned(tl_type type, uint64_t m, uint64_t n, uint64_t k, bool b_transposed) {
   Problem problem = Problem(type, m, n, k).Transpose(b_transposed ? 2 : 0);
   problem.a.row_padding = -k % 8;
@@ -27,8 +27,9 @@ class FewRows : public DeviceTest {
     Reopen();
   }
 
-  // Runs the problems from one list, and gives the launches that it took.
-  uint64_t CheckTogether(const std::vector<Problem> &problems) {
+  // Runs the problems from one list, and gives the launches that it took. On the emulator, all but
+  // `others` must go to this family, which encodes two tensor maps for each.
+  uint64_t CheckTogether(const std::vector<Problem> &problems, uint64_t others = 0) {
     std::vector<Reference> references;
     std::vector<Buffer> outputs;
     List inputs = NewList(), work = NewList(), downloads = NewList();
@@ -43,7 +44,12 @@ class FewRows : public DeviceTest {
     }
     Execute(q1, inputs);
     const uint64_t before = Counters(q1).launches;
+    const uint64_t maps = tl_emulator_call_count("cuTensorMapEncodeTiled");
     Execute(q1, work);
+    if (!mode().gpu) {
+      EXPECT_EQ(tl_emulator_call_count("cuTensorMapEncodeTiled") - maps,
+                2 * (problems.size() - others));
+    }
     const uint64_t launches = Counters(q1).launches - before;
     Execute(q1, downloads);
     for (size_t i = 0; i < problems.size(); ++i) {
@@ -57,7 +63,7 @@ TL_INSTANTIATE(FewRows, kAsync | kWithPools);
 TEST_P(FewRows, EveryRowCountClassInBothLayoutsAtOddSizes) {
   for (const uint64_t m : {1, 9, 31, 64}) {
     for (const bool b_transposed : {false, true}) {
-      Problem problem = Aligned(m % 3 ? TL_BF16 : TL_F16, m, 75, 203, b_transposed);
+      Problem problem = Aligned(m % 3 ? TL_BF16 : TL_F16, m, 75, m == 1 ? 200 : 203, b_transposed);
       problem.output = b_transposed ? problem.input : TL_F32;
       problem.alpha = -0.5F;
       problem.beta = m < 31 ? 0 : 2;
@@ -72,8 +78,8 @@ TEST_P(FewRows, ALongKIsSplitAcrossACluster) {
 }
 
 TEST_P(FewRows, WideTilesNeedNotBeAPowerOfTwo) {
-  CheckTogether({Aligned(TL_BF16, 1, 9001, 9, true)});
-  CheckTogether({Aligned(TL_F16, 1, 20011, 5, false)});
+  CheckTogether({Aligned(TL_BF16, 2, 9001, 9, true)});
+  CheckTogether({Aligned(TL_F16, 2, 20011, 5, false)});
 }
 
 TEST_P(FewRows, UnequalMatmulsAndBatchesShareALaunch) {
@@ -94,7 +100,7 @@ TEST_P(FewRows, WhatItCannotTakeGoesToAnotherFamily) {
   misaligned.b.offset = 1;
   for (const Problem &other :
        {misaligned, Aligned(TL_F16, 65, 16, 16, true), Problem(TL_F16, 8, 16, 16).Transpose(1)}) {
-    EXPECT_EQ(CheckTogether({Aligned(TL_F16, 4, 16, 16, true), other}), 2U);
+    EXPECT_EQ(CheckTogether({Aligned(TL_F16, 4, 16, 16, true), other}, 1), 2U);
   }
 }
 

@@ -1,27 +1,8 @@
 // Each kernel family, forced in turn, against float64 and against exact results.
-#include <algorithm>
-#include <array>
-#include <cstring>
-#include <map>
-
-#include "tests/support/fixture.h"
-#include "tests/support/reference.h"
+#include "tests/matmul/family.h"
 
 namespace tl::test {
 namespace {
-
-constexpr tl_type kTypes[] = {TL_F32, TL_F16, TL_BF16};
-constexpr int kRoundsToReplay = 5;
-
-struct Target {
-  bool gpu;
-  tl_kernel_family family;
-};
-
-void PrintTo(const Target &target, std::ostream *out) {
-  const char *const names[] = {"Auto", "Hopper", "FewRows", "Tiled", "Portable"};
-  *out << (target.gpu ? "Gpu" : "Emulator") << names[target.family];
-}
 
 auto Targets(std::initializer_list<bool> gpus) {
   std::vector<Target> targets;
@@ -34,185 +15,6 @@ auto Targets(std::initializer_list<bool> gpus) {
   return testing::ValuesIn(targets);
 }
 
-// Loading the kernels takes longer than a case, so a GPU's devices stay open.
-struct OpenGpus : testing::Environment {
-  void TearDown() override { devices.clear(); }
-  std::map<std::pair<tl_kernel_family, uint64_t>, Device> devices;
-};
-
-OpenGpus *const open_gpus =
-    static_cast<OpenGpus *>(testing::AddGlobalTestEnvironment(new OpenGpus));
-
-// A problem with its operands on the device.
-struct Loaded {
-  Reference reference;
-  Buffer a, b, c, bias;
-  tl_matmul Matmul() const { return reference.Bind(a, b, c, bias); }
-};
-
-using Group = std::vector<Loaded>;
-
-class Family : public MachineTest, public testing::WithParamInterface<Target> {
- protected:
-  // With one queue there is no order to upset, and a slow stream would cost seconds.
-  Family() { machine.schedule = TL_EMULATOR_EAGER; }
-
-  void SetUp() override {
-    MachineTest::SetUp();
-    if (gpu() && !WhyNoGpu().empty()) {
-      GTEST_SKIP() << WhyNoGpu();
-    }
-    auto options = Sized<tl_device_options>();
-    options.driver = gpu() ? TL_DRIVER_CUDA : TL_DRIVER_EMULATOR;
-    options.kernels = GetParam().family;
-    options.flags = flags;
-    Device &owner = gpu() ? open_gpus->devices[{options.kernels, flags}] : emulated_;
-    const tl_status status = owner ? TL_OK : tl_device_open(&options, owner.out());
-    if (gpu() && status == TL_UNSUPPORTED) {
-      GTEST_SKIP() << tl_last_error();
-    }
-    ASSERT_OK(status);
-    device = owner;
-    queue = MakeQueue(device);
-  }
-
-  void TearDown() override {
-    queue.reset();
-    emulated_.reset();
-    MachineTest::TearDown();
-  }
-
-  static bool gpu() { return GetParam().gpu; }
-
-  Buffer BufferOf(const Bytes &contents) const {
-    Buffer buffer = Alloc(queue, contents.size());
-    Submit(queue, List(device).Upload(buffer, contents));
-    return buffer;
-  }
-
-  Bytes Read(tl_buffer *buffer) const {
-    Bytes contents;
-    Execute(queue, List(device).Download(contents, buffer));
-    return contents;
-  }
-
-  Problem WithEpilogue(Problem problem) {
-    if (random.OneIn(2)) {
-      problem.bias = random.OneIn(2) ? problem.input : TL_F32;
-      problem.bias_offset = random.OneIn(2) ? 0 : random.Below(9);
-    }
-    problem.activation = static_cast<tl_activation>(random.OneIn(2) ? 0 : random.Below(5));
-    problem.allow_tf32 = random.OneIn(3);
-    return problem;
-  }
-
-  // Half are aligned, and half of those have the few rows of a decoding step.
-  std::vector<Problem> RandomProblems(size_t count, uint64_t largest) {
-    std::vector<Problem> problems;
-    for (size_t i = 0; i < count; ++i) {
-      Problem problem = WithEpilogue(RandomProblem(random, kTypes[i % 3], largest));
-      if (i % 4 == 0) {
-        problem.m = random.Between(1, std::min<uint64_t>(largest, 64));
-        problem.Transpose(random.OneIn(2) ? 0 : 2);
-      }
-      if (i % 2 == 0) {
-        const Placement any = problem.c;
-        problem.Align();
-        problem.c = random.OneIn(4) ? any : problem.c;
-      }
-      problems.push_back(problem);
-    }
-    return problems;
-  }
-
-  Group Load(const std::vector<Problem> &problems) {
-    Group group;
-    for (const Problem &problem : problems) {
-      Loaded loaded = {Reference(problem, random), {}, {}, {}, {}};
-      loaded.a = BufferOf(loaded.reference.a());
-      loaded.b = BufferOf(loaded.reference.b());
-      loaded.c = Alloc(queue, loaded.reference.c().size());
-      loaded.bias = BufferOf(loaded.reference.bias());
-      group.push_back(std::move(loaded));
-    }
-    return group;
-  }
-
-  List Record(const Group &group, size_t first, size_t end) const {
-    List list(device);
-    for (size_t i = first; i < end; ++i) {
-      list.Matmul(group[i].Matmul());
-    }
-    return list;
-  }
-
-  // Restores every C, does the work, and gives every C.
-  template <typename Work>
-  std::vector<Bytes> ResultsOf(const Group &group, Work work) const {
-    std::vector<Bytes> results(group.size());
-    List before(device), after(device);
-    for (size_t i = 0; i < group.size(); ++i) {
-      before.Upload(group[i].c, group[i].reference.c());
-      after.Download(results[i], group[i].c);
-    }
-    Submit(queue, before);
-    work();
-    Execute(queue, after);
-    return results;
-  }
-
-  std::vector<Bytes> Results(const Group &group, tl_list *list) const {
-    return ResultsOf(group, [&] { Submit(queue, list); });
-  }
-
-  std::vector<Bytes> ResultsInListsOf(const Group &group, size_t size) const {
-    return ResultsOf(group, [&] {
-      for (size_t first = 0; first < group.size(); first += size) {
-        Submit(queue, Record(group, first, std::min(first + size, group.size())));
-      }
-    });
-  }
-
-  static void ExpectRight(const Group &group, const std::vector<Bytes> &results) {
-    int wrong = 0;
-    for (size_t i = 0; i < group.size() && wrong < 4; ++i) {
-      const testing::AssertionResult right = group[i].reference.Check(results[i]);
-      EXPECT_TRUE(right) << "problem " << i;
-      wrong += !right;
-    }
-  }
-
-  static void ExpectSame(const std::vector<Bytes> &actual, const std::vector<Bytes> &expected) {
-    for (size_t i = 0; i < actual.size() && !HasFailure(); ++i) {
-      EXPECT_BYTES(actual[i], expected[i]) << "problem " << i;
-    }
-  }
-
-  void CheckEach(const std::vector<Problem> &problems) {
-    const Group group = Load(problems);
-    ExpectRight(group, ResultsInListsOf(group, 1));
-  }
-
-  // Twice, since a list that comes again is planned again.
-  void CheckTogether(const std::vector<Problem> &problems) {
-    const Group group = Load(problems);
-    const List list = Record(group, 0, group.size());
-    const std::vector<Bytes> first = Results(group, list), second = Results(group, list);
-    ExpectRight(group, first);
-    if (second != first) {
-      ExpectRight(group, second);
-    }
-  }
-
-  uint64_t flags = 0;
-  tl_device *device = nullptr;
-  Queue queue;
-
- private:
-  Device emulated_;
-  ScopedVariable kernels_{"TIDELINE_KERNELS", nullptr};
-  ScopedVariable invariant_{"TIDELINE_BATCH_INVARIANT", nullptr};
-};
 INSTANTIATE_TEST_SUITE_P(, Family, Targets({false, true}), testing::PrintToStringParamName());
 
 TEST_P(Family, RandomMatmulsAlone) {
@@ -301,25 +103,6 @@ TEST_P(Family, Tf32IsOnlyForTheMatmulsThatAllowIt) {
   const Bytes unrounded = Repeated(TL_F32, count, side * value), result = Read(loose);
   EXPECT_BYTES(Read(exact), unrounded);
   EXPECT_TRUE(result == unrounded || result == Repeated(TL_F32, count, side));
-}
-
-// Whole numbers, which every type holds and multiplies exactly.
-template <typename Value>
-Bytes Matrix(tl_type type, uint64_t rows, uint64_t columns, Value value) {
-  const uint64_t size = ElementBytes(type);
-  std::array<uint32_t, 256> encoded = {};
-  for (size_t i = 0; i < encoded.size(); ++i) {
-    std::memcpy(&encoded[i], Repeated(type, 1, i).data(), size);
-  }
-  Bytes bytes(rows * columns * size);
-  uint8_t *next = bytes.data();
-  const uint32_t *const codes = encoded.data();
-  for (uint64_t row = 0; row < rows; ++row) {
-    for (uint64_t column = 0; column < columns; ++column, next += size) {
-      std::memcpy(next, &codes[value(row, column)], size);
-    }
-  }
-  return bytes;
 }
 
 // One matrix holds [X | C], and C = X * transpose(X) + X's first row.
@@ -464,6 +247,8 @@ TEST_P(Invariant, AMatmulHasTheSameBitsAloneAndAmongOthers) {
     std::vector<Problem> problems = RandomProblems(64, gpu() ? 120 : 10);
     for (size_t i = 0; gpu() && i < problems.size(); i += 16) {
       problems[i] = Problem(type, 1 + i, 264, 2048).Transpose(2);
+      problems[i].alpha = 0.3F;
+      problems[i].bias = TL_F32;
     }
     if (gpu()) {
       problems[1] = Problem(type, 1024, 1280, 256);
@@ -471,7 +256,7 @@ TEST_P(Invariant, AMatmulHasTheSameBitsAloneAndAmongOthers) {
     for (Problem &problem : problems) {
       problem.input = type;
       problem.output = TL_F32;
-      problem.bias.reset();
+      problem.bias = problem.bias ? std::optional(TL_F32) : std::nullopt;
     }
     const Group group = Load(problems);
     const std::vector<Bytes> alone = ResultsInListsOf(group, 1);
@@ -521,7 +306,7 @@ TEST_P(Large, FewRowsByWideAndDeepWeights) {
   std::vector<Problem> problems;
   for (const uint64_t m : {1, 8, 13, 32, 47, 64}) {
     const bool wide = problems.size() % 2;
-    Problem problem(random.OneIn(2) ? TL_F16 : TL_BF16, m, wide ? 9001 : 264, wide ? 200 : 5003);
+    Problem problem(random.OneIn(2) ? TL_F16 : TL_BF16, m, wide ? 9001 : 264, wide ? 200 : 5000);
     problems.push_back(WithEpilogue(problem.Transpose(problems.size() % 3 ? 2 : 0).Align()));
   }
   const Group group = Load(problems);
