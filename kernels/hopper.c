@@ -117,22 +117,31 @@ static bool takes(const void *state, const tl_gemm *gemm) {
   return tl_hopper_maps_take(gemm);
 }
 
+// Sizes are below 2^30 here, so neither product overflows.
+static inline double work_of(const tl_gemm *gemm, uint64_t rows) {
+  const uint64_t each = tl_round_up(gemm->n, TL_HOPPER_SPAN) * tl_round_up(gemm->k, TL_HOPPER_K);
+  return (double)(int64_t)each * (double)(int64_t)(rows * gemm->batch);
+}
+
+// Not by whether the set is repeated: a list must give the same bits at every submission.
 static bool prefers(const void *state, const tl_gemm_set *set) {
   const hopper_state *hopper = state;
   double work = 0, padded = 0, tiles = 0;
   for (size_t i = 0; i < set->count; i++) {
+    work += work_of(set->gemms[i], set->gemms[i]->m);
+  }
+  // Sets of small matmuls, whose time is mostly the host's, leave before the dearer questions.
+  if (work < MIN_WORK || work < MIN_WORK_EACH * (double)set->count) {
+    return false;
+  }
+  for (size_t i = 0; i < set->count; i++) {
     const tl_gemm *gemm = set->gemms[i];
-    const double columns = (double)(tl_ceil_div(gemm->n, TL_HOPPER_SPAN) * gemm->batch);
-    const double k = (double)tl_round_up(gemm->k, TL_HOPPER_K);
     const uint64_t shares = set->invariant ? 1 : tl_ceil_div(gemm->k, MIN_SHARE);
-    work += k * columns * TL_HOPPER_SPAN * gemm->m;
-    padded += k * columns * TL_HOPPER_SPAN * (double)tl_round_up(gemm->m, TL_HOPPER_M / 2);
-    tiles += columns *
+    padded += work_of(gemm, tl_round_up(gemm->m, TL_HOPPER_M / 2));
+    tiles += (double)(tl_ceil_div(gemm->n, TL_HOPPER_SPAN) * gemm->batch) *
              (double)(tl_ceil_div(gemm->m, TL_HOPPER_M) * tl_min(shares, TL_HOPPER_MAX_SPLITS));
   }
-  // Not by whether the set is repeated: a list must give the same bits at every submission.
-  return work >= MIN_WORK && work >= MIN_WORK_EACH * (double)set->count &&
-         work > MIN_FILL * padded && tiles >= MIN_BUSY * hopper->context->caps.multiprocessors;
+  return work > MIN_FILL * padded && tiles >= MIN_BUSY * hopper->context->caps.multiprocessors;
 }
 
 // What a set amounts to, in the tiles of clusters.
