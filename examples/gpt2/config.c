@@ -29,6 +29,12 @@ static bool require_default(source from, const char *key, bool standard) {
                  standard ? "only true is supported" : "only false is supported");
 }
 
+static bool is_tanh_gelu(const json_t *name) {
+  return json_is_text(name, "gelu_new") || json_is_text(name, "gelu_fast") ||
+         json_is_text(name, "gelu_accurate") || json_is_text(name, "gelu_pytorch_tanh") ||
+         json_is_text(name, "gelu_python_tanh");
+}
+
 static bool is_supported(source from) {
   const json_t *class = json_array_get(get(from, "architectures"), 0);
   const json_t *activation = get(from, "activation_function");
@@ -39,11 +45,9 @@ static bool is_supported(source from) {
                      json_is_text(class, "GPT2DoubleHeadsModel") ||
                      json_is_text(class, "GPT2Model"),
                  "only GPT-2 language models are supported") &&
-         require(from, "activation_function",
-                 !activation || json_is_text(activation, "gelu_new") ||
-                     json_is_text(activation, "gelu_pytorch_tanh") ||
-                     json_is_text(activation, "gelu_fast"),
+         require(from, "activation_function", !activation || is_tanh_gelu(activation),
                  "only the tanh GELU (\"gelu_new\") is supported") &&
+         require_default(from, "is_causal", true) &&
          require_default(from, "scale_attn_weights", true) &&
          require_default(from, "scale_attn_by_inverse_layer_idx", false) &&
          require_default(from, "add_cross_attention", false) &&
@@ -61,13 +65,22 @@ static bool read_size(source from, const char *key, uint32_t most, uint32_t *out
   return require(from, key, size >= 1 && size <= most, rule);
 }
 
+// transformers also takes the names that other models have for a size, and prefers them.
+static const char *key_of(source from, const char *key, const char *alias) {
+  return get(from, alias) ? alias : key;
+}
+
 static bool read_sizes(source from, gpt2_config *config) {
+  const char *positions = key_of(from, "n_positions", "max_position_embeddings");
+  const char *width = key_of(from, "n_embd", "hidden_size");
+  const char *layers = key_of(from, "n_layer", "num_hidden_layers");
+  const char *heads = key_of(from, "n_head", "num_attention_heads");
   if (!(read_size(from, "vocab_size", MAX_SIZE, &config->vocabulary) &&
-        read_size(from, "n_positions", MAX_SIZE, &config->positions) &&
-        read_size(from, "n_embd", GPT2_MAX_WIDTH, &config->width) &&
-        read_size(from, "n_layer", MAX_LAYERS, &config->layers) &&
-        read_size(from, "n_head", config->width, &config->heads) &&
-        require(from, "n_head", config->width % config->heads == 0, "must divide n_embd"))) {
+        read_size(from, positions, MAX_SIZE, &config->positions) &&
+        read_size(from, width, GPT2_MAX_WIDTH, &config->width) &&
+        read_size(from, layers, MAX_LAYERS, &config->layers) &&
+        read_size(from, heads, config->width, &config->heads) &&
+        require(from, heads, config->width % config->heads == 0, "must divide n_embd"))) {
     return false;
   }
   if (config->width / config->heads > GPT2_MAX_HEAD_WIDTH) {

@@ -103,10 +103,14 @@ void safetensors_close(safetensors *tensors) {
   file_unmap(&tensors->file);
 }
 
-static const json_t *find(const safetensors *tensors, const char *name) {
+static const json_t *find_prefixed(const safetensors *tensors, const char *name) {
   char prefixed[96];
   snprintf(prefixed, sizeof prefixed, "transformer.%s", name);
-  const json_t *entry = json_object_get(tensors->header, prefixed);
+  return json_object_get(tensors->header, prefixed);
+}
+
+static const json_t *find(const safetensors *tensors, const char *name) {
+  const json_t *entry = find_prefixed(tensors, name);
   return entry ? entry : json_object_get(tensors->header, name);
 }
 
@@ -142,6 +146,9 @@ bool safetensors_get(const safetensors *tensors, const char *name, uint32_t rows
   const json_t *entry = find(tensors, name);
   if (!entry) {
     return FAIL("%s has no tensor %s", path, name);
+  }
+  if (find_prefixed(tensors, name) && json_object_get(tensors->header, name)) {
+    return FAIL("%s has both %s and transformer.%s", path, name, name);
   }
   span at;
   if (!read_type(path, name, json_object_get(entry, "dtype"), &out_tensor->type) ||

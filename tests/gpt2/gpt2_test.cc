@@ -232,7 +232,22 @@ TEST_F(Gpt2, LoadsAConfigThatWindowsSaved) {
   ExpectLogits({1, 2}, 2);
 }
 
+TEST_F(Gpt2, PrefersTheNamesThatOtherModelsHaveForSizes) {
+  folder.Write("config.json", R"({"model_type": "gpt2", "layer_norm_epsilon": 0.01,
+      "vocab_size": 61, "max_position_embeddings": 24, "hidden_size": 16, "num_hidden_layers": 2,
+      "n_head": 4, "num_attention_heads": 2})");
+  ExpectLogits({1, 2}, 2);
+}
+
+TEST_F(Gpt2, TakesEveryNameOfTheTanhGelu) {
+  for (const char *name : {"gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh"}) {
+    folder.Write("config.json", Replaced(files.config, "gelu_new", name));
+    ExpectLogits({1}, 1);
+  }
+}
+
 TEST_F(Gpt2, RefusesOtherModels) {
+  ExpectConfigRefused("{", R"({"is_causal": false,)", "is_causal is false");
   ExpectConfigRefused("\"gpt2\"", "\"llama\"", "model_type is \"llama\", but only \"gpt2\"");
   ExpectConfigRefused("LMHeadModel", "ForTokenClassification", "only GPT-2 language models");
   ExpectConfigRefused("gelu_new", "relu", "activation_function is \"relu\"");
@@ -288,6 +303,7 @@ TEST_F(Gpt2, RefusesADamagedHeader) {
   ExpectHeaderRefused("F32", "I32", "the dtype of h.0.attn.c_attn.bias is \"I32\"");
   ExpectHeaderRefused("F32", "F16", "has 192 bytes, but its shape and dtype need 96");
   ExpectHeaderRefused("ln_f.bias", "ln_f.beta", "has no tensor ln_f.bias");
+  ExpectHeaderRefused("transformer.ln_f.bias", "ln_f.weight", "has both ln_f.weight and");
   ExpectHeaderRefused(R"("__metadata__")", R"("a\nb")", "a?b has bad data_offsets");
 }
 
