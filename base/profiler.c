@@ -134,4 +134,6 @@ void tl_profiler_end_with(tl_status status) {
                                                     {"error", .text = tl_last_error()}));
 }
 
-void tl_profiler_flush(void) { tl_trace_file_flush(); }
+void tl_profiler_flush(void) { tl_trace_file_flush(true); }
+
+void tl_profiler_flush_if_due(void) { tl_trace_file_flush(false); }

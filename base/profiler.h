@@ -40,4 +40,7 @@ __attribute__((cold)) void tl_profiler_write(tl_trace_event event);
 // For a thread that is about to block: if it never returns, the file shows why.
 __attribute__((cold)) void tl_profiler_flush(void);
 
+// The same for a thread that polls, and so may call often.
+__attribute__((cold)) void tl_profiler_flush_if_due(void);
+
 #endif  // BASE_PROFILER_H_

@@ -62,6 +62,8 @@ static void flush_locked(void) {
   }
 }
 
+static bool is_due(void) { return tl_now_ns() - file.flushed_at > FLUSH_INTERVAL_NS; }
+
 static void add(const char *element, size_t size) {
   if (file.elements++) {
     file.buffer[file.buffered++] = ',';
@@ -90,8 +92,7 @@ bool tl_trace_file_append(const char *element, size_t size) {
     } else {
       add(element, size);
     }
-    if (file.buffered > BUFFER_SIZE - 2 * TL_TRACE_EVENT_SIZE || file.exiting ||
-        tl_now_ns() - file.flushed_at > FLUSH_INTERVAL_NS) {
+    if (file.buffered > BUFFER_SIZE - 2 * TL_TRACE_EVENT_SIZE || file.exiting || is_due()) {
       flush_locked();
     }
   }
@@ -101,10 +102,12 @@ bool tl_trace_file_append(const char *element, size_t size) {
   return alive;
 }
 
-void tl_trace_file_flush(void) {
+void tl_trace_file_flush(bool now) {
   const int callers_errno = errno;
   pthread_mutex_lock(&lock);
-  flush_locked();
+  if (now || is_due()) {
+    flush_locked();
+  }
   pthread_mutex_unlock(&lock);
   errno = callers_errno;
 }

@@ -15,7 +15,8 @@ tl_status tl_trace_file_open(const char *path);
 // is full or a write has failed.
 bool tl_trace_file_append(const char *element, size_t size);
 
-void tl_trace_file_flush(void);
+// Without `now`, only if the last write was over 10 ms ago.
+void tl_trace_file_flush(bool now);
 
 // For the child of a fork: forgets the file and all that has not been written to it.
 void tl_trace_file_abandon(void);

@@ -206,6 +206,7 @@ void tl_tracing_begin_step(const tl_run *run) {
     tl_profiler_begin("dispatch", command->call->kernel->name, NULL);
   } else if (command->kind == TL_COMMAND_NATIVE) {
     tl_profiler_begin("native", command->call->label, NULL);
+    tl_profiler_flush();  // The function may hang or crash.
   } else if (command->kind == TL_COMMAND_DELAY) {
     tl_profiler_begin(names[command->kind], NULL, NULL);
   } else if (command->kind == TL_COMMAND_RESIZE) {

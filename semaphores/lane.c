@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/inline.h"
+#include "base/profiler.h"
 #include "semaphores/lanes.h"
 
 // Records poll this often, which is what recycles events when nobody waits. A query in the middle
@@ -369,6 +370,14 @@ void tl_lane_retire(tl_lane *lane) {
   }
 }
 
+// If the stream has hung, no later event will cause the trace to be written.
+static bool nap(uint64_t start, uint64_t deadline) {
+  if (tl_profiler_is_on()) {
+    tl_profiler_flush_if_due();
+  }
+  return tl_nap(start, deadline);
+}
+
 // Polls the oldest ticket, never the watched one: a wait for an earlier one may come later.
 static void watch(tl_task *task) {
   tl_lane *lane = TL_CONTAINER(task, tl_lane, watch_task);
@@ -382,7 +391,7 @@ static void watch(tl_task *task) {
     // Issuing another GPU's work can block, and this lane's waiters must not wait for that.
     tl_workers_take_over_deferred(lane->owner->workers);
     if (more && !ask_driver(oldest) && !lane->context->lost) {
-      tl_nap(last_progress, TL_FOREVER);
+      (void)nap(last_progress, TL_FOREVER);
     } else {
       last_progress = tl_now_ns();
     }
@@ -441,7 +450,7 @@ tl_status tl_mark_wait(tl_mark mark, uint64_t deadline) {
   const tl_spinner spinner = tl_spinner_start(deadline);
   while (!ask_driver(mark)) {
     TL_TRY(tl_context_check(mark.lane->context));
-    if (!tl_spinner_again(&spinner) && !tl_nap(spinner.start, deadline)) {
+    if (!tl_spinner_again(&spinner) && !nap(spinner.start, deadline)) {
       return TL_FAIL(TL_TIMEOUT, "timed out while the queue's work was still running");
     }
   }

@@ -307,6 +307,41 @@ TEST_F(Tracing, ShowsWhatAKilledProcessWasWaitingFor) {
   EXPECT_EQ(trace.First("wait never 8").end, -1);
 }
 
+TEST_F(Tracing, ShowsTheNativeFunctionThatNeverReturned) {
+  const int status = InChild([] {
+    Device device = Open();
+    List list(device);
+    auto native = Sized<tl_native>();
+    native.label = "all-reduce";
+    native.function = [](const tl_native_call *) { return raise(SIGKILL), TL_OK; };
+    REQUIRE_OK(tl_list_native(list, &native));
+    Submit(MakeQueue(device), list);
+  });
+  ASSERT_EQ(WTERMSIG(status), SIGKILL);
+  EXPECT_EQ(Trace(path).First("native all-reduce").end, -1);
+}
+
+// The program may wait in a submit in legacy sync, in a close, or in a driver call of its own.
+TEST_F(Tracing, ShowsTheWorkThatHangsWhoeverWaitsForIt) {
+  for (const uint64_t flags : {0, int{TL_DEVICE_LEGACY_SYNC}}) {
+    EXPECT_EQ(0, InChild([&] {
+                Device device = Open(0, flags);
+                Queue queue = MakeQueue(device);
+                Semaphore s = MakeSemaphore(device);
+                const std::string label = "stuck " + std::to_string(flags);
+                Hold hold(queue);
+                std::thread submitter([&] {
+                  SubmitAs(label.c_str(), queue, List(device).Slow(), {}, {{s, 1}});
+                });
+                for (std::string text; text.find("issue " + label) == std::string::npos;) {
+                  std::getline(std::ifstream(path), text, '\0');
+                }
+                hold.Release();
+                submitter.join();
+              }));
+  }
+}
+
 TEST_F(Tracing, GivesAForkedProcessAFileOfItsOwn) {
   const std::string moved = stem + ".child";
   ASSERT_EQ(0, InChild([&] {
