@@ -11,6 +11,7 @@ tl_test(
     ],
     deps = [
         "//integrations/pytorch:hooks",
+        "//tests/shim:cuda_caller",
         "//tests/shim/pool",
         "//tests/support",
     ],

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "integrations/pytorch/allocator.h"
+#include "tests/shim/cuda_caller.h"
 #include "tests/support/fixture.h"
 
 namespace tl::test {
@@ -140,6 +141,49 @@ TEST_P(Torch, ServesThreadsThatFreeEachOthersBlocks) {
   }
   Delete(shared);
   EXPECT_EQ(Accounts().live_bytes, 0);
+}
+
+// Each block is written on its own stream, read on the side one, and freed at once. The budget
+// makes the streams take each other's memory.
+TEST_P(Torch, KeepsDataWhileThreadsStreamsComeAndGoInATightBudget) {
+  constexpr size_t kRounds = 40;
+  ASSERT_EQ(Configure(kBudget), TL_OK);
+  const tl_driver_kind cuda = options.driver;
+  const auto work = [&](size_t index, uint64_t source, uint64_t target) {
+    void *own = nullptr, *written = nullptr;
+    const auto end_stream = [&] {
+      return tl_torch_forget_stream(0, own) || shim_destroy_stream(cuda, own);
+    };
+    ASSERT_FALSE(shim_enter_context(cuda, 0) || shim_create_stream(cuda, &own) ||
+                 shim_create_event(cuda, &written));
+    for (size_t round = 0; round < kRounds; ++round) {
+      void *block = nullptr;
+      ASSERT_EQ(tl_torch_try_alloc(kSize << (round + index) % 6, 0, own, &block), TL_OK)
+          << tl_torch_last_error();
+      const auto address = reinterpret_cast<uint64_t>(block);
+      ASSERT_FALSE(shim_copy_on_stream(cuda, own, address, source + round * kSize, kSize) ||
+                   shim_record_event(cuda, written, own) ||
+                   shim_follow_event(cuda, side, written) ||
+                   tl_torch_try_record_stream(block, side) ||
+                   shim_copy_on_stream(cuda, side, target + round * kSize, address, kSize));
+      ASSERT_FALSE(round % 7 == index && (end_stream() || shim_create_stream(cuda, &own)));
+      Delete(block);
+      ASSERT_FALSE(round % 16 == index && tl_torch_try_empty_cache());
+    }
+    EXPECT_FALSE(end_stream() || shim_destroy_event(cuda, written) || shim_leave_context(cuda, 0));
+  };
+  std::thread threads[3];
+  const Bytes sent = random.Data(std::size(threads) * kRounds * kSize);
+  const Buffer source = BufferOf(sent), target = BufferOf(Filled(sent.size(), 0));
+  for (size_t i = 0; i < std::size(threads); ++i) {
+    const size_t offset = i * kRounds * kSize;
+    threads[i] = std::thread(work, i, Address(source) + offset, Address(target) + offset);
+  }
+  for (std::thread &thread : threads) {
+    thread.join();
+  }
+  Execute(q2, nullptr);
+  EXPECT_BYTES(Read(target), sent);
 }
 
 class EmulatedTorch : public Torch {
