@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
 """Checks that a real model's greedy tokens, in f32, equal those of transformers on the CPU."""
 
+import subprocess
 import sys
+from pathlib import Path
 
 import program
 import torch
@@ -33,7 +35,22 @@ def main() -> int:
     print(f"transformers: {tokenizer.decode(theirs)!r}")
     equal = sum(a == b for a, b in zip(ours, theirs))
     print(f"{equal} of {arguments.tokens} tokens are equal")
-    return 0 if equal == arguments.tokens else 1
+
+    script = [
+        sys.executable,
+        Path(__file__).with_name("generate.py"),
+        "--program",
+        arguments.program,
+    ]
+    command = [*script, "--", folder, arguments.prompt, *options]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout.decode()
+    if (end := model.config.eos_token_id) in theirs:
+        del theirs[theirs.index(end) + 1 :]
+    text = tokenizer.backend_tokenizer.decode(prompt + theirs)
+    # generate.py leaves out a last character that is not complete.
+    same = printed == text.rstrip("\ufffd") + "\n"
+    print("generate.py prints", "the same text" if same else repr(printed))
+    return 0 if equal == arguments.tokens and same else 1
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 """Continues a text with GPT-2 on Tideline."""
 
 import argparse
+import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -33,18 +35,36 @@ def load_tokenizer(folder: Path) -> Tokenizer:
     return tokenizer
 
 
-def print_text(arguments: list[str], tokenizer: Tokenizer, prompt: str) -> int:
+def special_token(folder: Path, key: str) -> int | None:
+    """An id from config.json. A model with a small vocabulary often keeps GPT-2's, which it lacks."""
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        token = config[key]
+        return token if token in range(config["vocab_size"]) else None
+    except (OSError, ValueError, LookupError, TypeError):
+        return None  # The program says what is wrong with a damaged file.
+
+
+def print_text(arguments: list[str], tokenizer: Tokenizer, prompt: str, ids: list[int]) -> int:
     """Prints the text as it comes, and gives the program's exit status."""
-    # A token may end inside a character, and the stream holds such bytes back.
+    # A token may end inside a character, and the stream holds such bytes back. It needs the prompt
+    # too, because some tokenizers drop the space before a first word.
     stream = DecodeStream(skip_special_tokens=True)
+    for token in ids:
+        stream.step(tokenizer, token)
     started = False
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process:
         for line in process.stdout or ():
+            if not line.rstrip().isdigit():  # The program's --help.
+                print(line, end="")
+                continue
             text = stream.step(tokenizer, int(line)) or ""
             print(text if started else prompt + text, end="", flush=True)
             started = True
     if started:
         print()
+    if process.returncode < 0:
+        sys.exit(f"{arguments[0]} was ended by a signal: {signal.strsignal(-process.returncode)}")
     return process.returncode
 
 
@@ -65,11 +85,14 @@ def main() -> int:
         prompt = tokenizer.encode(arguments.prompt).ids
     except TypeError:
         parser.error("the prompt is not valid UTF-8")
-    if (end := tokenizer.token_to_id(END_OF_TEXT)) is not None:
+    if (end := special_token(folder, "eos_token_id")) is not None:
         options = ["--stop", str(end), *options]
-        prompt = prompt or [end]  # In training, every text followed this token.
+    if not prompt:
+        if (start := special_token(folder, "bos_token_id")) is None:
+            parser.error("the prompt has no tokens, and config.json no bos_token_id to start from")
+        prompt = [start]
     command = program.command(arguments.program, folder, prompt, options)
-    return print_text(command, tokenizer, arguments.prompt)
+    return print_text(command, tokenizer, arguments.prompt, prompt)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 BUILT_PROGRAM = Path(__file__).resolve().parent.parent.parent / "bazel-bin/examples/gpt2/gpt2"
-FILES = ["config.json", "model.safetensors", "tokenizer.json", "vocab.json", "merges.txt"]
+# With the index, the program can say that a model is sharded.
+WEIGHTS = ["model.safetensors", "model.safetensors.index.json"]
+FILES = ["config.json", *WEIGHTS, "tokenizer.json", "vocab.json", "merges.txt"]
 
 
 def existing_program(text: str) -> Path:
