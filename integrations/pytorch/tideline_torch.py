@@ -62,7 +62,7 @@ def _memory_stats(device: torch.device | str | int | None = None) -> dict[str, o
 
 def enable(
     *,
-    budget_bytes: int | None = None,
+    budget_bytes: float | None = None,
     several_gpus: bool = False,
     library: str | os.PathLike[str] | None = None,
 ) -> None:
@@ -78,10 +78,10 @@ def enable(
         raise RuntimeError("this PyTorch was built without CUDA")
     if torch.cuda.is_initialized():
         raise RuntimeError("call tideline_torch.enable() before anything uses CUDA")
-    if budget_bytes is not None and not 0 < budget_bytes < 2**64:
+    if budget_bytes is not None and not 1 <= budget_bytes < 2**64:
         raise ValueError(f"budget_bytes is {budget_bytes}, and must be from 1 to 2**64 - 1")
 
-    path = os.fspath(library or _LIBRARY)
+    path = os.path.abspath(library or _LIBRARY)  # dlopen would search elsewhere for a bare name.
     if not os.path.exists(path):
         raise FileNotFoundError(f"{path} does not exist; pass its path as enable(library=...)")
     loaded = ctypes.CDLL(path)
@@ -89,7 +89,7 @@ def enable(
     loaded.tl_torch_configure.argtypes = [ctypes.c_int, ctypes.c_uint64, ctypes.c_uint64]
     loaded.tl_torch_forget_stream.argtypes = [ctypes.c_int, ctypes.c_void_p]
     flags = _NO_POOLS if several_gpus else 0
-    _check(loaded, loaded.tl_torch_configure(_DRIVER_CUDA, flags, budget_bytes or 0))
+    _check(loaded, loaded.tl_torch_configure(_DRIVER_CUDA, flags, int(budget_bytes or 0)))
 
     def address(name: str) -> int | None:
         return ctypes.cast(loaded[name], ctypes.c_void_p).value

@@ -1,6 +1,8 @@
 """load.py PREFIX VERSION: uses the installed libraries from Python, on the emulator."""
 
 import ctypes
+import importlib
+import os
 import sys
 from collections.abc import Callable
 from ctypes import byref, c_char_p, c_size_t, c_uint64, c_void_p
@@ -69,8 +71,13 @@ def check_torch_module(lib: Path, stream: c_void_p) -> None:
     torch.cuda.is_initialized.return_value = False
     expect.assertRaisesRegex(ValueError, "is -1", tideline_torch.enable, budget_bytes=-1)
     expect.assertRaises(FileNotFoundError, tideline_torch.enable, library=lib / "absent.so")
-    tideline_torch.enable()
+    expect.assertRaisesRegex(ValueError, "is 0.5", tideline_torch.enable, budget_bytes=0.5)
+    os.chdir(lib)
+    tideline_torch.enable(budget_bytes=8e9, library="libtideline_torch.so")
     expect.assertRaisesRegex(RuntimeError, "already", tideline_torch.enable)
+    importlib.reload(tideline_torch)
+    torch.reset_mock()
+    tideline_torch.enable()
 
     pluggable = torch.cuda.memory.CUDAPluggableAllocator
     torch.cuda.memory.change_current_allocator.assert_called_once_with(pluggable.return_value)
