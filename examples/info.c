@@ -105,10 +105,14 @@ int main(int argc, char **argv) {
       fputs(USAGE, stdout);
       return 0;
     }
-    if (strcmp(argv[i], "--driver") != 0) {
+    const char *name = "";
+    if (strncmp(argv[i], "--driver=", strlen("--driver=")) == 0) {
+      name = strchr(argv[i], '=') + 1;
+    } else if (strcmp(argv[i], "--driver") != 0) {
       return refuse("unknown option", argv[i]);
+    } else if (++i < argc) {
+      name = argv[i];
     }
-    const char *name = ++i < argc ? argv[i] : "";
     if (strcmp(name, "cuda") != 0 && strcmp(name, "emulator") != 0) {
       return refuse("--driver takes cuda or emulator, not", name);
     }
