@@ -23,11 +23,15 @@ static tl_status check_stream(tl_context *context, CUstream stream) {
 }
 
 static tl_status wrap(tl_queue *queue, CUstream stream) {
+  const bool legacy = !stream || stream == CU_STREAM_LEGACY;
+  if (legacy && queue->device->info.driver == TL_DRIVER_EMULATOR) {
+    return TL_FAIL(TL_UNSUPPORTED, "wrap: the emulator has no default stream");
+  }
   if (!queue->in_order) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "wrap: a wrapped queue cannot be out of order");
   }
   queue->never_parks = true;
-  queue->on_legacy_stream = !stream || stream == CU_STREAM_LEGACY;
+  queue->on_legacy_stream = legacy;
   tl_scope scope;
   TL_TRY(tl_context_enter(queue->device->context, &scope));
   const tl_status status = check_stream(queue->device->context, stream);

@@ -288,6 +288,10 @@ TEST_P(EmulatedForeign, BadOptionsAreRefused) {
                "order");
   EXPECT_ERROR(tl_queue_wrap(device, reinterpret_cast<void *>(2), nullptr, refused.out()),
                TL_UNSUPPORTED, "per-thread");
+  for (void *legacy : {static_cast<void *>(nullptr), reinterpret_cast<void *>(1)}) {
+    EXPECT_ERROR(tl_queue_wrap(device, legacy, nullptr, refused.out()), TL_UNSUPPORTED,
+                 "the emulator has no default stream");
+  }
 }
 
 }  // namespace

@@ -347,9 +347,6 @@ CUresult tl_emu_stream_synchronize(CUstream handle) {
 CUresult tl_emu_stream_get_context(CUstream handle, CUcontext *out_context) {
   EMU_CALL(stream_get_context);
   EMU_REQUIRE(out_context);
-  if (!handle) {
-    return CUDA_ERROR_NOT_SUPPORTED;  // There is no default stream.
-  }
   EMU_RESOLVE(emu_stream, stream, handle, EMU_STREAM);
   *out_context = tl_emu_context_of(stream->object.device);
   return stream->object.device->lost;
