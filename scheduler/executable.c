@@ -117,6 +117,7 @@ static tl_status ask_signature(tl_context *context, tl_kernel *kernel) {
   if (result != CUDA_ERROR_INVALID_VALUE) {  // Which is how the driver says that there are no more.
     TL_TRY(tl_context_result(context, result, tl_driver_names.func_get_parameter));
   }
+  kernel->witnesses = 1;
   size_t *sizes = new_signature(count);
   return sizes ? adopt_signature(kernel, memcpy(sizes, found, count * sizeof *sizes), count)
                : TL_NO_HOST_MEMORY("a kernel");
@@ -226,6 +227,16 @@ static tl_status check_locked(tl_kernel *kernel, const tl_argument *arguments, s
 tl_status tl_kernel_check_arguments(tl_kernel *kernel, const tl_argument *arguments, size_t count) {
   tl_spin_lock(&kernel->executable->uses_lock);
   const tl_status status = check_locked(kernel, arguments, count);
+  kernel->witnesses += status == TL_OK;
   tl_spin_unlock(&kernel->executable->uses_lock);
   return status;
+}
+
+void tl_kernel_withdraw_arguments(tl_kernel *kernel) {
+  tl_spin_lock(&kernel->executable->uses_lock);
+  if (--kernel->witnesses == 0) {
+    tl_free(kernel->sizes);
+    kernel->sizes = NULL;
+  }
+  tl_spin_unlock(&kernel->executable->uses_lock);
 }

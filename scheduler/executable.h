@@ -33,6 +33,7 @@ struct tl_kernel {
   // one more size, for the declared ranges.
   size_t *sizes;
   size_t argument_count;
+  uint64_t witnesses;  // The driver, and the dispatches that fitted it and were not refused.
   tl_twin twin;
   char name[];
 };
@@ -57,6 +58,9 @@ static inline size_t tl_argument_size(const tl_argument *argument) {
 
 // Refuses arguments that do not fit the kernel's signature. If it has none yet, they become it.
 tl_status tl_kernel_check_arguments(tl_kernel *kernel, const tl_argument *arguments, size_t count);
+
+// Undoes a check that passed, for a dispatch that was then refused.
+void tl_kernel_withdraw_arguments(tl_kernel *kernel);
 
 // What the emulator runs for a caller's kernel, whose `data` is the kernel.
 void tl_kernel_run_twin(const tl_twin_launch *launch);

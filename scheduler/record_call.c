@@ -68,6 +68,9 @@ static tl_status finish(tl_list *list, draft *next, tl_command_kind kind, bool r
     const tl_command command = {.kind = kind, .call = next->call};
     status = tl_list_record(list, next->command, runs ? &command : NULL, next->operands,
                             next->operand_count);
+    if (status != TL_OK && held) {
+      tl_kernel_withdraw_arguments(next->call->kernel);
+    }
   }
   if (status != TL_OK || !runs) {
     tl_free(next->call);

@@ -230,6 +230,21 @@ TEST_P(OwnKernelChecks, OnAGpuTheDriverKnowsTheSignatureBeforeAnyDispatch) {
   EXPECT_ERROR(add.In(NewList()), TL_INVALID_ARGUMENT, "takes 5 arguments");
 }
 
+TEST_P(EmulatedOwnKernels, OnlyAnAcceptedDispatchFixesTheSignature) {
+  const Buffer x = BufferOf(Filled(64, 1)), freed = Alloc(q1, 64);
+  Free(q1, freed);
+  tl_kernel *kernel = Load();
+  List list = NewList();
+  Add wrong(kernel, freed, x, 1);
+  wrong.dispatch.argument_count = 3;
+  EXPECT_ERROR(wrong.In(list), TL_INVALID_STATE, "has been freed");
+  ASSERT_OK(Add(kernel, x, x, 1).In(list));
+  EXPECT_STATUS(Add(kernel, freed, x, 1).In(list), TL_INVALID_STATE);
+  EXPECT_ERROR(wrong.In(list), TL_INVALID_ARGUMENT, "takes 5 arguments");
+  Execute(q1, list);
+  EXPECT_BYTES(Read(x), Filled(64, 2));
+}
+
 TEST_P(EmulatedOwnKernels, ATwinIsHeldToItsDeclaredRanges) {
   const Buffer x = BufferOf(Filled(64, 1));
   Add add(Load(), x, nullptr, 9);
