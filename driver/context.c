@@ -1,6 +1,7 @@
 #include "driver/context.h"
 
 #include "base/alloc.h"
+#include "driver/loader.h"
 
 #define NAME(field, symbol, version) .field = #symbol,
 const struct tl_driver_names tl_driver_names = {TL_DRIVER_REQUIRED(NAME) TL_DRIVER_OPTIONAL(NAME)};
@@ -210,6 +211,7 @@ static tl_status attach(tl_context *context) {
 }
 
 tl_status tl_context_open(const tl_driver *driver, uint32_t ordinal, tl_context **out_context) {
+  tl_stay_loaded();
   uint32_t count = 0;
   TL_TRY(tl_context_count(driver, &count));
   if (ordinal >= count) {

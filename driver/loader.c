@@ -1,7 +1,9 @@
 #include "driver/loader.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "base/math.h"
@@ -69,4 +71,17 @@ tl_status tl_driver_cuda(const tl_driver **out_driver) {
   pthread_mutex_unlock(&lock);
   *out_driver = &driver;
   return status;
+}
+
+// Not by pthread_once(): a constructor that opens a device holds the loader's lock, and must not
+// wait for a thread that wants it.
+void tl_stay_loaded(void) {
+  static atomic_bool asked;
+  Dl_info info;
+  struct link_map *own = NULL;
+  // The program itself has no name.
+  if (!atomic_exchange(&asked, true) && dladdr1(entries, &info, (void **)&own, RTLD_DL_LINKMAP) &&
+      own->l_name[0]) {
+    (void)dlopen(own->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+  }
 }

@@ -1,4 +1,4 @@
-// Fills the driver table from libcuda.
+// What is asked of the dynamic loader: libcuda's table, and that this library stays.
 #ifndef DRIVER_LOADER_H_
 #define DRIVER_LOADER_H_
 
@@ -10,5 +10,9 @@ tl_status tl_driver_load(const char *path, tl_driver *out_driver);
 
 // The process's table for libcuda.so.1, loaded on the first call that succeeds.
 tl_status tl_driver_cuda(const tl_driver **out_driver);
+
+// Keeps dlclose() from unloading the shared library that this code is in. A thread that ends runs
+// its destructors and jemalloc's, and its own threads may outlive the call that stopped them.
+void tl_stay_loaded(void);
 
 #endif  // DRIVER_LOADER_H_

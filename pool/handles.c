@@ -32,8 +32,8 @@ static spares shared;
 static spare *runs;  // Each starts with the link to the one before.
 static size_t next_run_bytes = FIRST_RUN_BYTES;
 
-static pthread_key_t exit_key;
-static atomic_bool has_exit_key;
+static pthread_key_t exit_key;  // Never deleted: a library that has opened a device stays loaded.
+static bool has_exit_key;
 
 static TL_ALWAYS_INLINE void push(spares *list, spare *item) {
   item->next = list->first;
@@ -66,18 +66,11 @@ static void on_thread_exit(void *unused) {
   share(own.count);
 }
 
-__attribute__((constructor)) static void make_key(void) {
-  has_exit_key = pthread_key_create(&exit_key, on_thread_exit) == 0;
-}
-
-// The library may be unloaded before its callers' threads end.
-__attribute__((destructor)) static void delete_key(void) {
-  if (atomic_exchange(&has_exit_key, false)) {
-    pthread_key_delete(exit_key);
-  }
-}
+static void make_key(void) { has_exit_key = pthread_key_create(&exit_key, on_thread_exit) == 0; }
 
 static TL_NEVER_INLINE void watch_exit(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, make_key);
   exit_is_watched = true;
   if (has_exit_key) {
     (void)pthread_setspecific(exit_key, &own);

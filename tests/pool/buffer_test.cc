@@ -4,6 +4,7 @@
 #include <fstream>
 #include <set>
 #include <sstream>
+#include <thread>
 
 #include "tests/support/pools.h"
 
@@ -25,6 +26,18 @@ TEST_P(Views, NestAndKeepToTheirOwnRange) {
   Execute(q1, NewList().Fill(inner, 9));
   std::fill_n(&expected[15], 7, 9);
   EXPECT_BYTES(Read(x), expected);
+}
+
+TEST_P(Views, ThreadsThatEndLeaveTheirHandlesToTheNext) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "handles come from malloc, so that the sanitizer sees them";
+#endif
+  const Buffer x = Alloc(q1, 1);
+  std::set<const tl_buffer *> handles;
+  for (int i = 0; i < 100; ++i) {
+    std::thread([&] { handles.insert(ViewOf(x, 0, 1)); }).join();
+  }
+  EXPECT_LT(handles.size(), 50U);
 }
 
 TEST_P(Views, ConflictExactlyWhereTheirBytesDo) {

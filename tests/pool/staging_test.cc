@@ -146,7 +146,7 @@ int RunProgram(std::vector<const char *> arguments) {
 }
 
 // jemalloc#1237
-TEST(Plugin, LoadsFromCAndLeavesMallocAlone) {
+TEST(Plugin, LoadsFromCLeavesMallocAloneAndCanBeClosedByAThreadThatThenEnds) {
   EXPECT_EQ(RunProgram({ShimFile("plugin_host").c_str(), ShimFile("libplugin.so").c_str()}), 0);
 }
 
