@@ -128,7 +128,7 @@ void tl_heap_hold_back(tl_heap *heap, tl_block *block) {
   }
 }
 
-static void make_free(tl_heap *heap, tl_block *block) {
+static void make_free(tl_heap *heap, tl_block *block, bool may_shelve) {
   if (block->held_back) {
     MOVE_BYTES(heap, pending, cached, block->size);
   } else {
@@ -140,8 +140,10 @@ static void make_free(tl_heap *heap, tl_block *block) {
   block->held_back = block->rehearsed = false;
   if (block->growable) {
     block->free = true;
-  } else {
+  } else if (may_shelve) {
     put_away(heap, block);
+  } else {
+    tl_fit_give(block);
   }
 }
 
@@ -154,7 +156,7 @@ void tl_heap_give(tl_heap *heap, tl_block *block, tl_marks *uses) {
     block->next = heap->pending;
     heap->pending = block;
   } else {
-    make_free(heap, block);
+    make_free(heap, block, true);
   }
 }
 
@@ -240,7 +242,9 @@ static bool is_behind_capture(tl_heap *heap, const tl_marks *uses) {
   return captured;
 }
 
-static tl_status collect_pending(tl_heap *heap, tl_collect how) {
+// The shelves stay empty meanwhile, since a block on one looks live to its neighbours.
+tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
+  tl_heap_clear_shelves(heap);
   tl_mark busy = {0};
   for (tl_block **link = &heap->pending; *link;) {
     tl_block *block = *link;
@@ -255,16 +259,9 @@ static tl_status collect_pending(tl_heap *heap, tl_collect how) {
     }
     *link = block->next;
     tl_marks_clear(&block->uses);
-    make_free(heap, block);
+    make_free(heap, block, false);
   }
   return TL_OK;
-}
-
-tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
-  tl_heap_clear_shelves(heap);
-  const tl_status status = collect_pending(heap, how);
-  tl_heap_clear_shelves(heap);
-  return status;
 }
 
 static void count_block(const tl_block *block, void *context) {

@@ -1,5 +1,6 @@
 // What a pool does for heavy traffic: merged slabs, and shelves of small blocks.
 #include <map>
+#include <thread>
 
 #include "tests/shim/pool/shim.h"
 #include "tests/support/pools.h"
@@ -178,6 +179,26 @@ TEST_P(ManyBlocks, FreedOnesCountAsCachedAndJoinBeforeTheBudgetRefuses) {
   live[200] = {};
   EXPECT_EQ(StatsOf(pool).cached_bytes, kUnit);
   EXPECT_STREQ(shim_pool_validate(pool), nullptr);
+}
+
+TEST_P(ManyBlocks, ATrimReturnsASlabWhoseSmallBlocksAreAllPending) {
+  const Pool pool = NewPool(device);
+  const Buffer large = AllocIn(pool, q1, 20 * kMiB);
+  Buffer a = AllocIn(pool, q1, kUnit), b = AllocIn(pool, q1, kUnit);
+  const Queue q3 = MakeQueue(device);
+  Hold first(q2), second(q3);
+  Submit(q2, NewList().Fill(a, 1));
+  Submit(q3, NewList().Fill(b, 1));
+  a = {}, b = {};
+  const uint64_t follows = tl_emulator_call_count("cuStreamWaitEvent");
+  std::thread trimmer([&] { TrimTo(pool, 0); });
+  while (tl_emulator_call_count("cuStreamWaitEvent") == follows) {
+    std::this_thread::yield();
+  }
+  StatsOf(pool);  // This waits for the trim to have looked at both.
+  first.Release(), second.Release();
+  trimmer.join();
+  EXPECT_EQ(StatsOf(pool).slab_bytes, 20 * kMiB);
 }
 
 TEST_P(ManyBlocks, ThoseThatAreFreedAreNoLeaks) {
