@@ -59,19 +59,17 @@ tl_status tl_elastic_open(tl_pool *pool, uint64_t page_bytes) {
 
 void tl_elastic_close(tl_pool *pool) {
   tl_elastic *elastic = pool->elastic;
-  // The trim that came before has passed over the uses on a stream that was being captured.
-  tl_marks uses = {0};
-  tl_pages_add_uses(&elastic->pages, kEverywhere, &uses);
-  (void)tl_marks_wait(&uses);
-  tl_marks_clear(&uses);
-  tl_pages_sweep(&elastic->pages, 0);
-  tl_growables_settle(pool);
+  // The trim that came before has passed over any use that it could not record.
+  if (elastic->pages.count) {
+    tl_lanes_drain(pool->lanes);
+  }
+  tl_pages_destroy(&elastic->pages);
+  tl_growables_destroy(pool);
   tl_sleep_abandon(pool);
   for (size_t i = 0; i < elastic->range_count; ++i) {
     tl_pages_unreserve(&elastic->pages, elastic->ranges[i]);
   }
   tl_free(elastic->ranges);
-  tl_free(elastic->pages.items);
   tl_free(elastic);
 }
 
@@ -105,20 +103,32 @@ void tl_elastic_settle(tl_pool *pool) {
   tl_growables_settle(pool);
 }
 
+tl_status tl_elastic_record(const tl_pool *pool, const tl_marks *uses) {
+  tl_status status = TL_OK;
+  for (uint32_t i = 0; i < uses->count && status == TL_OK; ++i) {
+    status = tl_mark_record(tl_marks_items(uses)[i]);
+  }
+  return pool->lanes->context->lost ? TL_OK : status;
+}
+
 static tl_status spare_from_heap(tl_heap *heap, tl_collect how, size_t wanted) {
   tl_pages *pages = &heap->pool->elastic->pages;
   if (pages->spare >= wanted || tl_lane_is_captured(heap->lane)) {
     return TL_OK;
   }
   tl_spin_lock(&heap->lock);
-  const tl_status status = tl_heap_collect(heap, how);
-  for (tl_span idle;
-       pages->spare < wanted && tl_heap_cut_pages(heap, pages->page_bytes, wanted - pages->spare,
-                                                  &idle.address, &idle.size);) {
-    tl_pages_give(pages, idle, &(tl_marks){.count = 1, .few = {tl_lane_mark(heap->lane)}}, false);
+  tl_status status = tl_heap_collect(heap, how);
+  const tl_marks uses = {.count = 1, .few = {tl_lane_mark(heap->lane)}};
+  if (status == TL_OK && heap->bytes.cached >= pages->page_bytes) {
+    status = tl_elastic_record(heap->pool, &uses);
+    for (tl_span idle; status == TL_OK && pages->spare < wanted &&
+                       tl_heap_cut_pages(heap, pages->page_bytes, wanted - pages->spare,
+                                         &idle.address, &idle.size);) {
+      tl_pages_give(pages, idle, &uses, false);
+    }
   }
   tl_spin_unlock(&heap->lock);
-  return status;
+  return status == TL_INVALID_STATE ? TL_OK : status;  // A capture has just begun.
 }
 
 // Makes idle pages spare until there are `wanted`. The lane's own come first, and those of pending
@@ -164,19 +174,13 @@ typedef struct place {
   tl_block *sides[2];  // Either may be NULL.
 } place;
 
-// A range's first and last page stay empty, so that no slab ever joins another range's.
-static tl_span inside(const tl_elastic *elastic, size_t range) {
-  const uint64_t page = elastic->pages.page_bytes;
-  return (tl_span){elastic->ranges[range].address + page, elastic->ranges[range].size - 2 * page};
-}
-
 static void consider(const tl_elastic *elastic, place candidate, place *best) {
   const tl_span span = candidate.span;
   if (!span.size || (best->span.size && span.size >= best->span.size)) {
     return;
   }
   for (size_t i = 0; i < elastic->range_count; ++i) {
-    const tl_span range = inside(elastic, i);
+    const tl_span range = elastic->ranges[i];
     if (span.address >= range.address && span.address < tl_span_end(range) &&
         span.size <= tl_span_end(range) - span.address &&
         tl_pages_widest_gap(&elastic->pages, span).size == span.size) {
@@ -216,7 +220,7 @@ static tl_status place_apart(tl_pool *pool, uint64_t size, tl_span *out_span) {
   size = tl_round_up(size, page);
   tl_span gap = {0};
   for (size_t i = 0; i < elastic->range_count && gap.size < size; ++i) {
-    gap = tl_pages_widest_gap(&elastic->pages, inside(elastic, i));
+    gap = tl_pages_widest_gap(&elastic->pages, elastic->ranges[i]);
   }
   if (gap.size < size) {
     const uint64_t memory = pool->lanes->context->caps.memory_bytes;
@@ -224,9 +228,9 @@ static tl_status place_apart(tl_pool *pool, uint64_t size, tl_span *out_span) {
         tl_min(RANGE_OVER_DEVICE * memory,
                RANGE_OVER_BUDGET * (pool->budget ? tl_min(pool->budget, memory) : memory));
     TL_TRY(TL_RESERVE(elastic->ranges, elastic->range_capacity, elastic->range_count + 1));
-    TL_TRY(tl_pages_reserve(&elastic->pages, tl_round_up(bytes, page) + 2 * page,
+    TL_TRY(tl_pages_reserve(&elastic->pages, tl_round_up(bytes, page),
                             &elastic->ranges[elastic->range_count]));
-    gap = inside(elastic, elastic->range_count++);
+    gap = elastic->ranges[elastic->range_count++];
   }
   *out_span = (tl_span){gap.address + (gap.size - size) / page / 2 * page, size};
   return TL_OK;
@@ -251,13 +255,16 @@ static tl_status grow(tl_heap *heap, uint64_t size, tl_effort effort, bool apart
     return TL_OK;
   }
   tl_status status = chosen.span.size ? TL_OK : place_apart(pool, size, &chosen.span);
-  status = status == TL_OK ? tl_elastic_back(pool, chosen.span, effort, heap->lane, NULL) : status;
+  tl_marks followed = {0};
+  if (status == TL_OK) {
+    status = tl_elastic_back(pool, chosen.span, effort, heap->lane, &followed);
+  }
   tl_spin_lock(&heap->lock);
   if (status == TL_OK && (status = tl_heap_join_slab(heap, size_class, chosen.span.address,
                                                      chosen.span.size)) != TL_OK) {
-    tl_pages_give(&pool->elastic->pages, chosen.span,
-                  &(tl_marks){.count = 1, .few = {tl_lane_mark(heap->lane)}}, false);
+    tl_pages_give(&pool->elastic->pages, chosen.span, &followed, false);
   }
+  tl_marks_clear(&followed);
   for (size_t i = 0; i < TL_COUNT_OF(chosen.sides); ++i) {
     if (chosen.sides[i]) {
       tl_fit_give(chosen.sides[i]);
@@ -311,7 +318,7 @@ void tl_elastic_await(tl_pool *pool, tl_span span) {
   tl_pages_add_uses(&pool->elastic->pages, span, &uses);
   if (uses.count) {
     pthread_mutex_unlock(&pool->lock);
-    tl_marks_wait_unless_captured(&uses);
+    (void)tl_marks_wait(&uses);  // If the device is lost, every use counts as finished.
     pthread_mutex_lock(&pool->lock);
   }
   tl_marks_clear(&uses);

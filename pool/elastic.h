@@ -41,6 +41,9 @@ typedef enum tl_effort {
 // Makes spare what growable buffers no longer need, and drops the mappings that can go.
 void tl_elastic_settle(tl_pool *pool);
 
+// Records the last uses of pages that are to become spare. A lost device needs none.
+tl_status tl_elastic_record(const tl_pool *pool, const tl_marks *uses);
+
 // As tl_pages_back(), within the budget. It keeps the lock.
 tl_status tl_elastic_back(tl_pool *pool, tl_span span, tl_effort effort, tl_lane *lane,
                           tl_marks *followed);
@@ -48,7 +51,7 @@ tl_status tl_elastic_back(tl_pool *pool, tl_span span, tl_effort effort, tl_lane
 // Whether `size` bytes would fit in the budget if every page were new.
 bool tl_elastic_has_room(const tl_pool *pool, uint64_t size);
 
-// Blocks for the uses of the span's spare and left pages, but not for a captured stream's.
+// Blocks for the uses of the span's spare and left pages.
 void tl_elastic_await(tl_pool *pool, tl_span span);
 
 // TL_INVALID_STATE, with a message that says that the pool is asleep. Needs no lock.

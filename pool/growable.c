@@ -15,15 +15,26 @@ static uint64_t in_pages(const tl_growable *growable, uint64_t size) {
 
 // ---- Lifetime ----
 
+// A freed buffer keeps its addresses for as long as one of its pages is mapped there.
+static tl_status reserve_range(tl_pool *pool, uint64_t size, tl_span *out_range) {
+  tl_pages *pages = &pool->elastic->pages;
+  size = tl_round_up(size, pages->page_bytes);
+  tl_elastic_settle(pool);
+  const tl_status status = tl_pages_reserve(pages, size, out_range);
+  if (status != TL_OUT_OF_MEMORY) {
+    return status;
+  }
+  TL_TRY(tl_elastic_trim(pool, 0));
+  return tl_pages_reserve(pages, size, out_range);
+}
+
 static tl_status attach_locked(tl_pool *pool, tl_lane *lane, tl_buffer *buffer,
                                tl_growable *growable) {
   tl_elastic *elastic = pool->elastic;
   tl_heap *heap = NULL;
   TL_TRY(elastic->asleep ? tl_elastic_refuse(pool) : TL_OK);
   TL_TRY(tl_pool_heap(pool, lane, &heap));
-  tl_elastic_settle(pool);
-  TL_TRY(tl_pages_reserve(&elastic->pages, tl_round_up(buffer->size, elastic->pages.page_bytes),
-                          &growable->range));
+  TL_TRY(reserve_range(pool, buffer->size, &growable->range));
   growable->block = (tl_block){.address = growable->range.address,
                                .buffer = buffer,
                                .fit = &heap->fits[TL_LARGE].fit,
@@ -73,16 +84,26 @@ tl_status tl_growable_create(tl_pool *pool, tl_lane *lane, uint64_t max_size,
   return status;
 }
 
-// True if the buffer has ended, and nothing can reach it any more.
+static bool is_behind_capture(const tl_marks *uses) {
+  bool captured = false;
+  for (const tl_mark *use = tl_marks_items(uses); use < tl_marks_items(uses) + uses->count; ++use) {
+    captured = captured || (use->lane->recorded < use->ticket && tl_lane_is_captured(use->lane));
+  }
+  return captured;
+}
+
+// True if the buffer has ended and has no pages, so that nothing can reach it any more. Pages whose
+// uses cannot be recorded now stay for the next time.
 static bool give_up_pages(tl_growable *growable) {
   tl_heap *heap = heap_of(growable);
   tl_spin_lock(&heap->lock);
   const bool ended = growable->block.free;
   const uint64_t keep = ended ? 0 : tl_max(growable->block.size, growable->claimed);
-  if (growable->backed > keep) {
-    if (ended) {
-      tl_marks_add(&growable->uses, tl_lane_mark(heap->lane));
-    }
+  if (ended && growable->backed) {
+    tl_marks_add(&growable->uses, tl_lane_mark(heap->lane));
+  }
+  if (growable->backed > keep && !is_behind_capture(&growable->uses) &&
+      tl_elastic_record(heap->pool, &growable->uses) == TL_OK) {
     tl_pages_give(&heap->pool->elastic->pages,
                   (tl_span){growable->range.address + keep, growable->range.size - keep},
                   &growable->uses, !ended);
@@ -90,7 +111,17 @@ static bool give_up_pages(tl_growable *growable) {
     growable->backed = keep;
   }
   tl_spin_unlock(&heap->lock);
-  return ended;
+  return ended && !growable->backed;
+}
+
+static void destroy(tl_pages *pages, tl_growable *growable) {
+  tl_pages_unreserve(pages, growable->range);
+  tl_chain_remove(&growable->link);
+  tl_marks_clear(&growable->block.uses);
+  tl_marks_clear(&growable->uses);
+  tl_marks_clear(&growable->shed);
+  tl_marks_clear(&growable->births);
+  tl_free(growable);
 }
 
 void tl_growables_settle(tl_pool *pool) {
@@ -99,12 +130,14 @@ void tl_growables_settle(tl_pool *pool) {
     tl_growable *growable = TL_CONTAINER(link, tl_growable, link);
     if (give_up_pages(growable) && !tl_pages_count(pages, growable->range, TL_PAGE_SPARE) &&
         !tl_pages_count(pages, growable->range, TL_PAGE_LEFT)) {
-      tl_pages_unreserve(pages, growable->range);
-      tl_chain_remove(link);
-      tl_marks_clear(&growable->uses);
-      tl_marks_clear(&growable->births);
-      tl_free(growable);
+      destroy(pages, growable);
     }
+  }
+}
+
+void tl_growables_destroy(tl_pool *pool) {
+  TL_CHAIN_EACH(link, &pool->elastic->growables) {
+    destroy(&pool->elastic->pages, TL_CONTAINER(link, tl_growable, link));
   }
 }
 
@@ -133,15 +166,22 @@ tl_status tl_growable_check(const tl_buffer *buffer, uint64_t size) {
                        tl_buffer_describe(buffer).text);
 }
 
-// Sets the size if the buffer has the pages for it. The heap is locked.
-static bool set_size(tl_growable *growable, tl_lane *lane, uint64_t size) {
-  if (size > growable->backed) {
-    return false;
+// The buffer has the pages for this size, and its heap is locked.
+static tl_status set_size(tl_growable *growable, tl_lane *lane, uint64_t size) {
+  tl_status status = TL_OK;
+  if (size > growable->size) {
+    tl_marks_merge(&growable->births, &growable->shed);
+    tl_marks_clear(&growable->shed);
+    status = tl_marks_follow(&growable->births, lane);
+  }
+  tl_marks_add(&growable->uses, tl_lane_mark(lane));
+  TL_TRY(status);
+  if (size < growable->size) {
+    tl_marks_merge(&growable->shed, &growable->uses);
   }
   growable->size = size;
   tl_heap_resize(heap_of(growable), &growable->block, in_pages(growable, size));
-  tl_marks_add(&growable->uses, tl_lane_mark(lane));
-  return true;
+  return TL_OK;
 }
 
 // What the buffer lacks for this size. The pool is locked, and has settled.
@@ -155,7 +195,6 @@ static tl_status clear_addresses(tl_growable *growable, uint64_t size) {
   tl_pool *pool = heap_of(growable)->pool;
   tl_elastic_settle(pool);
   while (tl_pages_count(&pool->elastic->pages, missing(growable, size), TL_PAGE_LEFT)) {
-    TL_TRY(tl_lanes_check_captures(pool->lanes));
     tl_elastic_await(pool, missing(growable, size));
     tl_elastic_settle(pool);
   }
@@ -172,14 +211,13 @@ static tl_status try_growth(tl_growable *growable, tl_lane *lane, uint64_t size,
   growable->claimed = growable->backed;
   tl_spin_unlock(&heap->lock);
   tl_marks followed = {0};
-  const tl_status status =
-      span.size ? tl_elastic_back(heap->pool, span, effort, lane, &followed) : TL_OK;
+  tl_status status = span.size ? tl_elastic_back(heap->pool, span, effort, lane, &followed) : TL_OK;
   tl_spin_lock(&heap->lock);
   if (status == TL_OK) {
     growable->backed += span.size;
     heap->bytes.cached += span.size;
     tl_marks_merge(&growable->births, &followed);
-    set_size(growable, lane, size);
+    status = set_size(growable, lane, size);
   }
   growable->claimed = --growable->claims ? growable->claimed : 0;
   tl_spin_unlock(&heap->lock);
@@ -212,14 +250,15 @@ tl_status tl_growable_resize(const tl_buffer *buffer, tl_lane *lane, uint64_t si
   }
   tl_heap *heap = heap_of(growable);
   tl_spin_lock(&heap->lock);
-  const bool done = !heap->asleep && set_size(growable, lane, size);
+  const bool has_pages = !heap->asleep && size <= growable->backed;
+  tl_status status = has_pages ? set_size(growable, lane, size) : TL_OK;
   tl_spin_unlock(&heap->lock);
-  if (done) {
-    return TL_OK;
+  if (has_pages) {
+    return status;
   }
   tl_scope scope;
   TL_TRY(tl_pool_enter(heap->pool, &scope));
-  const tl_status status = grow_locked(growable, lane, size);
+  status = grow_locked(growable, lane, size);
   tl_pool_leave(heap->pool, &scope);
   return status;
 }

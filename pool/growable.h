@@ -18,7 +18,8 @@ typedef struct tl_growable {
   uint32_t claims;   // Runs that are issuing work on it.
   uint64_t claimed;  // The most that one of those may touch.
   tl_marks uses;     // Of the work that has been issued.
-  tl_marks births;   // The earlier uses of its pages, which all of its own follow.
+  tl_marks shed;     // Those from before a shrink. The next growth makes them births.
+  tl_marks births;   // The earlier uses of its memory, which all of its own follow.
 } tl_growable;
 
 // NULL unless the buffer is growable and has addresses. The caller keeps it from being freed.
@@ -50,6 +51,9 @@ void tl_growable_add_use(tl_growable *growable, tl_lane *lane);
 
 // Makes spare the pages beyond each buffer's size, and ends the buffers that have been freed.
 void tl_growables_settle(tl_pool *pool);
+
+// Ends them all, in a pool that has no pages any more.
+void tl_growables_destroy(tl_pool *pool);
 
 // Visits each of the heap's growable buffers, freed ones too. The heap is locked as well.
 void tl_growables_visit(const tl_heap *heap, void (*visit)(const tl_growable *, void *context),

@@ -5,14 +5,15 @@
 #include "base/alloc.h"
 
 tl_status tl_pages_reserve(tl_pages *pages, uint64_t size, tl_span *out_range) {
+  const uint64_t page = pages->page_bytes;
   CUdeviceptr address = 0;
-  TL_TRY(TL_CU(pages->context, mem_address_reserve, &address, size, pages->page_bytes, 0, 0));
+  TL_TRY(TL_CU(pages->context, mem_address_reserve, &address, size + page, page, 0, 0));
   *out_range = (tl_span){address, size};
   return TL_OK;
 }
 
 void tl_pages_unreserve(tl_pages *pages, tl_span range) {
-  TL_CU_UNDO(pages->context, mem_address_free, range.address, range.size);
+  TL_CU_UNDO(pages->context, mem_address_free, range.address, range.size + pages->page_bytes);
 }
 
 // ---- The table ----
@@ -164,6 +165,14 @@ void tl_pages_evict(tl_pages *pages) {
   }
 }
 
+void tl_pages_destroy(tl_pages *pages) {
+  tl_pages_evict(pages);
+  for (size_t i = 0; i < pages->count; ++i) {
+    tl_marks_clear(&pages->items[i].uses);
+  }
+  tl_free(pages->items);
+}
+
 // ---- Backing a span ----
 
 // One page of the span, until it enters the table.
@@ -192,15 +201,6 @@ static bool is_taken(const backing *work, const tl_page *spare) {
          (spare->address >= work->span.address && spare->address < tl_span_end(work->span));
 }
 
-static bool is_behind_capture(const tl_page *page) {
-  bool captured = false;
-  for (uint32_t i = 0; i < page->uses.count && !captured; ++i) {
-    const tl_mark use = tl_marks_items(&page->uses)[i];
-    captured = !tl_mark_seen(use) && tl_lane_is_captured(use.lane);
-  }
-  return captured;
-}
-
 // A spare that has been claimed looks left, so that it is not claimed twice.
 static tl_status move_spares(backing *work, bool may_wait) {
   tl_pages *pages = work->pages;
@@ -208,9 +208,8 @@ static tl_status move_spares(backing *work, bool may_wait) {
   for (size_t i = 0; pages->spare && i < pages->count && next_unbacked(work); ++i) {
     tl_page *spare = &pages->items[i];
     if (is_taken(work, spare) ||
-        !(may_wait ? !is_behind_capture(spare)
-                   : (!spare->expected_back && tl_marks_precede(&spare->uses, work->lane)) ||
-                         has_finished(pages, spare, &busy))) {
+        !(may_wait || (!spare->expected_back && tl_marks_precede(&spare->uses, work->lane)) ||
+          has_finished(pages, spare, &busy))) {
       continue;
     }
     claim *next = next_unbacked(work);
@@ -252,8 +251,8 @@ static tl_status make_usable(backing *work, tl_marks *followed) {
     }
   }
   for (const claim *each = work->claims; each < work->claims + work->count; ++each) {
-    TL_TRY(each->spare ? tl_marks_follow(&each->spare->uses, work->lane) : TL_OK);
-    if (each->spare && followed) {
+    if (each->spare) {
+      TL_TRY(tl_marks_follow(&each->spare->uses, work->lane));
       tl_marks_merge(followed, &each->spare->uses);
     }
   }

@@ -20,7 +20,7 @@ typedef struct tl_page {
   uint64_t address;
   CUmemGenericAllocationHandle memory;
   uint64_t saved_at;  // While the pool sleeps: the offset of its contents on the host.
-  tl_marks uses;
+  tl_marks uses;      // Recorded, so that they can be followed and polled even during a capture.
   tl_page_state state;
   bool mapped;
   bool expected_back;  // A spare whose buffer may grow again, and would then wait for its uses.
@@ -42,7 +42,8 @@ typedef struct tl_span {
 
 static inline uint64_t tl_span_end(tl_span span) { return span.address + span.size; }
 
-// Addresses with nothing mapped; and the reverse.
+// Addresses with nothing mapped; and the reverse. An empty page lies behind each range, so pages
+// that follow each other are in one reservation, as one driver call needs them to be.
 tl_status tl_pages_reserve(tl_pages *pages, uint64_t size, tl_span *out_range);
 void tl_pages_unreserve(tl_pages *pages, tl_span range);
 
@@ -54,11 +55,11 @@ tl_span tl_pages_widest_gap(const tl_pages *pages, tl_span range);
 
 // Makes every page of a span that has no used or left one used, or changes nothing. It creates at
 // most `most_new`, and makes the lane wait for a spare only after that. The uses that the lane has
-// followed are added to `followed`, unless that is NULL.
+// followed are added to `followed`.
 tl_status tl_pages_back(tl_pages *pages, tl_span span, size_t most_new, tl_lane *lane,
                         tl_marks *followed);
 
-// Makes the span's used pages spare. Makes no driver call.
+// Makes the span's used pages spare, after uses that have been recorded. Makes no driver call.
 void tl_pages_give(tl_pages *pages, tl_span span, const tl_marks *uses, bool expected_back);
 
 // Adds the uses of the span's spare and left pages.
@@ -72,5 +73,8 @@ void tl_pages_sweep(tl_pages *pages, size_t keep);
 // to none; and takes it from every page.
 tl_status tl_pages_restore(tl_pages *pages, tl_page *first, size_t count);
 void tl_pages_evict(tl_pages *pages);
+
+// Gives every page back. No work uses any.
+void tl_pages_destroy(tl_pages *pages);
 
 #endif  // POOL_PAGES_H_

@@ -88,7 +88,6 @@ void tl_sleep_abandon(tl_pool *pool) {
 }
 
 // How many pages from `first` make one piece: they follow each other on the device and on the host.
-// Growable buffers can be neighbours, and a piece must not span two reservations.
 static size_t piece_at(const tl_pool *pool, size_t first) {
   const tl_pages *pages = &pool->elastic->pages;
   size_t end = first + 1;
@@ -164,7 +163,6 @@ static tl_status save(tl_pool *pool) {
 static tl_status drop_idle_pages(tl_pool *pool) {
   const tl_pages *pages = &pool->elastic->pages;
   do {
-    TL_TRY(tl_lanes_check_captures(pool->lanes));
     TL_TRY(tl_elastic_trim(pool, 0));
   } while (pages->count > pages->used);
   return tl_context_check(pages->context);

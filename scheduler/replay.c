@@ -58,6 +58,8 @@ static bool pack(const tl_program *program, tl_replay *replay, tl_fit *fit, tl_b
   bool packed = true;
   for (size_t step = 0; step < program->step_count; ++step) {
     const tl_command *command = tl_program_command(program, &program->steps[step], 0);
+    // The block is held throughout, so it would keep memory from a growth that counts on a free.
+    packed = packed && command->kind != TL_COMMAND_RESIZE;
     if (command->kind != TL_COMMAND_ALLOC && command->kind != TL_COMMAND_FREE) {
       continue;
     }

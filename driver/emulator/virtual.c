@@ -89,7 +89,8 @@ CUresult tl_emu_mem_address_reserve(CUdeviceptr *out_address, size_t size, size_
   if (raw == MAP_FAILED) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  const uint64_t skipped = tl_round_up((uintptr_t)raw, alignment) - (uintptr_t)raw;
+  // The system maps downwards, so the highest place lets reservations touch, as the driver's do.
+  const uint64_t skipped = alignment - (uintptr_t)raw % alignment;
   munmap(raw, skipped);
   munmap(raw + skipped + size, alignment - skipped);
   emu_block *block = tl_emu_block_create(device, (uintptr_t)raw + skipped, size, EMU_UNBACKED);
@@ -189,6 +190,12 @@ CUresult tl_emu_mem_release(CUmemGenericAllocationHandle handle) {
   return device->lost;
 }
 
+static bool is_in_one_reservation(const emu_range *range) {
+  const emu_block *block = tl_emu_block_find(range);
+  return block && block->is_reservation && range->start >= block->live.range.start &&
+         range->end <= block->live.range.end;
+}
+
 CUresult tl_emu_mem_map(CUdeviceptr address, size_t size, size_t offset,
                         CUmemGenericAllocationHandle handle, unsigned long long flags) {
   EMU_CALL(mem_map);
@@ -198,12 +205,9 @@ CUresult tl_emu_mem_map(CUdeviceptr address, size_t size, size_t offset,
   EMU_RESOLVE(physical, memory, (void *)handle, EMU_PHYSICAL);
   EMU_TRY(tl_emu_need_context_of(memory->object.device));
   const emu_range range = tl_emu_dense(address, size);
-  const emu_block *block = tl_emu_block_find(&range);
   const char *problem = flags || offset || size != memory->size
                             ? "must take one whole allocation, with no flags"
-                        : !block || !block->is_reservation || address < block->live.range.start ||
-                                range.end > block->live.range.end
-                            ? "are not within one reservation"
+                        : !is_in_one_reservation(&range)        ? "are not within one reservation"
                         : tl_emu_tree_find(mappings, &range, 0) ? "are already mapped"
                                                                 : NULL;
   if (problem) {
@@ -243,8 +247,10 @@ CUresult tl_emu_mem_set_access(CUdeviceptr address, size_t size, const CUmemAcce
   if (count != 1 || access->flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE) {
     return EMU_INVALID("only read and write access for one device is supported");
   }
-  if (!is_whole_mappings(address, address + size)) {
-    return EMU_INVALID("%zu bytes at 0x%llx are not whole mappings", size, address);
+  const emu_range range = tl_emu_dense(address, size);
+  if (!is_whole_mappings(address, range.end) || !is_in_one_reservation(&range)) {
+    return EMU_INVALID("%s are not whole mappings of one reservation",
+                       tl_emu_range_text(&range).text);
   }
   ++tl_emu.serial;
   for (uint64_t at = address; at < address + size; at = mapping_at(at)->node.range.end) {

@@ -18,7 +18,8 @@ TL_API tl_status tl_queue_reserve(tl_queue *queue, tl_pool *pool, uint64_t max_s
 
 // Sets the current size in queue order, as tl_queue_alloc() allocates. The bytes below both sizes
 // stay, and new ones are undefined. Growth is all or nothing, and blocks only to reclaim memory.
-// What a shrink gives up is reused only after the work that has been issued on any queue.
+// What a shrink gives up is reused, by a later growth too, only after the work that has been issued
+// on any queue.
 TL_API tl_status tl_queue_resize(tl_queue *queue, tl_buffer *buffer, uint64_t size);
 
 // The same as a command. No other command moves across it.

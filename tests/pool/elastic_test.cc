@@ -63,29 +63,48 @@ TEST_P(Elastic, WarmReuseKeepsReservedFlatAndATrimReturnsEveryIdlePage) {
   EXPECT_STREQ(shim_pool_validate(pool), nullptr);
 }
 
-// The ledger is the test's own: the pages that live buffers' addresses touch.
+// The test's own ledger: the pages that the buffers' addresses touch.
+uint64_t PagesOf(const std::vector<Buffer> &buffers) {
+  std::set<uint64_t> pages;
+  for (tl_buffer *buffer : buffers) {
+    for (uint64_t at = buffer ? Address(buffer) / kPage : 0;
+         buffer && at * kPage < Address(buffer) + tl_buffer_current_size(buffer); ++at) {
+      pages.insert(at);
+    }
+  }
+  return pages.size();
+}
+
+uint64_t InPages(uint64_t size) { return (size + kPage - 1) / kPage; }
+
+// Nothing but the library orders the writes to the bytes that each step gains.
 TEST_P(Elastic, AnAllocFailsOnlyWhenThePagesWithLiveBytesAndItsOwnExceedTheBudget) {
-  constexpr uint64_t kBudget = 24;
+  constexpr uint64_t kBudget = 24, kLargest = 9 * kPage, kGrowable = 4;
   const Pool pool = NewElasticPool(device, kBudget);
   std::vector<Buffer> live(24);
   int refusals = 0;
-  for (int step = 0; step < 400 && !HasFailure(); ++step) {
-    Buffer &slot = live[random.Below(live.size())];
-    slot = {};
-    std::set<uint64_t> pages;
-    for (tl_buffer *buffer : live) {
-      for (uint64_t at = buffer ? Address(buffer) / kPage : 0;
-           buffer && at * kPage < Address(buffer) + tl_buffer_size(buffer); ++at) {
-        pages.insert(at);
-      }
-    }
-    const uint64_t size = random.Between(1, random.OneIn(2) ? kMiB : 9 * kPage);
+  for (int step = 0; step < 600 && !HasFailure(); ++step) {
+    const uint64_t at = random.Below(random.OneIn(4) ? kGrowable : live.size());
+    Buffer &slot = live[at];
     tl_queue *queue = random.OneIn(2) ? q1 : q2;
-    if (tl_queue_alloc(queue, pool, size, slot.out()) != TL_OK) {
-      EXPECT_GT(pages.size() + (size + kPage - 1) / kPage, kBudget) << tl_last_error();
+    if (at >= kGrowable || !slot || random.OneIn(4)) {
+      slot = at < kGrowable ? Growable(pool, queue, kLargest) : Buffer();
+    }
+    const uint64_t pages = PagesOf(live), old = tl_buffer_current_size(slot);
+    const uint64_t size = random.Between(1, random.OneIn(2) ? kMiB : kLargest);
+    if ((slot ? tl_queue_resize(queue, slot, size)
+              : tl_queue_alloc(queue, pool, size, slot.out())) != TL_OK) {
+      EXPECT_GT(pages - InPages(old) + InPages(size), kBudget) << tl_last_error();
+      EXPECT_EQ(tl_buffer_current_size(slot), old);
       ++refusals;
-    } else {
-      Submit(random.OneIn(2) ? q1 : q2, NewList().Fill(ViewOf(slot, size - 1, 1), 1));
+    } else if (size > old) {
+      const uint64_t byte = std::max(old, (size - 1) / kPage * kPage);
+      Submit(random.OneIn(2) ? q1 : q2, NewList().Fill(ViewOf(slot, byte, 1), 1));
+    }
+    if (random.OneIn(200)) {
+      ASSERT_OK(tl_pool_sleep(pool, TL_SLEEP_DISCARD));
+      ASSERT_OK(tl_pool_wake(pool));
+      EXPECT_EQ(StatsOf(pool).reserved_bytes, PagesOf(live) * kPage);
     }
     EXPECT_STREQ(shim_pool_validate(pool), nullptr);
   }
@@ -173,6 +192,50 @@ TEST_P(EmulatedElastic, ASecondRangeServesARequestThatTheFirstHasNoGapFor) {
   }
   EXPECT_EQ(Ledger().reserved_bytes, 2 * kPage);
   EXPECT_GT(Ledger().reservations, 201U);
+}
+
+TEST_P(EmulatedElastic, PagesThatAStreamGaveUpBeforeItsCaptureServeOtherQueues) {
+  const Pool pool = NewElasticPool(device, 4);
+  const Capturable wrapped(device);
+  const Buffer live = Growable(pool, q1, kPage, kPage);
+  AllocIn(pool, wrapped, 3 * kPage);
+  // This takes the idle pages out of their slab, and leaves them at their addresses.
+  Buffer refused;
+  EXPECT_STATUS(tl_queue_alloc(q1, pool, 4 * kPage, refused.out()), TL_OUT_OF_MEMORY);
+  wrapped.Capture();
+  Execute(q1, NewList().Fill(Seam(AllocIn(pool, q1, 3 * kPage)), 1));
+}
+
+TEST_P(EmulatedElastic, PagesThatACaptureHoldsDoNotHideTheIdleOnes) {
+  const Pool pool = NewElasticPool(device, 4);
+  const Capturable wrapped(device);
+  const Buffer cache = Growable(pool, wrapped, 2 * kPage, 2 * kPage);
+  AllocIn(pool, q2, 2 * kPage);
+  Submit(wrapped, NewList().Fill(Seam(cache), 1));
+  ASSERT_OK(tl_queue_resize(wrapped, cache, 0));
+  wrapped.Capture();
+  const Buffer heir = Growable(pool, q1, 4 * kPage, 2 * kPage);
+  EXPECT_STATUS(tl_queue_resize(q1, heir, 4 * kPage), TL_OUT_OF_MEMORY);
+  wrapped.Capture(false);
+  EXPECT_OK(tl_queue_resize(q1, heir, 4 * kPage));
+}
+
+TEST_P(Elastic, FreesThatAreStillPendingMakeRoomAndThoseThatAreParkedDoNot) {
+  const Pool pool = NewElasticPool(device, 4);
+  const Queue q3 = MakeQueue(device);
+  const Buffer seen = Alloc(q1, 128), held = AllocIn(pool, q1, 2 * kPage);
+  Buffer read = AllocIn(pool, q1, 2 * kPage), refused;
+  Write(Seam(read), Filled(128, 1));
+  Submit(q2, NewList().Slow().Copy(seen, Seam(read)));
+  Submit(q2, NewList().Fill(Seam(held), 2), {{s, 1}});
+  Free(q1, held);
+  read = {};
+  EXPECT_ERROR(tl_queue_alloc(q3, pool, 3 * kPage, refused.out()), TL_OUT_OF_MEMORY, "limit");
+  Submit(q3, NewList().Fill(Seam(Growable(pool, q3, 2 * kPage, 2 * kPage)), 3));
+  Signal(s, 1);
+  Execute(q3, NewList().Fill(Seam(AllocIn(pool, q3, 4 * kPage), 3), 4));
+  Finish(q2);
+  EXPECT_BYTES(Read(seen), Filled(128, 1));
 }
 
 TEST_P(Elastic, TheDevicesOwnPoolCanBeElastic) {

@@ -109,6 +109,59 @@ TEST_P(Growing, WhatAShrinkGivesUpIsReusedOnlyAfterAnotherQueueHasReadIt) {
   EXPECT_BYTES(Read(seen), Filled(128, 1));
 }
 
+TEST_P(Growing, GrowingBackComesAfterAnotherQueueHasReadWhatTheShrinkGaveUp) {
+  const Pool pool = NewElasticPool(device);
+  const Buffer cache = Growable(pool, q1, kMost, 2 * kPage), seen = Alloc(q1, 128);
+  const Queue q3 = MakeQueue(device);
+  // The second size gives up bytes, but no page.
+  for (const uint64_t size : {uint64_t{0}, kPage + 1}) {
+    for (tl_queue *writer : {+q1, +q3}) {
+      Write(Seam(cache), Filled(128, 1));
+      Submit(q2, NewList().Slow().Copy(seen, Seam(cache)));
+      ASSERT_OK(tl_queue_resize(q1, cache, size));
+      ASSERT_OK(tl_queue_resize(q1, cache, 2 * kPage));
+      Execute(writer, NewList().Fill(ViewOf(cache, kPage + 4, 60), 2));
+      Finish(q2);
+      EXPECT_BYTES(Read(seen), Filled(128, 1));
+    }
+  }
+}
+
+TEST_P(EmulatedGrowing, GrowthAloneMakesNoQueueWaitForAnother) {
+  const Pool pool = NewElasticPool(device);
+  const Buffer cache = Growable(pool, q1, kMost, 2 * kPage), seen = Alloc(q2, 128);
+  Write(Seam(cache), Filled(128, 1));
+  const Hold hold(q2);
+  Submit(q2, NewList().Copy(seen, Seam(cache)));
+  ASSERT_OK(tl_queue_resize(q1, cache, 4 * kPage));
+  Write(Seam(cache, 3), Filled(128, 2));
+  ASSERT_OK(tl_queue_resize(q1, cache, 2 * kPage));
+  EXPECT_BYTES(Read(Seam(cache)), Filled(128, 1));
+}
+
+TEST_P(Growing, AListThatGrowsIntoWhatItsTemporariesFreeFitsEveryTime) {
+  const Pool pool = NewElasticPool(device, 2);
+  const Buffer cache = Growable(pool, q1, kMost), seen = Alloc(q1, 128);
+  List list = NewList();
+  Buffer temporary;
+  ASSERT_OK(tl_list_alloc(list, pool, 2 * kPage, temporary.out()));
+  list.Fill(Seam(temporary), 1).Fill(Seam(temporary), 2).Copy(seen, Seam(temporary));
+  ASSERT_OK(tl_list_resize(list.Free(temporary), cache, 2 * kPage));
+  for (int round = 0; round < 3; ++round) {
+    Execute(q1, list);
+    EXPECT_EQ(tl_buffer_current_size(cache), 2 * kPage);
+    ASSERT_OK(tl_queue_resize(q1, cache, 0));
+  }
+}
+
+TEST_P(EmulatedGrowing, FreedBuffersGiveUpTheirAddressesBeforeAReserveFails) {
+  const Pool pool = NewElasticPool(device);
+  Growable(pool, q1, kMost, kPage);
+  ASSERT_OK(tl_emulator_fail_call("cuMemAddressReserve", 1, 0));
+  const Buffer cache = Growable(pool, q1, kMost);
+  EXPECT_EQ(Ledger().reservations, 1U);
+}
+
 TEST_P(Growing, AResizeKeepsItsPlaceBehindParkedWork) {
   const Pool pool = NewElasticPool(device);
   const Buffer cache = Growable(pool, q1, kMost, 2 * kPage);

@@ -15,8 +15,6 @@ TEST_P(Sleep, KeepsTheContentsOfRunningWorkAndTheAddresses) {
   const Pool pool = NewElasticPool(device);
   const Buffer large = AllocIn(pool, q1, 2 * kPage), small = AllocIn(pool, q2, 100);
   const Buffer cache = Growable(pool, q1, 64 * kPage, 2 * kPage);
-  const Buffer neighbour = Growable(pool, q1, kPage, kPage),
-               next = Growable(pool, q1, kPage, kPage);
   AllocIn(pool, q1, 4 * kPage);
   const uint64_t address = Address(large);
   const Bytes data = random.Data(2 * kPage);
@@ -24,16 +22,30 @@ TEST_P(Sleep, KeepsTheContentsOfRunningWorkAndTheAddresses) {
   Submit(q2, NewList().Slow().Fill(small, 2).Fill(Seam(cache), 3));
   ASSERT_OK(tl_pool_sleep(pool, TL_SLEEP_KEEP));
   EXPECT_EQ(StatsOf(pool).reserved_bytes, 0U);
-  EXPECT_EQ(StatsOf(pool).saved_bytes, 7 * kPage);
+  EXPECT_EQ(StatsOf(pool).saved_bytes, 5 * kPage);
   EXPECT_TRUE(StatsOf(pool).asleep);
   ASSERT_OK(tl_pool_wake(pool));
   EXPECT_EQ(Address(large), address);
   EXPECT_BYTES(Read(large), data);
   EXPECT_BYTES(Read(small), Filled(100, 2));
   EXPECT_BYTES(Read(Seam(cache)), Filled(128, 3));
-  EXPECT_EQ(StatsOf(pool).reserved_bytes, 7 * kPage);
+  EXPECT_EQ(StatsOf(pool).reserved_bytes, 5 * kPage);
   EXPECT_EQ(StatsOf(pool).saved_bytes + StatsOf(pool).asleep, 0U);
   EXPECT_STREQ(shim_pool_validate(pool), nullptr);
+}
+
+TEST_P(Sleep, KeepsFullGrowableBuffersWhoseReservationsTouch) {
+  const Pool pool = NewElasticPool(device);
+  std::vector<Buffer> caches;
+  for (uint8_t i = 0; i < 8; ++i) {
+    caches.push_back(Growable(pool, q1, 2 * kPage, 2 * kPage));
+    Write(Seam(caches[i]), Filled(128, i));
+  }
+  ASSERT_OK(tl_pool_sleep(pool, TL_SLEEP_KEEP));
+  ASSERT_OK(tl_pool_wake(pool));
+  for (uint8_t i = 0; i < 8; ++i) {
+    EXPECT_BYTES(Read(Seam(caches[i])), Filled(128, i));
+  }
 }
 
 TEST_P(Sleep, ARecordedListReplaysAfterEitherKindOfSleep) {
@@ -167,17 +179,37 @@ TEST_P(EmulatedSleep, APoolMayBeReleasedAsleepAndAnEmptyOneSleepsToo) {
   EXPECT_OK(tl_pool_wake(empty));
 }
 
+TEST_P(EmulatedSleep, AWakeNeedsNothingOfAStreamThatIsBeingCaptured) {
+  const Pool pool = NewElasticPool(device);
+  const Capturable wrapped(device);
+  const Buffer x = AllocIn(pool, wrapped, 4);
+  Buffer freed = AllocIn(pool, wrapped, 2 * kPage);
+  Write(x, Filled(4, 1));
+  ASSERT_OK(tl_pool_sleep(pool, TL_SLEEP_KEEP));
+  freed = {};
+  wrapped.Capture();
+  ASSERT_OK(tl_pool_wake(pool));
+  EXPECT_BYTES(Read(x), Filled(4, 1));
+}
+
+TEST_P(EmulatedSleep, APoolSleepsAndWakesAfterItsDeviceHasBeenClosed) {
+  const Pool pool = NewElasticPool(device);
+  const Buffer x = AllocIn(pool, q1, kPage);
+  device.reset();
+  ASSERT_OK(tl_pool_sleep(pool, TL_SLEEP_KEEP));
+  EXPECT_EQ(StatsOf(pool).reserved_bytes, 0U);
+  ASSERT_OK(tl_pool_wake(pool));
+  EXPECT_EQ(StatsOf(pool).reserved_bytes, kPage);
+}
+
 TEST_P(EmulatedSleep, MisuseIsRefused) {
   const Pool pool = NewElasticPool(device);
   EXPECT_ERROR(tl_pool_sleep(NewPool(device), TL_SLEEP_KEEP), TL_INVALID_ARGUMENT, "ELASTIC");
   EXPECT_ERROR(tl_pool_wake(NewPool(device)), TL_INVALID_ARGUMENT, "ELASTIC");
   EXPECT_ERROR(tl_pool_sleep(pool, tl_sleep_mode{}), TL_INVALID_ARGUMENT, "mode");
-  Queue wrapped;
-  void *stream = tl_queue_native_stream(q2);
-  ASSERT_OK(tl_queue_wrap(device, stream, nullptr, wrapped.out()));
-  ASSERT_OK(tl_emulator_capture_stream(stream, true));
+  const Capturable wrapped(device);
+  wrapped.Capture();
   EXPECT_ERROR(tl_pool_sleep(pool, TL_SLEEP_KEEP), TL_INVALID_STATE, "captured");
-  ASSERT_OK(tl_emulator_capture_stream(stream, false));
 }
 
 }  // namespace

@@ -58,20 +58,26 @@ void GrowingAndShrinking(Trial &t) {
   // If that has failed, the budget would be the reason for the next refusal.
   TRY(t, tl_queue_finish(t.q1, kTimeout));
   TRY(t, tl_queue_alloc(t.q2, pool, 2 * kPage, heir.out()));
+  heir = {};
+  TRY(t, tl_queue_resize(t.q2, cache, 3 * kPage));
   t.Expect(t.q1, {}, End(t, cache, 1), FromFloats({1}));
 }
 
 void SleepAndWake(Trial &t) {
   const Pool pool = NewPool(t, 0);
-  Buffer x;
+  Buffer x, cache;
   TRY(t, tl_queue_alloc(t.q1, pool, kPage, x.out()));
+  TRY(t, tl_queue_reserve(t.q1, pool, kPage, cache.out()));
+  TRY(t, tl_queue_resize(t.q1, cache, kPage));
   Write(t, t.q1, End(t, x, 1), 1);
+  Write(t, t.q1, End(t, cache, 1), 2);
   // A sleep that fails leaves the pool awake, and a wake that fails can be tried again.
   t.Note(tl_pool_sleep(pool, TL_SLEEP_KEEP), "tl_pool_sleep");
   if (!t.Note(tl_pool_wake(pool), "tl_pool_wake")) {
     TRY(t, tl_pool_wake(pool));
   }
   t.Expect(t.q1, {}, End(t, x, 1), FromFloats({1}));
+  t.Expect(t.q1, {}, End(t, cache, 1), FromFloats({2}));
 }
 
 }  // namespace tl::test
