@@ -4,7 +4,10 @@ load("//tools:build_defs.bzl", "tl_test")
 tl_test(
     name = "pool_test",
     size = "medium",
-    srcs = glob(["*.cc"]),
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
     data = [
         "//tests/shim/pool:libplugin.so",
         "//tests/shim/pool:plugin_host",

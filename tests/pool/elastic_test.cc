@@ -4,6 +4,7 @@
 #include <set>
 #include <thread>
 
+#include "tests/pool/capturable.h"
 #include "tests/shim/pool/shim.h"
 
 namespace tl::test {

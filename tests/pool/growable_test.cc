@@ -1,4 +1,7 @@
 // Buffers that grow and shrink at a fixed address.
+#include <thread>
+
+#include "tests/pool/capturable.h"
 #include "tests/shim/pool/shim.h"
 #include "tests/support/elastic.h"
 
@@ -252,6 +255,19 @@ TEST_P(EmulatedGrowing, ItOutlivesItsPoolAndIsReportedAsALeak) {
   ASSERT_OK(tl_queue_resize(q2, cache, kPage + 1));
   device.reset();
   EXPECT_EQ(leaked, kPage + 1);
+}
+
+TEST_P(EmulatedGrowing, APoolThatGoesDuringACaptureKeepsThePagesThatTheStreamUsedUntilItEnds) {
+  const Capturable wrapped(device);
+  Buffer cache = Growable(NewElasticPool(device), q1, kMost);
+  ASSERT_OK(tl_queue_resize(wrapped, cache, kPage));
+  wrapped.Capture();
+  const uint64_t questions = tl_emulator_call_count("cuStreamIsCapturing");
+  cache = {};
+  while (tl_emulator_call_count("cuStreamIsCapturing") < questions + 50) {
+    std::this_thread::yield();
+  }
+  EXPECT_EQ(Ledger().mappings, 1U);
 }
 
 TEST_P(EmulatedGrowing, ZeroIsOrdinaryAndMisuseIsRefused) {

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <thread>
 
+#include "tests/pool/capturable.h"
 #include "tests/shim/pool/shim.h"
 #include "tests/support/elastic.h"
 

@@ -37,25 +37,6 @@ inline Buffer Seam(tl_buffer *buffer, uint64_t page = 1) {
   return ViewOf(buffer, page * kPage - 64, 128);
 }
 
-// A queue on another's stream, whose capture can begin and lasts until the end of the scope.
-class Capturable {
- public:
-  explicit Capturable(tl_device *device) : owner_(MakeQueue(device)) {
-    REQUIRE_OK(tl_queue_wrap(device, tl_queue_native_stream(owner_), nullptr, wrapped_.out()));
-  }
-  Capturable(const Capturable &) = delete;
-  Capturable &operator=(const Capturable &) = delete;
-  ~Capturable() { Capture(false); }
-
-  operator tl_queue *() const { return wrapped_; }
-  void Capture(bool on = true) const {
-    EXPECT_OK(tl_emulator_capture_stream(tl_queue_native_stream(owner_), on));
-  }
-
- private:
-  Queue owner_, wrapped_;
-};
-
 }  // namespace tl::test
 
 #endif  // TESTS_SUPPORT_ELASTIC_H_
