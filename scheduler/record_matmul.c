@@ -43,6 +43,7 @@ static tl_status describe(const char *name, const stored *form, uint64_t batch,
   out_operand->name = name;
   out_operand->buffer = matrix->buffer;
   out_operand->region.offset = matrix->offset;
+  out_operand->to_end = false;
   out_operand->unused = form->rows == 0 || form->columns == 0 || batch == 0;
   if (out_operand->unused) {
     return matrix->buffer ? tl_operand_resolve("matmul", out_operand, 0) : TL_OK;
