@@ -9,6 +9,7 @@
 
 // Gives a growable buffer, which the caller releases: `max_size` bytes of addresses, and a current
 // size of 0. It has its address at once, even behind parked work, and keeps it until it is freed.
+// Blocks only to reclaim the addresses of freed buffers.
 //
 // tl_buffer_size() gives the maximum, and recording checks ranges against that. A submission that
 // reaches beyond the current size when it is issued fails with TL_OUT_OF_RANGE. A range of
