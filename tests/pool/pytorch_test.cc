@@ -275,6 +275,9 @@ TEST_P(EmulatedTorch, ACaptureRefusesAllocsAndAllowsFrees) {
 }
 
 TEST_P(EmulatedTorch, AForkedChildCanFreeAndCannotAllocate) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "at a fork, jemalloc holds more locks than ThreadSanitizer can follow";
+#endif
   char *block = New(main);
   const pid_t child = fork();
   if (child == 0) {
