@@ -49,7 +49,8 @@ static void run_twin(const tl_twin_launch *launch) {
   const tl_few_rows_plan *plan = &header->plan;
   if (launch->block[0] != TL_FEW_ROWS_THREADS ||
       launch->grid[0] != header->tiling.tiles * header->tiling.common.splits || plan->width % 8 ||
-      plan->width > shape->groups * TL_FEW_ROWS_GROUP || !plan->depth || !plan->stages ||
+      plan->width > shape->groups * TL_FEW_ROWS_GROUP ||
+      (shape->groups > 1 && plan->width < TL_FEW_ROWS_GROUP) || !plan->depth || !plan->stages ||
       plan->stages > TL_FEW_ROWS_MAX_STAGES ||
       launch->shared_bytes < tl_few_rows_shared_bytes(plan, shape->rows, shape->groups)) {
     launch->fault(launch, "few-rows matmul: the launch does not suit its plan");

@@ -21,10 +21,12 @@ TL_INLINE uint32_t *own_streaming() { return &streaming[multiprocessor() % 256];
 
 // One operand's stages, and a place among them.
 struct Ring {
-  uint32_t base, barriers, stages, slab_bytes, depth;
+  uint32_t base, barriers, stages, stage_bytes, slab_bytes, depth;
   Cursor at;
 
-  TL_INLINE uint32_t slab(uint32_t i) const { return base + (at.index * depth + i) * slab_bytes; }
+  TL_INLINE uint32_t slab(uint32_t i) const {
+    return base + at.index * stage_bytes + i * slab_bytes;
+  }
   TL_INLINE uint32_t full() const { return barriers + at.index * 16; }
   TL_INLINE uint32_t empty() const { return full() + 8; }
   TL_INLINE void advance() { at.advance(stages); }
@@ -59,10 +61,15 @@ struct Block {
   const tl_hopper_tile &tile;
   uint64_t maps;  // Of the tile's problem.
   Ring a, b;
-  uint32_t ready;  // A shared word that is set once the operands may be touched.
+  uint32_t ready;  // A barrier whose first phase ends once the operands may be touched.
 
   TL_INLINE uint32_t slabs() const { return (tile.k + kSlab - 1) / kSlab; }
   TL_INLINE bool turned() const { return !(tile.flags & TL_GEMM_B_TRANSPOSED); }
+
+  // A group that would pass the end of the tile moves back, and repeats columns of earlier ones.
+  TL_INLINE uint32_t first_column(uint32_t group) const {
+    return group ? min(group * kGroup, plan.width - kGroup) : 0;
+  }
 
   TL_INLINE uint64_t open_map(uint32_t operand) const {
     const uint64_t map = maps + tl_hopper_map_offset(0, operand);
@@ -77,7 +84,7 @@ struct Block {
   TL_INLINE void load_a() {
     const uint64_t map = open_map(0);
     wait_for_operands(header);
-    shared_at<volatile uint32_t>(ready) = 1;
+    arrive(ready);
     a.fill(0, slabs(), [&](uint32_t shared, uint32_t slab, uint32_t barrier) {
       load_box(shared, map, tile.k_first + slab * kSlab, 0, tile.a_entry, barrier, false);
     });
@@ -101,7 +108,7 @@ struct Block {
     };
     uint32_t early = 0;
     if (header.order & TL_GEMM_B_SETTLED) {
-      while (!shared_at<volatile uint32_t>(ready) && peek(own_streaming())) {
+      while (!first_phase_has_ended(ready) && peek(own_streaming())) {
       }
       early = min(slabs(), plan.stages * plan.depth);
       b.fill(0, early, load);
@@ -119,8 +126,8 @@ struct Block {
       for (uint32_t i = 0; i < kSlab / 16; i++) {
 #pragma unroll
         for (uint32_t group = 0; group < kGroups; group++) {
-          add_product<Input, kTurned>(sums[group],
-                                      describe<kTurned>(b.slab(slab) + group * kGroup * kLine, i),
+          const uint32_t columns = b.slab(slab) + first_column(group) * kLine;
+          add_product<Input, kTurned>(sums[group], describe<kTurned>(columns, i),
                                       describe<false>(a.slab(slab), i));
         }
       }
@@ -135,13 +142,16 @@ struct Block {
 
   TL_INLINE void leave_sums(const float (&sums)[kGroups][kRows / 2]) const {
     const uint32_t pitch = TL_FEW_ROWS_SUMS_PITCH(kGroups), lane = threadIdx.x % 32;
-    const uint32_t first = b.base + (lane % 4 * 2 * pitch + threadIdx.x / 32 * 16 + lane / 4) * 4;
+    const uint32_t own_row = lane % 4 * 2, own_column = threadIdx.x / 32 * 16 + lane / 4;
 #pragma unroll
     for (uint32_t group = 0; group < kGroups; group++) {
 #pragma unroll
       for (uint32_t i = 0; i < kRows / 2; i++) {
-        const uint32_t row = i / 4 * 8 + i % 2, column = group * kGroup + i / 2 % 2 * 8;
-        shared_at<float>(first + (row * pitch + column) * 4) = sums[group][i];
+        const uint32_t row = own_row + i / 4 * 8 + i % 2;
+        const uint32_t column = first_column(group) + own_column + i / 2 % 2 * 8;
+        if (column >= group * kGroup) {
+          shared_at<float>(b.base + (row * pitch + column) * 4) = sums[group][i];
+        }
       }
     }
   }
@@ -190,14 +200,15 @@ TL_INLINE void run(const tl_hopper_parameter &parameter) {
   const uint32_t base = aligned_shared_base();
   const uint32_t control = base + tl_few_rows_ring_bytes(&plan, kRows, kGroups);
   constexpr uint32_t kBarrierBytes = TL_FEW_ROWS_MAX_STAGES * 16;
-  const Ring b = {base, control, plan.stages, plan.width * kLine, plan.depth};
-  const Ring a = {base + plan.stages * plan.depth * b.slab_bytes, control + kBarrierBytes,
-                  plan.stages, kRows * kLine, plan.depth};
+  const uint32_t stage_bytes = tl_few_rows_stage_bytes(&plan, kRows);
+  const Ring b = {base, control, plan.stages, stage_bytes, plan.width * kLine, plan.depth};
+  const uint32_t a_base = base + plan.depth * b.slab_bytes, a_barriers = control + kBarrierBytes;
+  const Ring a = {a_base, a_barriers, plan.stages, stage_bytes, kRows * kLine, plan.depth};
   const uint32_t ready = control + 2 * kBarrierBytes;
   a.init_barriers();
   b.init_barriers();
   if (threadIdx.x == 0) {
-    shared_at<uint32_t>(ready) = 0;
+    init_barrier(ready, 1);
   }
   const uint32_t rank = blockIdx.x % header.splits;
   const tl_hopper_tile tile =

@@ -37,14 +37,19 @@ typedef struct tl_few_rows_header {
 // In floats. The padding keeps a warp's stores in different banks.
 #define TL_FEW_ROWS_SUMS_PITCH(groups) ((groups)*TL_FEW_ROWS_GROUP + 4)
 
-// B's stages and then A's, which the sums replace at the end. The tensor cores read whole groups of
-// B, so they run past a narrower tile, into columns that nobody stores.
+// A stage is B's slabs and then A's. The tensor cores read a whole group of B, so they run past a
+// narrower tile, into columns that nobody stores. That must not reach a stage that is being loaded.
+TL_INLINE uint32_t tl_few_rows_stage_bytes(const tl_few_rows_plan *plan, uint32_t rows) {
+  const uint32_t overrun = TL_FEW_ROWS_GROUP - tl_gemm_at_most(plan->width, TL_FEW_ROWS_GROUP);
+  const uint32_t a_lines = plan->depth * rows;
+  return (plan->depth * plan->width + (a_lines > overrun ? a_lines : overrun)) *
+         TL_FEW_ROWS_LINE_BYTES;
+}
+
+// The stages, which the sums replace at the end.
 TL_INLINE uint32_t tl_few_rows_ring_bytes(const tl_few_rows_plan *plan, uint32_t rows,
                                           uint32_t groups) {
-  const uint32_t overrun = groups * TL_FEW_ROWS_GROUP - plan->width;
-  const uint32_t slabs = plan->stages * plan->depth;
-  const uint32_t lines = slabs * plan->width + (slabs * rows > overrun ? slabs * rows : overrun);
-  const uint32_t stages = lines * TL_FEW_ROWS_LINE_BYTES;
+  const uint32_t stages = plan->stages * tl_few_rows_stage_bytes(plan, rows);
   const uint32_t sums = rows * TL_FEW_ROWS_SUMS_PITCH(groups) * 4;
   return stages > sums ? stages : sums;
 }

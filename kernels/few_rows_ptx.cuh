@@ -26,6 +26,17 @@ TL_INLINE void poke(uint32_t *word, uint32_t value) {
   asm volatile("st.relaxed.gpu.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
 }
 
+TL_INLINE bool first_phase_has_ended(uint32_t barrier) {
+  uint32_t ended;
+  asm volatile(
+      "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; "
+      "}"
+      : "=r"(ended)
+      : "r"(barrier)
+      : "memory");
+  return ended;
+}
+
 // Data that is read once is the first to leave L2.
 TL_INLINE uint64_t cache_policy(bool read_once) {
   uint64_t first, normal;
