@@ -1,7 +1,8 @@
 """Compares Tideline's allocator with PyTorch's own on a GPU, and checks its edges.
 
 The allocator belongs to a process, and two processes can differ by more than two allocators do. So
-every timed run has a process of its own, which holds about 2.5 GiB of the GPU until the end.
+every timed run has a process of its own, which holds about 2.5 GiB of the GPU until the end. A shared
+host's speed drifts by more still, so the runs take turns token by token.
 It needs torch and transformers, downloads nothing, and exits with 1 if a check fails.
 """
 
@@ -24,13 +25,38 @@ WARM_UPS = 3
 SPIN_CYCLES = 200_000_000  # About a tenth of a second.
 
 
+class Stopwatch:
+    """A streamer for generate. With a pipe, it stops after each token until the parent replies."""
+
+    def __init__(self, pipe: Connection | None, synchronize: Callable[[], None]) -> None:
+        self.pipe = pipe
+        self.synchronize = synchronize
+        self.seconds = 0.0
+        self.start = time.perf_counter()
+
+    def put(self, _tokens: object) -> None:
+        self.seconds = self.read()
+        if self.pipe:
+            self.pipe.send(None)
+            self.pipe.recv()
+        self.start = time.perf_counter()
+
+    def end(self) -> None:
+        pass
+
+    def read(self) -> float:
+        self.synchronize()
+        return self.seconds + time.perf_counter() - self.start
+
+
 class Bench:
     """What a worker does. The parent calls these methods by name."""
 
-    def __init__(self, ours: bool, library: str | None) -> None:
+    def __init__(self, pipe: Connection, ours: bool, library: str | None) -> None:
         import tideline_torch
         import torch
 
+        self.pipe = pipe
         self.torch = torch
         if ours:
             tideline_torch.enable(library=library)
@@ -63,9 +89,9 @@ class Bench:
     def pin(self, core: int) -> None:
         os.sched_setaffinity(0, {core})
 
-    def generate(self, tokens: int) -> tuple[float, list[list[int]]]:
+    def generate(self, tokens: int, in_turns: bool = False) -> tuple[float, list[list[int]]]:
         self.torch.cuda.synchronize()
-        start = time.perf_counter()
+        stopwatch = Stopwatch(self.pipe if in_turns else None, self.torch.cuda.synchronize)
         output = self.model.generate(
             self.prompt,
             attention_mask=self.torch.ones_like(self.prompt),
@@ -73,9 +99,9 @@ class Bench:
             min_new_tokens=tokens,
             max_new_tokens=tokens,
             pad_token_id=0,
+            streamer=stopwatch,
         )
-        self.torch.cuda.synchronize()
-        return time.perf_counter() - start, output[:, -tokens:].tolist()
+        return stopwatch.read(), output[:, -tokens:].tolist()
 
     def peaks(self) -> tuple[int, int]:
         return self.torch.cuda.max_memory_allocated(), self.torch.cuda.max_memory_reserved()
@@ -194,7 +220,7 @@ class Bench:
 
 
 def serve(pipe: Connection, ours: bool, library: str | None) -> None:
-    bench = Bench(ours, library)
+    bench = Bench(pipe, ours, library)
     with contextlib.suppress(EOFError):
         while True:
             name, *arguments = pipe.recv()
@@ -246,12 +272,20 @@ def warm_up(workers: list[Worker], tokens: int) -> None:
     call_all(workers, "pin", max(os.sched_getaffinity(0)))
 
 
+def generate_in_turns(workers: list[Worker], tokens: int) -> list[Any]:
+    """All generate as many tokens, so all end in the same round."""
+    replies = [worker.call("generate", tokens, True) for worker in workers]
+    while replies[0] is None:
+        replies = [worker.call() for worker in workers]
+    return replies
+
+
 def compare(theirs: list[Worker], ours: list[Worker], tokens: int) -> tuple[list[bool], Any]:
     """Gives the verdicts, and the tokens that PyTorch's own allocator generated."""
+    order = [worker for pair in zip(theirs, ours) for worker in pair]
     seconds, outputs = {}, {}
-    for run, pair in enumerate(zip(theirs, ours)):
-        for worker in pair[:: -1 if run % 2 else 1]:
-            seconds[worker], outputs[worker] = worker.call("generate", tokens)
+    for worker, reply in zip(order, generate_in_turns(order, tokens)):
+        seconds[worker], outputs[worker] = reply
     expected = outputs[theirs[0]]
     distinct = len({token for row in expected for token in row})
     verdicts, medians = [], []
