@@ -73,6 +73,13 @@ void tl_elastic_close(tl_pool *pool) {
   tl_free(elastic);
 }
 
+// A lasting medium block between large ones pins a page at each end, and a KV cache has dozens. A
+// run of their own packs them, but makes more pages move, which only a budget of few pages repays.
+bool tl_elastic_keeps_medium_apart(const tl_pool *pool) {
+  return pool->elastic && pool->budget &&
+         pool->budget / pool->elastic->pages.page_bytes < PAGES_IN_A_BUDGET;
+}
+
 tl_status tl_elastic_refuse(const tl_pool *pool) {
   return TL_FAIL(TL_INVALID_STATE, "the pool '%s' is asleep: call tl_pool_wake() first",
                  pool->label);
@@ -240,7 +247,8 @@ static tl_status place_apart(tl_pool *pool, uint64_t size, tl_span *out_span) {
 static tl_status grow(tl_heap *heap, uint64_t size, tl_effort effort, bool apart,
                       tl_block **out_block) {
   tl_pool *pool = heap->pool;
-  const tl_size_class size_class = tl_size_class_of(size) == TL_SMALL ? TL_SMALL : TL_MERGED;
+  const tl_size_class own = tl_size_class_of(size);
+  const tl_size_class size_class = tl_heap_merges(heap, own) ? TL_MERGED : own;
   tl_spin_lock(&heap->lock);
   *out_block = tl_heap_take(heap, size_class, size, TL_SEARCH_THOROUGH);
   place chosen = {{0}, {NULL}};

@@ -104,9 +104,12 @@ static tl_block *cut(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_
 }
 
 tl_block *tl_heap_take(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_search how) {
-  tl_block *block = size_class == TL_SMALL    ? unshelve(heap, size / TL_BUFFER_ALIGNMENT)
-                    : tl_heap_is_merged(heap) ? cut(heap, TL_MERGED, size, how)
-                                              : NULL;
+  tl_block *block = NULL;
+  if (size_class == TL_SMALL) {
+    block = unshelve(heap, size / TL_BUFFER_ALIGNMENT);
+  } else if (tl_heap_is_merged(heap) && tl_heap_merges(heap, size_class)) {
+    block = cut(heap, TL_MERGED, size, how);
+  }
   block = block ? block : cut(heap, size_class, size, how);
   if (block) {
     if (heap->rehearsal && tl_size_class_of(size) != TL_SMALL) {
@@ -191,6 +194,7 @@ bool tl_heap_cut_pages(tl_heap *heap, uint64_t page, uint64_t most, uint64_t *ou
                        uint64_t *out_size) {
   const bool found =
       tl_fit_cut_pages(&heap->fits[TL_MERGED].fit, page, most, out_address, out_size) ||
+      tl_fit_cut_pages(&heap->fits[TL_MEDIUM].fit, page, most, out_address, out_size) ||
       tl_fit_cut_pages(&heap->fits[TL_SMALL].fit, page, most, out_address, out_size);
   heap->bytes.cached -= found ? *out_size : 0;
   return found;

@@ -45,6 +45,7 @@ struct tl_heap {
   tl_lane *lane;
   bool returns_slabs;  // Its source takes slabs back cheaply, so it does so to make room.
   bool host_visible;
+  bool medium_apart;                       // Medium blocks stay out of its merged slabs.
   tl_heap *next;                           // In its pool.
   uint64_t returns, synchronised_returns;  // Of slabs, in stream order. Guarded by the pool's lock.
 
@@ -79,6 +80,10 @@ static inline uint64_t tl_heap_slab_bytes(const tl_heap *heap) {
 
 static inline bool tl_heap_is_merged(const tl_heap *heap) {
   return !tl_chain_empty(&heap->fits[TL_MERGED].fit.slabs);
+}
+
+static inline bool tl_heap_merges(const tl_heap *heap, tl_size_class size_class) {
+  return size_class != TL_SMALL && !(size_class == TL_MEDIUM && heap->medium_apart);
 }
 
 // Whether its slabs, and `more` bytes, are at most half of the most that it has had live. Memory

@@ -181,6 +181,7 @@ tl_status tl_pool_heap(tl_pool *pool, tl_lane *lane, tl_heap **out_heap) {
     // Cutting by age suits a slab that has its final size. One that grows is best filled from
     // below.
     heap->fits[TL_MERGED].fit.cuts_by_age = !pool->elastic;
+    heap->medium_apart = tl_elastic_keeps_medium_apart(pool);
     heap->asleep = pool->elastic && pool->elastic->asleep;
     heap->next = pool->first_heap;
     pool->first_heap = heap;

@@ -115,6 +115,21 @@ TEST_P(Elastic, AnAllocFailsOnlyWhenThePagesWithLiveBytesAndItsOwnExceedTheBudge
   EXPECT_EQ(tl_buffer_size(AllocIn(pool, q2, kBudget * kPage)), kBudget * kPage);
 }
 
+TEST_P(Elastic, UnderASmallBudgetLastingMediumBlocksPinFewPagesAndLargeOnesTakeTheRest) {
+  const Pool pool = NewElasticPool(device, 48);
+  std::vector<Buffer> cache, temporaries;
+  for (int layer = 0; layer < 4; ++layer) {
+    temporaries.push_back(AllocIn(pool, q1, 9 * kPage + kPage / 2));
+    cache.push_back(AllocIn(pool, q1, kPage + kPage / 4));
+  }
+  temporaries.clear();
+  EXPECT_EQ(PagesOf(cache), 5U);
+  AllocIn(pool, q1, 43 * kPage);
+  cache.clear();
+  const Buffer all = AllocIn(pool, q1, 48 * kPage);
+  EXPECT_STREQ(shim_pool_validate(pool), nullptr);
+}
+
 TEST_P(Elastic, ThreadsThatFitTheBudgetTogetherAreNeverRefused) {
   // Each has one block of up to three pages, which touches at most four.
   const Pool pool = NewElasticPool(device, 16);
