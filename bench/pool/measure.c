@@ -129,12 +129,20 @@ static bool check_round_trip(const pool_side *side, const pool_transfer *transfe
   return false;
 }
 
+uint64_t pool_transfer_bytes(const pool_rig *rig) {
+  return (uint64_t)(rig->emulated ? 16 : 512) * MIB;
+}
+
+uint64_t *pool_random_words(uint64_t bytes, uint64_t seed) {
+  uint64_t *words = bench_alloc(bytes, 1);
+  for (size_t i = 0; i < bytes / sizeof(uint64_t); ++i) words[i] = bench_random(&seed);
+  return words;
+}
+
 pool_figures pool_measure_transfer(const pool_rig *rig, const char *name, bool upload) {
-  const uint64_t bytes = (uint64_t)(rig->emulated ? 16 : 512) * MIB;
-  uint64_t *source = bench_alloc(bytes, 1);
+  const uint64_t bytes = pool_transfer_bytes(rig);
+  uint64_t *source = pool_random_words(bytes, upload);
   uint64_t *target = bench_alloc(bytes, 1);
-  uint64_t random = upload;
-  for (size_t i = 0; i < bytes / sizeof(uint64_t); ++i) source[i] = bench_random(&random);
 
   pool_figures figures = kUnmeasured;
   const size_t count = rig->sides[POOL_PEER].copy ? 2 : 1;

@@ -30,4 +30,8 @@ pool_figures pool_measure_transfer(const pool_rig *rig, const char *name, bool u
 // An elastic pool that wakes with its contents, beside an upload from pinned memory.
 pool_figures pool_measure_wake(const pool_rig *rig, const char *name);
 
+// The size and the contents of what those two move. The caller frees the words.
+uint64_t pool_transfer_bytes(const pool_rig *rig);
+uint64_t *pool_random_words(uint64_t bytes, uint64_t seed);
+
 #endif  // BENCH_POOL_MEASURE_H_

@@ -3,19 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bench/common/random.h"
 #include "bench/common/timing.h"
 #include "bench/pool/measure.h"
-
-enum { MIB = 1 << 20 };
-
-static void move_bytes(bench_device *device, tl_buffer *buffer, void *host, bool upload) {
-  tl_list *list = bench_device_begin(device);
-  const uint64_t bytes = tl_buffer_size(buffer);
-  BENCH_TRY(upload ? tl_list_upload_borrowed(list, buffer, 0, host, bytes)
-                   : tl_list_download(list, host, buffer, 0, bytes));
-  bench_device_finish(device, list);
-}
 
 // The peer's turn comes while the pool sleeps, so that it never meets the unpinning after a wake.
 static void take_turns(const pool_side *peer, tl_pool *pool, uint64_t bytes,
@@ -47,20 +36,22 @@ static void take_turns(const pool_side *peer, tl_pool *pool, uint64_t bytes,
 pool_figures pool_measure_wake(const pool_rig *rig, const char *name) {
   const pool_side *ours = &rig->sides[POOL_OURS];
   bench_device *device = ours->context;
-  const uint64_t bytes = (uint64_t)(rig->emulated ? 16 : 512) * MIB;
-  uint64_t *before = bench_alloc(bytes, 1);
+  const uint64_t bytes = pool_transfer_bytes(rig);
+  uint64_t *before = pool_random_words(bytes, 2);
   uint64_t *after = bench_alloc(bytes, 1);
-  uint64_t random = 2;
-  for (size_t i = 0; i < bytes / sizeof(uint64_t); ++i) before[i] = bench_random(&random);
   tl_pool *pool = ours->create_pool(device, 0);
   tl_buffer *buffer = NULL;
   BENCH_TRY(tl_queue_alloc(device->queue, pool, bytes, &buffer));
-  move_bytes(device, buffer, before, true);
+  pool_transfer contents = {
+      .context = device, .upload = true, .host = before, .bytes = bytes, .buffer = buffer};
+  ours->copy(&contents, 1);
 
   pool_figures figures = {{NAN, NAN}, {NAN, NAN}, true};
   take_turns(&rig->sides[POOL_PEER], pool, bytes, &figures);
 
-  move_bytes(device, buffer, after, false);
+  contents.upload = false;
+  contents.host = after;
+  ours->copy(&contents, 1);
   figures.correct = memcmp(before, after, bytes) == 0;
   if (!figures.correct) bench_warn("%s: the pool woke with other bytes than it had", name);
   tl_buffer_release(buffer);
