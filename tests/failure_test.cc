@@ -186,11 +186,7 @@ TEST_P(Loss, ByAFaultRefusesNewWorkWithTheOriginalError) {
 }
 
 TEST_P(Loss, SparesTheOtherDeviceButForWorkThatWaitsForTheLostOne) {
-  machine.profile = TL_EMULATOR_TWO_DEVICES;
-  Reopen();
-  Device other;
-  options.ordinal = 1;
-  ASSERT_OK(tl_device_open(&options, other.out()));
+  const Device other = ReopenWithSecondGpu();
   Queue far = MakeQueue(other);
   Submit(q1, nullptr, {{s, 1}}, {{t, 1}});
   ASSERT_OK(tl_emulator_fault_stream(tl_queue_native_stream(far)));

@@ -84,11 +84,7 @@ TEST_P(Imports, ADevicePointerIsCheckedAgainstTheDriver) {
 }
 
 TEST_P(EmulatedImports, AnotherDevicesPointerIsRefused) {
-  machine.profile = TL_EMULATOR_TWO_DEVICES;
-  Reopen();
-  Device other;
-  options.ordinal = 1;
-  ASSERT_OK(tl_device_open(&options, other.out()));
+  const Device other = ReopenWithSecondGpu();
   const Buffer theirs = Alloc(MakeQueue(other), 8);
   Buffer x;
   EXPECT_ERROR(TryImport(DeviceRange(Address(theirs), 8), x), TL_INVALID_ARGUMENT,

@@ -293,11 +293,7 @@ TEST_P(EmulatedTorch, AForkedChildCanFreeAndCannotAllocate) {
 }
 
 TEST_P(EmulatedTorch, ASecondGpuNeedsMemoryThatPeersCanReach) {
-  machine.profile = TL_EMULATOR_TWO_DEVICES;
-  Reopen();
-  Device second;
-  options.ordinal = 1;
-  REQUIRE_OK(tl_device_open(&options, second.out()));
+  const Device second = ReopenWithSecondGpu();
   const Queue queue = MakeQueue(second);
   char *block = New(tl_queue_native_stream(q1));
   void *pointer = nullptr;

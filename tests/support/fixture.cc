@@ -186,6 +186,15 @@ void DeviceTest::Reopen() {
   Open();
 }
 
+Device DeviceTest::ReopenWithSecondGpu() {
+  machine.profile = TL_EMULATOR_TWO_DEVICES;
+  Reopen();
+  options.ordinal = 1;
+  Device second;
+  REQUIRE_OK(tl_device_open(&options, second.out()));
+  return second;
+}
+
 void CloseIdleGpus() {
   if (gpu_devices) {
     for (Device &spare : gpu_devices->spares) {

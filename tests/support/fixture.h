@@ -86,6 +86,9 @@ class DeviceTest : public MachineTest, public testing::WithParamInterface<Mode> 
   // Replaces the device and its objects, after a change to `options` or `machine`.
   void Reopen();
 
+  // Reopens on an emulated machine with two GPUs, and opens the second one too.
+  Device ReopenWithSecondGpu();
+
   static Mode mode() { return GetParam(); }
   List NewList() const { return List(device); }
 
