@@ -3,6 +3,7 @@
 //
 // It only ever accepts. Whatever it declines, record_matmul.c records or refuses; and what it
 // accepts, it records as that file would, but for the regions, which follow from the gemm.
+#include "base/inline.h"
 #include "scheduler/list.h"
 
 // Declines unless the condition holds. Without the odds, the compiler takes code behind so many
@@ -62,7 +63,7 @@ void tl_program_describe_plain(tl_program *program) {
   }
 }
 
-static __attribute__((noinline)) bool overlaps_c(const tl_gemm *gemm, int operand, uint64_t start) {
+static TL_NEVER_INLINE bool overlaps_c(const tl_gemm *gemm, int operand, uint64_t start) {
   const tl_region source = region_of(gemm, operand, start), target = region_of(gemm, C, start);
   return tl_regions_overlap(&source, &target);
 }

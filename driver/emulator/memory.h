@@ -33,8 +33,9 @@ typedef struct emu_block {
 
 // ---- blocks.c ----
 
-// A live block that is not mapped yet, counted in the ledger. NULL if there is no memory.
 typedef enum emu_backing { EMU_ON_DEVICE, EMU_ON_HOST, EMU_UNBACKED } emu_backing;
+
+// A live block that is not mapped yet, counted in the ledger. NULL if there is no memory.
 emu_block *tl_emu_block_create(emu_device *device, uint64_t address, uint64_t size,
                                emu_backing backing);
 void tl_emu_block_map(emu_block *block);
