@@ -4,8 +4,6 @@
 
 #include "base/alloc.h"
 
-enum { B_ACCESS = 2 };  // Among a matmul's.
-
 tl_status tl_launches_for(tl_program *program, tl_lane *lane, tl_launches **out_launches) {
   tl_launches *launches = program->launches;
   while (launches && launches->lane != lane) {
@@ -95,8 +93,8 @@ static bool is_b_settled(const tl_program *program, const tl_step *step) {
   }
   for (uint32_t i = 0; i < step->count; ++i) {
     const tl_command *command = tl_program_command(program, step, i);
-    if (command->access_count > B_ACCESS &&
-        tl_use_at(&program->uses, program->accesses[command->first_access + B_ACCESS].buffer)
+    if (command->access_count > TL_MATMUL_B &&
+        tl_use_at(&program->uses, program->accesses[command->first_access + TL_MATMUL_B].buffer)
             ->written) {
       return false;
     }

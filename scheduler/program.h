@@ -22,10 +22,10 @@ typedef enum tl_command_kind {
   TL_COMMAND_NATIVE,
 } tl_command_kind;
 
-enum {
-  TL_MOST_OPERANDS = 4,       // Of a matmul.
-  TL_MAX_COMMANDS = 1 << 28,  // Levels and the numbers of accesses must fit in 32 bits.
-};
+// The order of a matmul's accesses. It has no A and B if k is 0, and may have no bias.
+enum { TL_MATMUL_C, TL_MATMUL_A, TL_MATMUL_B, TL_MATMUL_BIAS, TL_MOST_OPERANDS };
+
+enum { TL_MAX_COMMANDS = 1 << 28 };  // Levels and the numbers of accesses must fit in 32 bits.
 
 typedef struct tl_call tl_call;
 
@@ -48,11 +48,9 @@ typedef struct tl_command {
       tl_snapshot snapshot;
     } host;
     struct {
-      uint32_t
-          gemm;  // In the program's `gemms`. Its accesses are C; A and B unless k is 0; any bias.
-      bool
-          addressed;  // Its buffers were bound when it was recorded, so the gemm has its addresses.
-      bool plain;     // Its accesses have no regions until tl_program_describe_plain() has run.
+      uint32_t gemm;   // In the program's `gemms`.
+      bool addressed;  // Its buffers were bound when it was recorded, so the gemm has addresses.
+      bool plain;      // Its accesses have no regions until tl_program_describe_plain() has run.
     } matmul;
     tl_prefetch_target prefetch_target;
     uint64_t duration_ns;
@@ -169,10 +167,10 @@ void tl_program_describe_plain(tl_program *program);
 
 // The addresses of a matmul's accesses, in their order, go into its gemm.
 static inline void tl_gemm_set_addresses(tl_gemm *gemm, const uint64_t *addresses, size_t count) {
-  const bool reads = count >= 3;
-  gemm->c = addresses[0];
-  gemm->a = reads ? addresses[1] : 0;
-  gemm->b = reads ? addresses[2] : 0;
+  const bool reads = count > TL_MATMUL_B;
+  gemm->c = addresses[TL_MATMUL_C];
+  gemm->a = reads ? addresses[TL_MATMUL_A] : 0;
+  gemm->b = reads ? addresses[TL_MATMUL_B] : 0;
   gemm->bias = count % 2 ? 0 : addresses[count - 1];
 }
 

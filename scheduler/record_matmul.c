@@ -4,7 +4,7 @@
 #include "base/arguments.h"
 #include "scheduler/list.h"
 
-enum { C, A, B, BIAS, OPERANDS };
+enum { C = TL_MATMUL_C, A = TL_MATMUL_A, B = TL_MATMUL_B, BIAS = TL_MATMUL_BIAS };
 
 // One matrix as it is stored.
 typedef struct stored {
@@ -151,7 +151,7 @@ tl_status tl_list_record_matmul(tl_list *list, const tl_matmul *matmul) {
   const bool swap = matmul->c.layout == TL_TRANSPOSED;
   const stored *left = &forms[swap ? B : A];
   const stored *right = &forms[swap ? A : B];
-  tl_operand operands[OPERANDS];
+  tl_operand operands[TL_MOST_OPERANDS];
   TL_TRY(describe("A", &forms[A], matmul->batch, &operands[swap ? B : A]));
   TL_TRY(describe("B", &forms[B], matmul->batch, &operands[swap ? A : B]));
   TL_TRY(describe("C", &forms[C], matmul->batch, &operands[C]));
@@ -183,7 +183,7 @@ tl_status tl_list_record_matmul(tl_list *list, const tl_matmul *matmul) {
                         .allow_tf32 = matmul->flags & TL_MATMUL_ALLOW_TF32,
                         .a_transposed = (left->matrix->layout == TL_TRANSPOSED) != swap,
                         .b_transposed = (right->matrix->layout == TL_TRANSPOSED) != swap};
-  const size_t count = matmul->bias.buffer ? OPERANDS : BIAS;
+  const size_t count = matmul->bias.buffer ? BIAS + 1 : BIAS;
   return operands[C].unused ? tl_list_record(list, "matmul", NULL, operands, count)
                             : tl_list_record_gemm(list, &gemm, operands, count);
 }

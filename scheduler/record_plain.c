@@ -15,7 +15,7 @@
     }                                                                 \
   } while (0)
 
-enum { C, A, B, BIAS };
+enum { C = TL_MATMUL_C, A = TL_MATMUL_A, B = TL_MATMUL_B, BIAS = TL_MATMUL_BIAS };
 
 // The matmul that is being written behind the program's.
 typedef struct draft {
