@@ -61,7 +61,8 @@ struct Block {
   const tl_hopper_tile &tile;
   uint64_t maps;  // Of the tile's problem.
   Ring a, b;
-  uint32_t ready;  // A barrier whose first phase ends once the operands may be touched.
+  // Barriers with one phase: the operands may be touched, and every consumer has left the stages.
+  uint32_t ready, drained;
 
   TL_INLINE uint32_t slabs() const { return (tile.k + kSlab - 1) / kSlab; }
   TL_INLINE bool turned() const { return !(tile.flags & TL_GEMM_B_TRANSPOSED); }
@@ -185,8 +186,10 @@ struct Block {
         streams = false;
       }
     }
-    // The sums replace stages that the other warps may still be reading.
-    sync_first_threads<32 * kConsumerWarps>();
+    // The sums replace stages that the other warps may still be reading. With a named barrier here,
+    // racecheck overlooks the __syncthreads() at which the loaders already wait.
+    arrive(drained);
+    wait_for_phase(drained, 0);
     leave_sums(sums);
   }
 };
@@ -204,11 +207,12 @@ TL_INLINE void run(const tl_hopper_parameter &parameter) {
   const Ring b = {base, control, plan.stages, stage_bytes, plan.width * kLine, plan.depth};
   const uint32_t a_base = base + plan.depth * b.slab_bytes, a_barriers = control + kBarrierBytes;
   const Ring a = {a_base, a_barriers, plan.stages, stage_bytes, kRows * kLine, plan.depth};
-  const uint32_t ready = control + 2 * kBarrierBytes;
+  const uint32_t ready = control + 2 * kBarrierBytes, drained = ready + 8;
   a.init_barriers();
   b.init_barriers();
   if (threadIdx.x == 0) {
     init_barrier(ready, 1);
+    init_barrier(drained, 32 * kConsumerWarps);
   }
   const uint32_t rank = blockIdx.x % header.splits;
   const tl_hopper_tile tile =
@@ -221,7 +225,7 @@ TL_INLINE void run(const tl_hopper_parameter &parameter) {
 
   const uint64_t own_maps =
       reinterpret_cast<uint64_t>(maps) + tl_hopper_map_offset(tile.problem, 0);
-  Block<Input, kRows, kGroups> block = {header, plan, tile, own_maps, a, b, ready};
+  Block<Input, kRows, kGroups> block = {header, plan, tile, own_maps, a, b, ready, drained};
   const uint32_t warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
   if (warp < kConsumerWarps && __shfl_sync(~0U, block.turned(), 0)) {
     block.template multiply<true>();

@@ -159,7 +159,7 @@ TEST_P(HeldLoss, WakesEveryKindOfWaiterAndFailsEveryKindOfWork) {
   }
   EXPECT_OK(tl_emulator_lose_device(0));
   sleepers.clear();
-  EXPECT_EQ(poll(&request, 1, kTimeout / kMillisecond), 1);
+  EXPECT_EQ(poll(&request, 1, static_cast<int>(kTimeout / kMillisecond)), 1);
   close(request.fd);
   EXPECT_BYTES(seen, Filled(64, 9));
 }

@@ -31,7 +31,7 @@ TEST_P(Waking, CancelsAWaitAboveTheLastSignalOnAnIdleDevice) {
   pollfd readable = {-1, POLLIN, 0};
   ASSERT_OK(tl_semaphore_open_fd(s, 2, &readable.fd));
   s.reset();
-  EXPECT_EQ(poll(&readable, 1, kTimeout / kMillisecond), 1);
+  EXPECT_EQ(poll(&readable, 1, static_cast<int>(kTimeout / kMillisecond)), 1);
   close(readable.fd);
 }
 
@@ -75,7 +75,7 @@ TEST_P(LegacyPair, RunsReleasedWorkWithoutStallingTheProducersWaiters) {
   Submit(q1, NewList().Slow().Slow(), {}, {{s, 2}});
   pollfd readable = {-1, POLLIN, 0};
   ASSERT_OK(tl_semaphore_open_fd(s, 2, &readable.fd));
-  EXPECT_EQ(poll(&readable, 1, kTimeout / kMillisecond), 1);
+  EXPECT_EQ(poll(&readable, 1, static_cast<int>(kTimeout / kMillisecond)), 1);
   close(readable.fd);
 }
 

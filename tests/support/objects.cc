@@ -1,10 +1,31 @@
 #include "tests/support/objects.h"
 
+#include <cstdio>
 #include <cstdlib>
 
 #include "tests/support/status.h"
 
 namespace tl::test {
+namespace {
+
+uint64_t WaitSeconds() noexcept {
+  const char *given = std::getenv("TIDELINE_TEST_WAIT_SECONDS");
+  if (!given) {
+    return 20;
+  }
+  char *end = nullptr;
+  const uint64_t seconds = std::strtoull(given, &end, 10);
+  if (*end || seconds == 0 || seconds > 86'400) {
+    std::fprintf(stderr, "TIDELINE_TEST_WAIT_SECONDS is '%s', and must be from 1 to 86400\n",
+                 given);
+    std::_Exit(2);
+  }
+  return seconds;
+}
+
+}  // namespace
+
+const uint64_t kTimeout = WaitSeconds() * 1000 * kMillisecond;
 
 List::List(tl_device *device) { REQUIRE_OK(tl_list_create(device, out())); }
 

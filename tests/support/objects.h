@@ -15,8 +15,10 @@
 namespace tl::test {
 
 constexpr uint64_t kMillisecond = 1'000'000;
-constexpr uint64_t kTimeout = 20'000 * kMillisecond;  // Only a hang takes this long.
 constexpr uint64_t kSlow = 3 * kMillisecond;
+
+// Only a hang takes this long: 20 seconds, or TIDELINE_TEST_WAIT_SECONDS for a slow tool.
+extern const uint64_t kTimeout;
 
 // Converts to the raw pointer, so it goes straight into the C API.
 template <typename T, void (*Release)(T *)>

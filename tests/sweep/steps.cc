@@ -338,7 +338,7 @@ void CallbacksAndDescriptors(Trial &t) {
   t.Notify({s, 1});
   pollfd ready = {-1, POLLIN, 0};
   TRY(t, tl_semaphore_open_fd(s, 1, &ready.fd));
-  EXPECT_EQ(poll(&ready, 1, kTimeout / kMillisecond), 1);
+  EXPECT_EQ(poll(&ready, 1, static_cast<int>(kTimeout / kMillisecond)), 1);
   close(ready.fd);
   uint64_t value = 0;
   TRY(t, tl_semaphore_query(s, &value));
