@@ -4,6 +4,10 @@
 
 #include "base/alloc.h"
 
+// The blocks of an overlapping launch go where the one before has left room, so each inherits an
+// uneven spread. A launch that waits finds the card empty, and is spread evenly again.
+enum { LAUNCHES_BETWEEN_DRAINS = 32 };
+
 tl_status tl_launches_for(tl_program *program, tl_lane *lane, tl_launches **out_launches) {
   tl_launches *launches = program->launches;
   while (launches && launches->lane != lane) {
@@ -144,9 +148,12 @@ tl_status tl_launches_issue(const tl_run *run, const tl_step *step, tl_lane *lan
   TL_TRY(tl_launches_for(run->program, lane, &launches));
   TL_TRY(tl_launches_prepare(launches, run, step));
   tl_batch *planned = &launches->batches[step->batch];
-  for (size_t i = 0; i < tl_gemm_batch_launch_count(planned->plan); ++i) {
-    TL_TRY(tl_launch_issue(lane->context, tl_batch_launch(planned, i), lane->stream,
-                           !planned->just_uploaded));
+  const size_t count = tl_gemm_batch_launch_count(planned->plan);
+  const bool drains =
+      counters->launches % LAUNCHES_BETWEEN_DRAINS + count >= LAUNCHES_BETWEEN_DRAINS;
+  for (size_t i = 0; i < count; ++i) {
+    const bool waits = i == 0 && (drains || planned->just_uploaded);
+    TL_TRY(tl_launch_issue(lane->context, tl_batch_launch(planned, i), lane->stream, !waits));
     planned->just_uploaded = false;
   }
   tl_launches_count(launches, step, counters);

@@ -103,5 +103,38 @@ TEST_P(Overlap, OnlyTheFirstLaunchOfABatchWaits) {
   EXPECT_EQ(Letters(list), "wjsb");
 }
 
+TEST_P(Overlap, EveryThirtySecondLaunchFindsTheCardEmpty) {
+  List list = NewList();
+  list.Matmul(There(weights));
+  std::string letters;
+  for (int round = 0; round < 64; ++round) {
+    letters += Letters(list);
+  }
+  const std::string period = std::string(31, 'w') + "W";
+  EXPECT_EQ(letters, period + period);
+}
+
+TEST_P(Overlap, LaunchesOfOneBatchStillRunSideBySideThen) {
+  List list = NewList();
+  list.Matmul(There(weights));
+  list.Matmul(tl_matmul_make(TL_F16, kSide, kSide, kSide, weights, weights, other));
+  for (int round = 1; round <= 32; ++round) {
+    EXPECT_EQ(Letters(list), round % 16 ? "wj" : "Wj") << round;
+  }
+}
+
+TEST_P(Overlap, ALaunchReadsItsTableOnlyAfterTheUpload) {
+  List list = NewList();
+  std::vector<Buffer> outputs;
+  for (int i = 0; i < 20; ++i) {
+    outputs.push_back(Alloc(q1, kMatrix));
+    list.Matmul(Product(outputs.back(), x, weights));
+  }
+  // The table moves to device memory at the second submission.
+  for (const char *expected : {"w", "W", "w"}) {
+    EXPECT_EQ(Letters(list), expected);
+  }
+}
+
 }  // namespace
 }  // namespace tl::test

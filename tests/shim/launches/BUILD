@@ -5,7 +5,10 @@ tl_library(
     testonly = True,
     srcs = ["shim.c"],
     hdrs = ["shim.h"],
-    linkopts = ["-Wl,--wrap=tl_gemm_batch_launch"],
+    linkopts = [
+        "-Wl,--wrap=tl_gemm_batch_launch",
+        "-Wl,--wrap=tl_launch_issue",
+    ],
     visibility = ["//tests/matmul:__pkg__"],
     deps = ["//kernels"],
     alwayslink = True,

@@ -10,7 +10,7 @@ extern "C" {
 void shim_watch_launches(void);
 
 // A letter for each of the first 63: 'w' waits, 's' has a settled B, 'j' joins the launch before
-// it, and 'b' is both of the last two.
+// it, and 'b' is both of the last two. A capital may not start before that launch has ended.
 const char *shim_watched_launches(void);
 
 #ifdef __cplusplus
