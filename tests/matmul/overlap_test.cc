@@ -123,6 +123,18 @@ TEST_P(Overlap, LaunchesOfOneBatchStillRunSideBySideThen) {
   }
 }
 
+// The 32nd, 64th and 96th launches are the second, first and last of their batches.
+TEST_P(Overlap, ItIsTheFirstOfItsBatchThatWaitsWhereverTheThirtySecondFalls) {
+  const Buffer third = Alloc(q1, kMatrix);
+  List list = NewList();
+  list.Matmul(There(weights));
+  list.Matmul(tl_matmul_make(TL_F16, kSide, kSide, kSide, weights, weights, other));
+  list.Matmul(tl_matmul_make(TL_BF16, kSide, kSide, kSide, weights, weights, third));
+  for (int round = 1; round <= 33; ++round) {
+    EXPECT_EQ(Letters(list), round == 11 || round == 22 || round == 32 ? "Wjj" : "wjj") << round;
+  }
+}
+
 TEST_P(Overlap, ALaunchReadsItsTableOnlyAfterTheUpload) {
   List list = NewList();
   std::vector<Buffer> outputs;

@@ -67,6 +67,15 @@ TEST_P(FewRowsPaths, EveryEntryInBothLayouts) {
   }
 }
 
+// Tiles of 24 columns, whose stages are padded, and of 216 and 240, whose fourth group moves back.
+// All have more k than their rings hold.
+TEST_P(FewRowsPaths, TilesThatEndInsideAGroup) {
+  uint64_t number = 0;
+  for (const Size size : {Size{7, 3001, 1995}, Size{7, 28001, 331}, Size{61, 31001, 331}}) {
+    Check(Next(Half(++number), size, 2));
+  }
+}
+
 // Clusters of two, four and eight, also with fewer rows than blocks, and with tiles of two groups.
 TEST_P(FewRowsPaths, EverySizeOfCluster) {
   for (const Size size : {Size{1, 1001, 4104}, Size{3, 2001, 4104}, Size{29, 1001, 4099},
