@@ -56,7 +56,9 @@ static void run_twin(const tl_twin_launch *launch) {
     launch->fault(launch, "few-rows matmul: the launch does not suit its plan");
     return;
   }
-  tl_hopper_twin_run_tiles(launch, shape->type, shape->rows, plan->width);
+  tl_hopper_twin_run_tiles(
+      launch, (tl_hopper_twin_kernel){shape->type, shape->rows, plan->width,
+                                      .takes_b_across = plan->width % TL_FEW_ROWS_GROUP == 0});
 }
 
 // ---- Loading ----

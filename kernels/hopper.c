@@ -59,7 +59,8 @@ static void run_twin(const tl_twin_launch *launch) {
     launch->fault(launch, "matmul: the grid or the block does not suit the kernel");
     return;
   }
-  tl_hopper_twin_run_tiles(launch, kernel->type, TL_HOPPER_M, kernel->tile_n);
+  tl_hopper_twin_run_tiles(launch, (tl_hopper_twin_kernel){kernel->type, TL_HOPPER_M,
+                                                           kernel->tile_n, .takes_b_across = true});
 }
 
 static bool runs_on(const tl_context *context) {

@@ -27,8 +27,13 @@ tl_status tl_hopper_maps_add_launch(tl_context *context, const tl_gemm_set *set,
                                     size_t header_bytes, const tl_launch *launch,
                                     tl_gemm_batch *batch);
 
+typedef struct tl_hopper_twin_kernel {
+  tl_type type;
+  uint32_t tile_m, tile_n;
+  bool takes_b_across;  // Whether its loader can fill such a tile from a B stored [k,n].
+} tl_hopper_twin_kernel;
+
 // Runs every tile of such a launch on the CPU.
-void tl_hopper_twin_run_tiles(const tl_twin_launch *launch, tl_type type, uint32_t tile_m,
-                              uint32_t tile_n);
+void tl_hopper_twin_run_tiles(const tl_twin_launch *launch, tl_hopper_twin_kernel kernel);
 
 #endif  // KERNELS_HOPPER_MAPS_H_

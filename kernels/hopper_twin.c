@@ -44,14 +44,20 @@ static bool follow(const tl_twin_launch *launch, const char *bytes, window part,
   return true;
 }
 
-static bool run_tile(const tl_twin_launch *launch, tl_type type, uint32_t tile_m, uint32_t tile_n,
-                     uint32_t pairing, const char *maps, const tl_hopper_tile *found) {
+static bool run_tile(const tl_twin_launch *launch, tl_hopper_twin_kernel kernel, uint32_t pairing,
+                     const char *maps, const tl_hopper_tile *found) {
+  const uint32_t tile_m = kernel.tile_m, tile_n = kernel.tile_n;
   if (found->m > tile_m) {
     launch->fault(launch, "matmul: a tile has more rows than the kernel");
     return false;
   }
   const bool a_across = found->flags & TL_GEMM_A_TRANSPOSED,
              b_across = !(found->flags & TL_GEMM_B_TRANSPOSED);
+  if (b_across && !kernel.takes_b_across) {
+    launch->fault(launch,
+                  "matmul: the kernel cannot load a tile of this width from a B stored [k,n]");
+    return false;
+  }
   const bool whole_m = found->m == tile_m, whole_n = found->n == tile_n;
   const window a = window_of(found->row, found->m, found->k, found->a_entry, tile_m, a_across,
                              pairing == TL_HOPPER_SHARE_A);
@@ -67,12 +73,11 @@ static bool run_tile(const tl_twin_launch *launch, tl_type type, uint32_t tile_m
          (!(found->flags & TL_HOPPER_STORE_BY_MAP) ||
           follow(launch, maps + tl_hopper_map_offset(found->problem, 2), c, whole_n, whole_m,
                  &tile.c, &tile.c_pitch)) &&
-         tl_twin_run_tile(launch, &tile, type, false);
+         tl_twin_run_tile(launch, &tile, kernel.type, false);
 }
 
 // The blocks that divide a tile's k are run as one, over the shares of all.
-void tl_hopper_twin_run_tiles(const tl_twin_launch *launch, tl_type type, uint32_t tile_m,
-                              uint32_t tile_n) {
+void tl_hopper_twin_run_tiles(const tl_twin_launch *launch, tl_hopper_twin_kernel kernel) {
   const tl_hopper_parameter *parameter = launch->parameters[0];
   const tl_hopper_header *header = &parameter->header;
   const uint32_t sharers = tl_hopper_cluster_blocks(header->pairing),
@@ -89,13 +94,13 @@ void tl_hopper_twin_run_tiles(const tl_twin_launch *launch, tl_type type, uint32
                          : parameter->bytes;
   for (uint32_t index = 0; maps && index < header->tiles; index++) {
     for (uint32_t rank = 0; rank < sharers; rank++) {
-      tl_hopper_tile tile = tl_hopper_locate(header, maps + map_bytes, index, rank, tile_n);
+      tl_hopper_tile tile = tl_hopper_locate(header, maps + map_bytes, index, rank, kernel.tile_n);
       for (uint32_t other = 1; other < splits; other++) {
         const tl_hopper_tile share =
-            tl_hopper_locate(header, maps + map_bytes, index, other, tile_n);
+            tl_hopper_locate(header, maps + map_bytes, index, other, kernel.tile_n);
         tile.k += share.k_first == tile.k ? share.k : 0;
       }
-      if (tile.m && !run_tile(launch, type, tile_m, tile_n, header->pairing, maps, &tile)) {
+      if (tile.m && !run_tile(launch, kernel, header->pairing, maps, &tile)) {
         return;
       }
     }
