@@ -51,8 +51,8 @@ static tl_few_rows_choice lay_out(const tl_few_rows_work *work, uint32_t width, 
       .depth = depth,
       .stages = tl_gemm_at_most((uint32_t)tl_ceil_div(slabs, depth), TL_FEW_ROWS_MAX_STAGES),
       .handover = (uint32_t)tl_ceil_div(HANDOVER_BYTES / TL_FEW_ROWS_LINE_BYTES, width),
-      // With the most rows, the mark was measured to cost more than it saves.
-      .read_once = rows < TL_FEW_ROWS_MAX_ROWS};
+      // With more rows, the mark was measured to cost more than it saves.
+      .read_once = rows <= (work->count > 1 ? 32 : 16)};
   while (plan.stages > 1 && tl_few_rows_ring_bytes(&plan, rows, groups) > RING_BYTES) {
     plan.stages--;
   }
