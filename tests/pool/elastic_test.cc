@@ -78,13 +78,19 @@ uint64_t PagesOf(const std::vector<Buffer> &buffers) {
 
 uint64_t InPages(uint64_t size) { return (size + kPage - 1) / kPage; }
 
-// Nothing but the library orders the writes to the bytes that each step gains.
-TEST_P(Elastic, AnAllocFailsOnlyWhenThePagesWithLiveBytesAndItsOwnExceedTheBudget) {
-  constexpr uint64_t kBudget = 24, kLargest = 9 * kPage, kGrowable = 4;
-  const Pool pool = NewElasticPool(device, kBudget);
+// From this budget, medium and large blocks share a run.
+constexpr uint64_t kLargeBudget = 768;
+
+// Ballast takes all but a few pages of the budget. Nothing but the library orders the writes to the
+// bytes that each step gains.
+void OverdrawAtRandom(tl_device *device, tl_queue *q1, tl_queue *q2, Random &random,
+                      uint64_t budget) {
+  constexpr uint64_t kRoom = 24, kLargest = 9 * kPage, kGrowable = 4;
+  const Pool pool = NewElasticPool(device, budget);
+  const Buffer ballast = AllocIn(pool, q1, (budget - kRoom) * kPage);
   std::vector<Buffer> live(24);
   int refusals = 0;
-  for (int step = 0; step < 600 && !HasFailure(); ++step) {
+  for (int step = 0; step < 600 && !testing::Test::HasFailure(); ++step) {
     const uint64_t at = random.Below(random.OneIn(4) ? kGrowable : live.size());
     Buffer &slot = live[at];
     tl_queue *queue = random.OneIn(2) ? q1 : q2;
@@ -95,24 +101,40 @@ TEST_P(Elastic, AnAllocFailsOnlyWhenThePagesWithLiveBytesAndItsOwnExceedTheBudge
     const uint64_t size = random.Between(1, random.OneIn(2) ? kMiB : kLargest);
     if ((slot ? tl_queue_resize(queue, slot, size)
               : tl_queue_alloc(queue, pool, size, slot.out())) != TL_OK) {
-      EXPECT_GT(pages - InPages(old) + InPages(size), kBudget) << tl_last_error();
+      EXPECT_GT(pages - InPages(old) + InPages(size), kRoom) << tl_last_error();
       EXPECT_EQ(tl_buffer_current_size(slot), old);
       ++refusals;
     } else if (size > old) {
       const uint64_t byte = std::max(old, (size - 1) / kPage * kPage);
-      Submit(random.OneIn(2) ? q1 : q2, NewList().Fill(ViewOf(slot, byte, 1), 1));
+      Submit(random.OneIn(2) ? q1 : q2, List(device).Fill(ViewOf(slot, byte, 1), 1));
     }
     if (random.OneIn(200)) {
       ASSERT_OK(tl_pool_sleep(pool, TL_SLEEP_DISCARD));
       ASSERT_OK(tl_pool_wake(pool));
-      EXPECT_EQ(StatsOf(pool).reserved_bytes, PagesOf(live) * kPage);
+      EXPECT_EQ(StatsOf(pool).reserved_bytes, (budget - kRoom + PagesOf(live)) * kPage);
     }
     EXPECT_STREQ(shim_pool_validate(pool), nullptr);
   }
   EXPECT_GT(refusals, 0);
   EXPECT_GT(StatsOf(pool).moved_pages, 0U);
   live.clear();
-  EXPECT_EQ(tl_buffer_size(AllocIn(pool, q2, kBudget * kPage)), kBudget * kPage);
+  EXPECT_EQ(tl_buffer_size(AllocIn(pool, q2, kRoom * kPage)), kRoom * kPage);
+}
+
+TEST_P(Elastic, AnAllocFailsOnlyWhenThePagesWithLiveBytesAndItsOwnExceedTheBudget) {
+  OverdrawAtRandom(device, q1, q2, random, 24);
+}
+
+TEST_P(EmulatedElastic, UnderALargeBudgetTooAnAllocFailsOnlyForWantOfPages) {
+  OverdrawAtRandom(device, q1, q2, random, kLargeBudget);
+}
+
+TEST_P(Elastic, MediumBlocksReuseALargeOnesPagesInPlaceUnlessTheBudgetIsSmall) {
+  for (const uint64_t budget : {uint64_t{0}, kLargeBudget, kLargeBudget - 1}) {
+    const Pool pool = NewElasticPool(device, budget);
+    const uint64_t large = Address(AllocIn(pool, q1, 9 * kPage));
+    EXPECT_EQ(Address(AllocIn(pool, q1, 8 * kPage)) == large, budget != kLargeBudget - 1) << budget;
+  }
 }
 
 TEST_P(Elastic, UnderASmallBudgetLastingMediumBlocksPinFewPagesAndLargeOnesTakeTheRest) {
