@@ -4,8 +4,8 @@ exports_files([
 ])
 
 config_setting(
-    name = "merged_tests",
-    define_values = {"merge_tests": "1"},
+    name = "separate_tests",
+    define_values = {"merge_tests": "0"},
     visibility = ["//visibility:public"],
 )
 

@@ -9,8 +9,9 @@ _COPTS = ["-D_GNU_SOURCE", "-Wall", "-Wextra"] + _WERROR + ["-pthread", "-fPIC"]
 
 _C_COPTS = _COPTS + ["-std=c11", "-fvisibility=hidden"]
 
-# Optimising GoogleTest's templates costs more time than the tests would save.
-_TEST_COPTS = _COPTS + ["-std=c++17", "-O0"]
+# Optimising GoogleTest's templates costs more time than the tests would save. Checking each of
+# their pointers with UBSan would add half to the time under ASan, which reports a null one anyway.
+_TEST_COPTS = _COPTS + ["-std=c++17", "-O0", "-fno-sanitize=null,alignment,vptr"]
 
 _LINKOPTS = ["-pthread"]
 
@@ -37,35 +38,41 @@ def tl_binary(name, copts = [], linkopts = [], **kwargs):
         **kwargs
     )
 
-def tl_test_library(name, copts = [], deps = [], **kwargs):
-    """A C++17 library for tests, on GoogleTest."""
-    native.cc_library(
-        name = name,
-        testonly = True,
-        copts = _TEST_COPTS + copts,
-        linkstatic = True,
-        deps = deps + [Label("@googletest//:gtest")],
-        **kwargs
-    )
-
 # Enough to share the cost of the headers, and few enough to keep several cores busy.
-_FILES_PER_MERGE = 8
+_FILES_PER_MERGE = 12
 
 def _merged(name, srcs):
-    """Gives srcs with their test files merged into a few: see tools/merge_tests."""
-    tests = [src for src in srcs if src.endswith("_test.cc")]
-    count = (len(tests) + _FILES_PER_MERGE - 1) // _FILES_PER_MERGE
+    """Gives srcs with their C++ files merged into a few: see tools/merge_tests."""
+    files = [src for src in srcs if src.endswith(".cc")]
+    if len(files) < 2:
+        return srcs
+    count = (len(files) + _FILES_PER_MERGE - 1) // _FILES_PER_MERGE
     merged = ["%s_merged_%d.cc" % (name, i) for i in range(count)]
     for i, out in enumerate(merged):
         native.genrule(
             name = out.removesuffix(".cc"),
-            srcs = tests[i::count],
+            srcs = files[i::count],
             outs = [out],
             cmd = "$(location //tools:merge_tests) $(SRCS) >$@",
             tags = ["manual"],
             tools = ["//tools:merge_tests"],
         )
-    return merged + [src for src in srcs if src not in tests]
+    return select({
+        Label("//tools:separate_tests"): srcs,
+        "//conditions:default": merged + [src for src in srcs if src not in files],
+    })
+
+def tl_test_library(name, srcs = [], copts = [], deps = [], **kwargs):
+    """A C++17 library for tests, on GoogleTest."""
+    native.cc_library(
+        name = name,
+        testonly = True,
+        srcs = _merged(name, srcs),
+        copts = _TEST_COPTS + copts,
+        linkstatic = True,
+        deps = deps + [Label("@googletest//:gtest")],
+        **kwargs
+    )
 
 def tl_test(name, srcs, copts = [], linkopts = [], deps = [], **kwargs):
     """A C++17 GoogleTest program. Its name ends in _test, which is how a bundle tells it apart."""
@@ -73,10 +80,7 @@ def tl_test(name, srcs, copts = [], linkopts = [], deps = [], **kwargs):
         fail("the name of a tl_test must end in _test, but it is '%s'" % name)
     native.cc_test(
         name = name,
-        srcs = select({
-            Label("//tools:merged_tests"): _merged(name, srcs),
-            "//conditions:default": srcs,
-        }),
+        srcs = _merged(name, srcs),
         copts = _TEST_COPTS + copts,
         linkopts = _PROGRAM_LINKOPTS + linkopts,
         linkstatic = True,
