@@ -145,9 +145,11 @@ TEST_P(Sweep, EachHostAllocationFails) {
 }
 
 // A sanitizer makes the sweep several times slower. Two modes still take both sides of each
-// fallback.
+// fallback. TSan is the slowest by far, and gets the one in which work overlaps.
 std::vector<Sweep::ParamType> StepsAndModes() {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(__SANITIZE_THREAD__)
+  const std::vector<Mode> modes = {{false, false, true}};
+#elif defined(__SANITIZE_ADDRESS__)
   const std::vector<Mode> modes = {{false, false, true}, {false, true, false}};
 #else
   const std::vector<Mode> modes = {
