@@ -9,7 +9,7 @@ tl_library(
         "//kernels:__pkg__",
         "//pool:__pkg__",
         "//scheduler:__pkg__",
-        "//scheduler/hazards:__pkg__",
+        "//scheduler/program/hazards:__pkg__",
         "//semaphores:__pkg__",
         "//tests/shim:__subpackages__",
     ],

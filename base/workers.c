@@ -4,7 +4,7 @@
 #include <signal.h>
 
 #include "base/alloc.h"
-#include "base/chain.h"
+#include "base/dlist.h"
 #include "base/refcount.h"
 
 typedef struct series {

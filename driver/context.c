@@ -23,7 +23,7 @@ bool tl_result_is_fatal(CUresult result) {
 static void tell_listeners(tl_task *task) {
   tl_context *context = TL_CONTAINER(task, tl_context, loss_task);
   pthread_mutex_lock(&context->lock);
-  TL_CHAIN_EACH(link, &context->listeners) {
+  TL_DLIST_EACH(link, &context->listeners) {
     tl_loss_listener *listener = TL_CONTAINER(link, tl_loss_listener, link);
     listener->notify(listener);
   }
@@ -59,7 +59,7 @@ tl_status tl_context_listen(tl_context *context, tl_loss_listener *listener) {
   pthread_mutex_lock(&context->lock);
   const tl_status status = tl_context_check(context);
   if (status == TL_OK) {
-    tl_chain_append(&context->listeners, &listener->link);
+    tl_dlist_append(&context->listeners, &listener->link);
   }
   pthread_mutex_unlock(&context->lock);
   return status;
@@ -67,7 +67,7 @@ tl_status tl_context_listen(tl_context *context, tl_loss_listener *listener) {
 
 void tl_context_unlisten(tl_context *context, tl_loss_listener *listener) {
   pthread_mutex_lock(&context->lock);
-  tl_chain_remove(&listener->link);
+  tl_dlist_remove(&listener->link);
   pthread_mutex_unlock(&context->lock);
 }
 
@@ -224,7 +224,7 @@ tl_status tl_context_open(const tl_driver *driver, uint32_t ordinal, tl_context 
   context->driver = driver;
   context->ordinal = ordinal;
   pthread_mutex_init(&context->lock, NULL);
-  tl_chain_init(&context->listeners);
+  tl_dlist_init(&context->listeners);
   const tl_status status = attach(context);
   if (status != TL_OK) {
     destroy(context);

@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "base/chain.h"
+#include "base/dlist.h"
 #include "base/refcount.h"
 #include "base/task.h"
 #include "driver/driver.h"
@@ -27,7 +27,7 @@ typedef struct tl_capabilities {
 
 // Told once that the device is lost. `notify` runs under the listeners' lock, so it only defers.
 typedef struct tl_loss_listener {
-  tl_chain link;
+  tl_dlist link;
   void (*notify)(struct tl_loss_listener *listener);
 } tl_loss_listener;
 
@@ -43,7 +43,7 @@ typedef struct tl_context {
   tl_error *_Atomic lost;  // Set once.
   tl_task loss_task;
   pthread_mutex_t lock;  // Guards `listeners`.
-  tl_chain listeners;
+  tl_dlist listeners;
 } tl_context;
 
 tl_status tl_context_count(const tl_driver *driver, uint32_t *out_count);

@@ -2,7 +2,7 @@
 #ifndef KERNELS_KERNELS_H_
 #define KERNELS_KERNELS_H_
 
-#include "kernels/launch.h"
+#include "driver/launch.h"
 #include "kernels/write.h"
 #include "tideline/device.h"
 #include "tideline/matmul.h"

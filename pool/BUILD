@@ -2,8 +2,8 @@ load("//tools:build_defs.bzl", "tl_library")
 
 tl_library(
     name = "pool",
-    srcs = glob(["*.c"]),
-    hdrs = glob(["*.h"]),
+    srcs = glob(["**/*.c"]),
+    hdrs = glob(["**/*.h"]),
     visibility = [
         "//scheduler:__pkg__",
         "//tests/shim:__subpackages__",

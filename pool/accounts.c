@@ -3,10 +3,10 @@
 #include <inttypes.h>
 
 #include "base/arguments.h"
-#include "pool/elastic.h"
-#include "pool/growable.h"
-#include "pool/slabs.h"
-#include "pool/sleep.h"
+#include "pool/backend/elastic.h"
+#include "pool/backend/slabs.h"
+#include "pool/backend/sleep.h"
+#include "pool/buffer/growable.h"
 
 static uint64_t spare_bytes(const tl_pool *pool) {
   return pool->elastic ? pool->elastic->pages.spare * pool->elastic->pages.page_bytes : 0;

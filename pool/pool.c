@@ -5,8 +5,8 @@
 #include "base/alloc.h"
 #include "base/arguments.h"
 #include "base/inline.h"
-#include "pool/elastic.h"
-#include "pool/slabs.h"
+#include "pool/backend/elastic.h"
+#include "pool/backend/slabs.h"
 
 static tl_status check_options(const tl_capabilities *caps, const tl_pool_options *options) {
   const uint32_t unknown = options->flags & ~(uint32_t)(TL_POOL_NO_AUTO_PREFETCH |
@@ -23,17 +23,17 @@ static tl_status check_options(const tl_capabilities *caps, const tl_pool_option
   return tl_kind_require("pool", caps, options->kind, 0, TL_COMPATIBLE_ALLOCATE);
 }
 
-static tl_status open_source(tl_pool *pool, tl_group *group, const tl_pool_options *options) {
-  tl_context *context = group->lanes->context;
+static tl_status open_source(tl_pool *pool, tl_pool_set *pool_set, const tl_pool_options *options) {
+  tl_context *context = pool_set->lanes->context;
   if (pool->traits & TL_TRAIT_ELASTIC) {
     return tl_elastic_open(pool, options->page_bytes);
   }
   if (pool->traits & TL_TRAIT_MANAGED) {
-    tl_source_open_managed(context, &group->managed_bytes, options->flags & TL_POOL_OVERSUBSCRIBE,
-                           &pool->source);
+    tl_source_open_managed(context, &pool_set->managed_bytes,
+                           options->flags & TL_POOL_OVERSUBSCRIBE, &pool->source);
   } else if (pool->traits & TL_TRAIT_HOST_RESIDENT) {
     tl_source_open_pinned(context, &pool->source);
-  } else if (group->use_driver_pools) {
+  } else if (pool_set->use_driver_pools) {
     return tl_source_open_driver_pool(context, &pool->source);
   } else {
     tl_source_open_plain(context, &pool->source);
@@ -41,8 +41,8 @@ static tl_status open_source(tl_pool *pool, tl_group *group, const tl_pool_optio
   return TL_OK;
 }
 
-tl_status tl_pool_new(tl_group *group, const tl_pool_options *options, tl_pool **out_pool) {
-  tl_context *context = group->lanes->context;
+tl_status tl_pool_new(tl_pool_set *pool_set, const tl_pool_options *options, tl_pool **out_pool) {
+  tl_context *context = pool_set->lanes->context;
   tl_pool_options chosen;
   TL_TRY(TL_READ_STRUCT(tl_pool_options, budget_bytes, options, &chosen));
   TL_TRY(check_options(&context->caps, &chosen));
@@ -54,12 +54,12 @@ tl_status tl_pool_new(tl_group *group, const tl_pool_options *options, tl_pool *
   pool->traits = tl_kind_traits(&context->caps, chosen.kind) &
                  ~(chosen.flags & TL_POOL_NO_AUTO_PREFETCH ? TL_TRAIT_AUTO_PREFETCH : 0);
   pool->traits |= chosen.flags & TL_POOL_ELASTIC ? TL_TRAIT_ELASTIC : 0;
-  pool->lanes = group->lanes;
+  pool->lanes = pool_set->lanes;
   pool->budget = chosen.budget_bytes;
   tl_scope scope;
   tl_status status = tl_context_enter(context, &scope);
   if (status == TL_OK) {
-    status = open_source(pool, group, &chosen);
+    status = open_source(pool, pool_set, &chosen);
   }
   tl_context_leave(&scope);
   if (status != TL_OK) {
@@ -69,9 +69,9 @@ tl_status tl_pool_new(tl_group *group, const tl_pool_options *options, tl_pool *
   atomic_init(&pool->refs, 1);
   tl_copy_label(pool->label, chosen.label ? chosen.label : "unlabelled");
   pthread_mutex_init(&pool->lock, NULL);
-  tl_trace_init(&pool->trace, group->lanes->trace_group, pool->label);
+  tl_trace_init(&pool->trace, pool_set->lanes->trace_group, pool->label);
   pthread_cond_init(&pool->returned, NULL);
-  tl_group_add(group, pool);
+  tl_pool_set_add(pool_set, pool);
   *out_pool = pool;
   return TL_OK;
 }
@@ -87,14 +87,9 @@ void tl_pool_leave(tl_pool *pool, tl_scope *scope) {
   tl_context_leave(scope);
 }
 
-tl_pool *tl_pool_hold(tl_pool *pool) {
-  tl_ref(&pool->refs);
-  return pool;
-}
-
 static void destroy(tl_task *task) {
   tl_pool *pool = TL_CONTAINER(task, tl_pool, destroy_task);
-  pthread_mutex_lock(&pool->group->reaping);
+  pthread_mutex_lock(&pool->pool_set->reaping);
   if (pool->trace.file) {
     (void)tl_trace_stop(&pool->trace);
   }
@@ -104,7 +99,7 @@ static void destroy(tl_task *task) {
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
     tl_lane_await_end_of_capture(heap->lane);
     for (const tl_block *block = heap->pending; block; block = block->next) {
-      (void)tl_marks_wait(&block->uses);
+      (void)tl_fences_wait(&block->uses);
     }
   }
   pthread_mutex_lock(&pool->lock);
@@ -121,9 +116,9 @@ static void destroy(tl_task *task) {
     pool->first_heap = heap->next;
     tl_heap_destroy(heap);
   }
-  tl_group_remove(pool);
-  pthread_mutex_unlock(&pool->group->reaping);
-  tl_group_drop(pool->group);
+  tl_pool_set_remove(pool);
+  pthread_mutex_unlock(&pool->pool_set->reaping);
+  tl_pool_set_release(pool->pool_set);
   pthread_mutex_destroy(&pool->trace.lock);
   pthread_cond_destroy(&pool->returned);
   pthread_mutex_destroy(&pool->lock);
@@ -146,10 +141,10 @@ static void on_last_reference(tl_task *task) {
     atomic_fetch_add(&pool->refs, heap->taken_blocks);
     tl_spin_unlock(&heap->lock);
   }
-  tl_pool_drop(pool);
+  tl_pool_release_deferred(pool);
 }
 
-void tl_pool_drop(tl_pool *pool) {
+void tl_pool_release_deferred(tl_pool *pool) {
   if (pool && tl_unref(&pool->refs)) {
     tl_defer(&pool->destroy_task, on_last_reference);
   }
@@ -164,7 +159,7 @@ tl_status tl_pool_require_elastic(const char *call, const tl_pool *pool) {
 
 tl_status tl_pool_trim_all(tl_pool *pool) {
   pthread_mutex_unlock(&pool->lock);
-  tl_group_trim(pool->group);
+  tl_pool_set_trim(pool->pool_set);
   pthread_mutex_lock(&pool->lock);
   return tl_context_check(pool->lanes->context);
 }
@@ -180,7 +175,7 @@ tl_status tl_pool_heap(tl_pool *pool, tl_lane *lane, tl_heap **out_heap) {
     heap->host_visible = pool->traits & TL_TRAIT_HOST_VISIBLE;
     // Cutting by age suits a slab that has its final size. One that grows is best filled from
     // below.
-    heap->fits[TL_MERGED].fit.cuts_by_age = !pool->elastic;
+    heap->tlsfs[TL_MERGED].tlsf.cuts_by_age = !pool->elastic;
     heap->medium_apart = tl_elastic_keeps_medium_apart(pool);
     heap->asleep = pool->elastic && pool->elastic->asleep;
     heap->next = pool->first_heap;
@@ -201,22 +196,22 @@ static TL_NEVER_INLINE tl_status take_slowly(tl_pool *pool, tl_lane *lane, uint6
   status = status == TL_OK ? tl_slabs_find(pool, heap, size, out_block) : status;
   tl_pool_leave(pool, &scope);
   if (status == TL_OK && !(pool->traits & TL_TRAIT_HOST_VISIBLE) &&
-      (status = tl_lane_follow(lane, tl_lane_mark(tl_heap_of(*out_block)->lane))) != TL_OK) {
-    tl_pool_give(*out_block, NULL);
+      (status = tl_lane_stream_wait(lane, tl_lane_fence(tl_heap_of(*out_block)->lane))) != TL_OK) {
+    tl_pool_free_block(*out_block, NULL);
   }
   return status;
 }
 
-tl_status tl_pool_take(tl_pool *pool, tl_lane *lane, uint64_t size, const tl_buffer *buffer,
-                       tl_block **out_block) {
-  const bool possible = size <= TL_FIT_MAX_SIZE;
+tl_status tl_pool_alloc_block(tl_pool *pool, tl_lane *lane, uint64_t size, const tl_buffer *buffer,
+                              tl_block **out_block) {
+  const bool possible = size <= TL_TLSF_MAX_SIZE;
   const uint64_t rounded = possible ? tl_round_up(size, TL_BUFFER_ALIGNMENT) : size;
   tl_heap *heap = atomic_load_explicit(&pool->heaps[lane->index], memory_order_acquire);
   tl_block *block = NULL;
   if (heap && possible) {
     tl_spin_lock(&heap->lock);
     block = heap->asleep ? NULL
-                         : tl_heap_take(heap, tl_size_class_of(rounded), rounded, TL_SEARCH_QUICK);
+                         : tl_heap_alloc(heap, tl_size_class_of(rounded), rounded, TL_SEARCH_QUICK);
     tl_spin_unlock(&heap->lock);
   }
   if (!block) {
@@ -237,40 +232,40 @@ void tl_pool_hold_back(tl_block *block) {
   tl_spin_unlock(&heap->lock);
 }
 
-void tl_pool_give_to(tl_heap *heap, tl_block *block, uint64_t size, tl_marks *uses) {
+void tl_pool_free_block_to(tl_heap *heap, tl_block *block, uint64_t size, tl_fences *uses) {
   if (tl_trace_is_on(&heap->pool->trace) && block->traced) {
     tl_trace_free(&heap->pool->trace, block);
   }
   tl_spin_lock(&heap->lock);
   if (!size || uses->count ||
       !tl_heap_give_unread(heap, block, tl_round_up(size, TL_BUFFER_ALIGNMENT))) {
-    tl_heap_give(heap, block, uses);
+    tl_heap_free(heap, block, uses);
   }
   tl_pool *counted = heap->orphaned ? heap->pool : NULL;
   tl_spin_unlock(&heap->lock);
   if (uses) {
-    tl_marks_clear(uses);
+    tl_fences_clear(uses);
   }
-  tl_pool_drop(counted);
+  tl_pool_release_deferred(counted);
 }
 
-void tl_pool_give(tl_block *block, tl_marks *uses) {
-  tl_pool_give_to(tl_heap_of(block), block, 0, uses);
+void tl_pool_free_block(tl_block *block, tl_fences *uses) {
+  tl_pool_free_block_to(tl_heap_of(block), block, 0, uses);
 }
 
-void tl_pool_give_after(tl_block *block, tl_lane *lane) {
-  tl_marks uses = {.count = 1, .few = {tl_lane_mark(lane)}};
-  tl_pool_give(block, &uses);
+void tl_pool_free_block_after(tl_block *block, tl_lane *lane) {
+  tl_fences uses = {.count = 1, .few = {tl_lane_fence(lane)}};
+  tl_pool_free_block(block, &uses);
 }
 
 void tl_pool_retain(tl_pool *pool) {
   if (pool) {
-    tl_pool_hold(pool);
+    tl_ref(&pool->refs);
   }
 }
 
 void tl_pool_release(tl_pool *pool) {
-  tl_pool_drop(pool);
+  tl_pool_release_deferred(pool);
   tl_run_deferred();
 }
 

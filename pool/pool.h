@@ -2,10 +2,10 @@
 #ifndef POOL_POOL_H_
 #define POOL_POOL_H_
 
-#include "pool/group.h"
-#include "pool/heap.h"
-#include "pool/kind.h"
-#include "pool/source.h"
+#include "pool/backend/source.h"
+#include "pool/buffer/kind.h"
+#include "pool/heap/heap.h"
+#include "pool/pool_set.h"
 #include "pool/trace.h"
 
 typedef struct tl_elastic tl_elastic;
@@ -14,8 +14,8 @@ typedef struct tl_elastic tl_elastic;
 struct tl_pool {
   tl_refcount refs;
   tl_lanes *lanes;
-  tl_group *group;
-  tl_chain link;  // In the group, and guarded by its lock.
+  tl_pool_set *pool_set;
+  tl_dlist link;  // In the group, and guarded by its lock.
   char label[TL_LABEL_SIZE];
   uint64_t budget;  // 0 if there is none.
   uint8_t traits;   // The tl_traits of its buffers.
@@ -36,11 +36,10 @@ struct tl_pool {
   tl_heap *_Atomic heaps[TL_MAX_LANES];  // By lane index.
 };
 
-tl_status tl_pool_new(tl_group *group, const tl_pool_options *options, tl_pool **out_pool);
-tl_pool *tl_pool_hold(tl_pool *pool);
+tl_status tl_pool_new(tl_pool_set *pool_set, const tl_pool_options *options, tl_pool **out_pool);
 
 // Safe under any lock but the pool's own: destruction is deferred.
-void tl_pool_drop(tl_pool *pool);
+void tl_pool_release_deferred(tl_pool *pool);
 
 // Enters the pool's context and takes its lock; and the reverse, unless entering failed.
 tl_status tl_pool_enter(tl_pool *pool, tl_scope *out_scope);
@@ -55,21 +54,21 @@ tl_status tl_pool_require_elastic(const char *call, const tl_pool *pool);
 
 // Gives at least `size` bytes, which is not 0, for work put on `lane` from now on. Blocks only to
 // reclaim memory. `buffer` is NULL for a workspace, and otherwise outlives its use of the block.
-tl_status tl_pool_take(tl_pool *pool, tl_lane *lane, uint64_t size, const tl_buffer *buffer,
-                       tl_block **out_block);
+tl_status tl_pool_alloc_block(tl_pool *pool, tl_lane *lane, uint64_t size, const tl_buffer *buffer,
+                              tl_block **out_block);
 
 // Counts a block as freed, while parked work keeps it from being given back.
 void tl_pool_hold_back(tl_block *block);
 
 // Frees a block once `uses` have completed, and everything that is on the stream of the lane that
 // owns it. Empties `uses`. Makes no driver call.
-void tl_pool_give(tl_block *block, tl_marks *uses);
+void tl_pool_free_block(tl_block *block, tl_fences *uses);
 
 // The same for a caller that knows the block's heap. If it gives the `size` that it asked for, and
 // has not held the block back, the block's record need not be in the CPU's cache.
-void tl_pool_give_to(tl_heap *heap, tl_block *block, uint64_t size, tl_marks *uses);
+void tl_pool_free_block_to(tl_heap *heap, tl_block *block, uint64_t size, tl_fences *uses);
 
 // The same, for a block that only `lane` has used.
-void tl_pool_give_after(tl_block *block, tl_lane *lane);
+void tl_pool_free_block_after(tl_block *block, tl_lane *lane);
 
 #endif  // POOL_POOL_H_

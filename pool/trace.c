@@ -7,19 +7,19 @@
 #include "base/inline.h"
 #include "base/profiler.h"
 
-void tl_trace_init(tl_trace *trace, uint32_t group, const char *label) {
+void tl_trace_init(tl_trace *trace, uint32_t pool_set, const char *label) {
   static _Atomic uint32_t pools;  // Labels may repeat, and a counter is known by its name.
   pthread_mutex_init(&trace->lock, NULL);
-  if (group) {
+  if (pool_set) {
     trace->on = true;
-    trace->group = group;
+    trace->pool_set = pool_set;
     (void)snprintf(trace->name, sizeof trace->name, "pool %" PRIu32 " (%s)", ++pools, label);
   }
 }
 
 static void count(const tl_trace *trace, const char *what, uint64_t bytes) {
-  if (trace->group) {
-    tl_profiler_write((tl_trace_event){TL_TRACE_COUNTER, trace->name, trace->group,
+  if (trace->pool_set) {
+    tl_profiler_write((tl_trace_event){TL_TRACE_COUNTER, trace->name, trace->pool_set,
                                        .fields = TL_TRACE_FIELDS({what, .number = bytes})});
   }
 }
@@ -67,7 +67,7 @@ tl_status tl_trace_stop(tl_trace *trace) {
   if (trace->file) {
     check_write(trace, fclose(trace->file));
     trace->file = NULL;
-    trace->on = trace->group != 0;
+    trace->on = trace->pool_set != 0;
     status = trace->error ? io_error("write", "", trace->error) : TL_OK;
   } else {
     status = TL_FAIL(TL_INVALID_STATE, "the pool is not recording a trace");

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "pool/fit.h"
+#include "pool/heap/tlsf.h"
 
 typedef struct tl_trace {
   pthread_mutex_t lock;  // Guards the rest. `on` may be tested without it.
@@ -13,7 +13,7 @@ typedef struct tl_trace {
   FILE *file;
   uint64_t first_id, last_id;  // Ids are never reused, so blocks of an earlier trace stay out.
   int error;                   // The errno of the first write that failed.
-  uint32_t group;              // Of its counters, or 0. This and their name never change.
+  uint32_t pool_set;           // Of its counters, or 0. This and their name never change.
   char name[TL_LABEL_SIZE + 24];
   uint64_t allocated_bytes;
   uint64_t slab_bytes;  // As last counted. Guarded by the pool's lock instead.
@@ -24,7 +24,7 @@ static inline bool tl_trace_is_on(const tl_trace *trace) {
 }
 
 // For a new pool, on a device with this group of tracks.
-void tl_trace_init(tl_trace *trace, uint32_t group, const char *label);
+void tl_trace_init(tl_trace *trace, uint32_t pool_set, const char *label);
 
 // After the pool's slabs have changed, under its lock.
 void tl_trace_slabs(tl_trace *trace, uint64_t bytes);

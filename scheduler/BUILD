@@ -4,8 +4,8 @@ load("//tools:build_defs.bzl", "tl_library")
 tl_library(
     name = "scheduler",
     srcs = glob([
-        "*.c",
-        "*.h",
+        "**/*.c",
+        "**/*.h",
     ]),
     visibility = [
         "//:__pkg__",
@@ -20,7 +20,7 @@ tl_library(
         "//include:tideline",
         "//kernels",
         "//pool",
-        "//scheduler/hazards",
+        "//scheduler/program/hazards",
         "//semaphores",
     ],
     alwayslink = True,

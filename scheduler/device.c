@@ -10,8 +10,8 @@
 #include "base/profiler.h"
 #include "driver/emulator/emulator.h"
 #include "driver/loader.h"
-#include "scheduler/dump.h"
-#include "scheduler/queue.h"
+#include "scheduler/debug/dump.h"
+#include "scheduler/queue/queue.h"
 #include "semaphores/semaphore.h"
 
 // An empty variable counts as unset.
@@ -123,15 +123,15 @@ static tl_status start(tl_device *device, tl_device_options options) {
   TL_TRY(tl_staging_create(device->lanes,
                            options.pinned_limit ? options.pinned_limit : TL_DEFAULT_PINNED_LIMIT,
                            &device->staging));
-  TL_TRY(
-      tl_group_create(device->lanes, !(device->info.flags & TL_DEVICE_NO_POOLS), &device->group));
+  TL_TRY(tl_pool_set_create(device->lanes, !(device->info.flags & TL_DEVICE_NO_POOLS),
+                            &device->pool_set));
   TL_TRY(tl_pool_new(
-      device->group,
+      device->pool_set,
       &(tl_pool_options){sizeof(tl_pool_options), .label = "default",
                          .budget_bytes = options.budget_bytes,
                          .flags = options.flags & TL_DEVICE_ELASTIC ? TL_POOL_ELASTIC : 0},
       &device->pool));
-  device->group->own_pool = device->pool;
+  device->pool_set->own_pool = device->pool;
   device->on_leak = options.on_leak;
   device->on_leak_data = options.on_leak_data;
   TL_TRY(tl_kernels_load(device->context, options.kernels,
@@ -150,19 +150,19 @@ tl_status tl_device_open(const tl_device_options *options, tl_device **out_devic
   }
   atomic_init(&device->refs, 1);
   pthread_mutex_init(&device->lock, NULL);
-  tl_chain_init(&device->queues);
-  tl_chain_init(&device->dump_link);
+  tl_dlist_init(&device->queues);
+  tl_dlist_init(&device->dump_link);
   const tl_status status = start(device, chosen);
   if (status == TL_OK) {
     tl_dump_add_device(device);
     *out_device = device;
   } else {
-    tl_device_drop(device);
+    tl_device_release(device);
   }
   return tl_return(status);
 }
 
-tl_device *tl_device_hold(tl_device *device) {
+tl_device *tl_device_retain(tl_device *device) {
   tl_ref(&device->refs);
   return device;
 }
@@ -178,15 +178,15 @@ static void destroy(tl_task *task) {
     tl_kernels_unload(device->kernels);
   }
   tl_staging_destroy(device->staging);
-  tl_pool_drop(device->pool);
-  tl_group_drop(device->group);
-  tl_lanes_drop(device->lanes);
+  tl_pool_release_deferred(device->pool);
+  tl_pool_set_release(device->pool_set);
+  tl_lanes_release(device->lanes);
   tl_context_release(device->context);
   pthread_mutex_destroy(&device->lock);
   tl_free(device);
 }
 
-void tl_device_drop(tl_device *device) {
+void tl_device_release(tl_device *device) {
   if (tl_unref(&device->refs)) {
     tl_defer(&device->destroy_task, destroy);
   }
@@ -196,9 +196,9 @@ void tl_device_drop(tl_device *device) {
 static tl_queue *detach_queue(tl_device *device) {
   tl_queue *queue = NULL;
   pthread_mutex_lock(&device->lock);
-  while (!queue && !tl_chain_empty(&device->queues)) {
+  while (!queue && !tl_dlist_empty(&device->queues)) {
     queue = TL_CONTAINER(device->queues.next, tl_queue, link);
-    tl_chain_remove(&queue->link);
+    tl_dlist_remove(&queue->link);
     queue = tl_try_ref(&queue->refs) ? queue : NULL;
   }
   pthread_mutex_unlock(&device->lock);
@@ -213,24 +213,24 @@ void tl_device_close(tl_device *device) {
       tl_error_capture(TL_FAIL(TL_CANCELLED, "the device was closed while the work was parked"));
   pthread_mutex_lock(&device->lock);
   device->closed = true;
-  TL_CHAIN_EACH(link, &device->queues) {
+  TL_DLIST_EACH(link, &device->queues) {
     tl_queue_close(TL_CONTAINER(link, tl_queue, link), cancelled);
   }
   pthread_mutex_unlock(&device->lock);
   tl_error_release(cancelled);
   tl_run_deferred();
   for (tl_queue *queue = NULL; (queue = detach_queue(device));) {
-    (void)tl_queue_await_issue(queue, TL_FOREVER, &(tl_mark){0});
-    tl_queue_drop(queue);
+    (void)tl_queue_await_issue(queue, TL_FOREVER, &(tl_fence){0});
+    tl_queue_release_deferred(queue);
   }
   tl_lanes_drain(device->lanes);
   tl_lanes_retire(device->lanes);
   tl_run_deferred();
   tl_workers_stop(device->lanes->workers);
   if (device->on_leak) {
-    tl_group_report_leaks(device->group, device->on_leak, device->on_leak_data);
+    tl_pool_set_report_leaks(device->pool_set, device->on_leak, device->on_leak_data);
   }
-  tl_device_drop(device);
+  tl_device_release(device);
   tl_run_deferred();
   if (tl_profiler_is_on()) {
     tl_profiler_flush();
@@ -287,5 +287,5 @@ tl_status tl_semaphore_create(tl_device *device, const tl_semaphore_options *opt
 tl_status tl_pool_create(tl_device *device, const tl_pool_options *options, tl_pool **out_pool) {
   TL_REQUIRE(device);
   TL_REQUIRE(out_pool);
-  return tl_return(tl_pool_new(device->group, options, out_pool));
+  return tl_return(tl_pool_new(device->pool_set, options, out_pool));
 }

@@ -4,7 +4,7 @@
 
 #include "kernels/kernels.h"
 #include "pool/pool.h"
-#include "pool/staging.h"
+#include "pool/staging/staging.h"
 #include "tideline/device.h"
 
 // Shared by reference count: the caller has one reference, and each queue and list has one.
@@ -15,22 +15,22 @@ struct tl_device {
   tl_context *context;
   tl_lanes *lanes;
   tl_kernels *kernels;
-  tl_group *group;
+  tl_pool_set *pool_set;
   tl_pool *pool;
   tl_staging *staging;
-  tl_chain dump_link;  // Guarded by the dump's lock.
+  tl_dlist dump_link;  // Guarded by the dump's lock.
   tl_leak_callback on_leak;
   void *on_leak_data;
 
   pthread_mutex_t lock;  // Guards the rest. Taken before a queue's lock.
-  tl_chain queues;       // Does not own them.
+  tl_dlist queues;       // Does not own them.
   bool closed;
 };
 
-tl_device *tl_device_hold(tl_device *device);
+tl_device *tl_device_retain(tl_device *device);
 
 // Safe under any lock: destruction is deferred.
-void tl_device_drop(tl_device *device);
+void tl_device_release(tl_device *device);
 
 // Gives the device's own pool for NULL, and refuses another device's.
 tl_status tl_device_choose_pool(tl_device *device, tl_pool **pool);

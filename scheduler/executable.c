@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/arguments.h"
-#include "kernels/image.h"
+#include "driver/image.h"
 
 tl_status tl_executable_load(tl_device *device, const void *image, size_t size,
                              tl_executable **out_executable) {
@@ -27,7 +27,7 @@ tl_status tl_executable_load(tl_device *device, const void *image, size_t size,
     return tl_return(status);
   }
   atomic_init(&executable->refs, 1);
-  executable->device = tl_device_hold(device);
+  executable->device = tl_device_retain(device);
   pthread_mutex_init(&executable->lock, NULL);
   *out_executable = executable;
   return TL_OK;
@@ -41,8 +41,8 @@ static void destroy_kernel(tl_kernel *kernel) {
 static void destroy(tl_task *task) {
   tl_executable *executable = TL_CONTAINER(task, tl_executable, task);
   tl_context *context = executable->device->context;
-  (void)tl_marks_wait(&executable->uses);
-  tl_marks_clear(&executable->uses);
+  (void)tl_fences_wait(&executable->uses);
+  tl_fences_clear(&executable->uses);
   tl_scope scope;
   tl_context_enter_to_clean_up(context, &scope);
   TL_CU_UNDO(context, module_unload, executable->module);
@@ -53,7 +53,7 @@ static void destroy(tl_task *task) {
     destroy_kernel(kernel);
   }
   pthread_mutex_destroy(&executable->lock);
-  tl_device_drop(executable->device);
+  tl_device_release(executable->device);
   tl_free(executable);
 }
 
@@ -63,10 +63,10 @@ static void hand_over(tl_task *task) {
   tl_workers_post_serial(executable->device->lanes->workers, TL_SERIAL_CLEAN_UPS, task, destroy);
 }
 
-void tl_executable_drop(tl_executable *executable, const tl_marks *uses) {
+void tl_executable_release_deferred(tl_executable *executable, const tl_fences *uses) {
   if (uses) {
     tl_spin_lock(&executable->uses_lock);
-    tl_marks_merge(&executable->uses, uses);
+    tl_fences_merge(&executable->uses, uses);
     tl_spin_unlock(&executable->uses_lock);
   }
   if (tl_unref(&executable->refs)) {
@@ -76,7 +76,7 @@ void tl_executable_drop(tl_executable *executable, const tl_marks *uses) {
 
 void tl_executable_release(tl_executable *executable) {
   if (executable) {
-    tl_executable_drop(executable, NULL);
+    tl_executable_release_deferred(executable, NULL);
     tl_run_deferred();
   }
 }

@@ -19,7 +19,7 @@ struct tl_executable {
   tl_kernel *kernels;
 
   tl_spinlock uses_lock;  // Guards `uses` and the kernels' signatures. Taken after a list's lock.
-  tl_marks uses;          // Of the lists that no longer hold it.
+  tl_fences uses;         // Of the lists that no longer hold it.
 };
 
 struct tl_kernel {
@@ -50,7 +50,7 @@ typedef struct tl_declared {
 } tl_declared;
 
 // Drops a reference whose work all comes before `uses`, which may be NULL. Safe under any lock.
-void tl_executable_drop(tl_executable *executable, const tl_marks *uses);
+void tl_executable_release_deferred(tl_executable *executable, const tl_fences *uses);
 
 static inline size_t tl_argument_size(const tl_argument *argument) {
   return argument->value ? argument->size : sizeof(uint64_t);

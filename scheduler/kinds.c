@@ -1,6 +1,6 @@
 // The calls about kinds of memory that start from a device.
 #include "base/arguments.h"
-#include "pool/import.h"
+#include "pool/buffer/import.h"
 #include "scheduler/device.h"
 
 tl_status tl_device_query_memory(tl_device *device, tl_memory_kind kind, uint32_t usage,
@@ -16,5 +16,5 @@ tl_status tl_buffer_import(tl_device *device, const tl_import *import, tl_buffer
   TL_REQUIRE(device);
   TL_REQUIRE(import);
   TL_REQUIRE(out_buffer);
-  return tl_return(tl_import_create(device->group, import, out_buffer));
+  return tl_return(tl_import_create(device->pool_set, import, out_buffer));
 }

@@ -142,7 +142,7 @@ static tl_status wait_for(request *wait, uint64_t timeout_ns) {
                      point.value, tl_semaphore_name(point.semaphore), point.semaphore->value);
   }
   for (size_t i = 0; i < wait->count; ++i) {
-    tl_semaphore_drop(wait->points[i].semaphore);
+    tl_semaphore_release_deferred(wait->points[i].semaphore);
   }
   return tl_return(status);
 }

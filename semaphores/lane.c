@@ -72,34 +72,34 @@ void tl_lane_destroy(tl_lane *lane) {
   tl_free(lane);
 }
 
-// The event of a recorded mark, or NULL if the mark is known to have completed.
-static tl_event *borrow_event(tl_mark mark) {
+// The event of a recorded fence, or NULL if the fence is known to have completed.
+static tl_event *borrow_event(tl_fence fence) {
   tl_event *event = NULL;
-  tl_spin_lock(&mark.lane->lock);
-  if (mark.ticket > mark.lane->completed) {
-    event = *slot(mark.lane, mark.ticket);
+  tl_spin_lock(&fence.lane->lock);
+  if (fence.ticket > fence.lane->completed) {
+    event = *slot(fence.lane, fence.ticket);
     ++event->users;
   }
-  tl_spin_unlock(&mark.lane->lock);
+  tl_spin_unlock(&fence.lane->lock);
   return event;
 }
 
-static void return_event(tl_mark mark, tl_event *event, bool completed) {
-  tl_spin_lock(&mark.lane->lock);
-  drop_locked(mark.lane, event);
+static void return_event(tl_fence fence, tl_event *event, bool completed) {
+  tl_spin_lock(&fence.lane->lock);
+  drop_locked(fence.lane, event);
   if (completed) {
-    advance_locked(mark.lane, mark.ticket);
+    advance_locked(fence.lane, fence.ticket);
   }
-  tl_spin_unlock(&mark.lane->lock);
+  tl_spin_unlock(&fence.lane->lock);
 }
 
-// True if a recorded mark has completed. An event that gives an error twice will never tell whether
-// its work has finished, so that loses the device.
-static bool ask_driver(tl_mark mark) {
-  tl_context *context = mark.lane->context;
-  tl_event *event = context->lost ? NULL : borrow_event(mark);
+// True if a recorded fence has completed. An event that gives an error twice will never tell
+// whether its work has finished, so that loses the device.
+static bool ask_driver(tl_fence fence) {
+  tl_context *context = fence.lane->context;
+  tl_event *event = context->lost ? NULL : borrow_event(fence);
   if (!event) {
-    return tl_mark_seen(mark);
+    return tl_fence_seen(fence);
   }
   tl_scope scope;
   tl_context_enter_to_clean_up(context, &scope);
@@ -111,7 +111,7 @@ static bool ask_driver(tl_mark mark) {
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) {
     (void)tl_context_lose(context, result, tl_driver_names.event_query);
   }
-  return_event(mark, event, result == CUDA_SUCCESS);
+  return_event(fence, event, result == CUDA_SUCCESS);
   return result == CUDA_SUCCESS;
 }
 
@@ -120,7 +120,7 @@ static bool ask_driver(tl_mark mark) {
 static void catch_up(tl_lane *lane) {
   const uint64_t recorded = lane->recorded;
   for (uint64_t lag = POLL_INTERVAL / 8; lane->completed + lag < recorded; lag *= 2) {
-    if (ask_driver((tl_mark){lane, recorded - lag})) {
+    if (ask_driver((tl_fence){lane, recorded - lag})) {
       return;
     }
   }
@@ -252,16 +252,16 @@ static tl_status record_next(tl_lane *lane) {
   return status;
 }
 
-tl_status tl_mark_record(tl_mark mark) {
-  tl_lane *lane = mark.lane;
-  if (!lane || lane->recorded >= mark.ticket) {
+tl_status tl_fence_record(tl_fence fence) {
+  tl_lane *lane = fence.lane;
+  if (!lane || lane->recorded >= fence.ticket) {
     return TL_OK;
   }
   TL_TRY(tl_context_check(lane->context));
   tl_scope scope;
   tl_status status = tl_context_enter(lane->context, &scope);
   tl_spin_lock(&lane->record_lock);
-  while (status == TL_OK && lane->recorded < mark.ticket) {
+  while (status == TL_OK && lane->recorded < fence.ticket) {
     status = record_next(lane);
   }
   tl_spin_unlock(&lane->record_lock);
@@ -269,16 +269,16 @@ tl_status tl_mark_record(tl_mark mark) {
   return status;
 }
 
-bool tl_mark_poll(tl_mark mark) {
-  return tl_mark_seen(mark) || (tl_mark_record(mark) == TL_OK && ask_driver(mark));
+bool tl_fence_poll(tl_fence fence) {
+  return tl_fence_seen(fence) || (tl_fence_record(fence) == TL_OK && ask_driver(fence));
 }
 
-tl_status tl_lane_follow(tl_lane *lane, tl_mark mark) {
-  if (tl_lane_is_after(lane, mark)) {
+tl_status tl_lane_stream_wait(tl_lane *lane, tl_fence fence) {
+  if (tl_lane_is_after(lane, fence)) {
     return TL_OK;
   }
-  TL_TRY(tl_mark_record(mark));
-  tl_event *event = borrow_event(mark);
+  TL_TRY(tl_fence_record(fence));
+  tl_event *event = borrow_event(fence);
   if (!event) {
     return TL_OK;
   }
@@ -290,18 +290,18 @@ tl_status tl_lane_follow(tl_lane *lane, tl_mark mark) {
   }
   tl_spin_unlock(&lane->record_lock);
   tl_context_leave(&scope);
-  return_event(mark, event, false);
+  return_event(fence, event, false);
   TL_TRY(status);
-  if (mark.lane->owner == lane->owner) {
+  if (fence.lane->owner == lane->owner) {
     // A racing store of a lower ticket only costs a wait that was not needed.
-    atomic_store_explicit(&lane->followed[mark.lane->index], mark.ticket, memory_order_release);
+    atomic_store_explicit(&lane->followed[fence.lane->index], fence.ticket, memory_order_release);
   }
   return TL_OK;
 }
 
 static tl_status move_locked(tl_lane *lane, CUstream stream, bool wrapped) {
   TL_TRY(record_next(lane));
-  const tl_mark end = {lane, lane->recorded};
+  const tl_fence end = {lane, lane->recorded};
   tl_event *event = borrow_event(end);
   if (event) {
     const tl_status status = TL_CU(lane->context, stream_wait_event, stream, event->handle, 0);
@@ -329,7 +329,7 @@ tl_status tl_lane_unwrap(tl_lane *lane) {
   TL_TRY(tl_lane_check_capture(lane));
   if (move(lane, lane->own_stream, false) != TL_OK) {
     // The caller is about to destroy its stream, so the host makes the order instead.
-    (void)tl_mark_wait(tl_lane_mark(lane), TL_FOREVER);
+    (void)tl_fence_wait(tl_lane_fence(lane), TL_FOREVER);
     (void)tl_lane_lock_stream(lane);
     lane->stream = lane->own_stream;
     lane->wrapped = false;
@@ -384,7 +384,7 @@ static void watch(tl_task *task) {
   uint64_t last_progress = tl_now_ns();
   for (bool more = true; more;) {
     tl_spin_lock(&lane->lock);
-    const tl_mark oldest = {lane, lane->completed + 1};
+    const tl_fence oldest = {lane, lane->completed + 1};
     more = lane->watching = !is_due(lane, lane->watched);
     tl_spin_unlock(&lane->lock);
     tl_lane_retire(lane);
@@ -396,22 +396,22 @@ static void watch(tl_task *task) {
       last_progress = tl_now_ns();
     }
   }
-  tl_lanes_drop(lane->owner);
+  tl_lanes_release(lane->owner);
 }
 
-tl_status tl_mark_watch(tl_mark mark) {
-  tl_lane *lane = mark.lane;
+tl_status tl_fence_watch(tl_fence fence) {
+  tl_lane *lane = fence.lane;
   tl_status status = TL_OK;
   tl_spin_lock(&lane->lock);
-  if (mark.ticket > lane->watched && !lane->watching) {
+  if (fence.ticket > lane->watched && !lane->watching) {
     status = tl_workers_post(lane->owner->workers, &lane->watch_task, watch);
     if (status == TL_OK) {
       tl_lanes_retain(lane->owner);
       lane->watching = true;
     }
   }
-  if (status == TL_OK && mark.ticket > lane->watched) {
-    lane->watched = mark.ticket;
+  if (status == TL_OK && fence.ticket > lane->watched) {
+    lane->watched = fence.ticket;
   }
   tl_spin_unlock(&lane->lock);
   return status;
@@ -436,20 +436,20 @@ static tl_status synchronize_stream(tl_lane *lane) {
              : tl_context_lose(context, result, tl_driver_names.stream_synchronize);
 }
 
-tl_status tl_mark_wait(tl_mark mark, uint64_t deadline) {
-  if (tl_mark_seen(mark)) {
+tl_status tl_fence_wait(tl_fence fence, uint64_t deadline) {
+  if (tl_fence_seen(fence)) {
     return TL_OK;
   }
   tl_status recorded = TL_OK;
-  while ((recorded = tl_mark_record(mark)) == TL_INVALID_STATE && deadline == TL_FOREVER) {
-    tl_lane_await_end_of_capture(mark.lane);
+  while ((recorded = tl_fence_record(fence)) == TL_INVALID_STATE && deadline == TL_FOREVER) {
+    tl_lane_await_end_of_capture(fence.lane);
   }
   if (recorded != TL_OK) {
-    return deadline == TL_FOREVER ? synchronize_stream(mark.lane) : recorded;
+    return deadline == TL_FOREVER ? synchronize_stream(fence.lane) : recorded;
   }
   const tl_spinner spinner = tl_spinner_start(deadline);
-  while (!ask_driver(mark)) {
-    TL_TRY(tl_context_check(mark.lane->context));
+  while (!ask_driver(fence)) {
+    TL_TRY(tl_context_check(fence.lane->context));
     if (!tl_spinner_again(&spinner) && !nap(spinner.start, deadline)) {
       return TL_FAIL(TL_TIMEOUT, "timed out while the queue's work was still running");
     }

@@ -58,10 +58,10 @@ typedef struct tl_lane {
   _Atomic uint64_t followed[TL_MAX_LANES];
 } tl_lane;
 
-typedef struct tl_mark {
+typedef struct tl_fence {
   tl_lane *lane;  // NULL marks nothing.
   uint64_t ticket;
-} tl_mark;
+} tl_fence;
 
 // Inside a scope of the context.
 tl_status tl_lane_create(tl_lanes *owner, uint32_t index, int priority, tl_lane **out_lane);
@@ -90,51 +90,51 @@ void tl_lane_await_end_of_capture(tl_lane *lane);
 CUstream tl_lane_lock_stream(tl_lane *lane);
 void tl_lane_unlock_stream(tl_lane *lane);
 
-// The mark of everything that is on the stream now.
-static inline tl_mark tl_lane_mark(tl_lane *lane) {
-  return (tl_mark){lane, atomic_load(&lane->claimed) + 1};
+// The fence of everything that is on the stream now.
+static inline tl_fence tl_lane_fence(tl_lane *lane) {
+  return (tl_fence){lane, atomic_load(&lane->claimed) + 1};
 }
 
-// Whether the host already knows that the mark has completed. Makes no driver call.
-static inline bool tl_mark_seen(tl_mark mark) {
-  return !mark.lane ||
-         atomic_load_explicit(&mark.lane->completed, memory_order_acquire) >= mark.ticket;
+// Whether the host already knows that the fence has completed. Makes no driver call.
+static inline bool tl_fence_seen(tl_fence fence) {
+  return !fence.lane ||
+         atomic_load_explicit(&fence.lane->completed, memory_order_acquire) >= fence.ticket;
 }
 
-// Whether work put on `lane` now would run after the mark. Makes no driver call.
-static inline bool tl_lane_is_after(const tl_lane *lane, tl_mark mark) {
-  return mark.lane == lane || tl_mark_seen(mark) ||
-         (mark.lane->owner == lane->owner &&
-          atomic_load(&lane->followed[mark.lane->index]) >= mark.ticket);
+// Whether work put on `lane` now would run after the fence. Makes no driver call.
+static inline bool tl_lane_is_after(const tl_lane *lane, tl_fence fence) {
+  return fence.lane == lane || tl_fence_seen(fence) ||
+         (fence.lane->owner == lane->owner &&
+          atomic_load(&lane->followed[fence.lane->index]) >= fence.ticket);
 }
 
-// Makes the mark's event record, unless it has been made.
-tl_status tl_mark_record(tl_mark mark);
+// Makes the fence's event record, unless it has been made.
+tl_status tl_fence_record(tl_fence fence);
 
-// Asks the driver whether the mark has completed, recording it first if need be.
-bool tl_mark_poll(tl_mark mark);
+// Asks the driver whether the fence has completed, recording it first if need be.
+bool tl_fence_poll(tl_fence fence);
 
-// The same for one of many marks. `busy`, zero at first, remembers one that has not completed,
+// The same for one of many fences. `busy`, zero at first, remembers one that has not completed,
 // which answers for the later ones of its lane without a driver call.
-static inline bool tl_mark_poll_once(tl_mark mark, tl_mark *busy) {
-  if (mark.lane == busy->lane && mark.ticket >= busy->ticket) {
+static inline bool tl_fence_poll_once(tl_fence fence, tl_fence *busy) {
+  if (fence.lane == busy->lane && fence.ticket >= busy->ticket) {
     return false;
   }
-  const bool completed = tl_mark_poll(mark);
-  *busy = completed ? *busy : mark;
+  const bool completed = tl_fence_poll(fence);
+  *busy = completed ? *busy : fence;
   return completed;
 }
 
-// Blocks until the mark has completed. Gives TL_TIMEOUT or TL_DEVICE_LOST; with a deadline of
+// Blocks until the fence has completed. Gives TL_TIMEOUT or TL_DEVICE_LOST; with a deadline of
 // TL_FOREVER it has no other way to fail.
-tl_status tl_mark_wait(tl_mark mark, uint64_t deadline);
+tl_status tl_fence_wait(tl_fence fence, uint64_t deadline);
 
 // Blocks in one of the driver's own synchronising calls until all that is on the stream now has
 // completed. The driver's pools notice only those: a query that succeeds does not count.
 tl_status tl_lane_synchronize(tl_lane *lane);
 
-// Orders later work on `lane` after the mark, which is on the same GPU.
-tl_status tl_lane_follow(tl_lane *lane, tl_mark mark);
+// Orders later work on `lane` after the fence, which is on the same GPU.
+tl_status tl_lane_stream_wait(tl_lane *lane, tl_fence fence);
 
 // Queues a completion for a recorded ticket, no lower than any queued before. False, with nothing
 // queued, if it is already due.
@@ -143,7 +143,7 @@ bool tl_lane_add_completion(tl_lane *lane, tl_completion *completion);
 // Runs the completions that are known to be due. Call it with no lock held.
 void tl_lane_retire(tl_lane *lane);
 
-// Has a thread poll the lane's events, and run its completions, up to a recorded mark.
-tl_status tl_mark_watch(tl_mark mark);
+// Has a thread poll the lane's events, and run its completions, up to a recorded fence.
+tl_status tl_fence_watch(tl_fence fence);
 
 #endif  // SEMAPHORES_LANE_H_

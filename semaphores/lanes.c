@@ -38,13 +38,13 @@ static void destroy(tl_task *task) {
   tl_free(lanes);
 }
 
-void tl_lanes_drop(tl_lanes *lanes) {
+void tl_lanes_release(tl_lanes *lanes) {
   if (lanes && tl_unref(&lanes->refs)) {
     tl_defer(&lanes->destroy_task, destroy);
   }
 }
 
-static tl_mark last_record(tl_lane *lane) { return (tl_mark){lane, lane->recorded}; }
+static tl_fence last_record(tl_lane *lane) { return (tl_fence){lane, lane->recorded}; }
 
 static tl_status add_lane(tl_lanes *lanes, int priority, tl_lane **out_lane) {
   const uint32_t index = lanes->count;
@@ -62,13 +62,13 @@ static tl_status add_lane(tl_lanes *lanes, int priority, tl_lane **out_lane) {
   return TL_OK;
 }
 
-tl_status tl_lanes_take(tl_lanes *lanes, int priority, tl_lane **out_lane) {
+tl_status tl_lanes_acquire(tl_lanes *lanes, int priority, tl_lane **out_lane) {
   tl_lane *lane = NULL;
   pthread_mutex_lock(&lanes->lock);
   for (uint32_t i = 0; i < lanes->count && !lane; ++i) {
     tl_lane *candidate = lanes->all[i];
     if (!candidate->taken && candidate->priority == priority &&
-        tl_mark_seen(last_record(candidate))) {
+        tl_fence_seen(last_record(candidate))) {
       lane = candidate;
     }
   }
@@ -81,7 +81,7 @@ tl_status tl_lanes_take(tl_lanes *lanes, int priority, tl_lane **out_lane) {
   return status;
 }
 
-void tl_lanes_give(tl_lane *lane) {
+void tl_lanes_recycle(tl_lane *lane) {
   pthread_mutex_lock(&lane->owner->lock);
   lane->taken = false;
   pthread_mutex_unlock(&lane->owner->lock);
@@ -96,13 +96,13 @@ tl_status tl_lanes_check_captures(tl_lanes *lanes) {
 
 void tl_lanes_drain(tl_lanes *lanes) {
   for (uint32_t i = 0; i < lanes->count; ++i) {
-    (void)tl_mark_wait(tl_lane_mark(lanes->all[i]), TL_FOREVER);
+    (void)tl_fence_wait(tl_lane_fence(lanes->all[i]), TL_FOREVER);
   }
 }
 
 void tl_lanes_retire(tl_lanes *lanes) {
   for (uint32_t i = 0; i < lanes->count; ++i) {
-    (void)tl_mark_poll(last_record(lanes->all[i]));
+    (void)tl_fence_poll(last_record(lanes->all[i]));
     tl_lane_retire(lanes->all[i]);
   }
 }

@@ -4,7 +4,7 @@
 
 #include "semaphores/lane.h"
 
-// Shared by reference count: whoever keeps a mark keeps this alive.
+// Shared by reference count: whoever keeps a fence keeps this alive.
 struct tl_lanes {
   tl_refcount refs;
   tl_context *context;
@@ -22,11 +22,11 @@ tl_status tl_lanes_create(tl_context *context, tl_lanes **out_lanes);
 tl_lanes *tl_lanes_retain(tl_lanes *lanes);
 
 // Safe under any lock: destruction is deferred.
-void tl_lanes_drop(tl_lanes *lanes);
+void tl_lanes_release(tl_lanes *lanes);
 
 // Gives a queue an idle lane of this priority, in the driver's numbers, or a new one.
-tl_status tl_lanes_take(tl_lanes *lanes, int priority, tl_lane **out_lane);
-void tl_lanes_give(tl_lane *lane);
+tl_status tl_lanes_acquire(tl_lanes *lanes, int priority, tl_lane **out_lane);
+void tl_lanes_recycle(tl_lane *lane);
 
 // Blocks until everything that is on any of the streams now has completed, or the device is lost.
 void tl_lanes_drain(tl_lanes *lanes);

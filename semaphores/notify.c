@@ -53,7 +53,7 @@ static tl_status start(tl_semaphore *semaphore, uint64_t value, notification wan
   // A callback may release the caller's reference before this call is over.
   tl_ref(&semaphore->refs);
   const tl_status status = tl_semaphore_watch(semaphore, value, &pending->waiter);
-  tl_semaphore_drop(semaphore);
+  tl_semaphore_release_deferred(semaphore);
   if (status != TL_OK) {
     tl_free(pending);
   }

@@ -10,7 +10,7 @@ const char *tl_semaphore_name(const tl_semaphore *semaphore) {
   return semaphore->label[0] ? semaphore->label : "unlabelled";
 }
 
-static tl_promise *promise_of(tl_chain *link) { return TL_CONTAINER(link, tl_promise, link); }
+static tl_promise *promise_of(tl_dlist *link) { return TL_CONTAINER(link, tl_promise, link); }
 
 static tl_waiter *pop_waiter(tl_min_heap *heap, uint64_t limit) {
   tl_heap_node *node = tl_min_heap_pop(heap, limit);
@@ -35,12 +35,12 @@ static void raise_locked(tl_semaphore *semaphore, uint64_t value) {
 
 // The link of the lowest promise of at least `value`, or the head if there is none. Waits are
 // mostly for the newest promise or for the oldest.
-static tl_chain *first_promise(tl_semaphore *semaphore, uint64_t value) {
-  tl_chain *head = &semaphore->promises;
-  if (tl_chain_empty(head) || promise_of(head->next)->value >= value) {
+static tl_dlist *first_promise(tl_semaphore *semaphore, uint64_t value) {
+  tl_dlist *head = &semaphore->promises;
+  if (tl_dlist_empty(head) || promise_of(head->next)->value >= value) {
     return head->next;
   }
-  tl_chain *link = head;
+  tl_dlist *link = head;
   while (promise_of(link->prev)->value >= value) {
     link = link->prev;
   }
@@ -49,11 +49,11 @@ static tl_chain *first_promise(tl_semaphore *semaphore, uint64_t value) {
 
 // Raises the value by the completed promises of at least `least`, and stops once it is `enough`.
 static void poll_locked(tl_semaphore *semaphore, uint64_t least, uint64_t enough) {
-  tl_mark busy = {0};
-  for (tl_chain *link = first_promise(semaphore, least);
+  tl_fence busy = {0};
+  for (tl_dlist *link = first_promise(semaphore, least);
        link != &semaphore->promises && semaphore->value < enough; link = link->next) {
     const tl_promise *promise = promise_of(link);
-    if (promise->value > semaphore->value && tl_mark_poll_once(promise->mark, &busy)) {
+    if (promise->value > semaphore->value && tl_fence_poll_once(promise->fence, &busy)) {
       raise_locked(semaphore, promise->value);
     }
   }
@@ -76,7 +76,7 @@ static void fail_locked(tl_semaphore *semaphore, tl_error *error) {
   poll_locked(semaphore, 0, UINT64_MAX);
   semaphore->error = tl_error_retain(error);
   release_waiters(semaphore, UINT64_MAX, error);
-  TL_CHAIN_EACH(link, &semaphore->following) {
+  TL_DLIST_EACH(link, &semaphore->following) {
     tl_waiter *waiter = TL_CONTAINER(link, tl_waiter, link);
     if (waiter->node.key > semaphore->value) {
       waiter->notify(waiter, error);
@@ -111,19 +111,19 @@ tl_status tl_semaphore_check_signal(tl_semaphore *semaphore, uint64_t value) {
 }
 
 static bool is_foreign(const tl_waiter *waiter) {
-  return waiter->mark.lane && waiter->mark.lane->owner != waiter->lane->owner;
+  return waiter->fence.lane && waiter->fence.lane->owner != waiter->lane->owner;
 }
 
 // Lower promises are watched too, since their jobs hold references that a notification waits to see
 // go. A watcher passes every earlier ticket, so one mark for each run of a lane's promises is
 // enough.
 static tl_status watch_promises(tl_semaphore *semaphore) {
-  tl_mark watched = {0};
-  for (tl_chain *link = semaphore->promises.prev; link != &semaphore->promises; link = link->prev) {
-    const tl_mark mark = promise_of(link)->mark;
-    if (mark.lane != watched.lane || mark.ticket > watched.ticket) {
-      TL_TRY(tl_mark_watch(mark));
-      watched = mark;
+  tl_fence watched = {0};
+  for (tl_dlist *link = semaphore->promises.prev; link != &semaphore->promises; link = link->prev) {
+    const tl_fence fence = promise_of(link)->fence;
+    if (fence.lane != watched.lane || fence.ticket > watched.ticket) {
+      TL_TRY(tl_fence_watch(fence));
+      watched = fence;
     }
   }
   return TL_OK;
@@ -148,21 +148,21 @@ static void await_other_gpu(tl_semaphore *semaphore, tl_waiter *waiter) {
   }
 }
 
-static bool shares_gpu(const tl_lane *lane, tl_mark mark) {
-  return mark.lane->context->handle == lane->context->handle;
+static bool shares_gpu(const tl_lane *lane, tl_fence fence) {
+  return fence.lane->context->handle == lane->context->handle;
 }
 
-static void bind_waiter(tl_semaphore *semaphore, tl_waiter *waiter, tl_mark mark) {
-  if (!shares_gpu(waiter->lane, mark)) {
+static void bind_waiter(tl_semaphore *semaphore, tl_waiter *waiter, tl_fence fence) {
+  if (!shares_gpu(waiter->lane, fence)) {
     await_other_gpu(semaphore, waiter);
     return;
   }
-  waiter->mark = mark;
+  waiter->fence = fence;
   if (is_foreign(waiter)) {
-    tl_lanes_retain(mark.lane->owner);
+    tl_lanes_retain(fence.lane->owner);
   }
-  waiter->state = TL_WAITER_FOLLOWING;
-  tl_chain_append(&semaphore->following, &waiter->link);
+  waiter->state = TL_WAITER_STREAM_WAITING;
+  tl_dlist_append(&semaphore->following, &waiter->link);
   waiter->notify(waiter, NULL);
 }
 
@@ -170,7 +170,7 @@ static void bind_waiter(tl_semaphore *semaphore, tl_waiter *waiter, tl_mark mark
 static bool settle_locked(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter) {
   waiter->node.key = value;
   waiter->state = TL_WAITER_IDLE;
-  waiter->mark = (tl_mark){0};
+  waiter->fence = (tl_fence){0};
   if (!semaphore->error && semaphore->value < value) {
     return false;
   }
@@ -182,28 +182,28 @@ static bool settle_locked(tl_semaphore *semaphore, uint64_t value, tl_waiter *wa
 // else the lowest. The search is short, so that a wait costs the same however many are in flight.
 static const tl_promise *choose_promise(tl_semaphore *semaphore, uint64_t value,
                                         const tl_lane *lane, bool own_gpu_only) {
-  tl_chain *first = first_promise(semaphore, value);
+  tl_dlist *first = first_promise(semaphore, value);
   while (own_gpu_only && first != &semaphore->promises &&
-         !shares_gpu(lane, promise_of(first)->mark)) {
+         !shares_gpu(lane, promise_of(first)->fence)) {
     first = first->next;
   }
-  tl_chain *link = first;
+  tl_dlist *link = first;
   for (int looks = 0; looks < 8 && link != &semaphore->promises; ++looks, link = link->next) {
-    const tl_mark mark = promise_of(link)->mark;
-    if (tl_lane_is_after(lane, mark) && (!own_gpu_only || shares_gpu(lane, mark))) {
+    const tl_fence fence = promise_of(link)->fence;
+    if (tl_lane_is_after(lane, fence) && (!own_gpu_only || shares_gpu(lane, fence))) {
       return promise_of(link);
     }
   }
   return first == &semaphore->promises ? NULL : promise_of(first);
 }
 
-void tl_semaphore_follow(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter) {
+void tl_semaphore_stream_wait(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter) {
   tl_spin_lock(&semaphore->lock);
   if (!settle_locked(semaphore, value, waiter)) {
     const tl_promise *promise =
         choose_promise(semaphore, value, waiter->lane, waiter->own_gpu_only);
     if (promise) {
-      bind_waiter(semaphore, waiter, promise->mark);
+      bind_waiter(semaphore, waiter, promise->fence);
     } else {
       waiter->state = TL_WAITER_PARKED;
       tl_min_heap_insert(&semaphore->parked, &waiter->node);
@@ -243,10 +243,10 @@ void tl_semaphore_cancel(tl_semaphore *semaphore, tl_waiter *waiter) {
     tl_min_heap_remove(&semaphore->parked, &waiter->node);
   } else if (waiter->state == TL_WAITER_WATCHING) {
     tl_min_heap_remove(&semaphore->watching, &waiter->node);
-  } else if (waiter->state == TL_WAITER_FOLLOWING) {
-    tl_chain_remove(&waiter->link);
+  } else if (waiter->state == TL_WAITER_STREAM_WAITING) {
+    tl_dlist_remove(&waiter->link);
     if (is_foreign(waiter)) {
-      tl_lanes_drop(waiter->mark.lane->owner);
+      tl_lanes_release(waiter->fence.lane->owner);
     }
   }
   waiter->state = TL_WAITER_IDLE;
@@ -255,18 +255,18 @@ void tl_semaphore_cancel(tl_semaphore *semaphore, tl_waiter *waiter) {
 
 tl_status tl_semaphore_promise(tl_semaphore *semaphore, tl_promise *promise) {
   tl_spin_lock(&semaphore->lock);
-  if (tl_mark_seen(promise->mark)) {
+  if (tl_fence_seen(promise->fence)) {
     raise_locked(semaphore, promise->value);
   }
-  const tl_status status = semaphore->watching.least ? tl_mark_watch(promise->mark) : TL_OK;
+  const tl_status status = semaphore->watching.least ? tl_fence_watch(promise->fence) : TL_OK;
   if (status == TL_OK) {
-    tl_chain_insert_after(first_promise(semaphore, promise->value)->prev, &promise->link);
+    tl_dlist_insert_after(first_promise(semaphore, promise->value)->prev, &promise->link);
     if (promise->value > semaphore->highest_promise) {
       atomic_store_explicit(&semaphore->highest_promise, promise->value, memory_order_relaxed);
     }
     tl_waiter *waiter = NULL;
     while ((waiter = pop_waiter(&semaphore->parked, promise->value))) {
-      bind_waiter(semaphore, waiter, promise->mark);
+      bind_waiter(semaphore, waiter, promise->fence);
     }
   }
   tl_spin_unlock(&semaphore->lock);
@@ -275,8 +275,8 @@ tl_status tl_semaphore_promise(tl_semaphore *semaphore, tl_promise *promise) {
 
 void tl_semaphore_keep(tl_semaphore *semaphore, tl_promise *promise) {
   tl_spin_lock(&semaphore->lock);
-  if (!tl_chain_empty(&promise->link)) {
-    tl_chain_remove(&promise->link);
+  if (!tl_dlist_empty(&promise->link)) {
+    tl_dlist_remove(&promise->link);
     raise_locked(semaphore, promise->value);
   }
   tl_spin_unlock(&semaphore->lock);
@@ -284,7 +284,7 @@ void tl_semaphore_keep(tl_semaphore *semaphore, tl_promise *promise) {
 
 void tl_semaphore_break(tl_semaphore *semaphore, tl_promise *promise, tl_error *error) {
   tl_spin_lock(&semaphore->lock);
-  tl_chain_remove(&promise->link);
+  tl_dlist_remove(&promise->link);
   fail_locked(semaphore, error);
   tl_spin_unlock(&semaphore->lock);
 }
@@ -292,7 +292,7 @@ void tl_semaphore_break(tl_semaphore *semaphore, tl_promise *promise, tl_error *
 static void fail_with_device(tl_task *task) {
   tl_semaphore *semaphore = TL_CONTAINER(task, tl_semaphore, task);
   fail(semaphore, semaphore->home->context->lost);
-  tl_semaphore_drop(semaphore);
+  tl_semaphore_release_deferred(semaphore);
 }
 
 static void on_loss(tl_loss_listener *listener) {
@@ -316,12 +316,12 @@ static void destroy(tl_task *task) {
     fail(semaphore, error);
     tl_error_release(error);
   }
-  tl_lanes_drop(semaphore->home);
+  tl_lanes_release(semaphore->home);
   tl_error_release(semaphore->error);
   tl_free(semaphore);
 }
 
-void tl_semaphore_drop(tl_semaphore *semaphore) {
+void tl_semaphore_release_deferred(tl_semaphore *semaphore) {
   if (semaphore && tl_unref(&semaphore->refs)) {
     tl_defer(&semaphore->task, destroy);
   }
@@ -339,13 +339,13 @@ tl_status tl_semaphore_new(tl_lanes *home, const tl_semaphore_options *options,
   atomic_init(&semaphore->value, chosen.initial_value);
   semaphore->home = tl_lanes_retain(home);
   tl_copy_label(semaphore->label, chosen.label);
-  tl_chain_init(&semaphore->promises);
-  tl_chain_init(&semaphore->following);
-  tl_chain_init(&semaphore->listener.link);
+  tl_dlist_init(&semaphore->promises);
+  tl_dlist_init(&semaphore->following);
+  tl_dlist_init(&semaphore->listener.link);
   semaphore->listener.notify = on_loss;
   const tl_status status = tl_context_listen(home->context, &semaphore->listener);
   if (status != TL_OK) {
-    tl_semaphore_drop(semaphore);
+    tl_semaphore_release_deferred(semaphore);
     return status;
   }
   *out_semaphore = semaphore;
@@ -359,14 +359,14 @@ void tl_semaphore_retain(tl_semaphore *semaphore) {
 }
 
 void tl_semaphore_release(tl_semaphore *semaphore) {
-  tl_semaphore_drop(semaphore);
+  tl_semaphore_release_deferred(semaphore);
   tl_run_deferred();
 }
 
 // A call that raises or fails the value holds a reference of its own: whoever it wakes may release
 // the caller's at once.
 static tl_status end_call(tl_semaphore *semaphore, tl_status status) {
-  tl_semaphore_drop(semaphore);
+  tl_semaphore_release_deferred(semaphore);
   return tl_return(status);
 }
 

@@ -6,31 +6,31 @@
 #include "semaphores/lanes.h"
 #include "tideline/semaphore.h"
 
-// A signal that has been issued: the semaphore reaches `value` when `mark` completes. It belongs to
-// its submission, which also keeps the mark's device alive.
+// A signal that has been issued: the semaphore reaches `value` when `fence` completes. It belongs
+// to its submission, which also keeps the fence's device alive.
 typedef struct tl_promise {
-  tl_chain link;
+  tl_dlist link;
   uint64_t value;
-  tl_mark mark;
+  tl_fence fence;
 } tl_promise;
 
 typedef enum tl_waiter_state {
-  TL_WAITER_IDLE,       // In no semaphore.
-  TL_WAITER_PARKED,     // Wants a promise, or the value.
-  TL_WAITER_FOLLOWING,  // Has a promise, and still hears of a failure.
-  TL_WAITER_WATCHING,   // Wants the value itself.
+  TL_WAITER_IDLE,            // In no semaphore.
+  TL_WAITER_PARKED,          // Wants a promise, or the value.
+  TL_WAITER_STREAM_WAITING,  // Has a promise, and still hears of a failure.
+  TL_WAITER_WATCHING,        // Wants the value itself.
 } tl_waiter_state;
 
 // One wait. It belongs to whoever waits, who cancels it before freeing it. The semaphore's lock
 // guards it in between.
 typedef struct tl_waiter {
   tl_heap_node node;  // Its key is the value.
-  tl_chain link;
+  tl_dlist link;
   tl_waiter_state state;
   const char *who;    // Of a host's wait, for the dump.
   tl_lane *lane;      // The lane that will follow a promise.
   bool own_gpu_only;  // It ignores promises that it would have to park for.
-  tl_mark mark;  // The promise's, once there is one. Another device is retained until the cancel.
+  tl_fence fence;  // The promise's, once there is one. Another device is retained until the cancel.
 
   // Runs under the semaphore's lock, so it only counts, wakes or defers. `error` is NULL when the
   // wait is met. A waiter that was met by a promise may be told of an error later.
@@ -47,16 +47,16 @@ struct tl_semaphore {
   tl_spinlock lock;  // Guards the rest. The atomic fields may be read without it.
   _Atomic uint64_t value, highest_promise;
   tl_error *_Atomic error;
-  tl_chain promises;  // By value.
+  tl_dlist promises;  // By value.
   tl_min_heap parked, watching;
-  tl_chain following;
+  tl_dlist following;
 };
 
 tl_status tl_semaphore_new(tl_lanes *home, const tl_semaphore_options *options,
                            tl_semaphore **out_semaphore);
 
 // Safe under any lock: destruction is deferred.
-void tl_semaphore_drop(tl_semaphore *semaphore);
+void tl_semaphore_release_deferred(tl_semaphore *semaphore);
 
 // Asks the driver about the promises that could reach `value`. True if it has been reached.
 bool tl_semaphore_poll(tl_semaphore *semaphore, uint64_t value);
@@ -66,7 +66,7 @@ tl_status tl_semaphore_check_signal(tl_semaphore *semaphore, uint64_t value);
 
 // A queue's wait, with `lane` and `notify` set. It is notified, perhaps within this call, as soon
 // as the value is reached, or promised on the same GPU.
-void tl_semaphore_follow(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter);
+void tl_semaphore_stream_wait(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter);
 
 // Refuses with TL_NOT_READY a wait on `lane` that would park. One that passes, and has
 // `own_gpu_only` set, never does.
@@ -76,7 +76,7 @@ tl_status tl_semaphore_check_issued(tl_semaphore *semaphore, uint64_t value, con
 // reached. Fails if no thread can be started to watch the GPU.
 tl_status tl_semaphore_watch(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter);
 
-// After this the waiter is not notified, and its mark is gone.
+// After this the waiter is not notified, and its fence is gone.
 void tl_semaphore_cancel(tl_semaphore *semaphore, tl_waiter *waiter);
 
 // Publishes a promise whose mark has been recorded. If it fails, the promise must be broken.

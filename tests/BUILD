@@ -1,7 +1,7 @@
 load("//tools:build_defs.bzl", "tl_test")
 
 INTERNALS = [
-    "fit_test.cc",
+    "tlsf_test.cc",
     "loader_test.cc",
     "min_heap_test.cc",
 ]

@@ -21,7 +21,7 @@ typedef struct lifetime {
 } lifetime;
 
 static emu_node *live, *mapped;
-static tl_chain blocks = {&blocks, &blocks};
+static tl_dlist blocks = {&blocks, &blocks};
 static lifetime recent_frees[FREES_KEPT];
 static uint64_t free_count;
 
@@ -63,7 +63,7 @@ emu_block *tl_emu_block_create(emu_device *device, uint64_t address, uint64_t si
   block->born_serial = ++tl_emu.serial;
   block->freed_serial = UINT64_MAX;
   tl_emu_tree_insert(&live, &block->live);
-  tl_chain_append(&blocks, &block->link);
+  tl_dlist_append(&blocks, &block->link);
   count(block, 1);
   return block;
 }
@@ -75,7 +75,7 @@ void tl_emu_block_map(emu_block *block) {
 
 void tl_emu_block_release(emu_block *block) {
   if (--block->refs == 0) {
-    tl_chain_remove(&block->link);
+    tl_dlist_remove(&block->link);
     free(block);
   }
 }
@@ -118,7 +118,7 @@ static void consider(lifetime candidate, uint64_t address, uint64_t serial, life
 static void explain(const char *what, const emu_stamp *stamp, uint64_t serial,
                     const emu_range *range) {
   lifetime meant = {0};
-  TL_CHAIN_EACH(link, &blocks) {
+  TL_DLIST_EACH(link, &blocks) {
     consider(lifetime_of(TL_CONTAINER(link, emu_block, link)), range->start, serial, &meant);
   }
   for (uint64_t i = 0; i < tl_min(free_count, FREES_KEPT); i++) {
@@ -252,7 +252,7 @@ void tl_emu_note_host_access(const void *memory, size_t size, bool write) {
 }
 
 void tl_emu_blocks_sweep(emu_device *device, void (*drop)(emu_block *block)) {
-  TL_CHAIN_EACH(link, &blocks) {
+  TL_DLIST_EACH(link, &blocks) {
     emu_block *block = TL_CONTAINER(link, emu_block, link);
     if (block->device == device && block->freed_serial == UINT64_MAX) {
       const emu_text leaked = tl_emu_range_text(&block->live.range);

@@ -4,17 +4,17 @@
 
 typedef struct extent {
   emu_node node;
-  tl_chain link;
+  tl_dlist link;
   uint64_t tick;
 } extent;
 
 void tl_emu_extents_init(emu_extents *set) {
   set->tree = NULL;
-  tl_chain_init(&set->by_tick);
+  tl_dlist_init(&set->by_tick);
 }
 
 void tl_emu_extents_clear(emu_extents *set) {
-  TL_CHAIN_EACH(link, &set->by_tick) { free(TL_CONTAINER(link, extent, link)); }
+  TL_DLIST_EACH(link, &set->by_tick) { free(TL_CONTAINER(link, extent, link)); }
   tl_emu_extents_init(set);
 }
 
@@ -27,7 +27,7 @@ static void place(emu_extents *set, extent *item, uint64_t start, uint64_t size)
 static emu_range discard(emu_extents *set, extent *item) {
   const emu_range range = item->node.range;
   tl_emu_tree_remove(&set->tree, &item->node);
-  tl_chain_remove(&item->link);
+  tl_dlist_remove(&item->link);
   free(item);
   return range;
 }
@@ -47,7 +47,7 @@ bool tl_emu_extents_give(emu_extents *set, uint64_t start, uint64_t size, uint64
     end = discard(set, (extent *)neighbour).end;
   }
   item->tick = tick;
-  tl_chain_append(&set->by_tick, &item->link);
+  tl_dlist_append(&set->by_tick, &item->link);
   place(set, item, start, end - start);
   return true;
 }
@@ -68,7 +68,7 @@ uint64_t tl_emu_extents_take(emu_extents *set, uint64_t size, uint64_t tick) {
 }
 
 bool tl_emu_extents_take_oldest(emu_extents *set, uint64_t tick, emu_range *out_range) {
-  if (tl_chain_empty(&set->by_tick)) {
+  if (tl_dlist_empty(&set->by_tick)) {
     return false;
   }
   extent *item = TL_CONTAINER(set->by_tick.next, extent, link);

@@ -2,13 +2,13 @@
 #ifndef DRIVER_EMULATOR_EXTENTS_H_
 #define DRIVER_EMULATOR_EXTENTS_H_
 
-#include "base/chain.h"
+#include "base/dlist.h"
 #include "driver/emulator/ranges.h"
 
 // Each extent has a tick, from which it may be used. A merged one has the later tick.
 typedef struct emu_extents {
   emu_node *tree;    // Weighted by size.
-  tl_chain by_tick;  // Oldest first.
+  tl_dlist by_tick;  // Oldest first.
 } emu_extents;
 
 void tl_emu_extents_init(emu_extents *set);

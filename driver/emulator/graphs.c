@@ -15,13 +15,13 @@ typedef struct graph_kernel {
 
 typedef struct emu_graph {
   emu_object object;
-  tl_chain nodes;
+  tl_dlist nodes;
   size_t count;
 } emu_graph;
 
 typedef struct graph_node {
   emu_object object;
-  tl_chain link;
+  tl_dlist link;
   emu_graph *graph;
   size_t index;
   bool linked;  // It has an edge from the node before it.
@@ -69,7 +69,7 @@ static CUresult copy_kernel(graph_kernel kernel, graph_kernel *out_copy) {
 
 static void drop_graph(void *object) {
   emu_graph *graph = object;
-  TL_CHAIN_EACH(link, &graph->nodes) {
+  TL_DLIST_EACH(link, &graph->nodes) {
     graph_node *node = TL_CONTAINER(link, graph_node, link);
     tl_emu_handle_close(&node->object);
     free((void *)node->kernel.parameters);
@@ -111,7 +111,7 @@ CUresult tl_emu_graph_create(CUgraph *out_graph, unsigned flags) {
     free(graph);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  tl_chain_init(&graph->nodes);
+  tl_dlist_init(&graph->nodes);
   *out_graph = graph->object.handle;
   return CUDA_SUCCESS;
 }
@@ -164,7 +164,7 @@ CUresult tl_emu_graph_add_kernel(CUgraphNode *out_node, CUgraph handle, const CU
     free(node);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  tl_chain_append(&graph->nodes, &node->link);
+  tl_dlist_append(&graph->nodes, &node->link);
   graph->count++;
   *out_node = node->object.handle;
   return CUDA_SUCCESS;
@@ -228,7 +228,7 @@ CUresult tl_emu_graph_add_edges(CUgraph handle, const CUgraphNode *from, const C
 }
 
 static CUresult copy_nodes(emu_graph *graph, emu_executable *executable) {
-  TL_CHAIN_EACH(link, &graph->nodes) {
+  TL_DLIST_EACH(link, &graph->nodes) {
     const graph_node *node = TL_CONTAINER(link, graph_node, link);
     if (node->index && !node->linked) {
       return EMU_INVALID("node %zu has no edge from the one before it", node->index);

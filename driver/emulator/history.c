@@ -12,13 +12,13 @@
 
 typedef struct record {
   emu_node node;  // Its weight is its tick.
-  tl_chain link;
+  tl_dlist link;
   const char *what;
 } record;
 
 typedef struct access_log {
   emu_node *tree;
-  tl_chain by_tick;  // Oldest first. Set up by the first record.
+  tl_dlist by_tick;  // Oldest first. Set up by the first record.
   uint32_t count, until_prune;
 } access_log;
 
@@ -26,12 +26,12 @@ static access_log logs[EMU_MAX_SLOTS][2];  // Reads, then writes.
 
 static void unlink_record(access_log *log, record *item) {
   tl_emu_tree_remove(&log->tree, &item->node);
-  tl_chain_remove(&item->link);
+  tl_dlist_remove(&item->link);
   log->count--;
 }
 
 static void forget_until(access_log *log, uint64_t tick, uint32_t max_count) {
-  TL_CHAIN_EACH(link, &log->by_tick) {
+  TL_DLIST_EACH(link, &log->by_tick) {
     record *item = TL_CONTAINER(link, record, link);
     if (item->node.weight > tick && log->count <= max_count) {
       break;
@@ -57,7 +57,7 @@ void tl_emu_history_record(const emu_access *access) {
   const emu_moment at = access->stamp->at;
   access_log *log = &logs[at.slot][access->write];
   if (log->count == 0) {
-    tl_chain_init(&log->by_tick);
+    tl_dlist_init(&log->by_tick);
   }
   record *item = (record *)tl_emu_tree_equal(log->tree, &access->range);
   if (item && item->node.weight == at.tick) {
@@ -74,7 +74,7 @@ void tl_emu_history_record(const emu_access *access) {
   }
   *item = (record){.node = {.range = access->range, .weight = at.tick}, .what = access->what};
   tl_emu_tree_insert(&log->tree, &item->node);
-  tl_chain_append(&log->by_tick, &item->link);
+  tl_dlist_append(&log->by_tick, &item->link);
   log->count++;
 }
 

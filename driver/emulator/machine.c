@@ -79,7 +79,7 @@ static void restart(const emu_settings *settings) {
     *device = (emu_device){.ordinal = i, .model = model};
     device->memory_bytes = settings->memory_bytes ? settings->memory_bytes : model->memory_bytes;
     tl_emu_extents_init(&device->unused);
-    tl_chain_init(&device->pools);
+    tl_dlist_init(&device->pools);
   }
 }
 

@@ -27,7 +27,7 @@ typedef struct emu_device {
   void *arena;
   uint64_t arena_bytes;
   emu_extents unused;  // Of the arena.
-  tl_chain pools;
+  tl_dlist pools;
 } emu_device;
 
 typedef struct emu_machine {

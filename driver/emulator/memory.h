@@ -14,7 +14,7 @@ typedef struct emu_pool emu_pool;
 
 typedef struct emu_block {
   emu_node live, mapped;  // The same range, in the two trees.
-  tl_chain link;          // In the chain of all blocks.
+  tl_dlist link;          // In the chain of all blocks.
   uint32_t refs;          // One until its free has run, and one until its alloc has.
   bool is_mapped;
   bool is_host;

@@ -86,7 +86,7 @@ CUresult tl_emu_module_load_data(CUmodule *out_module, const void *image, unsign
     free(module);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  tl_chain_init(&module->functions);
+  tl_dlist_init(&module->functions);
   module->ptx = text ? memcpy(module + 1, image, text) : NULL;
   *out_module = module->object.handle;
   return CUDA_SUCCESS;
@@ -96,7 +96,7 @@ CUresult tl_emu_module_load_data(CUmodule *out_module, const void *image, unsign
 void tl_emu_module_drop(void *module) {
   emu_module *dropped = module;
   tl_emu_handle_close(&dropped->object);
-  TL_CHAIN_EACH(link, &dropped->functions) {
+  TL_DLIST_EACH(link, &dropped->functions) {
     emu_function *function = TL_CONTAINER(link, emu_function, link);
     tl_emu_handle_close(&function->object);
     free(function);
@@ -129,7 +129,7 @@ CUresult tl_emu_module_get_function(CUfunction *out_function, CUmodule handle, c
     return CUDA_ERROR_NOT_FOUND;
   }
   const char *interned = intern(name);
-  TL_CHAIN_EACH(link, &module->functions) {
+  TL_DLIST_EACH(link, &module->functions) {
     const emu_function *function = TL_CONTAINER(link, emu_function, link);
     if (function->name == interned) {
       *out_function = function->object.handle;
@@ -144,7 +144,7 @@ CUresult tl_emu_module_get_function(CUfunction *out_function, CUmodule handle, c
   function->module = module;
   function->name = interned;
   function->shared_limit = DEFAULT_SHARED_LIMIT;
-  tl_chain_append(&module->functions, &function->link);
+  tl_dlist_append(&module->functions, &function->link);
   *out_function = function->object.handle;
   return CUDA_SUCCESS;
 }

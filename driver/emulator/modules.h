@@ -9,7 +9,7 @@
 
 typedef struct emu_module {
   emu_object object;
-  tl_chain functions;
+  tl_dlist functions;
   char *ptx;          // NULL for a binary image.
   uint64_t launches;  // That have not ended.
   bool unloading;
@@ -17,7 +17,7 @@ typedef struct emu_module {
 
 typedef struct emu_function {
   emu_object object;
-  tl_chain link;
+  tl_dlist link;
   emu_module *module;
   const char *name;  // It lives until the machine is reset, since findings may come much later.
   const tl_twin *twin;

@@ -10,7 +10,7 @@
 #define LIMIT_STEP (32 * TL_MIB)
 
 typedef struct pending_frees {
-  tl_chain link;
+  tl_dlist link;
   uint32_t slot;
   emu_extents extents;
 } pending_frees;
@@ -18,8 +18,8 @@ typedef struct pending_frees {
 // It outlives its handle for as long as it is busy.
 struct emu_pool {
   emu_object object;
-  tl_chain link;     // In its device's pools.
-  tl_chain pending;  // A pending_frees for each stream that has any.
+  tl_dlist link;     // In its device's pools.
+  tl_dlist pending;  // A pending_frees for each stream that has any.
   bool destroyed;
   uint64_t limit, threshold;
   uint64_t used, used_high;  // As asked for.
@@ -42,14 +42,14 @@ static void give_addresses(emu_pool *pool, uint64_t address, uint64_t size) {
 }
 
 static void settle(emu_pool *pool, bool everything) {
-  TL_CHAIN_EACH(link, &pool->pending) {
+  TL_DLIST_EACH(link, &pool->pending) {
     pending_frees *frees = TL_CONTAINER(link, pending_frees, link);
     const uint64_t seen = everything ? UINT64_MAX : tl_emu_seen(&tl_emu.host, frees->slot);
     for (emu_range range; tl_emu_extents_take_oldest(&frees->extents, seen, &range);) {
       give_addresses(pool, range.start, range.width);
     }
     if (!frees->extents.tree) {
-      tl_chain_remove(link);
+      tl_dlist_remove(link);
       free(frees);
     }
   }
@@ -62,7 +62,7 @@ static void trim(emu_pool *pool, uint64_t keep) {
 }
 
 void tl_emu_pools_settle(emu_device *device, bool synchronised) {
-  TL_CHAIN_EACH(link, &device->pools) {
+  TL_DLIST_EACH(link, &device->pools) {
     emu_pool *pool = TL_CONTAINER(link, emu_pool, link);
     settle(pool, device->closing);
     if (pool->destroyed || synchronised) {
@@ -70,14 +70,14 @@ void tl_emu_pools_settle(emu_device *device, bool synchronised) {
       trim(pool, pool->destroyed ? 0 : pool->threshold / GROWTH * GROWTH);
     }
     if (pool->destroyed && pool->busy == 0) {
-      tl_chain_remove(link);
+      tl_dlist_remove(link);
       free(pool);
     }
   }
 }
 
 static pending_frees *pending_of(emu_pool *pool, uint32_t slot) {
-  TL_CHAIN_EACH(link, &pool->pending) {
+  TL_DLIST_EACH(link, &pool->pending) {
     pending_frees *frees = TL_CONTAINER(link, pending_frees, link);
     if (frees->slot == slot) {
       return frees;
@@ -87,7 +87,7 @@ static pending_frees *pending_of(emu_pool *pool, uint32_t slot) {
   if (frees) {
     frees->slot = slot;
     tl_emu_extents_init(&frees->extents);
-    tl_chain_append(&pool->pending, &frees->link);
+    tl_dlist_append(&pool->pending, &frees->link);
   }
   return frees;
 }
@@ -112,7 +112,7 @@ void tl_emu_pool_take_back(emu_block *block, emu_moment when) {
 
 // The address of `size` more busy bytes, or 0.
 static uint64_t take(emu_pool *pool, const emu_stamp *stamp, uint64_t size) {
-  TL_CHAIN_EACH(link, &pool->pending) {
+  TL_DLIST_EACH(link, &pool->pending) {
     pending_frees *frees = TL_CONTAINER(link, pending_frees, link);
     const uint64_t address =
         tl_emu_extents_take(&frees->extents, size, tl_emu_seen(stamp, frees->slot));
@@ -252,8 +252,8 @@ CUresult tl_emu_pool_create(CUmemoryPool *out_pool, const CUmemPoolProps *proper
     free(pool);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  tl_chain_init(&pool->pending);
-  tl_chain_append(&device->pools, &pool->link);
+  tl_dlist_init(&pool->pending);
+  tl_dlist_append(&device->pools, &pool->link);
   *out_pool = pool->object.handle;
   return CUDA_SUCCESS;
 }

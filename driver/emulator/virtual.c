@@ -17,13 +17,13 @@ typedef struct physical {
   emu_object object;
   uint64_t offset, size;  // In the file.
   bool released;
-  tl_chain mappings;
+  tl_dlist mappings;
   uint8_t poisoned[];
 } physical;
 
 typedef struct mapping {
   emu_node node;
-  tl_chain link;
+  tl_dlist link;
   physical *memory;
   uint64_t access_serial;  // UINT64_MAX until it is accessible.
 } mapping;
@@ -132,7 +132,7 @@ static void leave_file(void) {
 }
 
 static void end_if_unused(physical *memory) {
-  if (memory->released && tl_chain_empty(&memory->mappings)) {
+  if (memory->released && tl_dlist_empty(&memory->mappings)) {
     (void)fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)memory->offset,
                     (off_t)memory->size);
     memory->object.device->ledger.reserved_bytes -= memory->size;
@@ -168,7 +168,7 @@ CUresult tl_emu_mem_create(CUmemGenericAllocationHandle *out_handle, size_t size
   memory->offset = file_bytes;
   memory->size = size;
   file_bytes += size;
-  tl_chain_init(&memory->mappings);
+  tl_dlist_init(&memory->mappings);
   tl_emu_reserve(device, size);
   *out_handle = (uintptr_t)memory->object.handle;
   return CUDA_SUCCESS;
@@ -221,7 +221,7 @@ CUresult tl_emu_mem_map(CUdeviceptr address, size_t size, size_t offset,
   }
   *made = (mapping){.node.range = range, .memory = memory, .access_serial = UINT64_MAX};
   tl_emu_tree_insert(&mappings, &made->node);
-  tl_chain_append(&memory->mappings, &made->link);
+  tl_dlist_append(&memory->mappings, &made->link);
   ++device->ledger.mappings;
   return CUDA_SUCCESS;
 }
@@ -264,7 +264,7 @@ static void unmap(mapping *old) {
   tl_emu_history_forget(&old->node.range);
   (void)map_nothing(old->node.range.start, old->node.range.width);
   tl_emu_tree_remove(&mappings, &old->node);
-  tl_chain_remove(&old->link);
+  tl_dlist_remove(&old->link);
   free(old);
   --memory->object.device->ledger.mappings;
   end_if_unused(memory);
@@ -319,7 +319,7 @@ bool tl_emu_virtual_touch(const emu_access *access, bool quietly) {
     const emu_range *whole = &own->node.range;
     const uint64_t first = tl_max(at, whole->start);
     at = tl_min(range->end, whole->end);
-    TL_CHAIN_EACH(link, &own->memory->mappings) {
+    TL_DLIST_EACH(link, &own->memory->mappings) {
       const mapping *other = TL_CONTAINER(link, mapping, link);
       emu_access alias = *access;
       alias.range = tl_emu_dense(other->node.range.start + (first - whole->start), at - first);

@@ -1,4 +1,4 @@
-// kernels/graph.h, and the emulator's graphs beneath it.
+// driver/graph.h, and the emulator's graphs beneath it.
 #include "tests/emulator/machine.h"
 #include "tests/shim/graph/shim.h"
 

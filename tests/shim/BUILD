@@ -6,13 +6,13 @@ tl_library(
     name = "internals",
     testonly = True,
     srcs = [
-        "fit.c",
+        "tlsf.c",
         "loader.c",
         "min_heap.c",
     ],
     hdrs = [
         "fake_cuda.h",
-        "fit.h",
+        "tlsf.h",
         "loader.h",
         "min_heap.h",
     ],

@@ -9,7 +9,7 @@ tl_library(
     deps = [
         "//driver/emulator",
         "//include:tideline",
-        "//kernels",
+        "//driver",
         "@cuda//:headers",
     ],
 )

@@ -1,7 +1,7 @@
 #include "tests/shim/graph/shim.h"
 
 #include "driver/emulator/emulator.h"
-#include "kernels/graph.h"
+#include "driver/graph.h"
 
 static tl_status build(tl_context *context, CUfunction function, const shim_node *nodes,
                        size_t count, tl_graph **out_graph) {

@@ -9,6 +9,6 @@ tl_library(
     deps = [
         "//base",
         "//include:tideline",
-        "//scheduler/hazards",
+        "//scheduler/program/hazards",
     ],
 )

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "scheduler/hazards/hazards.h"
+#include "scheduler/program/hazards/hazards.h"
 
 // The shim's own memory comes from libc, so that the hook sees only the library's.
 struct shim_hazards {

@@ -1,0 +1,347 @@
+#include "pool/backend/elastic.h"
+
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "pool/accounts.h"
+#include "pool/backend/search.h"
+#include "pool/backend/sleep.h"
+#include "pool/buffer/growable.h"
+
+// Larger pages take fewer driver calls, and smaller ones waste less of a budget.
+#define LARGEST_DEFAULT_PAGE (8 * TL_MIB)
+#define LARGEST_PAGE (1024 * TL_MIB)
+enum { PAGES_IN_A_BUDGET = 2048, PAGES_IN_A_SMALL_BUDGET = 768 };
+
+// Addresses cost nothing, so the range leaves each heap's slabs room to grow and to wander.
+enum { RANGE_OVER_BUDGET = 64, RANGE_OVER_DEVICE = 8 };
+
+static const tl_span kEverywhere = {0, UINT64_MAX};
+
+// ---- Opening and closing ----
+
+static tl_status choose_page(const tl_pool *pool, uint64_t *page_bytes) {
+  const uint64_t least = pool->lanes->context->caps.page_bytes;
+  if (!least) {
+    return TL_FAIL(TL_UNSUPPORTED, "an elastic pool needs virtual memory, which %s does not have",
+                   pool->lanes->context->caps.name);
+  }
+  if (!*page_bytes) {
+    const uint64_t most = pool->budget ? pool->budget / PAGES_IN_A_BUDGET : UINT64_MAX;
+    for (*page_bytes = least; *page_bytes * 2 <= tl_min(most, LARGEST_DEFAULT_PAGE);) {
+      *page_bytes *= 2;
+    }
+  }
+  if (*page_bytes < least || *page_bytes > LARGEST_PAGE || (*page_bytes & (*page_bytes - 1))) {
+    return TL_FAIL(TL_INVALID_ARGUMENT,
+                   "page_bytes is %" PRIu64 ", not a power of two from %" PRIu64 " to 2^30",
+                   *page_bytes, least);
+  }
+  if (pool->budget && pool->budget < *page_bytes) {
+    return TL_FAIL(TL_INVALID_ARGUMENT,
+                   "a budget of %" PRIu64 " bytes is less than an elastic pool's page of %" PRIu64,
+                   pool->budget, *page_bytes);
+  }
+  return TL_OK;
+}
+
+tl_status tl_elastic_open(tl_pool *pool, uint64_t page_bytes) {
+  static const tl_source_ops no_ops = {0};
+  TL_TRY(choose_page(pool, &page_bytes));
+  if (!(pool->elastic = tl_calloc(1, sizeof *pool->elastic))) {
+    return TL_NO_HOST_MEMORY("a pool");
+  }
+  pool->elastic->pages = (tl_pages){pool->lanes->context, page_bytes, .items = NULL};
+  tl_dlist_init(&pool->elastic->growables);
+  pool->source = (tl_source){.ops = &no_ops};
+  return TL_OK;
+}
+
+void tl_elastic_close(tl_pool *pool) {
+  tl_elastic *elastic = pool->elastic;
+  // The trim that came before has passed over any use that it could not record.
+  if (elastic->pages.count) {
+    tl_lanes_drain(pool->lanes);
+  }
+  tl_pages_destroy(&elastic->pages);
+  tl_growables_destroy(pool);
+  tl_sleep_abandon(pool);
+  for (size_t i = 0; i < elastic->range_count; ++i) {
+    tl_pages_unreserve(&elastic->pages, elastic->ranges[i]);
+  }
+  tl_free(elastic->ranges);
+  tl_free(elastic);
+}
+
+// A lasting medium block between large ones pins a page at each end, and a KV cache has dozens. A
+// run of their own packs them, but makes more pages move, which only a budget of few pages repays.
+bool tl_elastic_keeps_medium_apart(const tl_pool *pool) {
+  return pool->elastic && pool->budget &&
+         pool->budget / pool->elastic->pages.page_bytes < PAGES_IN_A_SMALL_BUDGET;
+}
+
+tl_status tl_elastic_refuse(const tl_pool *pool) {
+  return TL_FAIL(TL_INVALID_STATE, "the pool '%s' is asleep: call tl_pool_wake() first",
+                 pool->label);
+}
+
+// ---- Getting pages ----
+
+static void count_pages(tl_pool *pool) {
+  const tl_pages *pages = &pool->elastic->pages;
+  pool->slab_bytes = (pages->used + pages->spare) * pages->page_bytes;
+  pool->peak_slab_bytes = tl_max(pool->peak_slab_bytes, pool->slab_bytes);
+  tl_trace_slabs(&pool->trace, pool->slab_bytes);
+}
+
+static size_t room_in_pages(const tl_pool *pool) {
+  const tl_pages *pages = &pool->elastic->pages;
+  return pool->budget ? pool->budget / pages->page_bytes - pages->used - pages->spare : SIZE_MAX;
+}
+
+bool tl_elastic_has_room(const tl_pool *pool, uint64_t size) {
+  const tl_pages *pages = &pool->elastic->pages;
+  return !pool->budget ||
+         pages->used + tl_ceil_div(size, pages->page_bytes) <= pool->budget / pages->page_bytes;
+}
+
+void tl_elastic_settle(tl_pool *pool) {
+  tl_pages_sweep(&pool->elastic->pages, SIZE_MAX);
+  tl_growables_settle(pool);
+}
+
+tl_status tl_elastic_record(const tl_pool *pool, const tl_fences *uses) {
+  tl_status status = TL_OK;
+  for (uint32_t i = 0; i < uses->count && status == TL_OK; ++i) {
+    status = tl_fence_record(tl_fences_items(uses)[i]);
+  }
+  return pool->lanes->context->lost ? TL_OK : status;
+}
+
+static tl_status spare_from_heap(tl_heap *heap, tl_collect how, size_t wanted) {
+  tl_pages *pages = &heap->pool->elastic->pages;
+  if (pages->spare >= wanted || tl_lane_is_captured(heap->lane)) {
+    return TL_OK;
+  }
+  tl_spin_lock(&heap->lock);
+  tl_status status = tl_heap_collect(heap, how);
+  const tl_fences uses = {.count = 1, .few = {tl_lane_fence(heap->lane)}};
+  if (status == TL_OK && heap->bytes.cached >= pages->page_bytes) {
+    status = tl_elastic_record(heap->pool, &uses);
+    for (tl_span idle; status == TL_OK && pages->spare < wanted &&
+                       tl_heap_cut_pages(heap, pages->page_bytes, wanted - pages->spare,
+                                         &idle.address, &idle.size);) {
+      tl_pages_free(pages, idle, &uses, false);
+    }
+  }
+  tl_spin_unlock(&heap->lock);
+  return status == TL_INVALID_STATE ? TL_OK : status;  // A capture has just begun.
+}
+
+// Makes idle pages spare until there are `wanted`. The lane's own come first, and those of pending
+// blocks last, since the others make one queue wait for another.
+static tl_status spare_idle_pages(tl_pool *pool, const tl_lane *lane, size_t wanted) {
+  tl_heap *own = lane ? pool->heaps[lane->index] : NULL;
+  TL_TRY(own ? spare_from_heap(own, TL_COLLECT_FINISHED, wanted) : TL_OK);
+  for (tl_collect how = TL_COLLECT_FINISHED; how <= TL_COLLECT_STREAM_WAIT; ++how) {
+    for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+      TL_TRY(spare_from_heap(heap, how, wanted));
+    }
+    if (pool->elastic->pages.spare < wanted) {
+      tl_growables_settle(pool);
+    }
+  }
+  return TL_OK;
+}
+
+tl_status tl_elastic_back(tl_pool *pool, tl_span span, tl_effort effort, tl_lane *lane,
+                          tl_fences *followed) {
+  tl_pages *pages = &pool->elastic->pages;
+  const size_t count = span.size / pages->page_bytes;
+  const size_t room = tl_min(room_in_pages(pool), count);
+  if (effort != TL_WITHIN_ROOM) {
+    TL_TRY(spare_idle_pages(pool, lane, effort == TL_DEVICE_FULL ? count : count - room));
+  }
+  if (pages->spare + room < count) {
+    return TL_FAIL(TL_OUT_OF_MEMORY,
+                   "it needs %zu pages of %" PRIu64 " bytes, and %zu of the limit's %" PRIu64
+                   " are in use",
+                   count, pages->page_bytes, pages->used, pool->budget / pages->page_bytes);
+  }
+  TL_TRY(tl_pages_back(pages, span, room, lane, followed));
+  count_pages(pool);
+  return TL_OK;
+}
+
+// ---- Placing a slab ----
+
+// Pages that, with the free blocks beside them, make room for a request.
+typedef struct place {
+  tl_span span;
+  tl_block *sides[2];  // Either may be NULL.
+} place;
+
+static void consider(const tl_elastic *elastic, place candidate, place *best) {
+  const tl_span span = candidate.span;
+  if (!span.size || (best->span.size && span.size >= best->span.size)) {
+    return;
+  }
+  for (size_t i = 0; i < elastic->range_count; ++i) {
+    const tl_span range = elastic->ranges[i];
+    if (span.address >= range.address && span.address < tl_span_end(range) &&
+        span.size <= tl_span_end(range) - span.address &&
+        tl_pages_widest_gap(&elastic->pages, span).size == span.size) {
+      *best = candidate;
+    }
+  }
+}
+
+static tl_block *if_free(tl_block *block) { return block && block->free ? block : NULL; }
+static uint64_t size_of(const tl_block *block) { return block ? block->size : 0; }
+
+// The fewest pages, and then the lowest, at an end of a slab or between two. Empty if there is
+// none.
+static place place_beside(const tl_elastic *elastic, const tl_tlsf *tlsf, uint64_t size) {
+  const uint64_t page = elastic->pages.page_bytes;
+  place best = {{0}, {NULL}};
+  for (tl_block *first = NULL; (first = tl_tlsf_next_slab(tlsf, first));) {
+    tl_block *head = if_free(first);
+    tl_block *tail = if_free(first->other_end);
+    tl_block *next = tl_tlsf_next_slab(tlsf, first);
+    const uint64_t end = first->other_end->address + first->other_end->size;
+    const uint64_t above = tl_round_up(size - tl_min(size, size_of(tail)), page);
+    const uint64_t below = tl_round_up(size - tl_min(size, size_of(head)), page);
+    consider(elastic, (place){{end, above}, {tail}}, &best);
+    consider(elastic, (place){{first->address - below, below}, {head}}, &best);
+    if (next && size_of(tail) + (next->address - end) + size_of(if_free(next)) >= size) {
+      consider(elastic, (place){{end, next->address - end}, {tail, if_free(next)}}, &best);
+    }
+  }
+  return best;
+}
+
+// In the middle of the widest gap, so that it and its neighbours can all grow.
+static tl_status place_apart(tl_pool *pool, uint64_t size, tl_span *out_span) {
+  tl_elastic *elastic = pool->elastic;
+  const uint64_t page = elastic->pages.page_bytes;
+  size = tl_round_up(size, page);
+  tl_span gap = {0};
+  for (size_t i = 0; i < elastic->range_count && gap.size < size; ++i) {
+    gap = tl_pages_widest_gap(&elastic->pages, elastic->ranges[i]);
+  }
+  if (gap.size < size) {
+    const uint64_t memory = pool->lanes->context->caps.memory_bytes;
+    const uint64_t bytes =
+        tl_min(RANGE_OVER_DEVICE * memory,
+               RANGE_OVER_BUDGET * (pool->budget ? tl_min(pool->budget, memory) : memory));
+    TL_TRY(TL_RESERVE(elastic->ranges, elastic->range_capacity, elastic->range_count + 1));
+    TL_TRY(tl_pages_reserve(&elastic->pages, tl_round_up(bytes, page),
+                            &elastic->ranges[elastic->range_count]));
+    gap = elastic->ranges[elastic->range_count++];
+  }
+  *out_span = (tl_span){gap.address + (gap.size - size) / page / 2 * page, size};
+  return TL_OK;
+}
+
+// The sides are held meanwhile, or another thread could take them, or this one move their pages.
+static tl_status grow(tl_heap *heap, uint64_t size, tl_effort effort, bool apart,
+                      tl_block **out_block) {
+  tl_pool *pool = heap->pool;
+  const tl_size_class own = tl_size_class_of(size);
+  const tl_size_class size_class = tl_heap_merges(heap, own) ? TL_MERGED : own;
+  tl_spin_lock(&heap->lock);
+  *out_block = tl_heap_alloc(heap, size_class, size, TL_SEARCH_THOROUGH);
+  place chosen = {{0}, {NULL}};
+  if (!*out_block && !apart) {
+    chosen = place_beside(pool->elastic, &heap->tlsfs[size_class].tlsf, size);
+  }
+  for (size_t i = 0; i < TL_COUNT_OF(chosen.sides); ++i) {
+    tl_tlsf_alloc_exact(chosen.sides[i]);
+  }
+  tl_spin_unlock(&heap->lock);
+  if (*out_block) {
+    return TL_OK;
+  }
+  tl_status status = chosen.span.size ? TL_OK : place_apart(pool, size, &chosen.span);
+  tl_fences followed = {0};
+  if (status == TL_OK) {
+    status = tl_elastic_back(pool, chosen.span, effort, heap->lane, &followed);
+  }
+  tl_spin_lock(&heap->lock);
+  if (status == TL_OK && (status = tl_heap_join_slab(heap, size_class, chosen.span.address,
+                                                     chosen.span.size)) != TL_OK) {
+    tl_pages_free(&pool->elastic->pages, chosen.span, &followed, false);
+  }
+  tl_fences_clear(&followed);
+  for (size_t i = 0; i < TL_COUNT_OF(chosen.sides); ++i) {
+    if (chosen.sides[i]) {
+      tl_tlsf_free(chosen.sides[i]);
+    }
+  }
+  *out_block = status == TL_OK ? tl_heap_alloc(heap, size_class, size, TL_SEARCH_THOROUGH) : NULL;
+  heap->peak.cached = tl_max(heap->peak.cached, heap->bytes.cached);
+  tl_spin_unlock(&heap->lock);
+  return status != TL_OK || *out_block ? status : TL_NO_HOST_MEMORY("a pool's records");
+}
+
+// ---- A miss ----
+
+// Tries the cheapest remedies first. The last needs nothing of where the idle pages lie.
+static tl_status reclaim(tl_heap *heap, uint64_t size, tl_block **out_block) {
+  tl_pool *pool = heap->pool;
+  TL_TRY(tl_search_all(heap, size, TL_SEARCH_THOROUGH, out_block));
+  tl_status status = *out_block ? TL_OK : grow(heap, size, TL_MOVE_IDLE, false, out_block);
+  if (status == TL_OUT_OF_MEMORY) {
+    TL_TRY(tl_search_all(heap, size, TL_SEARCH_ANYWHERE, out_block));
+    status = *out_block ? TL_OK : grow(heap, size, TL_DEVICE_FULL, false, out_block);
+  }
+  if (status == TL_OUT_OF_MEMORY) {
+    status = grow(heap, size, TL_DEVICE_FULL, true, out_block);
+  }
+  if (status == TL_OUT_OF_MEMORY && tl_elastic_has_room(pool, size)) {
+    TL_TRY(tl_pool_trim_all(pool));
+    status = pool->elastic->asleep ? tl_elastic_refuse(pool)
+                                   : grow(heap, size, TL_DEVICE_FULL, true, out_block);
+  }
+  return status == TL_OUT_OF_MEMORY ? tl_pool_out_of_memory(pool, size) : status;
+}
+
+tl_status tl_elastic_find(tl_pool *pool, tl_heap *heap, uint64_t size, tl_block **out_block) {
+  if (pool->elastic->asleep) {
+    return tl_elastic_refuse(pool);
+  }
+  TL_TRY(tl_search_heap(heap, size, TL_SEARCH_QUICK, out_block));
+  if (*out_block) {
+    return TL_OK;
+  }
+  tl_elastic_settle(pool);
+  const tl_status status = grow(heap, size, TL_WITHIN_ROOM, false, out_block);
+  return status == TL_OUT_OF_MEMORY ? reclaim(heap, size, out_block) : status;
+}
+
+// ---- Giving pages back ----
+
+void tl_elastic_await(tl_pool *pool, tl_span span) {
+  tl_fences uses = {0};
+  tl_pages_add_uses(&pool->elastic->pages, span, &uses);
+  if (uses.count) {
+    pthread_mutex_unlock(&pool->lock);
+    (void)tl_fences_wait(&uses);  // If the device is lost, every use counts as finished.
+    pthread_mutex_lock(&pool->lock);
+  }
+  tl_fences_clear(&uses);
+}
+
+tl_status tl_elastic_trim(tl_pool *pool, uint64_t keep_bytes) {
+  tl_pages *pages = &pool->elastic->pages;
+  const size_t keep = keep_bytes / pages->page_bytes;
+  tl_elastic_settle(pool);
+  if (pages->used + pages->spare > keep) {
+    TL_TRY(spare_idle_pages(pool, NULL, pages->used + pages->spare - keep));
+    tl_elastic_await(pool, kEverywhere);
+  }
+  tl_pages_sweep(pages, keep);
+  tl_growables_settle(pool);
+  count_pages(pool);
+  return TL_OK;
+}

@@ -1,0 +1,271 @@
+#include "pool/backend/sleep.h"
+
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "pool/backend/elastic.h"
+#include "tideline/elastic.h"
+
+// A wake maps this much while the copy before it runs.
+#define PIECE_BYTES (32 * TL_MIB)
+
+struct tl_backup {
+  tl_task task;
+  tl_lanes *lanes;  // Retained while that task is queued.
+  char *bytes;      // Pinned.
+  uint64_t size;
+};
+
+// ---- The gate ----
+
+uint8_t tl_gate_enter(tl_pool_set *pool_set) {
+  const uint8_t phase = atomic_load_explicit(&pool_set->phase, memory_order_relaxed);
+  ++pool_set->inside[phase];
+  return phase + 1;
+}
+
+void tl_gate_leave(tl_pool_set *pool_set, uint8_t pass) { --pool_set->inside[pass - 1]; }
+
+// New runs count in the other phase, so steady traffic cannot hold a sleep off. A run may have read
+// its phase long before it entered, so both are awaited.
+static void await_runs(tl_pool_set *pool_set) {
+  for (int turn = 0; turn < 2; ++turn) {
+    const uint8_t old = atomic_fetch_xor(&pool_set->phase, 1);
+    for (const uint64_t start = tl_now_ns(); pool_set->inside[old] > 0;) {
+      (void)tl_nap(start, TL_FOREVER);
+    }
+  }
+}
+
+tl_status tl_pool_check_awake(const tl_pool *pool) {
+  return pool->elastic && pool->elastic->refuses_work ? tl_elastic_refuse(pool) : TL_OK;
+}
+
+static void refuse_work(tl_pool *pool, bool refuses) {
+  pool->elastic->refuses_work = refuses;
+  pool->pool_set->sleepers += refuses ? 1 : -1;
+}
+
+// The pool is locked.
+static void refuse_allocs(tl_pool *pool, bool refuses) {
+  pool->elastic->asleep = refuses;
+  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+    tl_spin_lock(&heap->lock);
+    heap->asleep = refuses;
+    tl_spin_unlock(&heap->lock);
+  }
+}
+
+// ---- The contents ----
+
+uint64_t tl_sleep_saved_bytes(const tl_pool *pool) {
+  return pool->elastic->backup ? pool->elastic->backup->size : 0;
+}
+
+static void free_backup(tl_context *context, tl_backup *backup) {
+  if (backup && backup->bytes) {
+    TL_CU_UNDO(context, mem_free_host, backup->bytes);
+  }
+  tl_free(backup);
+}
+
+static void free_backup_later(tl_task *task) {
+  tl_backup *backup = TL_CONTAINER(task, tl_backup, task);
+  tl_lanes *lanes = backup->lanes;
+  tl_scope scope;
+  tl_context_enter_to_clean_up(lanes->context, &scope);
+  free_backup(lanes->context, backup);
+  tl_context_leave(&scope);
+  tl_lanes_release(lanes);
+}
+
+void tl_sleep_abandon(tl_pool *pool) {
+  free_backup(pool->lanes->context, pool->elastic->backup);
+  if (pool->elastic->refuses_work) {
+    refuse_work(pool, false);
+  }
+}
+
+// How many pages from `first` make one piece: they follow each other on the device and on the host.
+static size_t piece_at(const tl_pool *pool, size_t first) {
+  const tl_pages *pages = &pool->elastic->pages;
+  size_t end = first + 1;
+  while (end < pages->count && (end - first) * pages->page_bytes < PIECE_BYTES &&
+         pages->items[end].address == pages->items[end - 1].address + pages->page_bytes &&
+         pages->items[end].saved_at == pages->items[end - 1].saved_at + pages->page_bytes) {
+    ++end;
+  }
+  return end - first;
+}
+
+// Copies every page to the host or, once it has memory again, back.
+static tl_status issue_pieces(tl_pool *pool, tl_lane *lane, bool waking) {
+  tl_pages *pages = &pool->elastic->pages;
+  const tl_backup *backup = pool->elastic->backup;
+  for (size_t first = 0, count = 0; first < pages->count; first += count) {
+    count = piece_at(pool, first);
+    tl_page *page = &pages->items[first];
+    const uint64_t size = count * pages->page_bytes;
+    TL_TRY(waking ? tl_pages_restore(pages, page, count) : TL_OK);
+    if (backup) {
+      char *saved = backup->bytes + page->saved_at;
+      TL_TRY(
+          waking
+              ? TL_CU(pages->context, memcpy_htod_async, page->address, saved, size, lane->stream)
+              : TL_CU(pages->context, memcpy_dtoh_async, saved, page->address, size, lane->stream));
+    }
+  }
+  return TL_OK;
+}
+
+static tl_status move_contents(tl_pool *pool, bool waking) {
+  tl_lane *lane = NULL;
+  TL_TRY(tl_lanes_acquire(pool->lanes, pool->lanes->context->caps.lowest_priority, &lane));
+  tl_error *error = NULL;
+  const tl_status status = issue_pieces(pool, lane, waking);
+  if (status != TL_OK) {
+    error = tl_error_capture(status);
+  }
+  const tl_status waited = tl_fence_wait(tl_lane_fence(lane), TL_FOREVER);
+  tl_lanes_recycle(lane);
+  const tl_status result = error ? tl_error_report(error) : waited;
+  tl_error_release(error);
+  return result;
+}
+
+static tl_status save(tl_pool *pool) {
+  tl_elastic *elastic = pool->elastic;
+  tl_context *context = pool->lanes->context;
+  if (!(elastic->backup = tl_calloc(1, sizeof *elastic->backup))) {
+    return TL_NO_HOST_MEMORY("a sleeping pool");
+  }
+  const uint64_t size = elastic->pages.count * elastic->pages.page_bytes;
+  void *bytes = NULL;
+  tl_status status = TL_CU(context, mem_host_alloc, &bytes, size, 0);
+  if (status == TL_OK) {
+    *elastic->backup = (tl_backup){.bytes = bytes, .size = size};
+    status = move_contents(pool, false);
+  }
+  if (status != TL_OK) {
+    free_backup(context, elastic->backup);
+    elastic->backup = NULL;
+    return TL_FAIL(status, "the pool '%s' cannot keep its %" PRIu64 " bytes, and stays awake: %s",
+                   pool->label, size, tl_last_error());
+  }
+  return TL_OK;
+}
+
+// ---- Sleep and wake ----
+
+// Leaves only used pages. Frees may come meanwhile, but while the pool is locked only a trim turns
+// them into spares.
+static tl_status drop_idle_pages(tl_pool *pool) {
+  const tl_pages *pages = &pool->elastic->pages;
+  do {
+    TL_TRY(tl_elastic_trim(pool, 0));
+  } while (pages->count > pages->used);
+  return tl_context_check(pages->context);
+}
+
+static tl_status sleep_locked(tl_pool *pool, tl_sleep_mode mode) {
+  tl_pages *pages = &pool->elastic->pages;
+  refuse_allocs(pool, true);
+  pthread_mutex_unlock(&pool->lock);
+  tl_lanes_drain(pool->lanes);
+  pthread_mutex_lock(&pool->lock);
+  tl_status status = drop_idle_pages(pool);
+  for (size_t i = 0; i < pages->count; ++i) {
+    pages->items[i].saved_at = i * pages->page_bytes;
+  }
+  status = status == TL_OK && mode == TL_SLEEP_KEEP && pages->count ? save(pool) : status;
+  if (status == TL_OK) {
+    tl_pages_evict(pages);
+  } else {
+    refuse_allocs(pool, false);
+  }
+  return status;
+}
+
+static tl_status put_to_sleep(tl_pool *pool, tl_sleep_mode mode) {
+  if (pool->elastic->refuses_work) {
+    return TL_FAIL(TL_INVALID_STATE, "the pool '%s' is already asleep", pool->label);
+  }
+  TL_TRY(tl_lanes_check_captures(pool->lanes));
+  refuse_work(pool, true);
+  await_runs(pool->pool_set);
+  tl_scope scope;
+  tl_status status = tl_pool_enter(pool, &scope);
+  if (status == TL_OK) {
+    status = sleep_locked(pool, mode);
+    tl_pool_leave(pool, &scope);
+  }
+  if (status != TL_OK) {
+    refuse_work(pool, false);
+  }
+  return status;
+}
+
+tl_status tl_pool_sleep(tl_pool *pool, tl_sleep_mode mode) {
+  TL_REQUIRE(pool);
+  TL_TRY(tl_pool_require_elastic("sleep", pool));
+  TL_TRY(tl_check_unlocked("sleep"));
+  if (pool == pool->pool_set->own_pool) {
+    return TL_FAIL(TL_INVALID_ARGUMENT,
+                   "sleep: the device's own pool holds the tables of recorded lists; make a pool "
+                   "for what should sleep");
+  }
+  if (mode != TL_SLEEP_KEEP && mode != TL_SLEEP_DISCARD) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "sleep: the mode is %d, not a tl_sleep_mode", (int)mode);
+  }
+  pthread_mutex_lock(&pool->pool_set->sleeping);
+  const tl_status status = put_to_sleep(pool, mode);
+  pthread_mutex_unlock(&pool->pool_set->sleeping);
+  return tl_return(status);
+}
+
+static tl_status restore(tl_pool *pool) {
+  TL_TRY(drop_idle_pages(pool));
+  const tl_status status = move_contents(pool, true);
+  if (status != TL_OK) {
+    tl_pages_evict(&pool->elastic->pages);
+  }
+  return status;
+}
+
+static tl_status wake_locked(tl_pool *pool) {
+  tl_elastic *elastic = pool->elastic;
+  tl_status status = restore(pool);
+  if (status == TL_OUT_OF_MEMORY && (status = tl_pool_trim_all(pool)) == TL_OK) {
+    status = restore(pool);
+  }
+  if (status != TL_OK) {
+    return TL_FAIL(status, "the pool '%s' needs %" PRIu64 " bytes to wake, and stays asleep: %s",
+                   pool->label, pool->slab_bytes, tl_last_error());
+  }
+  // Unpinning takes longer than the copy did, and stalls behind the device's work.
+  if (elastic->backup) {
+    elastic->backup->lanes = tl_lanes_retain(pool->lanes);
+    tl_workers_post_serial(pool->lanes->workers, TL_SERIAL_CLEAN_UPS, &elastic->backup->task,
+                           free_backup_later);
+    elastic->backup = NULL;
+  }
+  refuse_allocs(pool, false);
+  refuse_work(pool, false);
+  return TL_OK;
+}
+
+tl_status tl_pool_wake(tl_pool *pool) {
+  TL_REQUIRE(pool);
+  TL_TRY(tl_pool_require_elastic("wake", pool));
+  TL_TRY(tl_check_unlocked("wake"));
+  pthread_mutex_lock(&pool->pool_set->sleeping);
+  tl_status status = TL_OK;
+  tl_scope scope;
+  if (pool->elastic->refuses_work && (status = tl_pool_enter(pool, &scope)) == TL_OK) {
+    status = wake_locked(pool);
+    tl_pool_leave(pool, &scope);
+  }
+  pthread_mutex_unlock(&pool->pool_set->sleeping);
+  return tl_return(status);
+}

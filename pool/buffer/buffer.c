@@ -1,0 +1,295 @@
+#include "pool/buffer/buffer.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/arguments.h"
+#include "base/inline.h"
+#include "pool/buffer/growable.h"
+#include "pool/buffer/handles.h"
+#include "pool/buffer/import.h"
+#include "pool/buffer/use_set.h"
+
+static tl_buffer_state state_of(const tl_buffer *buffer) {
+  return atomic_load_explicit(&buffer->state, memory_order_acquire);
+}
+
+static void set_state(tl_buffer *buffer, tl_buffer_state state) {
+  atomic_store_explicit(&buffer->state, state, memory_order_release);
+}
+
+_Static_assert(sizeof(tl_buffer) <= TL_HANDLE_BYTES, "a buffer must fit in a handle");
+
+tl_buffer *tl_buffer_new(const tl_lanes *device, uint64_t size) {
+  // Zeroing it instead compiles to a string instruction, which is slow to start.
+  static const tl_buffer blank = {.refs = 1};
+  const tl_buffer *volatile source = &blank;
+  tl_buffer *buffer = tl_handle_alloc();
+  if (buffer) {
+    memcpy(buffer, source, sizeof *buffer);
+    buffer->size = size;
+    buffer->device = device;
+    tl_dlist_init(&buffer->named_by);
+  }
+  return buffer;
+}
+
+static void destroy(tl_buffer *buffer) {
+  if (buffer->error || buffer->label) {
+    tl_error_release(buffer->error);
+    tl_free(buffer->label);
+  }
+  tl_handle_free(buffer);
+}
+
+TL_NEVER_INLINE tl_buffer_name tl_buffer_describe(const tl_buffer *buffer) {
+  const char *label = buffer->label;
+  tl_buffer_name name;
+  (void)snprintf(name.text, sizeof name.text, "the buffer%s%s%s of %" PRIu64 " bytes",
+                 label ? " '" : "", label ? label : "", label ? "'" : "", buffer->size);
+  return name;
+}
+
+tl_status tl_buffer_check_freeable(const tl_buffer *buffer) {
+  if (state_of(buffer) == TL_BUFFER_PARAMETER) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "free: %s is a parameter", tl_buffer_describe(buffer).text);
+  }
+  return buffer->viewed ? TL_FAIL(TL_INVALID_ARGUMENT, "free: %s is a view; free what it views",
+                                  tl_buffer_describe(buffer).text)
+                        : TL_OK;
+}
+
+void tl_buffer_unlock(tl_buffer *buffer) {
+  const bool dead = buffer->dropped && tl_dlist_empty(&buffer->named_by);
+  if (dead || (state_of(buffer) == TL_BUFFER_FREED && buffer->blockers == 0)) {
+    if (buffer->block) {
+      if (buffer->traits & TL_TRAIT_IMPORTED) {
+        tl_import_end(buffer->block, &buffer->uses);
+      } else {
+        const bool as_asked = !buffer->held_back && !(buffer->traits & TL_TRAIT_GROWABLE);
+        tl_pool_free_block_to(buffer->heap, buffer->block, as_asked ? buffer->size : 0,
+                              &buffer->uses);
+      }
+      buffer->block = NULL;
+    }
+    tl_fences_clear(&buffer->uses);
+  }
+  tl_biased_give(&buffer->lock);
+  if (dead) {
+    destroy(buffer);
+  }
+}
+
+TL_NEVER_INLINE tl_status tl_buffer_refuse_locked(const tl_buffer *buffer) {
+  static const char *const problems[] = {
+      [TL_BUFFER_UNBOUND] = "has no memory yet: its alloc has not been issued",
+      [TL_BUFFER_BOUND] = "already has a free submitted",
+      [TL_BUFFER_FREED] = "has been freed",
+      [TL_BUFFER_TEMPORARY] = "is a temporary: its list frees it",
+      [TL_BUFFER_PARAMETER] = "is a parameter: only its own list can name it",
+  };
+  const tl_buffer_state state = state_of(buffer);
+  if (state == TL_BUFFER_FAILED) {
+    return tl_error_report(buffer->error);
+  }
+  return TL_FAIL(state == TL_BUFFER_UNBOUND ? TL_NOT_READY : TL_INVALID_STATE, "%s %s",
+                 tl_buffer_describe(buffer).text, problems[state]);
+}
+
+static tl_status take_block(const tl_buffer *buffer, tl_pool *pool, tl_lane *lane,
+                            tl_block **out_block) {
+  *out_block = NULL;
+  return buffer->size ? tl_pool_alloc_block(pool, lane, buffer->size, buffer, out_block) : TL_OK;
+}
+
+static void attach_block(tl_buffer *buffer, tl_block *block, tl_lane *lane) {
+  if (block) {
+    buffer->block = block;
+    buffer->heap = tl_heap_of(block);
+    buffer->address = block->address;
+    buffer->alloc_fence = tl_lane_fence(lane);
+    // A block from another lane's heap is not covered by that heap's invariant.
+    if (buffer->heap->lane != lane) {
+      tl_fences_add(&buffer->uses, buffer->alloc_fence);
+    }
+  }
+  set_state(buffer, TL_BUFFER_BOUND);
+}
+
+tl_status tl_buffer_alloc(tl_pool *pool, tl_lane *lane, uint64_t size, tl_buffer **out_buffer) {
+  tl_buffer *buffer = tl_buffer_new(pool->lanes, size);
+  if (!buffer) {
+    return TL_NO_HOST_MEMORY("a buffer");
+  }
+  buffer->traits = pool->traits;
+  tl_block *block = NULL;
+  const tl_status status = take_block(buffer, pool, lane, &block);
+  if (status != TL_OK) {
+    destroy(buffer);
+    return status;
+  }
+  attach_block(buffer, block, lane);
+  *out_buffer = buffer;
+  return TL_OK;
+}
+
+tl_status tl_buffer_bind(tl_buffer *buffer, tl_pool *pool, tl_lane *lane) {
+  tl_block *block = NULL;
+  TL_TRY(take_block(buffer, pool, lane, &block));
+  tl_biased_take(&buffer->lock);
+  attach_block(buffer, block, lane);
+  TL_DLIST_EACH(link, &buffer->named_by) { tl_use_settle(TL_CONTAINER(link, tl_use, link)); }
+  tl_biased_give(&buffer->lock);
+  return TL_OK;
+}
+
+void tl_buffer_fail_locked(tl_buffer *buffer, tl_error *error) {
+  if (state_of(buffer) == TL_BUFFER_UNBOUND) {
+    buffer->error = tl_error_retain(error);
+    set_state(buffer, TL_BUFFER_FAILED);
+    TL_DLIST_EACH(link, &buffer->named_by) { tl_use_settle(TL_CONTAINER(link, tl_use, link)); }
+  }
+}
+
+void tl_buffer_fail(tl_buffer *buffer, tl_error *error) {
+  tl_biased_take(&buffer->lock);
+  tl_buffer_fail_locked(buffer, error);
+  tl_biased_give(&buffer->lock);
+}
+
+tl_status tl_buffer_claim_free(tl_buffer *buffer) {
+  tl_status status = TL_OK;
+  tl_biased_take(&buffer->lock);
+  if (state_of(buffer) == TL_BUFFER_FREED) {
+    status = tl_buffer_refuse_locked(buffer);
+  } else if (buffer->free_submitted) {
+    status = TL_FAIL(TL_INVALID_STATE, "%s already has a free submitted",
+                     tl_buffer_describe(buffer).text);
+  } else {
+    buffer->free_submitted = true;
+  }
+  tl_biased_give(&buffer->lock);
+  return status;
+}
+
+void tl_buffer_revoke_free(tl_buffer *buffer) {
+  tl_biased_take(&buffer->lock);
+  buffer->free_submitted = false;
+  tl_biased_give(&buffer->lock);
+}
+
+tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site) {
+  // With many buffers alive this one is not in the cache, and a lock makes its misses queue up.
+  __builtin_prefetch(&buffer->block, 1);
+  __builtin_prefetch(&buffer->named_by, 1);
+  tl_biased_take(&buffer->lock);
+  if (state_of(buffer) != TL_BUFFER_BOUND || (buffer->free_submitted && !site->set)) {
+    const tl_status status = tl_buffer_refuse_locked(buffer);
+    tl_biased_give(&buffer->lock);
+    return status;
+  }
+  set_state(buffer, TL_BUFFER_FREED);
+  // Only in device memory from a pool does the heap's invariant cover its own lane.
+  if (buffer->block && ((buffer->traits & ~TL_TRAIT_ELASTIC) || buffer->heap->lane != site->lane)) {
+    tl_fences_add(&buffer->uses, tl_lane_fence(site->lane));
+  }
+  TL_DLIST_EACH(link, &buffer->named_by) { tl_use_freed(TL_CONTAINER(link, tl_use, link), site); }
+  if (buffer->blockers && buffer->block && !(buffer->traits & TL_TRAIT_IMPORTED)) {
+    tl_pool_hold_back(buffer->block);
+    buffer->held_back = true;
+  }
+  tl_buffer_unlock(buffer);
+  return TL_OK;
+}
+
+tl_status tl_buffer_add_use(tl_buffer *buffer, tl_lane *lane) {
+  tl_status status = TL_OK;
+  tl_biased_take(&buffer->lock);
+  if (state_of(buffer) != TL_BUFFER_BOUND) {
+    status = tl_buffer_refuse_locked(buffer);
+  } else if (buffer->block) {
+    tl_fences_add(&buffer->uses, tl_lane_fence(lane));
+    if (tl_growable_of(buffer)) {
+      tl_growable_add_use(tl_growable_of(buffer), lane);
+    }
+  }
+  tl_biased_give(&buffer->lock);
+  return status;
+}
+
+void tl_buffer_release_deferred(tl_buffer *buffer) {
+  while (buffer && tl_unref_private(&buffer->refs)) {
+    tl_buffer *viewed = buffer->viewed;
+    // Only a list that names it, or has just stopped to, could reach it without a reference.
+    if (buffer->ever_named) {
+      tl_biased_take(&buffer->lock);
+    }
+    buffer->dropped = true;
+    tl_buffer_unlock(buffer);
+    buffer = viewed;
+  }
+}
+
+tl_status tl_buffer_view(tl_buffer *buffer, uint64_t offset, uint64_t size, tl_buffer **out_view) {
+  TL_REQUIRE(buffer);
+  TL_REQUIRE(out_view);
+  if (offset > buffer->size || size > buffer->size - offset) {
+    return TL_FAIL(TL_OUT_OF_RANGE,
+                   "view: %" PRIu64 " bytes from offset %" PRIu64 " lie outside %s", size, offset,
+                   tl_buffer_describe(buffer).text);
+  }
+  tl_buffer *view = tl_buffer_new(buffer->device, size);
+  if (!view) {
+    return TL_NO_HOST_MEMORY("a view");
+  }
+  view->viewed = tl_buffer_root(buffer);
+  view->view_offset = buffer->view_offset + offset;
+  tl_ref(&view->viewed->refs);
+  *out_view = view;
+  return TL_OK;
+}
+
+tl_status tl_buffer_set_label(tl_buffer *buffer, const char *label) {
+  TL_REQUIRE(buffer);
+  TL_REQUIRE(label);
+  char *copy = tl_malloc(TL_LABEL_SIZE);
+  if (!copy) {
+    return TL_NO_HOST_MEMORY("a label");
+  }
+  tl_copy_label(copy, label);
+  if (!atomic_compare_exchange_strong(&buffer->label, &(char *){NULL}, copy)) {
+    tl_free(copy);
+    return TL_FAIL(TL_INVALID_STATE, "%s already has a label", tl_buffer_describe(buffer).text);
+  }
+  return TL_OK;
+}
+
+void tl_buffer_retain(tl_buffer *buffer) {
+  if (buffer) {
+    tl_ref(&buffer->refs);
+  }
+}
+
+TL_INLINE_CALLEES void tl_buffer_release(tl_buffer *buffer) {
+  tl_buffer_release_deferred(buffer);
+  tl_run_deferred();
+}
+
+uint64_t tl_buffer_size(const tl_buffer *buffer) { return buffer ? buffer->size : 0; }
+
+tl_status tl_buffer_address(tl_buffer *buffer, uint64_t *out_address) {
+  TL_REQUIRE(buffer);
+  TL_REQUIRE(out_address);
+  const uint64_t offset = buffer->view_offset;
+  buffer = tl_buffer_root(buffer);
+  if (state_of(buffer) != TL_BUFFER_BOUND) {
+    tl_biased_take(&buffer->lock);
+    const tl_status status =
+        state_of(buffer) == TL_BUFFER_BOUND ? TL_OK : tl_buffer_refuse_locked(buffer);
+    tl_biased_give(&buffer->lock);
+    TL_TRY(status);
+  }
+  *out_address = buffer->address + offset;
+  return TL_OK;
+}

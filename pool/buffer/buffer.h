@@ -1,0 +1,114 @@
+// A buffer: a handle, the block that it is bound to, and the lists that name it.
+#ifndef POOL_BUFFER_BUFFER_H_
+#define POOL_BUFFER_BUFFER_H_
+
+#include "base/biased_lock.h"
+#include "pool/pool.h"
+
+typedef struct tl_use_set tl_use_set;
+
+typedef enum tl_buffer_state {
+  TL_BUFFER_UNBOUND,    // Its alloc is in a list, and has not been issued.
+  TL_BUFFER_BOUND,      // It has its memory.
+  TL_BUFFER_FAILED,     // Its alloc will never be issued.
+  TL_BUFFER_FREED,      // Its memory is gone, or goes when `blockers` is zero.
+  TL_BUFFER_TEMPORARY,  // Its list frees it too, and each submission binds its own.
+  TL_BUFFER_PARAMETER,  // It stands for the buffer that its list binds to it.
+} tl_buffer_state;
+
+// It lives until `dropped` is set and no use set names it.
+struct tl_buffer {
+  tl_refcount refs;  // The caller's references.
+  uint64_t size;
+  const tl_lanes *device;  // Only ever compared.
+  char *_Atomic label;     // Set once.
+
+  // A view is only these: the buffer that it retains, which is no view, and its offset there.
+  tl_buffer *viewed;
+  uint64_t view_offset;
+
+  _Atomic uint64_t resident;  // See residency.h.
+  uint8_t traits;             // tl_traits. Set before the handle is given out, and 0 in a view.
+
+  // Guards the rest. Taken before a use set's lock and a heap's. It is lent only while the buffer
+  // is bound and not dropped, and then its guard's holder changes `named_by` and `uses`.
+  tl_biased_lock lock;
+  _Atomic uint8_t state;  // tl_buffer_state. Storing BOUND or FAILED publishes the fields for it.
+  bool dropped, held_back, ever_named;
+  bool free_submitted;  // A free has been submitted, and not yet issued or failed.
+  uint32_t blockers;    // Use sets whose parked work holds the memory back.
+  uint64_t address;
+  tl_block *block;       // NULL for zero bytes of a pool.
+  tl_heap *heap;         // The block's, unless it is imported.
+  tl_fence alloc_fence;  // Other lanes follow this before they use the memory.
+  tl_fences
+      uses;  // The last uses that no use set stands for. Only a block keeps their lanes alive.
+  tl_error *error;
+  tl_dlist named_by;  // Of tl_use.
+};
+
+// The buffer that has the memory. Everything below but tl_buffer_release_deferred() takes only such
+// a one.
+static inline tl_buffer *tl_buffer_root(tl_buffer *buffer) {
+  return buffer->viewed ? buffer->viewed : buffer;
+}
+
+// Where a buffer or a view starts, as far as alignment goes. A pool's memory is always aligned, so
+// this is known before the buffer is bound.
+static inline uint64_t tl_buffer_skew(tl_buffer *buffer) {
+  const tl_buffer *root = tl_buffer_root(buffer);
+  return buffer->view_offset +
+         (root->traits & TL_TRAIT_IMPORTED ? root->address % TL_BUFFER_ALIGNMENT : 0);
+}
+
+// "the buffer 'label' of 64 bytes", for messages.
+typedef struct tl_buffer_name {
+  char text[TL_LABEL_SIZE + 48];
+} tl_buffer_name;
+tl_buffer_name tl_buffer_describe(const tl_buffer *buffer);
+
+// Refuses a view, which cannot be freed.
+tl_status tl_buffer_check_freeable(const tl_buffer *buffer);
+
+// A buffer that is bound at once on `lane`, with one reference.
+tl_status tl_buffer_alloc(tl_pool *pool, tl_lane *lane, uint64_t size, tl_buffer **out_buffer);
+
+// An unbound buffer with one reference. NULL with no host memory.
+tl_buffer *tl_buffer_new(const tl_lanes *device, uint64_t size);
+
+// Safe under any lock but the buffer's own.
+void tl_buffer_release_deferred(tl_buffer *buffer);
+
+// Issues the alloc of an unbound buffer on `lane`, and wakes the work that is parked on it.
+tl_status tl_buffer_bind(tl_buffer *buffer, tl_pool *pool, tl_lane *lane);
+
+// Fails the buffer if it is still unbound, and the work that is parked on it.
+void tl_buffer_fail(tl_buffer *buffer, tl_error *error);
+
+// Notes that a free has been submitted, which is refused if one already has; or that it has failed.
+tl_status tl_buffer_claim_free(tl_buffer *buffer);
+void tl_buffer_revoke_free(tl_buffer *buffer);
+
+// Where a free is issued.
+typedef struct tl_free_site {
+  tl_lane *lane;
+  bool in_order;
+  const tl_use_set
+      *set;  // The one of the free's list, which has claimed it. NULL for a direct call.
+} tl_free_site;
+
+// Issues the free of a bound buffer. Gives TL_NOT_READY for an unbound one, and the error of any
+// other. A free that was claimed cannot fail.
+tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site);
+
+// Adds everything that is on the lane's stream now to the buffer's uses.
+tl_status tl_buffer_add_use(tl_buffer *buffer, tl_lane *lane);
+
+// For use sets, with the buffer locked.
+void tl_buffer_fail_locked(tl_buffer *buffer, tl_error *error);
+tl_status tl_buffer_refuse_locked(const tl_buffer *buffer);  // The error for its state.
+
+// Unlocks the buffer, and gives back whatever of its memory and its handle is no longer needed.
+void tl_buffer_unlock(tl_buffer *buffer);
+
+#endif  // POOL_BUFFER_BUFFER_H_

@@ -1,0 +1,286 @@
+#include "pool/buffer/import.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/arguments.h"
+#include "base/inline.h"
+
+typedef struct imported {
+  tl_block block;  // Its `buffer` is NULL once the import is ending. The table's lock guards that.
+  tl_pool_set *pool_set;
+  tl_import request;
+  bool registered;  // By the library, and not by the caller.
+  tl_task task;
+} imported;
+
+// The imports that have bytes, in address order. It spans all devices, as registrations do.
+static struct {
+  pthread_mutex_t lock;  // Guards the rest. No other lock is taken under it.
+  pthread_cond_t removed;
+  imported **items;
+  size_t count, capacity;
+} table = {.lock = PTHREAD_MUTEX_INITIALIZER, .removed = PTHREAD_COND_INITIALIZER};
+
+static uint64_t start_of(const imported *import) { return (uintptr_t)import->request.pointer; }
+static uint64_t end_of(const imported *import) { return start_of(import) + import->request.size; }
+
+static size_t first_ending_after(uint64_t address) {
+  size_t low = 0;
+  for (size_t high = table.count; low < high;) {
+    const size_t middle = low + (high - low) / 2;
+    if (end_of(table.items[middle]) > address) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return low;
+}
+
+static tl_status enter_locked(imported *import) {
+  for (;;) {
+    const size_t at = first_ending_after(start_of(import));
+    size_t end = at;
+    for (; end < table.count && start_of(table.items[end]) < end_of(import); ++end) {
+      const imported *other = table.items[end];
+      if (other->block.buffer) {
+        return TL_FAIL(TL_INVALID_STATE,
+                       "import: the %" PRIu64 " bytes at %p overlap %s, imported at %p",
+                       import->request.size, import->request.pointer,
+                       tl_buffer_describe(other->block.buffer).text, other->request.pointer);
+      }
+    }
+    if (end == at) {
+      if (table.count == table.capacity) {
+        TL_TRY(tl_grow((void *)&table.items, &table.capacity, table.count + 1, sizeof(imported *)));
+      }
+      memmove((void *)&table.items[at + 1], (void *)&table.items[at],
+              (table.count++ - at) * sizeof(imported *));
+      table.items[at] = import;
+      return TL_OK;
+    }
+    pthread_cond_wait(&table.removed, &table.lock);
+  }
+}
+
+static void leave_table(const imported *import) {
+  pthread_mutex_lock(&table.lock);
+  const size_t at = first_ending_after(start_of(import));
+  memmove((void *)&table.items[at], (void *)&table.items[at + 1],
+          (--table.count - at) * sizeof(imported *));
+  if (table.count == 0) {
+    tl_free((void *)table.items);
+    table.items = NULL;
+    table.capacity = 0;
+  }
+  pthread_cond_broadcast(&table.removed);
+  pthread_mutex_unlock(&table.lock);
+}
+
+// What the driver knows of an address. All zero if it knows nothing.
+typedef struct allocation {
+  unsigned type;  // CUmemorytype
+  int ordinal;
+  CUdeviceptr start;
+  size_t size;
+} allocation;
+
+static tl_status look_up(tl_context *context, uint64_t address, allocation *out) {
+  CUpointer_attribute wanted[] = {
+      CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+      CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+  void *values[] = {&out->type, &out->ordinal, &out->start, &out->size};
+  *out = (allocation){0};
+  return TL_CU(context, pointer_get_attributes, TL_COUNT_OF(wanted), wanted, values, address);
+}
+
+static bool lies_within(const imported *import, const allocation *found) {
+  return start_of(import) >= found->start && end_of(import) <= found->start + found->size;
+}
+
+static tl_status refuse_range(const imported *import, const char *problem) {
+  return TL_FAIL(TL_INVALID_ARGUMENT, "import: the %" PRIu64 " bytes at %p %s",
+                 import->request.size, import->request.pointer, problem);
+}
+
+static tl_status attach_device(imported *import, tl_context *context, const allocation *found) {
+  if (found->type != CU_MEMORYTYPE_DEVICE) {
+    return refuse_range(import, "are not device memory; host memory has the kind 'imported-host'");
+  }
+  if (found->ordinal != (int)context->ordinal) {
+    return refuse_range(import, "belong to another device");
+  }
+  import->block.address = start_of(import);
+  return lies_within(import, found) ? TL_OK
+                                    : refuse_range(import, "pass the end of their allocation");
+}
+
+// Whether the caller has pinned the whole range. Another import's pin would not last.
+static bool is_pinned_by_caller(const imported *import, const allocation *found) {
+  bool pinned = found->type == CU_MEMORYTYPE_HOST && lies_within(import, found);
+  pthread_mutex_lock(&table.lock);
+  for (size_t i = first_ending_after(found->start);
+       pinned && i < table.count && start_of(table.items[i]) < found->start + found->size; ++i) {
+    pinned = !table.items[i]->registered;
+  }
+  pthread_mutex_unlock(&table.lock);
+  return pinned;
+}
+
+static tl_status attach_host(imported *import, tl_context *context, const allocation *found) {
+  const tl_import *request = &import->request;
+  if (found->type == CU_MEMORYTYPE_DEVICE) {
+    return refuse_range(import, "are device or managed memory, whose kind is 'imported-device'");
+  }
+  if (!is_pinned_by_caller(import, found)) {
+    const bool read_only =
+        (request->flags & TL_IMPORT_READ_ONLY) && context->caps.read_only_registration;
+    const CUresult result = context->driver->mem_host_register(
+        request->pointer, request->size,
+        CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
+            (read_only ? CU_MEMHOSTREGISTER_READ_ONLY : 0));
+    if (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) {
+      return refuse_range(import, "are partly pinned already");
+    }
+    TL_TRY(tl_context_result(context, result, tl_driver_names.mem_host_register));
+    pthread_mutex_lock(&table.lock);
+    import->registered = true;
+    pthread_mutex_unlock(&table.lock);
+  }
+  CUdeviceptr address = 0;
+  TL_TRY(TL_CU(context, mem_host_get_device_pointer, &address, request->pointer, 0));
+  import->block.address = address;
+  return TL_OK;
+}
+
+// Unregistering stalls behind the whole device.
+static void detach(const imported *import) {
+  if (import->registered) {
+    tl_context *context = import->pool_set->lanes->context;
+    tl_scope scope;
+    tl_context_enter_to_clean_up(context, &scope);
+    TL_CU_UNDO(context, mem_host_unregister, import->request.pointer);
+    tl_context_leave(&scope);
+  }
+  leave_table(import);
+}
+
+static tl_status attach(imported *import) {
+  pthread_mutex_lock(&table.lock);
+  tl_status status = enter_locked(import);
+  pthread_mutex_unlock(&table.lock);
+  TL_TRY(status);
+  tl_context *context = import->pool_set->lanes->context;
+  tl_scope scope;
+  allocation found;
+  if ((status = tl_context_enter(context, &scope)) == TL_OK &&
+      (status = look_up(context, start_of(import), &found)) == TL_OK) {
+    status = import->request.kind == TL_MEMORY_IMPORTED_HOST
+                 ? attach_host(import, context, &found)
+                 : attach_device(import, context, &found);
+  }
+  tl_context_leave(&scope);
+  if (status != TL_OK) {
+    detach(import);
+  }
+  return status;
+}
+
+static tl_status check_request(tl_context *context, const tl_import *request) {
+  TL_TRY(tl_kind_require("import", &context->caps, request->kind, request->usage,
+                         TL_COMPATIBLE_IMPORT));
+  const uint64_t unknown = request->flags & ~(uint64_t)TL_IMPORT_READ_ONLY;
+  if (unknown) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "unknown import flags 0x%" PRIx64, unknown);
+  }
+  if (request->size && !request->pointer) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "import: the pointer is NULL");
+  }
+  if (request->size > INT64_MAX || request->size > UINT64_MAX - (uintptr_t)request->pointer) {
+    return TL_FAIL(TL_OUT_OF_RANGE, "import: %" PRIu64 " bytes at %p pass the end of memory",
+                   request->size, request->pointer);
+  }
+  return tl_context_check(context);
+}
+
+tl_status tl_import_create(tl_pool_set *pool_set, const tl_import *import, tl_buffer **out_buffer) {
+  tl_context *context = pool_set->lanes->context;
+  tl_import request;
+  TL_TRY(TL_READ_STRUCT(tl_import, release_data, import, &request));
+  TL_TRY(check_request(context, &request));
+  tl_buffer *buffer = tl_buffer_new(pool_set->lanes, request.size);
+  imported *made = buffer ? tl_calloc(1, sizeof *made) : NULL;
+  if (!made) {
+    tl_buffer_release_deferred(buffer);
+    return TL_NO_HOST_MEMORY("an import");
+  }
+  atomic_init(&made->block.buffer, buffer);
+  made->pool_set = pool_set;
+  made->request = request;
+  const tl_status status = request.size ? attach(made) : TL_OK;
+  if (status != TL_OK) {
+    tl_buffer_release_deferred(buffer);
+    tl_free(made);
+    return status;
+  }
+  tl_ref(&pool_set->refs);
+  buffer->traits = tl_kind_traits(&context->caps, request.kind) |
+                   (request.flags & TL_IMPORT_READ_ONLY ? TL_TRAIT_READ_ONLY : 0);
+  buffer->block = &made->block;
+  buffer->address = made->block.address;
+  buffer->state = TL_BUFFER_BOUND;
+  *out_buffer = buffer;
+  return TL_OK;
+}
+
+static void finish(tl_task *task) {
+  imported *import = TL_CONTAINER(task, imported, task);
+  if (import->request.release) {
+    import->request.release(import->request.release_data);
+  }
+  tl_pool_set_release(import->pool_set);
+  tl_free(import);
+}
+
+static void clean_up(tl_task *task) {
+  imported *import = TL_CONTAINER(task, imported, task);
+  // This fails only on a lost device, where nothing runs any more.
+  (void)tl_fences_wait(&import->block.uses);
+  tl_fences_clear(&import->block.uses);
+  if (import->request.size) {
+    detach(import);
+  }
+  tl_workers_post_serial(import->pool_set->lanes->workers, TL_SERIAL_CALLBACKS, task, finish);
+}
+
+static void post_clean_up(tl_task *task) {
+  const imported *import = TL_CONTAINER(task, imported, task);
+  tl_workers_post_serial(import->pool_set->lanes->workers, TL_SERIAL_CLEAN_UPS, task, clean_up);
+}
+
+TL_NEVER_INLINE void tl_import_end(tl_block *block, tl_fences *uses) {
+  imported *import = TL_CONTAINER(block, imported, block);
+  block->uses = *uses;
+  *uses = (tl_fences){0};
+  pthread_mutex_lock(&table.lock);
+  block->buffer = NULL;
+  pthread_mutex_unlock(&table.lock);
+  tl_defer(&import->task, post_clean_up);
+}
+
+void *tl_import_pointer(const tl_block *block) {
+  return TL_CONTAINER(block, imported, block)->request.pointer;
+}
+
+void tl_imports_visit(const tl_pool_set *pool_set,
+                      void (*visit)(const tl_block *block, void *context), void *context) {
+  pthread_mutex_lock(&table.lock);
+  for (size_t i = 0; i < table.count; ++i) {
+    if (table.items[i]->pool_set == pool_set) {
+      visit(&table.items[i]->block, context);
+    }
+  }
+  pthread_mutex_unlock(&table.lock);
+}

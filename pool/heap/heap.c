@@ -1,0 +1,292 @@
+#include "pool/heap/heap.h"
+
+#include "base/alloc.h"
+
+tl_heap *tl_heap_create(tl_pool *pool, tl_lane *lane) {
+  tl_heap *heap = tl_calloc(1, sizeof *heap);
+  if (heap) {
+    heap->pool = pool;
+    heap->lane = lane;
+    for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
+      tl_tlsf_init(&heap->tlsfs[i].tlsf);
+      heap->tlsfs[i].heap = heap;
+    }
+  }
+  return heap;
+}
+
+void tl_heap_destroy(tl_heap *heap) {
+  for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
+    tl_tlsf_destroy(&heap->tlsfs[i].tlsf);
+  }
+  tl_rehearsal_destroy(heap->rehearsal);
+  tl_free(heap);
+}
+
+#define MOVE_BYTES(heap, from, to, size)                     \
+  ((heap)->bytes.from -= (size), (heap)->bytes.to += (size), \
+   (heap)->peak.to = tl_max((heap)->peak.to, (heap)->bytes.to))
+
+// A block that is cut from an idle slab pins all of it, where the driver could have used the rest.
+static uint64_t largest_slab_to_cut(const tl_heap *heap, tl_size_class size_class, uint64_t size,
+                                    tl_search how) {
+  if (size_class != TL_LARGE || how == TL_SEARCH_ANYWHERE) {
+    return UINT64_MAX;
+  }
+  return size + (!heap->returns_slabs || tl_heap_has_headroom(heap, 0) ? size : size / 8);
+}
+
+// Below this many blocks their records stay in the CPU's cache anyway.
+enum { MANY_BLOCKS = 4096, SHELVED_SHARE = 16 };
+
+static bool fits_shelf(uint64_t size) { return size / TL_BUFFER_ALIGNMENT < TL_CACHED_SIZES; }
+
+// Makes a block free, or leaves it whole for the next request of its size.
+static void put_away(tl_heap *heap, tl_block *block) {
+  if (!fits_shelf(block->size) ||
+      heap->size_cache_bytes + block->size > heap->bytes.live / SHELVED_SHARE) {
+    tl_tlsf_free(block);
+    return;
+  }
+  tl_block **shelf = &heap->size_cache[block->size / TL_BUFFER_ALIGNMENT];
+  block->next = *shelf;
+  *shelf = block;
+  heap->size_cache_bytes += block->size;
+}
+
+// Puts away the oldest of the arriving blocks, and adds `next`, which may be NULL.
+static void shelve(tl_heap *heap, tl_block *next) {
+  tl_block *block = heap->arriving[0];
+  heap->arriving[0] = heap->arriving[1];
+  heap->arriving[1] = next;
+  if (block) {
+    put_away(heap, block);
+  }
+}
+
+bool tl_heap_give_unread(tl_heap *heap, tl_block *block, uint64_t size) {
+  if (heap->taken_blocks < MANY_BLOCKS || !fits_shelf(size)) {
+    return false;
+  }
+  __builtin_prefetch(block, 1);
+  --heap->taken_blocks;
+  MOVE_BYTES(heap, live, cached, size);
+  shelve(heap, block);
+  return true;
+}
+
+static tl_block *unshelve(tl_heap *heap, uint64_t shelf) {
+  tl_block *block =
+      heap->size_cache_bytes && shelf < TL_CACHED_SIZES ? heap->size_cache[shelf] : NULL;
+  if (block) {
+    heap->size_cache[shelf] = block->next;
+    heap->size_cache_bytes -= block->size;
+  }
+  return block;
+}
+
+void tl_heap_flush_size_cache(tl_heap *heap) {
+  shelve(heap, NULL);
+  shelve(heap, NULL);
+  for (uint64_t shelf = 0; heap->size_cache_bytes; ++shelf) {
+    for (tl_block *block = NULL; (block = unshelve(heap, shelf));) {
+      tl_tlsf_free(block);
+    }
+  }
+}
+
+static tl_block *cut(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_search how) {
+  tl_tlsf *tlsf = &heap->tlsfs[size_class].tlsf;
+  if (!tl_tlsf_is_reserved(tlsf) && tl_tlsf_reserve(tlsf) != TL_OK) {
+    return NULL;
+  }
+  return tl_tlsf_alloc(tlsf, size, how != TL_SEARCH_QUICK,
+                       largest_slab_to_cut(heap, size_class, size, how));
+}
+
+tl_block *tl_heap_alloc(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_search how) {
+  tl_block *block = NULL;
+  if (size_class == TL_SMALL) {
+    block = unshelve(heap, size / TL_BUFFER_ALIGNMENT);
+  } else if (tl_heap_is_merged(heap) && tl_heap_merges(heap, size_class)) {
+    block = cut(heap, TL_MERGED, size, how);
+  }
+  block = block ? block : cut(heap, size_class, size, how);
+  if (block) {
+    if (heap->rehearsal && tl_size_class_of(size) != TL_SMALL) {
+      block->stand_in = tl_rehearsal_play(heap->rehearsal, size);
+      block->rehearsed = block->stand_in != NULL;
+    }
+    atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
+    ++heap->taken_blocks;
+    MOVE_BYTES(heap, cached, live, size);
+  }
+  return block;
+}
+
+void tl_heap_hold_back(tl_heap *heap, tl_block *block) {
+  atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
+  if (!block->held_back) {
+    block->held_back = true;
+    MOVE_BYTES(heap, live, pending, block->size);
+  }
+}
+
+static void make_free(tl_heap *heap, tl_block *block, bool may_shelve) {
+  if (block->held_back) {
+    MOVE_BYTES(heap, pending, cached, block->size);
+  } else {
+    MOVE_BYTES(heap, live, cached, block->size);
+  }
+  if (block->rehearsed) {
+    tl_tlsf_free(block->stand_in);
+  }
+  block->held_back = block->rehearsed = false;
+  if (block->growable) {
+    block->free = true;
+  } else if (may_shelve) {
+    put_away(heap, block);
+  } else {
+    tl_tlsf_free(block);
+  }
+}
+
+void tl_heap_free(tl_heap *heap, tl_block *block, tl_fences *uses) {
+  --heap->taken_blocks;
+  if (uses && uses->count && (heap->host_visible || !tl_fences_precede(uses, heap->lane))) {
+    tl_heap_hold_back(heap, block);
+    block->uses = *uses;
+    *uses = (tl_fences){0};
+    block->next = heap->pending;
+    heap->pending = block;
+  } else {
+    make_free(heap, block, true);
+  }
+}
+
+tl_status tl_heap_add_slab(tl_heap *heap, tl_size_class size_class, uint64_t address,
+                           uint64_t size) {
+  tl_tlsf *tlsf = &heap->tlsfs[size_class].tlsf;
+  TL_TRY(tl_tlsf_reserve(tlsf));
+  tl_tlsf_add_slab(tlsf, address, size);
+  heap->bytes.cached += size;
+  return TL_OK;
+}
+
+bool tl_heap_remove_slab(tl_heap *heap, uint64_t *out_address, uint64_t *out_size) {
+  for (int i = TL_SIZE_CLASSES; i-- > 0;) {
+    if (tl_tlsf_remove_slab(&heap->tlsfs[i].tlsf, out_address, out_size)) {
+      heap->bytes.cached -= *out_size;
+      return true;
+    }
+  }
+  return false;
+}
+
+tl_status tl_heap_join_slab(tl_heap *heap, tl_size_class size_class, uint64_t address,
+                            uint64_t size) {
+  TL_TRY(tl_tlsf_reserve(&heap->tlsfs[size_class].tlsf));
+  tl_tlsf_join_slab(&heap->tlsfs[size_class].tlsf, address, size);
+  heap->bytes.cached += size;
+  return TL_OK;
+}
+
+bool tl_heap_cut_pages(tl_heap *heap, uint64_t page, uint64_t most, uint64_t *out_address,
+                       uint64_t *out_size) {
+  const bool found =
+      tl_tlsf_cut_pages(&heap->tlsfs[TL_MERGED].tlsf, page, most, out_address, out_size) ||
+      tl_tlsf_cut_pages(&heap->tlsfs[TL_MEDIUM].tlsf, page, most, out_address, out_size) ||
+      tl_tlsf_cut_pages(&heap->tlsfs[TL_SMALL].tlsf, page, most, out_address, out_size);
+  heap->bytes.cached -= found ? *out_size : 0;
+  return found;
+}
+
+void tl_heap_resize(tl_heap *heap, tl_block *block, uint64_t size) {
+  const uint64_t growth = size - block->size;  // Wraps around for a shrink.
+  if (block->held_back) {
+    MOVE_BYTES(heap, cached, pending, growth);
+  } else {
+    MOVE_BYTES(heap, cached, live, growth);
+  }
+  heap->peak.cached = tl_max(heap->peak.cached, heap->bytes.cached);
+  block->size = size;
+}
+
+// In device memory, the invariant allows the uses that the lane is after to be still running.
+static bool others_finished(const tl_heap *heap, const tl_fences *uses, tl_fence *busy) {
+  for (uint32_t i = 0; i < uses->count; ++i) {
+    const tl_fence fence = tl_fences_items(uses)[i];
+    if ((heap->host_visible || !tl_lane_is_after(heap->lane, fence)) &&
+        !tl_fence_poll_once(fence, busy)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// A block that parked work holds back has no uses yet, and counts as live.
+static bool is_live(const tl_block *block) { return !block->free && !block->uses.count; }
+
+static bool shares_slab_with_live(const tl_block *block) {
+  const tl_block *before = block->before;
+  const tl_block *after = block->after;
+  while (before && !is_live(before)) {
+    before = before->before;
+  }
+  while (!before && after && !is_live(after)) {
+    after = after->after;
+  }
+  return before || after;
+}
+
+static bool is_behind_capture(tl_heap *heap, const tl_fences *uses) {
+  bool captured = tl_lane_is_captured(heap->lane);
+  for (uint32_t i = 0; i < uses->count && !captured; ++i) {
+    captured = tl_lane_is_captured(tl_fences_items(uses)[i].lane);
+  }
+  return captured;
+}
+
+// The shelves stay empty meanwhile, since a block on one looks live to its neighbours.
+tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
+  tl_heap_flush_size_cache(heap);
+  tl_fence busy = {0};
+  for (tl_block **link = &heap->pending; *link;) {
+    tl_block *block = *link;
+    // On a lost device nothing runs any more.
+    if (!others_finished(heap, &block->uses, &busy) && !heap->lane->context->lost) {
+      if (how == TL_COLLECT_FINISHED || (how == TL_COLLECT_SLABS && shares_slab_with_live(block)) ||
+          is_behind_capture(heap, &block->uses)) {
+        link = &block->next;
+        continue;
+      }
+      TL_TRY(tl_fences_stream_wait(&block->uses, heap->lane));
+    }
+    *link = block->next;
+    tl_fences_clear(&block->uses);
+    make_free(heap, block, false);
+  }
+  return TL_OK;
+}
+
+static void count_block(const tl_block *block, void *context) {
+  tl_accounts *counted = context;
+  *(block->held_back ? &counted->pending : &counted->live) += block->size;
+}
+
+const char *tl_heap_validate(tl_heap *heap, tl_accounts counted) {
+  tl_heap_flush_size_cache(heap);
+  for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
+    const tl_tlsf *tlsf = &heap->tlsfs[i].tlsf;
+    const char *problem = tl_tlsf_validate(tlsf);
+    if (problem) {
+      return problem;
+    }
+    counted.cached += tlsf->free_bytes;
+    tl_tlsf_visit(tlsf, count_block, &counted);
+  }
+  return counted.live == heap->bytes.live && counted.pending == heap->bytes.pending &&
+                 counted.cached == heap->bytes.cached
+             ? NULL
+             : "a heap's accounts disagree with its blocks";
+}

@@ -1,0 +1,145 @@
+// One lane's share of a pool: its slabs, and the blocks that other lanes may still be using.
+//
+// The invariant: every use of a free block comes before the present end of the heap's lane. So the
+// lane can reuse it at once, and any other lane can after following that point.
+//
+// The host may write a new buffer at once. So where it can see the memory, every use of a free
+// block has completed.
+#ifndef POOL_HEAP_HEAP_H_
+#define POOL_HEAP_HEAP_H_
+
+#include "base/math.h"
+#include "base/spinlock.h"
+#include "pool/heap/rehearsal.h"
+
+// Each class has slabs of its own, so that a small block never pins a large slab. A merged slab
+// serves both medium and large blocks.
+typedef enum tl_size_class {
+  TL_SMALL,
+  TL_MEDIUM,
+  TL_LARGE,
+  TL_MERGED,
+  TL_SIZE_CLASSES
+} tl_size_class;
+
+static inline tl_size_class tl_size_class_of(uint64_t size) {
+  return size <= TL_MIB ? TL_SMALL : size <= 16 * TL_MIB ? TL_MEDIUM : TL_LARGE;
+}
+
+enum { TL_CACHED_SIZES = 512 };
+
+typedef struct tl_heap tl_heap;
+
+typedef struct tl_heap_tlsf {
+  tl_tlsf tlsf;
+  tl_heap *heap;
+} tl_heap_tlsf;
+
+// Every byte of a heap's slabs is in one of these.
+typedef struct tl_accounts {
+  uint64_t live, pending, cached;
+} tl_accounts;
+
+struct tl_heap {
+  tl_pool *pool;
+  tl_lane *lane;
+  bool returns_slabs;  // Its source takes slabs back cheaply, so it does so to make room.
+  bool host_visible;
+  bool medium_apart;                       // Medium blocks stay out of its merged slabs.
+  tl_heap *next;                           // In its pool.
+  uint64_t returns, synchronised_returns;  // Of slabs, in stream order. Guarded by the pool's lock.
+
+  // Guards the rest. Other threads take it only to free one of its blocks, or when memory is short.
+  tl_spinlock lock;
+  bool orphaned;  // The pool has been released, and each taken block holds a reference to it.
+  bool asleep;    // Its pool is, so it gives out no block.
+  uint64_t taken_blocks;
+  tl_accounts bytes, peak;
+  tl_block *pending;  // Freed, with uses that the lane is not yet after. Linked by `next`.
+  // Sizes repeat, and joining a block only to cut it again is most of the cost of a pair. So some
+  // small ones wait whole for a request of their size, and count as cached.
+  uint64_t size_cache_bytes;
+  tl_block *arriving[2];  // On their way there, while their records are fetched. Oldest first.
+  tl_block *size_cache[TL_CACHED_SIZES];  // By size, in units of the alignment. Linked by `next`.
+  tl_rehearsal *rehearsal;                // NULL unless it might get a merged slab.
+  tl_heap_tlsf tlsfs[TL_SIZE_CLASSES];
+};
+
+tl_heap *tl_heap_create(tl_pool *pool, tl_lane *lane);  // NULL with no host memory.
+void tl_heap_destroy(tl_heap *heap);                    // It has no slabs.
+
+static inline tl_heap *tl_heap_of(const tl_block *block) {
+  return TL_CONTAINER(block->tlsf, tl_heap_tlsf, tlsf)->heap;
+}
+
+// The calls below are made with the heap locked.
+
+static inline uint64_t tl_heap_slab_bytes(const tl_heap *heap) {
+  return heap->bytes.live + heap->bytes.pending + heap->bytes.cached;
+}
+
+static inline bool tl_heap_is_merged(const tl_heap *heap) {
+  return !tl_dlist_empty(&heap->tlsfs[TL_MERGED].tlsf.slabs);
+}
+
+static inline bool tl_heap_merges(const tl_heap *heap, tl_size_class size_class) {
+  return size_class != TL_SMALL && !(size_class == TL_MEDIUM && heap->medium_apart);
+}
+
+// Whether its slabs, and `more` bytes, are at most half of the most that it has had live. Memory
+// that it wastes then does not raise the pool's peak.
+static inline bool tl_heap_has_headroom(const tl_heap *heap, uint64_t more) {
+  return tl_heap_slab_bytes(heap) + more <= heap->peak.live / 2;
+}
+
+typedef enum tl_search {
+  TL_SEARCH_QUICK,
+  TL_SEARCH_THOROUGH,  // Overlooks no block, but may still leave a much larger idle slab whole.
+  TL_SEARCH_ANYWHERE,
+} tl_search;
+
+// NULL if there is no room, or no host memory.
+tl_block *tl_heap_alloc(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_search how);
+
+// Counts a taken block as pending: it has been freed, and parked work holds it back.
+void tl_heap_hold_back(tl_heap *heap, tl_block *block);
+
+// Takes over `uses`, which may be NULL.
+void tl_heap_free(tl_heap *heap, tl_block *block, tl_fences *uses);
+
+// The same for a block of `size` bytes that has no uses and is not held back, without waiting for
+// its record to reach the CPU's cache. False, with nothing done, where that would not pay.
+bool tl_heap_give_unread(tl_heap *heap, tl_block *block, uint64_t size);
+
+// Makes the shelved blocks free. Until then they look taken, and their `buffer` may dangle.
+void tl_heap_flush_size_cache(tl_heap *heap);
+
+tl_status tl_heap_add_slab(tl_heap *heap, tl_size_class size_class, uint64_t address,
+                           uint64_t size);
+
+// Forgets an idle slab, of the largest class that has one. False if there is none.
+bool tl_heap_remove_slab(tl_heap *heap, uint64_t *out_address, uint64_t *out_size);
+
+// For an elastic pool, as the fit's calls of these names. The merged slabs are cut first.
+tl_status tl_heap_join_slab(tl_heap *heap, tl_size_class size_class, uint64_t address,
+                            uint64_t size);
+bool tl_heap_cut_pages(tl_heap *heap, uint64_t page, uint64_t most, uint64_t *out_address,
+                       uint64_t *out_size);
+
+// Gives a growable buffer's block another size, out of the cached bytes or into them.
+void tl_heap_resize(tl_heap *heap, tl_block *block, uint64_t size);
+
+typedef enum tl_collect {
+  TL_COLLECT_FINISHED,     // Only the blocks whose uses have completed.
+  TL_COLLECT_STREAM_WAIT,  // All, by making the lane follow their uses. Not if host-visible.
+  TL_COLLECT_SLABS,        // The same, but only for blocks whose slabs have no live one.
+} tl_collect;
+
+// Makes pending blocks free.
+tl_status tl_heap_collect(tl_heap *heap, tl_collect how);
+
+// Checks the fits, and the accounts against the blocks and the `counted` bytes that are in no fit.
+// NULL, or what is wrong.
+const char *tl_heap_validate(tl_heap *heap, tl_accounts counted);
+
+#endif  // POOL_HEAP_HEAP_H_

@@ -1,0 +1,327 @@
+#include "pool/staging/staging.h"
+
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "pool/staging/arena.h"
+
+#define LARGEST_CHUNK (2 * TL_MIB)
+
+// Pending pieces are polled on every this many takes, and whenever memory would be pinned.
+enum { SWEEP_INTERVAL = 32, LEAST_CHUNKS = 16 };
+
+struct tl_staging {
+  tl_lanes *lanes;
+  size_t chunk_size, chunk_limit;
+  uint64_t limit, arena_limit;
+
+  pthread_mutex_t lock;  // Guards the rest, and the arena.
+  pthread_cond_t given;
+  tl_arena *arena;
+  size_t small_pieces;           // Those that have a block of the arena.
+  uint64_t closing_arena_bytes;  // While a trim unpins them there is no new arena, for the cap.
+  uint64_t peak_pinned_bytes;
+  size_t chunks, held_chunks;
+  tl_piece *free_chunks;
+  tl_piece *spare;    // Records with no memory.
+  tl_piece *pending;  // Given back, with uses that may not have completed. Oldest first.
+  tl_piece **pending_end;
+  size_t takes;
+};
+
+tl_status tl_staging_create(tl_lanes *lanes, uint64_t limit, tl_staging **out_staging) {
+  if (limit < TL_LEAST_PINNED_LIMIT) {
+    return TL_FAIL(TL_INVALID_ARGUMENT,
+                   "pinned_limit is %" PRIu64 ", and must be at least %" PRIu64, limit,
+                   TL_LEAST_PINNED_LIMIT);
+  }
+  tl_staging *staging = tl_calloc(1, sizeof *staging);
+  if (!staging) {
+    return TL_NO_HOST_MEMORY("staging");
+  }
+  staging->lanes = lanes;
+  staging->chunk_size = LARGEST_CHUNK;
+  while (staging->chunk_size * LEAST_CHUNKS > limit) {
+    staging->chunk_size /= 2;
+  }
+  staging->limit = limit;
+  staging->arena_limit = limit / 4;
+  staging->chunk_limit = (limit - staging->arena_limit) / staging->chunk_size;
+  staging->pending_end = &staging->pending;
+  pthread_mutex_init(&staging->lock, NULL);
+  pthread_cond_init(&staging->given, NULL);
+  *out_staging = staging;
+  return TL_OK;
+}
+
+size_t tl_staging_chunk_size(const tl_staging *staging) { return staging->chunk_size; }
+
+static uint64_t pinned_bytes(const tl_staging *staging) {
+  return staging->chunks * staging->chunk_size + tl_arena_pinned_bytes(staging->arena) +
+         staging->closing_arena_bytes;
+}
+
+static void note_peak(tl_staging *staging) {
+  staging->peak_pinned_bytes = tl_max(staging->peak_pinned_bytes, pinned_bytes(staging));
+}
+
+static void push(tl_piece **stack, tl_piece *piece) {
+  piece->next = *stack;
+  *stack = piece;
+}
+
+static tl_piece *pop(tl_piece **stack) {
+  tl_piece *piece = *stack;
+  if (piece) {
+    *stack = piece->next;
+    piece->next = NULL;
+  }
+  return piece;
+}
+
+static void recycle(tl_staging *staging, tl_piece *piece) {
+  tl_fences_clear(&piece->uses);
+  staging->held_chunks -= piece->held;
+  piece->held = false;
+  if (!piece->is_chunk) {
+    tl_arena_free(staging->arena, piece->memory);
+    --staging->small_pieces;
+  }
+  push(piece->is_chunk ? &staging->free_chunks : &staging->spare, piece);
+}
+
+static bool is_finished(const tl_piece *piece, tl_fence *busy) {
+  for (uint32_t i = 0; i < piece->uses.count; ++i) {
+    if (!tl_fence_poll_once(tl_fences_items(&piece->uses)[i], busy)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+static void sweep(tl_staging *staging) {
+  tl_fence busy = {0};
+  tl_piece **link = &staging->pending;
+  while (*link) {
+    if (is_finished(*link, &busy) || staging->lanes->context->lost) {
+      recycle(staging, pop(link));
+    } else {
+      link = &(*link)->next;
+    }
+  }
+  staging->pending_end = link;
+}
+
+static tl_piece *new_record(tl_staging *staging, bool is_chunk) {
+  tl_piece *piece = staging->spare ? pop(&staging->spare) : tl_malloc(sizeof *piece);
+  if (piece) {
+    *piece = (tl_piece){.is_chunk = is_chunk};
+  }
+  return piece;
+}
+
+// NULL on any failure: the caller has other places to look.
+static tl_piece *take_small(tl_staging *staging, size_t size) {
+  if (size > staging->chunk_size / 8 || staging->closing_arena_bytes ||
+      (!staging->arena &&
+       tl_arena_create(staging->lanes->context, staging->arena_limit, &staging->arena) != TL_OK)) {
+    return NULL;
+  }
+  if (++staging->takes % SWEEP_INTERVAL == 0) {
+    sweep(staging);
+  }
+  tl_piece *piece = new_record(staging, false);
+  if (piece && !(piece->memory = tl_arena_alloc(staging->arena, size))) {
+    push(&staging->spare, piece);
+    piece = NULL;
+  }
+  staging->small_pieces += piece != NULL;
+  note_peak(staging);
+  return piece;
+}
+
+// Gives NULL at the cap.
+static tl_status take_chunk(tl_staging *staging, tl_piece **out_piece) {
+  if (!staging->free_chunks) {
+    sweep(staging);
+  }
+  *out_piece = pop(&staging->free_chunks);
+  if (*out_piece || staging->chunks == staging->chunk_limit) {
+    return TL_OK;
+  }
+  tl_piece *piece = new_record(staging, true);
+  if (!piece) {
+    return TL_NO_HOST_MEMORY("staging");
+  }
+  const tl_status status = tl_pin_new(staging->lanes->context, staging->chunk_size, &piece->memory);
+  if (status != TL_OK) {
+    push(&staging->spare, piece);
+    return status;
+  }
+  ++staging->chunks;
+  note_peak(staging);
+  *out_piece = piece;
+  return TL_OK;
+}
+
+// Blocks, with the lock dropped, until some chunk may have become free.
+static tl_status await_chunk(tl_staging *staging) {
+  tl_piece **link = &staging->pending;
+  // A list's chunk may be behind any amount of work, and a transfer's only behind its own copy.
+  while (*link && (!(*link)->is_chunk || (*link)->held)) {
+    link = &(*link)->next;
+  }
+  if (!*link) {
+    pthread_cond_wait(&staging->given, &staging->lock);
+    return TL_OK;
+  }
+  tl_piece *piece = pop(link);
+  if (!*link) {
+    staging->pending_end = link;
+  }
+  pthread_mutex_unlock(&staging->lock);
+  const tl_status status = tl_fences_wait(&piece->uses);
+  pthread_mutex_lock(&staging->lock);
+  recycle(staging, piece);
+  pthread_cond_broadcast(&staging->given);
+  return status;
+}
+
+tl_status tl_staging_alloc(tl_staging *staging, size_t size, tl_piece **out_piece) {
+  tl_scope scope;
+  TL_TRY(tl_context_enter(staging->lanes->context, &scope));
+  tl_status status = TL_OK;
+  pthread_mutex_lock(&staging->lock);
+  *out_piece = take_small(staging, size);
+  while (!*out_piece && status == TL_OK) {
+    status = take_chunk(staging, out_piece);
+    if (!*out_piece && status == TL_OK) {
+      status = await_chunk(staging);
+    }
+  }
+  pthread_mutex_unlock(&staging->lock);
+  tl_context_leave(&scope);
+  return status;
+}
+
+tl_piece *tl_staging_alloc_for_list(tl_staging *staging, size_t size) {
+  tl_scope scope;
+  if (tl_context_enter(staging->lanes->context, &scope) != TL_OK) {
+    return NULL;
+  }
+  pthread_mutex_lock(&staging->lock);
+  tl_piece *piece = take_small(staging, size);
+  if (!piece && staging->held_chunks >= staging->chunk_limit / 2) {
+    sweep(staging);
+  }
+  if (!piece && staging->held_chunks < staging->chunk_limit / 2 &&
+      take_chunk(staging, &piece) == TL_OK && piece) {
+    piece->held = true;
+    ++staging->held_chunks;
+  }
+  pthread_mutex_unlock(&staging->lock);
+  tl_context_leave(&scope);
+  return piece;
+}
+
+void tl_staging_free(tl_staging *staging, tl_piece *piece, const tl_fences *uses) {
+  if (uses) {
+    tl_fences_merge(&piece->uses, uses);
+  }
+  pthread_mutex_lock(&staging->lock);
+  if (piece->uses.count) {
+    piece->next = NULL;
+    *staging->pending_end = piece;
+    staging->pending_end = &piece->next;
+  } else {
+    recycle(staging, piece);
+  }
+  pthread_cond_broadcast(&staging->given);
+  pthread_mutex_unlock(&staging->lock);
+}
+
+tl_staging_stats tl_staging_read_stats(tl_staging *staging) {
+  pthread_mutex_lock(&staging->lock);
+  const tl_staging_stats stats = {sizeof stats, pinned_bytes(staging), staging->peak_pinned_bytes,
+                                  staging->limit};
+  pthread_mutex_unlock(&staging->lock);
+  return stats;
+}
+
+// Unpinning stalls, so these two drop the lock for it. Memory counts against the cap until it is
+// gone, and chunks leave one at a time, so that transfers can use the others meanwhile.
+static uint64_t trim_chunks(tl_staging *staging) {
+  uint64_t released = 0;
+  for (size_t left = staging->chunks; left > 0 && staging->free_chunks; --left) {
+    tl_piece *piece = pop(&staging->free_chunks);
+    pthread_mutex_unlock(&staging->lock);
+    tl_pin_delete(staging->lanes->context, piece->memory, staging->chunk_size);
+    tl_free(piece);
+    pthread_mutex_lock(&staging->lock);
+    --staging->chunks;
+    released += staging->chunk_size;
+    pthread_cond_broadcast(&staging->given);
+  }
+  return released;
+}
+
+static uint64_t trim_arena(tl_staging *staging) {
+  tl_arena *arena = staging->arena;
+  const uint64_t released = tl_arena_pinned_bytes(arena);
+  if (released == 0 || staging->small_pieces) {
+    return 0;
+  }
+  staging->arena = NULL;
+  staging->closing_arena_bytes = released;
+  pthread_mutex_unlock(&staging->lock);
+  tl_arena_destroy(arena);
+  pthread_mutex_lock(&staging->lock);
+  staging->closing_arena_bytes = 0;
+  return released;
+}
+
+tl_status tl_staging_trim(tl_staging *staging, uint64_t *out_released) {
+  tl_context *context = staging->lanes->context;
+  tl_scope scope;
+  TL_TRY(tl_context_enter(context, &scope));
+  pthread_mutex_lock(&staging->lock);
+  sweep(staging);
+  *out_released = trim_chunks(staging);
+  *out_released += trim_arena(staging);
+  pthread_mutex_unlock(&staging->lock);
+  tl_context_leave(&scope);
+  return tl_context_check(context);
+}
+
+void tl_staging_note_access(const tl_staging *staging, const tl_piece *piece, size_t size,
+                            bool write) {
+  const tl_driver *driver = staging->lanes->context->driver;
+  if (driver->note_host_access) {
+    driver->note_host_access(piece->memory, size, write);
+  }
+}
+
+void tl_staging_destroy(tl_staging *staging) {
+  if (!staging) {
+    return;
+  }
+  tl_context *context = staging->lanes->context;
+  tl_scope scope;
+  tl_context_enter_to_clean_up(context, &scope);
+  for (tl_piece *piece = NULL; (piece = pop(&staging->pending));) {
+    (void)tl_fences_wait(&piece->uses);
+    recycle(staging, piece);
+  }
+  for (tl_piece *piece = NULL; (piece = pop(&staging->free_chunks));) {
+    tl_pin_delete(context, piece->memory, staging->chunk_size);
+    tl_free(piece);
+  }
+  while (staging->spare) {
+    tl_free(pop(&staging->spare));
+  }
+  tl_arena_destroy(staging->arena);
+  tl_context_leave(&scope);
+  pthread_cond_destroy(&staging->given);
+  pthread_mutex_destroy(&staging->lock);
+  tl_free(staging);
+}

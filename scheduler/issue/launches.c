@@ -1,0 +1,190 @@
+#include "scheduler/issue/launches.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+
+// The blocks of an overlapping launch go where the one before has left room, so each inherits an
+// uneven spread. A launch that waits finds the card empty, and is spread evenly again.
+enum { LAUNCHES_BETWEEN_DRAINS = 32 };
+
+tl_status tl_launches_for(tl_program *program, tl_lane *lane, tl_launches **out_launches) {
+  tl_launches *launches = program->launches;
+  while (launches && launches->lane != lane) {
+    launches = launches->next;
+  }
+  if (!launches) {
+    if (!(launches = tl_calloc(1, sizeof *launches))) {
+      return TL_NO_HOST_MEMORY("a list's launches");
+    }
+    launches->lane = lane;
+    launches->next = program->launches;
+    while (!atomic_compare_exchange_weak(&program->launches, &launches->next, launches)) {
+    }
+  }
+  TL_TRY(TL_RESERVE(launches->gemms, launches->gemm_capacity, program->gemm_count));
+  const size_t initialised = launches->batch_capacity;
+  TL_TRY(TL_RESERVE(launches->batches, launches->batch_capacity, program->batch_count));
+  for (size_t i = initialised; i < launches->batch_capacity; ++i) {
+    launches->batches[i] = (tl_batch){0};
+  }
+  *out_launches = launches;
+  return TL_OK;
+}
+
+static void forget(tl_batch *planned, tl_lane *lane) {
+  if (planned->table) {
+    tl_pool_free_block_after(planned->table, lane);
+  }
+  planned->table = NULL;
+  planned->state = TL_UNPLANNED;
+}
+
+// Writes the step's matmuls with their addresses. True if they were `planned` with the same ones.
+static bool resolve(const tl_run *run, const tl_step *step, bool planned, tl_gemm *gemms) {
+  for (uint32_t i = 0; i < step->count; ++i) {
+    const tl_command *command = tl_program_command(run->program, step, i);
+    tl_gemm gemm = run->program->gemms[command->matmul.gemm];
+    if (!command->matmul.addressed) {
+      uint64_t addresses[TL_MOST_OPERANDS] = {0};
+      for (uint32_t operand = 0; operand < command->access_count; ++operand) {
+        addresses[operand] = tl_run_address(run, command, operand);
+      }
+      tl_gemm_set_addresses(&gemm, addresses, command->access_count);
+    }
+    planned = planned && gemms[i].a == gemm.a && gemms[i].b == gemm.b && gemms[i].c == gemm.c &&
+              gemms[i].bias == gemm.bias;
+    gemms[i] = gemm;
+  }
+  return planned;
+}
+
+static tl_status upload_table(tl_device *device, tl_lane *lane, tl_batch *planned) {
+  const void *bytes = NULL;
+  const size_t size = tl_gemm_batch_table(planned->plan, &bytes);
+  if (size == 0) {
+    return TL_OK;
+  }
+  TL_TRY(tl_pool_alloc_block(device->pool, lane, size, NULL, &planned->table));
+  planned->just_uploaded = true;
+  const uint64_t address = planned->table->address;
+  tl_host_copy host_copy;
+  if (!tl_host_copy_pin(device->staging, bytes, size, &host_copy)) {
+    // Waiting for pinned memory would make this queue wait for others.
+    return tl_kernels_write(device->kernels, lane->stream, address, bytes, size);
+  }
+  const tl_status status = tl_host_copy_upload(device->staging, &host_copy, lane, address, size);
+  tl_host_copy_free(device->staging, &host_copy,
+                    &(tl_fences){.count = 1, .few = {tl_lane_fence(lane)}});
+  return status;
+}
+
+// A matmul lets the next kernel start only once all earlier work has ended. So behind one, a buffer
+// that the list never writes may be read at once, unless a command between them names no ranges.
+static bool is_b_settled(const tl_program *program, const tl_step *step) {
+  if (step->batch == 0) {
+    return false;
+  }
+  for (const tl_step *earlier = step - 1;; --earlier) {
+    const tl_command *command = tl_program_command(program, earlier, 0);
+    if (command->kind == TL_COMMAND_MATMUL) {
+      break;
+    }
+    if (!command->access_count && command->kind != TL_COMMAND_ALLOC &&
+        command->kind != TL_COMMAND_FREE) {
+      return false;
+    }
+  }
+  for (uint32_t i = 0; i < step->count; ++i) {
+    const tl_command *command = tl_program_command(program, step, i);
+    if (command->access_count > TL_MATMUL_B &&
+        tl_use_at(&program->uses, program->accesses[command->first_access + TL_MATMUL_B].buffer)
+            ->written) {
+      return false;
+    }
+  }
+  return true;
+}
+
+tl_status tl_launches_prepare(tl_launches *launches, const tl_run *run, const tl_step *step) {
+  tl_batch *planned = &launches->batches[step->batch];
+  tl_gemm *resolved = &launches->gemms[step->first_gemm];
+  const bool known = planned->state != TL_UNPLANNED;
+  const bool same = step->in_place || (known && !step->has_late_address)
+                        ? known
+                        : resolve(run, step, known, resolved);
+  if (same && planned->state == TL_PLANNED_FOR_REPEATS) {
+    return TL_OK;
+  }
+  // The second time shows that the list is replayed, which pays for a table on the device.
+  const tl_program *program = run->program;
+  tl_device *device = program->device;
+  const tl_gemm *gemms = step->in_place
+                             ? &program->gemms[tl_program_command(program, step, 0)->matmul.gemm]
+                             : resolved;
+  ++launches->generation;
+  forget(planned, launches->lane);
+  const tl_gemm_hints hints = {.repeated = same, .b_settled = is_b_settled(program, step)};
+  TL_TRY(tl_gemm_batch_plan(device->kernels, gemms, step->count, hints, &planned->plan));
+  TL_TRY(upload_table(device, launches->lane, planned));
+  planned->state = same ? TL_PLANNED_FOR_REPEATS : TL_PLANNED_FOR_ONCE;
+  return TL_OK;
+}
+
+void tl_launches_count(const tl_launches *launches, const tl_step *step,
+                       tl_queue_counters *counters) {
+  const size_t count = tl_gemm_batch_launch_count(launches->batches[step->batch].plan);
+  counters->dispatches += step->count;
+  counters->launches += count;
+  counters->splits_by_kernel += count - 1;
+  if (step->batch > 0) {
+    ++*(step->needs_matmul ? &counters->splits_by_dependency : &counters->splits_by_command);
+  }
+}
+
+tl_status tl_launches_issue(const tl_run *run, const tl_step *step, tl_lane *lane,
+                            tl_queue_counters *counters) {
+  tl_launches *launches = NULL;
+  TL_TRY(tl_launches_for(run->program, lane, &launches));
+  TL_TRY(tl_launches_prepare(launches, run, step));
+  tl_batch *planned = &launches->batches[step->batch];
+  const size_t count = tl_gemm_batch_launch_count(planned->plan);
+  const bool drains =
+      counters->launches % LAUNCHES_BETWEEN_DRAINS + count >= LAUNCHES_BETWEEN_DRAINS;
+  for (size_t i = 0; i < count; ++i) {
+    const bool waits = i == 0 && (drains || planned->just_uploaded);
+    TL_TRY(tl_launch_issue(lane->context, tl_batch_launch(planned, i), lane->stream, !waits));
+    planned->just_uploaded = false;
+  }
+  tl_launches_count(launches, step, counters);
+  return TL_OK;
+}
+
+void tl_launches_clear(tl_launches *first) {
+  for (tl_launches *launches = first; launches; launches = launches->next) {
+    for (size_t i = 0; i < launches->batch_capacity; ++i) {
+      forget(&launches->batches[i], launches->lane);
+    }
+    if (launches->graphs) {
+      for (size_t i = 0; i < launches->graph_count; ++i) {
+        tl_graph_destroy(launches->graphs[i].graph);
+      }
+      tl_free(launches->graphs);
+      tl_free(launches->addresses);
+      launches->graphs = NULL;
+    }
+  }
+}
+
+void tl_launches_destroy(tl_launches *first) {
+  while (first) {
+    tl_launches *launches = first;
+    first = launches->next;
+    for (size_t i = 0; i < launches->batch_capacity; ++i) {
+      tl_gemm_batch_destroy(launches->batches[i].plan);
+    }
+    tl_free(launches->batches);
+    tl_free(launches->gemms);
+    tl_free(launches);
+  }
+}

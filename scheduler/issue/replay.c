@@ -1,0 +1,116 @@
+#include "scheduler/issue/replay.h"
+
+#include "base/alloc.h"
+#include "driver/graph.h"
+
+// A graph costs the host half of one launch. But its first kernel cannot overlap the work before
+// it, which costs the GPU about as much as one launch saves.
+enum { FEWEST_KERNELS = 3 };
+
+static tl_command_kind kind_of(const tl_program *program, size_t step) {
+  return tl_program_command(program, &program->steps[step], 0)->kind;
+}
+
+static bool is_kernel(tl_command_kind kind) {
+  return kind == TL_COMMAND_MATMUL || kind == TL_COMMAND_FILL || kind == TL_COMMAND_COPY ||
+         kind == TL_COMMAND_DISPATCH;
+}
+
+// Writes the segments if there is room, and counts them. A repeatable list's allocs and frees are
+// its temporaries', which a replay does not issue.
+static size_t find_graph_ranges(const tl_program *program, tl_graph_range *graph_ranges) {
+  size_t count = 0;
+  uint32_t first = 0;
+  uint32_t kernels = 0;
+  for (uint32_t step = 0; step <= program->step_count; ++step) {
+    const tl_command_kind kind =
+        step < program->step_count ? kind_of(program, step) : TL_COMMAND_DELAY;
+    if (is_kernel(kind) || kind == TL_COMMAND_ALLOC || kind == TL_COMMAND_FREE) {
+      kernels += is_kernel(kind);
+      continue;
+    }
+    if (kernels >= FEWEST_KERNELS && graph_ranges) {
+      graph_ranges[count] = (tl_graph_range){first, step};
+    }
+    count += kernels >= FEWEST_KERNELS;
+    first = step + 1;
+    kernels = 0;
+  }
+  return count;
+}
+
+static bool place_temporary(tl_replay *replay, tl_tlsf *fit, const tl_command *command,
+                            const tl_use *use, tl_block **out_block) {
+  const uint64_t size = tl_round_up(use->buffer->size, TL_BUFFER_ALIGNMENT);
+  if ((replay->pool && replay->pool != command->memory.pool) || size > TL_TLSF_MAX_SIZE ||
+      tl_tlsf_reserve(fit) != TL_OK ||
+      !(*out_block = tl_tlsf_alloc(fit, size, false, UINT64_MAX))) {
+    return false;
+  }
+  replay->pool = command->memory.pool;
+  replay->offsets[use->number] = (*out_block)->address;
+  replay->arena_bytes = tl_max(replay->arena_bytes, (*out_block)->address + size);
+  return true;
+}
+
+// Plays the allocs and frees on one endless slab, so that temporaries share memory by lifetime.
+static bool pack(const tl_program *program, tl_replay *replay, tl_tlsf *fit, tl_block **blocks) {
+  tl_tlsf_add_slab(fit, 0, TL_TLSF_MAX_SIZE);
+  bool packed = true;
+  for (size_t step = 0; step < program->step_count; ++step) {
+    const tl_command *command = tl_program_command(program, &program->steps[step], 0);
+    // The block is held throughout, so it would keep memory from a growth that counts on a free.
+    packed = packed && command->kind != TL_COMMAND_RESIZE;
+    if (command->kind != TL_COMMAND_ALLOC && command->kind != TL_COMMAND_FREE) {
+      continue;
+    }
+    const tl_use *use = tl_use_at(&program->uses, command->memory.use);
+    if (command->kind == TL_COMMAND_ALLOC && use->buffer->size) {
+      packed = packed && place_temporary(replay, fit, command, use, &blocks[use->number]);
+    } else if (blocks[use->number]) {
+      tl_tlsf_free(blocks[use->number]);
+    }
+  }
+  (void)tl_tlsf_remove_slab(fit, &(uint64_t){0}, &(uint64_t){0});
+  return packed;
+}
+
+static bool pack_temporaries(const tl_program *program, tl_replay *replay) {
+  tl_tlsf *fit = tl_calloc(1, sizeof *fit);
+  tl_block **blocks = (tl_block **)tl_calloc(program->temporaries, sizeof(tl_block *));
+  replay->offsets = tl_calloc(program->temporaries, sizeof *replay->offsets);
+  bool packed = fit && blocks && replay->offsets;
+  if (packed) {
+    tl_tlsf_init(fit);
+    packed = tl_tlsf_reserve(fit) == TL_OK && pack(program, replay, fit, blocks);
+    tl_tlsf_destroy(fit);
+  }
+  tl_free((void *)blocks);
+  tl_free(fit);
+  return packed;
+}
+
+tl_replay *tl_replay_plan(const tl_program *program) {
+  // Prefetches come between launches, and depend on what the host has done since the last run.
+  const size_t count = tl_graphs_supported(program->device->context) &&
+                               !(program->uses.traits & TL_TRAIT_AUTO_PREFETCH)
+                           ? find_graph_ranges(program, NULL)
+                           : 0;
+  tl_replay *replay = count ? tl_calloc(1, sizeof *replay + count * sizeof(tl_graph_range)) : NULL;
+  if (!replay) {
+    return NULL;
+  }
+  replay->graph_range_count = find_graph_ranges(program, replay->graph_ranges);
+  if (program->temporaries && !pack_temporaries(program, replay)) {
+    tl_replay_destroy(replay);
+    return NULL;
+  }
+  return replay;
+}
+
+void tl_replay_destroy(tl_replay *replay) {
+  if (replay) {
+    tl_free(replay->offsets);
+    tl_free(replay);
+  }
+}

@@ -1,0 +1,67 @@
+#include "scheduler/program/program.h"
+
+#include "base/alloc.h"
+#include "scheduler/issue/call.h"
+#include "scheduler/issue/launches.h"
+#include "scheduler/issue/replay.h"
+
+tl_status tl_program_create(tl_device *device, tl_program **out_program) {
+  tl_program *program = tl_calloc(1, sizeof *program);
+  if (!program) {
+    return TL_NO_HOST_MEMORY("a list");
+  }
+  atomic_init(&program->refs, 1);
+  program->device = tl_device_retain(device);
+  tl_use_set_init(&program->uses);
+  *out_program = program;
+  return TL_OK;
+}
+
+void tl_program_clear(tl_program *program) {
+  for (size_t i = 0; program->gemm_count < program->command_count && i < program->command_count;
+       ++i) {
+    tl_command *command = &program->commands[i];
+    if (command->kind == TL_COMMAND_ALLOC) {
+      tl_pool_release_deferred(command->memory.pool);
+    } else if (command->kind == TL_COMMAND_UPLOAD) {
+      tl_host_copy_free(program->device->staging, &command->host.host_copy, &program->uses.ends);
+    } else if (command->kind == TL_COMMAND_DISPATCH || command->kind == TL_COMMAND_NATIVE) {
+      tl_call_destroy(command->call, program);
+    }
+  }
+  tl_launches_clear(program->launches);
+  tl_use_set_truncate(&program->uses, 0);
+  program->command_count = program->access_count = 0;
+  program->gemm_count = program->addressed_count = 0;
+  program->may_conflict = false;
+  program->allocs = program->frees = program->temporaries = program->parameters = 0;
+  if (program->replay) {
+    tl_replay_destroy(program->replay);
+    program->replay = NULL;
+    program->arena_refused = false;
+  }
+}
+
+static void destroy(tl_task *task) {
+  tl_program *program = TL_CONTAINER(task, tl_program, destroy_task);
+  tl_launches_destroy(program->launches);
+  tl_use_set_destroy(&program->uses);
+  tl_hazards_destroy(program->hazards);
+  tl_free(program->commands);
+  tl_free(program->accesses);
+  tl_free(program->gemms);
+  tl_free(program->order);
+  tl_free(program->steps);
+  tl_free(program->scratch);
+  tl_free(program->extents);
+  tl_device_release(program->device);
+  tl_free(program);
+}
+
+void tl_program_release(tl_program *program) {
+  if (program && tl_unref_private(&program->refs)) {
+    // At once, so that the next job of a backlog can reuse the memory that this frees.
+    tl_program_clear(program);
+    tl_defer(&program->destroy_task, destroy);
+  }
+}

@@ -1,0 +1,177 @@
+// A program: the commands of a list, and the order that they are issued in.
+#ifndef SCHEDULER_PROGRAM_PROGRAM_H_
+#define SCHEDULER_PROGRAM_PROGRAM_H_
+
+#include "pool/buffer/use_set.h"
+#include "pool/staging/transfer.h"
+#include "scheduler/device.h"
+#include "scheduler/program/hazards/hazards.h"
+
+typedef enum tl_command_kind {
+  TL_COMMAND_ALLOC,
+  TL_COMMAND_FREE,
+  TL_COMMAND_RESIZE,
+  TL_COMMAND_FILL,
+  TL_COMMAND_COPY,
+  TL_COMMAND_UPLOAD,
+  TL_COMMAND_DOWNLOAD,
+  TL_COMMAND_PREFETCH,
+  TL_COMMAND_MATMUL,
+  TL_COMMAND_DELAY,
+  TL_COMMAND_DISPATCH,
+  TL_COMMAND_NATIVE,
+} tl_command_kind;
+
+// The order of a matmul's accesses. It has no A and B if k is 0, and may have no bias.
+enum { TL_MATMUL_C, TL_MATMUL_A, TL_MATMUL_B, TL_MATMUL_BIAS, TL_MOST_OPERANDS };
+
+enum { TL_MAX_COMMANDS = 1 << 28 };  // Levels and the numbers of accesses must fit in 32 bits.
+
+typedef struct tl_call tl_call;
+
+// Its operands are the program's accesses from `first_access`: the target first, then the sources.
+typedef struct tl_command {
+  tl_command_kind kind;
+  uint32_t first_access, access_count;
+  bool needs_matmul;
+  uint32_t level;  // Odd for matmuls, and even for everything else.
+  union {
+    struct {
+      uint32_t use;
+      tl_pool *pool;  // Of an alloc. Retained.
+      uint64_t size;  // Of a resize.
+    } memory;
+    uint32_t pattern;
+    struct {
+      void *borrowed;  // NULL if the data is in the snapshot.
+      uint64_t pitch;  // Of the borrowed rows.
+      tl_host_copy host_copy;
+    } host;
+    struct {
+      uint32_t gemm;   // In the program's `gemms`.
+      bool addressed;  // Its buffers were bound when it was recorded, so the gemm has addresses.
+      bool plain;      // Its accesses have no regions until tl_program_describe_plain() has run.
+    } matmul;
+    tl_prefetch_target prefetch_target;
+    uint64_t duration_ns;
+    tl_call *call;  // Owned.
+  };
+} tl_command;
+
+// One command, or the matmuls of one level.
+typedef struct tl_step {
+  uint32_t first, count;       // In the program's `order`.
+  uint32_t batch, first_gemm;  // For matmuls: how many batches and matmuls come before it.
+  bool in_place;  // Its matmuls are addressed, and follow each other in the program's `gemms`.
+  bool has_late_address;  // It names a temporary or a parameter.
+  bool needs_matmul;  // It could not join the batch before it, because it depends on one of those.
+} tl_step;
+
+// The span of a buffer that a list touches.
+typedef struct tl_extent {
+  uint64_t begin, end;
+  bool written;
+} tl_extent;
+
+typedef struct tl_launches tl_launches;
+typedef struct tl_replay tl_replay;
+
+// Shared by its list and that list's jobs. Once it is planned, only `uses` and the last three
+// fields change.
+typedef struct tl_program {
+  tl_refcount refs;
+  tl_device *device;
+  tl_task destroy_task;
+
+  tl_use_set uses;
+  tl_command *commands;
+  tl_access *accesses;  // Their `buffer` is a number in `uses`.
+  tl_gemm *gemms;
+  size_t command_count, access_count, gemm_count;
+  size_t command_capacity, access_capacity, gemm_capacity;
+  size_t addressed_count;               // Of the matmuls.
+  bool may_conflict;                    // Some buffer is written, and has more than one access.
+  uint32_t allocs, frees, temporaries;  // Temporaries count in all three.
+  uint32_t parameters;
+
+  // The plan.
+  uint32_t *order;
+  tl_step *steps;
+  size_t step_count, batch_count;
+  uint32_t *scratch;
+  size_t order_capacity, step_capacity, scratch_capacity;
+  tl_hazards *hazards;
+  tl_extent *extents;  // By use, if there are parameters.
+  size_t extent_capacity;
+
+  tl_replay *replay;  // Set under the list's lock, at the second submission.
+  atomic_bool arena_refused;
+
+  tl_launches *_Atomic launches;  // One for each lane that has run it. Only ever pushed to.
+} tl_program;
+
+tl_status tl_program_create(tl_device *device, tl_program **out_program);
+
+// Safe under the lock of a queue or a list.
+void tl_program_release(tl_program *program);
+
+// Empties a program that nothing else refers to, and keeps its host memory.
+void tl_program_clear(tl_program *program);
+
+// Orders the commands into steps.
+tl_status tl_program_plan(tl_program *program);
+
+static inline bool tl_program_is_repeatable(const tl_program *program) {
+  return program->allocs == program->temporaries && program->frees == program->temporaries;
+}
+
+static inline const tl_command *tl_program_command(const tl_program *program, const tl_step *step,
+                                                   uint32_t index) {
+  return &program->commands[program->order[step->first + index]];
+}
+
+// ---- Recording ----
+// A command, its accesses and its gemm are written behind the program's, and then committed.
+
+// `is_new` says that the access has just added its buffer to the program.
+static inline void tl_program_note_access(tl_program *program, tl_use *use, bool is_new,
+                                          bool write) {
+  use->written |= write;
+  if (!is_new && use->written) {
+    program->may_conflict = true;
+  }
+}
+
+static inline void tl_program_commit(tl_program *program, size_t access_count) {
+  tl_command *command = &program->commands[program->command_count++];
+  command->first_access = (uint32_t)program->access_count;
+  command->access_count = (uint32_t)access_count;
+  program->access_count += access_count;
+}
+
+// Writes the command itself.
+static inline void tl_program_commit_matmul(tl_program *program, bool addressed, bool plain,
+                                            size_t access_count) {
+  tl_command *command = &program->commands[program->command_count];
+  command->kind = TL_COMMAND_MATMUL;
+  command->needs_matmul = false;
+  command->matmul.gemm = (uint32_t)program->gemm_count++;
+  command->matmul.addressed = addressed;
+  command->matmul.plain = plain;
+  program->addressed_count += addressed;
+  tl_program_commit(program, access_count);
+}
+
+// Gives the accesses of plain matmuls their regions, which most lists never need.
+void tl_program_describe_plain(tl_program *program);
+
+// The addresses of a matmul's accesses, in their order, go into its gemm.
+static inline void tl_gemm_set_addresses(tl_gemm *gemm, const uint64_t *addresses, size_t count) {
+  const bool reads = count > TL_MATMUL_B;
+  gemm->c = addresses[TL_MATMUL_C];
+  gemm->a = reads ? addresses[TL_MATMUL_A] : 0;
+  gemm->b = reads ? addresses[TL_MATMUL_B] : 0;
+  gemm->bias = count % 2 ? 0 : addresses[count - 1];
+}
+
+#endif  // SCHEDULER_PROGRAM_PROGRAM_H_

@@ -1,0 +1,165 @@
+// The calls that put work on a queue: submissions, and direct allocs, frees and resizes.
+#include "base/arguments.h"
+#include "scheduler/queue/job.h"
+#include "scheduler/record/list.h"
+#include "tideline/elastic.h"
+
+static tl_status check_points(const tl_queue *queue, const char *role, const tl_point *points,
+                              size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    if (!points || !points[i].semaphore) {
+      return TL_FAIL(TL_INVALID_ARGUMENT, "submit: the semaphore of %s %zu is NULL", role, i);
+    }
+    if (points[i].semaphore->home->context->driver != queue->device->context->driver) {
+      return TL_FAIL(TL_INVALID_ARGUMENT, "submit: %s %zu mixes an emulated device with a real one",
+                     role, i);
+    }
+  }
+  return TL_OK;
+}
+
+static tl_status submit(tl_queue *queue, const tl_submission *submission) {
+  TL_TRY(check_points(queue, "wait", submission->waits, submission->wait_count));
+  TL_TRY(check_points(queue, "signal", submission->signals, submission->signal_count));
+  if (submission->list && submission->list->device != queue->device) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "submit: the list belongs to another device");
+  }
+  TL_TRY(tl_queue_check_open(queue));
+  for (size_t i = 0; i < submission->signal_count; ++i) {
+    TL_TRY(
+        tl_semaphore_check_signal(submission->signals[i].semaphore, submission->signals[i].value));
+  }
+  for (size_t i = 0; queue->never_parks && i < submission->wait_count; ++i) {
+    const tl_point *wait = &submission->waits[i];
+    TL_TRY(tl_semaphore_check_issued(wait->semaphore, wait->value, queue->lane));
+  }
+  return tl_job_submit(queue, submission);
+}
+
+tl_status tl_queue_submit(tl_queue *queue, const tl_submission *submission) {
+  TL_REQUIRE(queue);
+  TL_REQUIRE(submission);
+  tl_submission chosen;
+  TL_TRY(TL_READ_STRUCT(tl_submission, signal_count, submission, &chosen));
+  return tl_return(submit(queue, &chosen));
+}
+
+static bool is_unhindered(const tl_queue *queue) {
+  return atomic_load_explicit(&queue->open_to_direct_calls, memory_order_acquire) &&
+         !atomic_load_explicit(&queue->lane->context->lost, memory_order_relaxed);
+}
+
+static bool can_call_directly(const tl_queue *queue) {
+  return is_unhindered(queue) && tl_lane_check_capture(queue->lane) == TL_OK;
+}
+
+// The legacy stream is never captured itself. A driver call on it can spoil another stream's
+// capture, but a warm alloc makes none, and the pool asks before any other.
+static bool can_alloc_directly(const tl_queue *queue) {
+  return queue->on_legacy_stream ? is_unhindered(queue) : can_call_directly(queue);
+}
+
+// A direct call that has to wait its turn becomes a list of one command.
+static tl_status begin_parked_call(tl_queue *queue, tl_list **out_list) {
+  TL_TRY(tl_queue_check_open(queue));
+  pthread_mutex_lock(&queue->lock);
+  const tl_status status = queue->in_order ? tl_error_report(queue->error) : TL_OK;
+  pthread_mutex_unlock(&queue->lock);
+  return status == TL_OK ? tl_list_create(queue->device, out_list) : status;
+}
+
+static tl_status end_parked_call(tl_queue *queue, const char *label, tl_list *list,
+                                 tl_status status) {
+  if (status == TL_OK) {
+    status = tl_job_submit(queue, &(tl_submission){.label = label, .list = list});
+  }
+  tl_list_release(list);
+  return status;
+}
+
+static TL_NEVER_INLINE tl_status alloc_parked(tl_queue *queue, tl_pool *pool, uint64_t size,
+                                              tl_buffer **out_buffer) {
+  tl_list *list = NULL;
+  tl_buffer *buffer = NULL;
+  TL_TRY(begin_parked_call(queue, &list));
+  const tl_status status =
+      end_parked_call(queue, "alloc", list, tl_list_alloc(list, pool, size, &buffer));
+  if (status == TL_OK) {
+    *out_buffer = buffer;
+  } else {
+    tl_buffer_release_deferred(buffer);
+  }
+  return status;
+}
+
+TL_INLINE_CALLEES tl_status tl_queue_alloc(tl_queue *queue, tl_pool *pool, uint64_t size,
+                                           tl_buffer **out_buffer) {
+  TL_REQUIRE(queue);
+  TL_REQUIRE(out_buffer);
+  TL_TRY(tl_device_choose_pool(queue->device, &pool));
+  if (!can_alloc_directly(queue)) {
+    return tl_return(alloc_parked(queue, pool, size, out_buffer));
+  }
+  const tl_status status = tl_buffer_alloc(pool, queue->lane, size, out_buffer);
+  if (status == TL_OK && size) {
+    atomic_store_explicit(&queue->last_alloc_ticket, (*out_buffer)->alloc_fence.ticket,
+                          memory_order_relaxed);
+  }
+  return tl_return(status);
+}
+
+static tl_status check_buffer(const tl_queue *queue, const tl_buffer *buffer) {
+  return buffer->device == queue->lane->owner
+             ? TL_OK
+             : TL_FAIL(TL_INVALID_ARGUMENT, "the buffer and the queue belong to different devices");
+}
+
+static TL_NEVER_INLINE tl_status free_parked(tl_queue *queue, tl_buffer *buffer) {
+  tl_list *list = NULL;
+  TL_TRY(begin_parked_call(queue, &list));
+  return end_parked_call(queue, "free", list, tl_list_free(list, buffer));
+}
+
+TL_INLINE_CALLEES tl_status tl_queue_free(tl_queue *queue, tl_buffer *buffer) {
+  TL_REQUIRE(queue);
+  TL_REQUIRE(buffer);
+  TL_TRY(check_buffer(queue, buffer));
+  TL_TRY(tl_buffer_check_freeable(buffer));
+  if (can_call_directly(queue)) {
+    const tl_status status =
+        tl_buffer_free(buffer, &(tl_free_site){queue->lane, queue->in_order, NULL});
+    if (status != TL_NOT_READY) {
+      return tl_return(status);
+    }
+  }
+  return free_parked(queue, buffer);
+}
+
+tl_status tl_queue_reserve(tl_queue *queue, tl_pool *pool, uint64_t max_size,
+                           tl_buffer **out_buffer) {
+  TL_REQUIRE(queue);
+  TL_REQUIRE(out_buffer);
+  TL_TRY(tl_device_choose_pool(queue->device, &pool));
+  TL_TRY(tl_queue_check_open(queue));
+  return tl_return(tl_growable_create(pool, queue->lane, max_size, out_buffer));
+}
+
+tl_status tl_queue_resize(tl_queue *queue, tl_buffer *buffer, uint64_t size) {
+  TL_REQUIRE(queue);
+  TL_REQUIRE(buffer);
+  TL_TRY(check_buffer(queue, buffer));
+  TL_TRY(tl_growable_check(buffer, size));
+  if (can_call_directly(queue)) {
+    return tl_return(tl_growable_resize_directly(buffer, queue->lane, size));
+  }
+  tl_list *list = NULL;
+  TL_TRY(begin_parked_call(queue, &list));
+  return end_parked_call(queue, "resize", list, tl_list_resize(list, buffer, size));
+}
+
+tl_status tl_buffer_declare_use(tl_buffer *buffer, tl_queue *queue) {
+  TL_REQUIRE(buffer);
+  TL_REQUIRE(queue);
+  TL_TRY(check_buffer(queue, buffer));
+  return tl_return(tl_buffer_add_use(tl_buffer_root(buffer), queue->lane));
+}

@@ -1,0 +1,413 @@
+#include "scheduler/record/list.h"
+
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "scheduler/issue/replay.h"
+#include "tideline/elastic.h"
+
+tl_status tl_list_create(tl_device *device, tl_list **out_list) {
+  TL_REQUIRE(device);
+  TL_REQUIRE(out_list);
+  tl_list *list = tl_calloc(1, sizeof *list);
+  if (!list) {
+    return TL_NO_HOST_MEMORY("a list");
+  }
+  list->device = tl_device_retain(device);
+  *out_list = list;
+  return TL_OK;
+}
+
+static void forget_snapshot(tl_list *list) {
+  tl_bindings_release(list->bindings);
+  list->bindings = NULL;
+}
+
+static void unbind(tl_list *list) {
+  forget_snapshot(list);
+  for (uint32_t i = 0; list->program && i < list->program->parameters; ++i) {
+    tl_buffer_release_deferred(list->bound[i]);
+  }
+}
+
+void tl_list_release(tl_list *list) {
+  if (list) {
+    unbind(list);
+    tl_free((void *)list->bound);
+    tl_program_release(list->program);
+    tl_device_release(list->device);
+    tl_free(list);
+    tl_run_deferred();
+  }
+}
+
+// Unlocks a list that is open to recording, and offers this thread its loan if a plain matmul
+// may well come next.
+static void unlock_open(tl_list *list, bool may_pay) {
+  if (may_pay && list->program && list->program->frees == list->program->temporaries) {
+    tl_biased_offer(&list->lock, tl_guard_of_thread());
+  } else {
+    tl_biased_give(&list->lock);
+  }
+}
+
+void tl_list_reset(tl_list *list) {
+  if (!list) {
+    return;
+  }
+  tl_biased_take(&list->lock);
+  unbind(list);
+  // Jobs drop the program once they are issued, so it can usually be reused while they still run.
+  if (list->program && list->program->refs == 1) {
+    tl_program_clear(list->program);
+  } else {
+    tl_program_release(list->program);
+    list->program = NULL;
+  }
+  list->submitted = list->resubmitted = false;
+  unlock_open(list, true);
+  tl_run_deferred();
+}
+
+tl_status tl_operand_resolve(const char *command, tl_operand *operand, uint64_t extent) {
+  tl_buffer *buffer = operand->buffer;
+  const uint64_t offset = operand->region.offset;
+  if (!buffer) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "%s: the buffer of %s is NULL", command, operand->name);
+  }
+  if (offset > buffer->size || extent > buffer->size - offset) {
+    return TL_FAIL(TL_OUT_OF_RANGE,
+                   "%s: %s needs %" PRIu64 " bytes from offset %" PRIu64
+                   ", but its buffer has %" PRIu64,
+                   command, operand->name, extent, offset, buffer->size);
+  }
+  operand->buffer = tl_buffer_root(buffer);
+  operand->region.offset += buffer->view_offset;
+  return TL_OK;
+}
+
+// Makes room for one more command.
+static tl_status prepare(tl_list *list, const char *name, size_t access_count) {
+  if (list->submitted) {
+    return TL_FAIL(TL_INVALID_STATE, "%s: the list has been submitted; reset it first", name);
+  }
+  if (!list->program) {
+    TL_TRY(tl_program_create(list->device, &list->program));
+  }
+  tl_program *program = list->program;
+  if (program->command_count == TL_MAX_COMMANDS) {
+    return TL_FAIL(TL_OUT_OF_RANGE, "%s: a list can have %d commands", name, TL_MAX_COMMANDS);
+  }
+  if (program->access_count + access_count > (size_t)TL_MAX_COMMANDS * TL_MOST_OPERANDS) {
+    return TL_FAIL(TL_OUT_OF_RANGE, "%s: a list can have 2^30 ranges", name);
+  }
+  TL_TRY(TL_RESERVE(program->commands, program->command_capacity, program->command_count + 1));
+  return TL_RESERVE(program->accesses, program->access_capacity,
+                    program->access_count + access_count);
+}
+
+static tl_status name_buffer(tl_program *program, const char *command, const char *operand,
+                             tl_buffer *buffer, uint32_t *out_use) {
+  if (buffer->device != program->device->lanes) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "%s: %s belongs to another device", command, operand);
+  }
+  const tl_status status = tl_use_set_add(&program->uses, buffer, false, out_use);
+  return status == TL_OK ? TL_OK : TL_FAIL(status, "%s: %s: %s", command, operand, tl_last_error());
+}
+
+// What naming a command's operands has found.
+typedef struct named {
+  size_t access_count;  // They have been written behind the program's.
+  uint64_t addresses[TL_MOST_OPERANDS];
+  bool all_bound, all_lent;
+} named;
+
+static tl_status name_operands(tl_program *program, const char *name, const tl_operand *operands,
+                               size_t count, named *out_named) {
+  *out_named = (named){.all_bound = true, .all_lent = true};
+  const uint32_t known_buffers = program->uses.count;
+  for (const tl_operand *operand = operands; count > 0; --count, ++operand) {
+    tl_buffer *buffer = operand->buffer;
+    const uint32_t next = program->uses.count;
+    uint32_t number = 0;
+    const tl_status status =
+        buffer ? name_buffer(program, name, operand->name, buffer, &number) : TL_OK;
+    if (status != TL_OK) {
+      tl_use_set_truncate(&program->uses, known_buffers);
+      return status;
+    }
+    if (buffer && !operand->unused) {
+      const size_t at = out_named->access_count++;
+      program->accesses[program->access_count + at] =
+          (tl_access){operand->region, number, operand->write, operand->to_end};
+      tl_program_note_access(program, tl_use_at(&program->uses, number), number == next,
+                             operand->write);
+      const bool bound = buffer->state == TL_BUFFER_BOUND;
+      if (at < TL_MOST_OPERANDS) {
+        out_named->addresses[at] = bound ? buffer->address + operand->region.offset : 0;
+      }
+      out_named->all_bound &= bound;
+      out_named->all_lent &= tl_biased_guard(&buffer->lock) != 0;
+    }
+  }
+  return TL_OK;
+}
+
+static tl_status check_writable(const char *name, const tl_operand *operands, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    if (operands[i].write && !operands[i].unused &&
+        (operands[i].buffer->traits & TL_TRAIT_READ_ONLY)) {
+      return TL_FAIL(TL_INVALID_ARGUMENT, "%s: %s was imported read-only", name, operands[i].name);
+    }
+  }
+  return TL_OK;
+}
+
+static tl_status record_locked(tl_list *list, const char *name, const tl_command *command,
+                               const tl_operand *operands, size_t count, named *out_named) {
+  TL_TRY(prepare(list, name, count));
+  TL_TRY(name_operands(list->program, name, operands, count, out_named));
+  if (command) {
+    tl_command *added = &list->program->commands[list->program->command_count];
+    *added = *command;
+    tl_program_commit(list->program, out_named->access_count);
+  }
+  return TL_OK;
+}
+
+tl_status tl_list_record(tl_list *list, const char *name, const tl_command *command,
+                         const tl_operand *operands, size_t count) {
+  TL_TRY(check_writable(name, operands, count));
+  named found;
+  tl_biased_take(&list->lock);
+  const tl_status status = record_locked(list, name, command, operands, count, &found);
+  unlock_open(list, status == TL_OK && found.all_lent && list->program->addressed_count);
+  return status;
+}
+
+static tl_status gemm_locked(tl_list *list, const tl_gemm *gemm, const tl_operand *operands,
+                             size_t count, named *out_named) {
+  TL_TRY(prepare(list, "matmul", count));
+  tl_program *program = list->program;
+  TL_TRY(TL_RESERVE(program->gemms, program->gemm_capacity, program->gemm_count + 1));
+  // The short way needs this room even where no buffer is new.
+  TL_TRY(tl_use_set_reserve(&program->uses, count));
+  TL_TRY(name_operands(program, "matmul", operands, count, out_named));
+  tl_gemm *added = &program->gemms[program->gemm_count];
+  *added = *gemm;
+  tl_gemm_set_addresses(added, out_named->addresses, out_named->access_count);
+  tl_program_commit_matmul(program, out_named->all_bound, false, out_named->access_count);
+  return TL_OK;
+}
+
+tl_status tl_list_record_gemm(tl_list *list, const tl_gemm *gemm, const tl_operand *operands,
+                              size_t count) {
+  TL_TRY(check_writable("matmul", operands, count));
+  named found;
+  tl_biased_take(&list->lock);
+  const tl_status status = gemm_locked(list, gemm, operands, count, &found);
+  unlock_open(list, status == TL_OK && found.all_lent && gemm->batch == 1);
+  return status;
+}
+
+static tl_status new_handle(const tl_list *list, const char *name, uint64_t size,
+                            tl_buffer **out_buffer) {
+  if (size > INT64_MAX) {
+    return TL_FAIL(TL_OUT_OF_RANGE, "%s: %" PRIu64 " bytes is more than 2^63 - 1", name, size);
+  }
+  *out_buffer = tl_buffer_new(list->device->lanes, size);
+  return *out_buffer ? TL_OK : TL_NO_HOST_MEMORY("a buffer");
+}
+
+static tl_status hand_out(tl_status status, tl_buffer *buffer, tl_buffer **out_buffer) {
+  if (status == TL_OK) {
+    *out_buffer = buffer;
+  } else {
+    tl_buffer_release_deferred(buffer);
+  }
+  return status;
+}
+
+static tl_status alloc_locked(tl_list *list, tl_pool *pool, tl_buffer *buffer) {
+  uint32_t use = 0;
+  TL_TRY(prepare(list, "alloc", 0));
+  tl_program *program = list->program;
+  TL_TRY(tl_use_set_add(&program->uses, buffer, true, &use));
+  program->commands[program->command_count++] =
+      (tl_command){.kind = TL_COMMAND_ALLOC, .memory = {use, .pool = pool}};
+  tl_pool_retain(pool);
+  ++program->allocs;
+  return TL_OK;
+}
+
+tl_status tl_list_alloc(tl_list *list, tl_pool *pool, uint64_t size, tl_buffer **out_buffer) {
+  TL_REQUIRE(list);
+  TL_REQUIRE(out_buffer);
+  TL_TRY(tl_device_choose_pool(list->device, &pool));
+  tl_buffer *buffer = NULL;
+  TL_TRY(new_handle(list, "alloc", size, &buffer));
+  buffer->traits = pool->traits;
+  tl_biased_take(&list->lock);
+  const tl_status status = alloc_locked(list, pool, buffer);
+  tl_biased_give(&list->lock);
+  return hand_out(status, buffer, out_buffer);
+}
+
+static tl_status free_locked(tl_list *list, tl_buffer *buffer) {
+  uint32_t number = 0;
+  TL_TRY(prepare(list, "free", 0));
+  tl_program *program = list->program;
+  TL_TRY(name_buffer(program, "free", "its buffer", buffer, &number));
+  tl_use *use = tl_use_at(&program->uses, number);
+  TL_TRY(tl_use_set_add_free(use));
+  if (use->allocates) {
+    use->number = program->temporaries++;
+  }
+  program->commands[program->command_count++] =
+      (tl_command){.kind = TL_COMMAND_FREE, .memory.use = number};
+  ++program->frees;
+  return TL_OK;
+}
+
+tl_status tl_list_free(tl_list *list, tl_buffer *buffer) {
+  TL_REQUIRE(list);
+  TL_REQUIRE(buffer);
+  TL_TRY(tl_buffer_check_freeable(buffer));
+  tl_biased_take(&list->lock);
+  const tl_status status = free_locked(list, buffer);
+  tl_biased_give(&list->lock);
+  return status;
+}
+
+static tl_status resize_locked(tl_list *list, tl_buffer *buffer, uint64_t size) {
+  uint32_t number = 0;
+  TL_TRY(prepare(list, "resize", 0));
+  tl_program *program = list->program;
+  TL_TRY(name_buffer(program, "resize", "its buffer", buffer, &number));
+  program->commands[program->command_count++] =
+      (tl_command){.kind = TL_COMMAND_RESIZE, .memory = {number, .size = size}};
+  return TL_OK;
+}
+
+tl_status tl_list_resize(tl_list *list, tl_buffer *buffer, uint64_t size) {
+  TL_REQUIRE(list);
+  TL_REQUIRE(buffer);
+  TL_TRY(tl_growable_check(buffer, size));
+  tl_biased_take(&list->lock);
+  const tl_status status = resize_locked(list, buffer, size);
+  tl_biased_give(&list->lock);
+  return status;
+}
+
+static tl_status parameter_locked(tl_list *list, tl_buffer *parameter) {
+  TL_TRY(prepare(list, "parameter", 0));
+  tl_program *program = list->program;
+  if (program->parameters == list->bound_capacity) {
+    TL_TRY(tl_grow((void *)&list->bound, &list->bound_capacity, program->parameters + 1,
+                   sizeof(tl_buffer *)));
+  }
+  TL_TRY(tl_use_set_add_parameter(&program->uses, parameter, program->parameters));
+  list->bound[program->parameters++] = NULL;
+  return TL_OK;
+}
+
+tl_status tl_list_parameter(tl_list *list, uint64_t size, tl_buffer **out_parameter) {
+  TL_REQUIRE(list);
+  TL_REQUIRE(out_parameter);
+  tl_buffer *parameter = NULL;
+  TL_TRY(new_handle(list, "parameter", size, &parameter));
+  tl_biased_take(&list->lock);
+  const tl_status status = parameter_locked(list, parameter);
+  tl_biased_give(&list->lock);
+  return hand_out(status, parameter, out_parameter);
+}
+
+static tl_status bind_locked(tl_list *list, tl_buffer *parameter, tl_buffer *buffer) {
+  const tl_use *use = list->program ? tl_use_set_find(&list->program->uses, parameter) : NULL;
+  if (!use || !use->is_parameter) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "bind: %s is not a parameter of this list",
+                   tl_buffer_describe(parameter).text);
+  }
+  tl_ref(&buffer->refs);
+  tl_buffer_release_deferred(list->bound[use->number]);
+  list->bound[use->number] = buffer;
+  forget_snapshot(list);
+  return TL_OK;
+}
+
+tl_status tl_list_bind(tl_list *list, tl_buffer *parameter, tl_buffer *buffer) {
+  TL_REQUIRE(list);
+  TL_REQUIRE(parameter);
+  TL_REQUIRE(buffer);
+  if (buffer->device != list->device->lanes) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "bind: the buffer belongs to another device");
+  }
+  if (buffer->size < parameter->size) {
+    return TL_FAIL(TL_OUT_OF_RANGE,
+                   "bind: the parameter needs %" PRIu64 " bytes, but the buffer has %" PRIu64,
+                   parameter->size, buffer->size);
+  }
+  if (tl_buffer_skew(buffer) % sizeof(float)) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "bind: the buffer does not start at a multiple of 4 bytes");
+  }
+  tl_biased_take(&list->lock);
+  const tl_status status = bind_locked(list, parameter, buffer);
+  tl_biased_give(&list->lock);
+  return tl_return(status);
+}
+
+// What has been bound stays so, and so the answer holds for the run that follows.
+static tl_status check_never_parks(const tl_list *list) {
+  tl_program *program = list->program;
+  for (size_t i = 0; program->gemm_count < program->command_count && i < program->command_count;
+       ++i) {
+    const tl_command *command = &program->commands[i];
+    if (command->kind == TL_COMMAND_DOWNLOAD ||
+        (command->kind == TL_COMMAND_UPLOAD && !command->host.host_copy.pieces)) {
+      return TL_FAIL(TL_NOT_READY,
+                     "the list has a staged transfer, which a wrapped queue cannot wait for; copy "
+                     "through a pinned buffer instead");
+    }
+  }
+  if (tl_use_set_has_unbound(&program->uses) ||
+      (list->bindings && tl_use_set_has_unbound(&list->bindings->uses))) {
+    return TL_FAIL(TL_NOT_READY,
+                   "the list names a buffer whose alloc has not been issued, which a wrapped queue "
+                   "cannot wait for");
+  }
+  return TL_OK;
+}
+
+static tl_status begin_locked(tl_list *list, bool never_parks, tl_run *run) {
+  if (!list->program) {
+    TL_TRY(tl_program_create(list->device, &list->program));
+  }
+  if (!list->submitted) {
+    // A refused submission may have left a snapshot that was checked against fewer commands.
+    forget_snapshot(list);
+    TL_TRY(tl_program_plan(list->program));
+  } else if (!tl_program_is_repeatable(list->program)) {
+    return TL_FAIL(TL_INVALID_STATE, "the list cannot be submitted again, because %s",
+                   list->program->allocs > list->program->temporaries
+                       ? "one of its allocs outlives it"
+                       : "it frees a buffer that it did not allocate");
+  }
+  if (list->submitted && !list->resubmitted) {
+    list->resubmitted = true;
+    list->program->replay = tl_replay_plan(list->program);
+  }
+  if (list->program->parameters && !list->bindings) {
+    TL_TRY(tl_bindings_create(list->program, list->bound, &list->bindings));
+  }
+  TL_TRY(never_parks ? check_never_parks(list) : TL_OK);
+  TL_TRY(tl_run_begin(run, list->program, list->bindings));
+  list->submitted = true;
+  return TL_OK;
+}
+
+tl_status tl_list_begin_run(tl_list *list, bool never_parks, tl_run *run) {
+  tl_biased_take(&list->lock);
+  const tl_status status = begin_locked(list, never_parks, run);
+  tl_biased_give(&list->lock);
+  return status;
+}
