@@ -1,13 +1,4 @@
-exports_files([
-    "deps",
-    "merge_tests",
-])
-
-config_setting(
-    name = "separate_tests",
-    define_values = {"merge_tests": "0"},
-    visibility = ["//visibility:public"],
-)
+exports_files(["deps"])
 
 config_setting(
     name = "sanitized",

@@ -38,55 +38,40 @@ def tl_binary(name, copts = [], linkopts = [], **kwargs):
         **kwargs
     )
 
-# Enough to share the cost of the headers, and few enough to keep several cores busy.
-_FILES_PER_MERGE = 12
-
-def _merged(name, srcs):
-    """Gives srcs with their C++ files merged into a few: see tools/merge_tests."""
-    files = [src for src in srcs if src.endswith(".cc")]
-    if len(files) < 2:
-        return srcs
-    count = (len(files) + _FILES_PER_MERGE - 1) // _FILES_PER_MERGE
-    merged = ["%s_merged_%d.cc" % (name, i) for i in range(count)]
-    for i, out in enumerate(merged):
-        native.genrule(
-            name = out.removesuffix(".cc"),
-            srcs = files[i::count],
-            outs = [out],
-            cmd = "$(location //tools:merge_tests) $(SRCS) >$@",
-            tags = ["manual"],
-            tools = ["//tools:merge_tests"],
-        )
-    return select({
-        Label("//tools:separate_tests"): srcs,
-        "//conditions:default": merged + [src for src in srcs if src not in files],
-    })
-
 def tl_test_library(name, srcs = [], copts = [], deps = [], **kwargs):
     """A C++17 library for tests, on GoogleTest."""
     native.cc_library(
         name = name,
         testonly = True,
-        srcs = _merged(name, srcs),
+        srcs = srcs,
         copts = _TEST_COPTS + copts,
         linkstatic = True,
         deps = deps + [Label("@googletest//:gtest")],
         **kwargs
     )
 
-def tl_test(name, srcs, copts = [], linkopts = [], deps = [], **kwargs):
-    """A C++17 GoogleTest program. Its name ends in _test, which is how a bundle tells it apart."""
+def tl_test(name, srcs, copts = [], linkopts = [], deps = [], data = [], **kwargs):
+    """A C++17 GoogleTest program. Its name ends in _test, which is how a bundle tells it apart.
+
+    Each FILE_test.cc also gets a manual target, FILE_test_alone, that builds only its own cases.
+    """
     if not name.endswith("_test"):
         fail("the name of a tl_test must end in _test, but it is '%s'" % name)
-    native.cc_test(
-        name = name,
-        srcs = _merged(name, srcs),
-        copts = _TEST_COPTS + copts,
-        linkopts = _PROGRAM_LINKOPTS + linkopts,
-        linkstatic = True,
-        deps = deps + [Label("@googletest//:gtest_main")],
-        **kwargs
+    library = {"alwayslink": True, "copts": copts, "visibility": ["//visibility:private"]}
+    program = {"data": data, "linkopts": _PROGRAM_LINKOPTS + linkopts, "linkstatic": True}
+    main = [Label("@googletest//:gtest_main")]
+    tl_test_library(
+        name = name + "_shared",
+        srcs = [src for src in srcs if src.endswith(".cc") and not src.endswith("_test.cc")],
+        hdrs = [src for src in srcs if src.endswith(".h")],
+        deps = deps,
+        **library
     )
+    files = [src.removesuffix(".cc") for src in srcs if src.endswith("_test.cc")]
+    for file in files:
+        tl_test_library(name = file + "_cases", srcs = [file + ".cc"], deps = [name + "_shared"] + deps, **library)
+        native.cc_test(name = file + "_alone", deps = [file + "_cases"] + main, tags = ["manual"], **program)
+    native.cc_test(name = name, deps = [file + "_cases" for file in files] + main, **(program | kwargs))
 
 def tl_cuda_fatbin(name, src, symbol, archs, hdrs = [], copts = [], cubin = False, **kwargs):
     """A C library that defines `const unsigned char SYMBOL[]`, a fatbin aligned to 64 bytes.
