@@ -1,4 +1,4 @@
-# The library's code is in the folders below this one; docs/building.md describes the build.
+# The library's code is in the folders below this one; docs/internals/building.md describes the build.
 
 exports_files([".clang-tidy"])
 
@@ -9,7 +9,7 @@ alias(
     visibility = ["//visibility:public"],
 )
 
-# A relocatable tarball: see docs/install.md.
+# A relocatable tarball: see docs/guide/install.md.
 alias(
     name = "package",
     actual = "//packaging:tarball",

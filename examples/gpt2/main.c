@@ -1,4 +1,4 @@
-// GPT-2 text generation on Tideline's public headers. See docs/gpt2.md, or --help.
+// GPT-2 text generation on Tideline's public headers. See docs/guide/gpt2.md, or --help.
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

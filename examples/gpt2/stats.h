@@ -1,4 +1,4 @@
-// The figures of --stats. docs/gpt2.md defines them.
+// The figures of --stats. docs/guide/gpt2.md defines them.
 #ifndef EXAMPLES_GPT2_STATS_H_
 #define EXAMPLES_GPT2_STATS_H_
 
