@@ -4,9 +4,10 @@
 
 #include "tideline/types.h"
 
-// The package reads these three lines. Before 1.0, a new minor version may change the API.
+// Programs built against an earlier version keep working, as source and as binaries. The package's
+// build reads these three lines.
 #define TL_VERSION_MAJOR 0
-#define TL_VERSION_MINOR 1
+#define TL_VERSION_MINOR 2
 #define TL_VERSION_PATCH 0
 
 // Later versions give greater numbers, and #if can compare them.
@@ -16,7 +17,7 @@
 // The TL_VERSION that the library was built with.
 TL_API uint32_t tl_version(void);
 
-// The same as text, such as "0.1.0". It is never freed.
+// The same as text, such as "0.2.0". It is never freed.
 TL_API const char *tl_version_string(void);
 
 #endif  // TIDELINE_VERSION_H_
