@@ -23,12 +23,12 @@ typedef enum tl_device_flags {
   TL_DEVICE_ELASTIC = 1 << 3,
 } tl_device_flags;
 
-// A family of matmul kernels. One that is forced takes every matmul that it can, and the others
-// choose as usual. Opening gives TL_UNSUPPORTED if the device cannot run it at all.
+// A family of matmul kernels. A forced family runs every matmul that it supports, and the rest are
+// planned as usual. Opening gives TL_UNSUPPORTED if the device cannot run it at all.
 typedef enum tl_kernel_family {
   TL_KERNELS_AUTO = 0,      // TIDELINE_KERNELS, by the names below, if it is set.
   TL_KERNELS_HOPPER = 1,    // "hopper": TMA and wgmma, on sm_90.
-  TL_KERNELS_FEW_ROWS = 2,  // "few-rows": streams B once.
+  TL_KERNELS_FEW_ROWS = 2,  // "few-rows": skinny GEMM, which reads B once.
   TL_KERNELS_TILED = 3,     // "tiled": mma.sync for 16 bits and TF32, FMA for f32; sm_80 and later.
   TL_KERNELS_PORTABLE = 4,  // "portable": plain PTX, from sm_50 and on older drivers.
 } tl_kernel_family;
@@ -103,7 +103,7 @@ TL_API tl_status tl_device_get_staging_stats(tl_device *device, tl_staging_stats
 // block this call behind all of the device's running work. `out_released` may be NULL.
 TL_API tl_status tl_device_trim_staging(tl_device *device, uint64_t *out_released);
 
-// TL_OK, or TL_DEVICE_LOST with the error that lost it.
+// TL_OK, or TL_DEVICE_LOST with the driver error that caused the loss.
 TL_API tl_status tl_device_check(tl_device *device);
 
 #endif  // TIDELINE_DEVICE_H_

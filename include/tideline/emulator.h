@@ -53,7 +53,7 @@ TL_API tl_status tl_emulator_reset(const tl_emulator_options *options);
 
 // ---- Streams ----
 
-// The name, which is copied, stands for the stream in findings.
+// The name, which is copied, identifies the stream in findings.
 TL_API tl_status tl_emulator_name_stream(void *native_stream, const char *name);
 
 // A held stream accepts work and starts none. Holding blocks until the operation that is running,
@@ -61,7 +61,7 @@ TL_API tl_status tl_emulator_name_stream(void *native_stream, const char *name);
 TL_API tl_status tl_emulator_hold_stream(void *native_stream);
 TL_API tl_status tl_emulator_release_stream(void *native_stream);
 
-// Stands for the start or the end of a capture. Meanwhile the stream says that it is being
+// Simulates the start or the end of a stream capture. Meanwhile the stream says that it is being
 // captured, and any call that would join or spoil the capture fails with a finding.
 TL_API tl_status tl_emulator_capture_stream(void *native_stream, bool captured);
 
@@ -69,6 +69,7 @@ TL_API tl_status tl_emulator_capture_stream(void *native_stream, bool captured);
 TL_API tl_status tl_emulator_await_blocked(uint32_t count, uint64_t timeout_ns);
 
 // ---- Findings ----
+// A finding is a violation of the driver's rules, or of ordering, that the emulator has detected.
 
 typedef enum tl_emulator_finding_kind {
   TL_FINDING_RACE = 1,              // Two streams touch the same bytes unordered, and one writes.
@@ -121,7 +122,7 @@ TL_API tl_status tl_emulator_fail_call(const char *call, uint64_t nth, int resul
 // The name of the call in which the latest fault fired, or NULL if it has not.
 TL_API const char *tl_emulator_fault_fired(void);
 
-// Takes back a fault that has not fired.
+// Cancels a fault that has not fired.
 TL_API void tl_emulator_disarm(void);
 
 // Loses a device: its queued work is dropped, blocked calls wake, and later calls give

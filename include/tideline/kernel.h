@@ -1,4 +1,5 @@
-// The caller's own kernels: loading them, dispatching them in lists, and their twins on the CPU.
+// The caller's own kernels: loading them, and dispatching them in lists. A kernel's twin is a CPU
+// function that the emulator runs in its place.
 #ifndef TIDELINE_KERNEL_H_
 #define TIDELINE_KERNEL_H_
 
@@ -33,13 +34,13 @@ typedef void (*tl_twin_function)(const tl_twin_call *call);
 
 // Gives the host pointer for `size` bytes at a device address, and has the emulator check the
 // access for races. NULL means that the bytes are not valid memory, or that the dispatch did not
-// declare such an access: the emulator has a finding, and the twin should return.
+// declare such an access: the emulator reports a violation, and the twin should return.
 TL_API void *tl_twin_touch(const tl_twin_call *call, uint64_t address, uint64_t size,
                            tl_access_kind access);
 
 typedef enum tl_kernel_flags {
   // Every thread runs `griddepcontrol.wait` before it touches a declared range or exits. From sm_90
-  // the kernel then starts while the one before it is still running.
+  // it then uses programmatic dependent launch (PDL), and starts before the previous kernel ends.
   TL_KERNEL_WAITS_ITSELF = 1 << 0,
 } tl_kernel_flags;
 

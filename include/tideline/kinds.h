@@ -7,8 +7,8 @@
 // A pool has one of the first three.
 typedef enum tl_memory_kind {
   TL_MEMORY_DEVICE = 0,
-  // Managed memory, which moves to whoever touches it. Mapped pinned memory stands in on a device
-  // without concurrent managed access.
+  // Managed memory, which moves to whoever touches it. A device without concurrent managed access
+  // uses mapped pinned memory instead.
   TL_MEMORY_HOST_SHARED = 1,
   TL_MEMORY_PINNED_HOST = 2,
   TL_MEMORY_IMPORTED_HOST = 3,
@@ -105,13 +105,13 @@ typedef struct tl_import {
   void *release_data;
 } tl_import;
 
-// Makes a buffer of the caller's memory. A host range is pinned for as long. A device range must
-// lie within one allocation of this device, and work that made or fills it must have completed or
-// be on the stream of the queue that uses it.
+// Makes a buffer of the caller's memory. A host range is pinned while it is imported. A device
+// range must lie within one allocation of this device, and work that made or fills it must have
+// completed or be on the stream of the queue that uses it.
 //
 // A range that overlaps a live import is refused with TL_INVALID_STATE; take a view instead. An
-// import lives until it is freed, or is released and no list names it. After that, a call for its
-// range blocks until its last use has completed and it has been unpinned.
+// import lives until it is freed, or is released and no list references it. After that, a call for
+// its range blocks until its last use has completed and it has been unpinned.
 TL_API tl_status tl_buffer_import(tl_device *device, const tl_import *import,
                                   tl_buffer **out_buffer);
 

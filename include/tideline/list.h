@@ -1,9 +1,9 @@
 // Command lists. The commands of a list behave as if they ran one after another.
 //
 // Recording only checks a command and stores it: nothing runs before tl_queue_submit(). A list
-// retains the buffers that it names until it is reset or released. The first submission seals it
-// against further recording. It can be submitted many times, unless one of its allocs outlives it
-// or it frees a buffer that it did not allocate.
+// retains the buffers that it references until it is reset or released. The first submission seals
+// it against further recording. It can be submitted many times, unless one of its allocs outlives
+// it or it frees a buffer that it did not allocate.
 //
 // A range outside its buffer is TL_OUT_OF_RANGE, and a freed buffer is TL_INVALID_STATE. Zero bytes
 // are always allowed.
@@ -22,22 +22,22 @@ TL_API void tl_list_release(tl_list *list);
 TL_API void tl_list_reset(tl_list *list);
 
 // Gives a handle at once, which the caller releases; the memory is bound when the command is
-// issued. `pool` may be NULL for the device's own. Other lists may name the buffer straight away:
-// their work parks until this alloc is issued, follows it, and fails with it.
+// issued. `pool` may be NULL for the device's own. Other lists may use the buffer straight away:
+// their work parks until this alloc is issued, runs after it, and fails if it fails.
 TL_API tl_status tl_list_alloc(tl_list *list, tl_pool *pool, uint64_t size, tl_buffer **out_buffer);
 
 // Frees the memory; the handle still has to be released. A buffer that one list both allocates and
-// frees is a temporary: each submission gets its own, and no other list may name it.
+// frees is a temporary: each submission gets its own, and no other list may use it.
 TL_API tl_status tl_list_free(tl_list *list, tl_buffer *buffer);
 
 // Gives a handle, which the caller releases, that stands for `size` bytes of whatever is bound to
-// it. Only this list may name it, or views of it.
+// it. Only this list may use it, or views of it.
 TL_API tl_status tl_list_parameter(tl_list *list, uint64_t size, tl_buffer **out_parameter);
 
 // Binds a buffer or a view, and retains it, for the submissions from now on; earlier ones keep what
 // they had. It must be large enough, and start at a multiple of 4 bytes. A submission is refused if
 // a parameter is unbound, or if the span that the list touches through a parameter overlaps one
-// that it touches under another name and either is written.
+// that it touches through another handle and either is written.
 TL_API tl_status tl_list_bind(tl_list *list, tl_buffer *parameter, tl_buffer *buffer);
 
 // Repeats a pattern of 1, 2 or 4 bytes, starting at `offset`. Any offset and size are allowed; the
@@ -58,7 +58,7 @@ TL_API tl_status tl_list_upload(tl_list *list, tl_buffer *target, uint64_t offse
 TL_API tl_status tl_list_upload_borrowed(tl_list *list, tl_buffer *target, uint64_t offset,
                                          const void *source, uint64_t size);
 
-// Borrows `target` for as long; it holds the bytes when a signal of the submission is reached.
+// Borrows `target` in the same way. It holds the bytes when a signal of the submission is reached.
 TL_API tl_status tl_list_download(tl_list *list, void *target, tl_buffer *source, uint64_t offset,
                                   uint64_t size);
 

@@ -1,5 +1,5 @@
-// The description of a matmul: C = activation(alpha * A * B + beta * C + bias), row-major. Sums
-// and everything after them are in f32, with one rounding to the type of C.
+// The description of a matmul: C = activation(alpha * A * B + beta * C + bias), row-major.
+// Accumulation and the epilogue are in f32, with one rounding to the type of C.
 #ifndef TIDELINE_MATMUL_H_
 #define TIDELINE_MATMUL_H_
 

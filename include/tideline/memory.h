@@ -14,7 +14,7 @@ typedef enum tl_pool_flags {
   // Allows more managed memory than the device has free, which can hang some GPUs.
   TL_POOL_OVERSUBSCRIBE = 1 << 1,
   // For device memory: pages of virtual memory, which move to where they are needed. Such a pool
-  // can do what elastic.h has, too. TL_UNSUPPORTED on a device without virtual memory.
+  // also has the features in elastic.h. TL_UNSUPPORTED on a device without virtual memory.
   TL_POOL_ELASTIC = 1 << 2,
 } tl_pool_flags;
 
@@ -50,8 +50,8 @@ typedef struct tl_pool_stats {
   uint64_t asleep;       // 1 or 0.
 } tl_pool_stats;
 
-// The pool that an alloc uses when it names none, and that workspaces come from. Borrowed: it lives
-// as long as the device.
+// The pool that an alloc uses when it is given none, and that workspaces come from. Borrowed: it
+// lives as long as the device.
 TL_API tl_pool *tl_device_pool(tl_device *device);
 
 TL_API tl_status tl_pool_create(tl_device *device, const tl_pool_options *options,
@@ -82,7 +82,7 @@ TL_API void tl_buffer_retain(tl_buffer *buffer);
 TL_API void tl_buffer_release(tl_buffer *buffer);
 
 // A handle for `size` bytes of the buffer, or of another view, from `offset`. It retains the buffer
-// and can be named wherever that can, but cannot be freed.
+// and can be used wherever the buffer can, but cannot be freed.
 TL_API tl_status tl_buffer_view(tl_buffer *buffer, uint64_t offset, uint64_t size,
                                 tl_buffer **out_view);
 
@@ -97,7 +97,8 @@ TL_API tl_status tl_buffer_address(tl_buffer *buffer, uint64_t *out_address);
 
 // Declares that work launched outside the library, and already on the queue's native stream, uses
 // the buffer. Its memory is not reused before that work has finished. On any queue but the one that
-// allocated it, first wait for a signal that follows the alloc, or submit a list that names it.
+// allocated it, first wait for a signal that follows the alloc, or submit a list that references
+// it.
 TL_API tl_status tl_buffer_declare_use(tl_buffer *buffer, tl_queue *queue);
 
 #endif  // TIDELINE_MEMORY_H_

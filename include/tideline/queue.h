@@ -1,4 +1,5 @@
-// Queues: each is one CUDA stream, with the work that is parked in front of it.
+// Queues: each is one CUDA stream, plus the submissions that are parked, which means held on the
+// host until their waits can be issued.
 #ifndef TIDELINE_QUEUE_H_
 #define TIDELINE_QUEUE_H_
 
@@ -36,7 +37,7 @@ typedef struct tl_queue_counters {
   uint64_t launches;            // Kernel launches that ran them.
   uint64_t prefetches;          // Hints that the driver took.
   uint64_t prefetches_skipped;  // Hints that it refused, or that the memory cannot take.
-  uint64_t graphs;              // Runs of a list's kernels that were replayed as one CUDA graph.
+  uint64_t graphs;              // CUDA graph launches that replayed part of a list.
   // Why a list's matmuls took more than one launch. Each further launch counts in one of these.
   uint64_t splits_by_dependency;  // One reads, writes or overwrites another's bytes.
   uint64_t splits_by_command;     // Another kind of command has to run between them.

@@ -25,7 +25,7 @@ TL_API tl_status tl_semaphore_query(tl_semaphore *semaphore, uint64_t *out_value
 TL_API tl_status tl_semaphore_signal(tl_semaphore *semaphore, uint64_t value);
 
 // Fails the semaphore and all work that still waits for it. `status` must not be TL_OK, TL_TIMEOUT
-// or TL_NOT_READY. The first failure sticks: a later one returns TL_OK and changes nothing.
+// or TL_NOT_READY. The first failure is final: a later one returns TL_OK and changes nothing.
 TL_API tl_status tl_semaphore_fail(tl_semaphore *semaphore, tl_status status, const char *message);
 
 // Blocks until the value is at least `value`, and consumes nothing. Gives TL_TIMEOUT, or the error
