@@ -9,9 +9,8 @@ _COPTS = ["-D_GNU_SOURCE", "-Wall", "-Wextra"] + _WERROR + ["-pthread", "-fPIC"]
 
 _C_COPTS = _COPTS + ["-std=c11", "-fvisibility=hidden"]
 
-# Optimising GoogleTest's templates costs more time than the tests would save. Checking each of
-# their pointers with UBSan would add half to the time under ASan, which reports a null one anyway.
-_TEST_COPTS = _COPTS + ["-std=c++17", "-O0", "-fno-sanitize=null,alignment,vptr"]
+# Optimising GoogleTest's templates costs more time than the tests would save.
+_TEST_COPTS = _COPTS + ["-std=c++17", "-O0"]
 
 _LINKOPTS = ["-pthread"]
 

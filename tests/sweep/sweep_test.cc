@@ -144,17 +144,9 @@ TEST_P(Sweep, EachHostAllocationFails) {
   EXPECT_GT(reported_, 0U);
 }
 
-// A sanitizer makes the sweep several times slower. Two modes still take both sides of each
-// fallback. TSan is the slowest by far, and gets the one in which work overlaps.
 std::vector<Sweep::ParamType> StepsAndModes() {
-#if defined(__SANITIZE_THREAD__)
-  const std::vector<Mode> modes = {{false, false, true}};
-#elif defined(__SANITIZE_ADDRESS__)
-  const std::vector<Mode> modes = {{false, false, true}, {false, true, false}};
-#else
   const std::vector<Mode> modes = {
       {false, false, true}, {false, true, false}, {false, false, false}, {false, true, true}};
-#endif
   std::vector<Sweep::ParamType> all;
   for (const Step &step : Steps()) {
     for (size_t i = 0; i < (step.one_mode ? 1 : modes.size()); ++i) {
