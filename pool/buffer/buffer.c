@@ -75,7 +75,7 @@ void tl_buffer_unlock(tl_buffer *buffer) {
     }
     tl_fences_clear(&buffer->uses);
   }
-  tl_biased_give(&buffer->lock);
+  tl_spin_unlock(&buffer->lock);
   if (dead) {
     destroy(buffer);
   }
@@ -137,10 +137,10 @@ tl_status tl_buffer_alloc(tl_pool *pool, tl_lane *lane, uint64_t size, tl_buffer
 tl_status tl_buffer_bind(tl_buffer *buffer, tl_pool *pool, tl_lane *lane) {
   tl_block *block = NULL;
   TL_TRY(take_block(buffer, pool, lane, &block));
-  tl_biased_take(&buffer->lock);
+  tl_spin_lock(&buffer->lock);
   attach_block(buffer, block, lane);
   TL_DLIST_EACH(link, &buffer->named_by) { tl_use_settle(TL_CONTAINER(link, tl_use, link)); }
-  tl_biased_give(&buffer->lock);
+  tl_spin_unlock(&buffer->lock);
   return TL_OK;
 }
 
@@ -153,14 +153,14 @@ void tl_buffer_fail_locked(tl_buffer *buffer, tl_error *error) {
 }
 
 void tl_buffer_fail(tl_buffer *buffer, tl_error *error) {
-  tl_biased_take(&buffer->lock);
+  tl_spin_lock(&buffer->lock);
   tl_buffer_fail_locked(buffer, error);
-  tl_biased_give(&buffer->lock);
+  tl_spin_unlock(&buffer->lock);
 }
 
 tl_status tl_buffer_claim_free(tl_buffer *buffer) {
   tl_status status = TL_OK;
-  tl_biased_take(&buffer->lock);
+  tl_spin_lock(&buffer->lock);
   if (state_of(buffer) == TL_BUFFER_FREED) {
     status = tl_buffer_refuse_locked(buffer);
   } else if (buffer->free_submitted) {
@@ -169,24 +169,24 @@ tl_status tl_buffer_claim_free(tl_buffer *buffer) {
   } else {
     buffer->free_submitted = true;
   }
-  tl_biased_give(&buffer->lock);
+  tl_spin_unlock(&buffer->lock);
   return status;
 }
 
 void tl_buffer_revoke_free(tl_buffer *buffer) {
-  tl_biased_take(&buffer->lock);
+  tl_spin_lock(&buffer->lock);
   buffer->free_submitted = false;
-  tl_biased_give(&buffer->lock);
+  tl_spin_unlock(&buffer->lock);
 }
 
 tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site) {
   // With many buffers alive this one is not in the cache, and a lock makes its misses queue up.
   __builtin_prefetch(&buffer->block, 1);
   __builtin_prefetch(&buffer->named_by, 1);
-  tl_biased_take(&buffer->lock);
+  tl_spin_lock(&buffer->lock);
   if (state_of(buffer) != TL_BUFFER_BOUND || (buffer->free_submitted && !site->set)) {
     const tl_status status = tl_buffer_refuse_locked(buffer);
-    tl_biased_give(&buffer->lock);
+    tl_spin_unlock(&buffer->lock);
     return status;
   }
   set_state(buffer, TL_BUFFER_FREED);
@@ -205,7 +205,7 @@ tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site) {
 
 tl_status tl_buffer_add_use(tl_buffer *buffer, tl_lane *lane) {
   tl_status status = TL_OK;
-  tl_biased_take(&buffer->lock);
+  tl_spin_lock(&buffer->lock);
   if (state_of(buffer) != TL_BUFFER_BOUND) {
     status = tl_buffer_refuse_locked(buffer);
   } else if (buffer->block) {
@@ -214,7 +214,7 @@ tl_status tl_buffer_add_use(tl_buffer *buffer, tl_lane *lane) {
       tl_growable_add_use(tl_growable_of(buffer), lane);
     }
   }
-  tl_biased_give(&buffer->lock);
+  tl_spin_unlock(&buffer->lock);
   return status;
 }
 
@@ -222,8 +222,8 @@ void tl_buffer_release_deferred(tl_buffer *buffer) {
   while (buffer && tl_unref_private(&buffer->refs)) {
     tl_buffer *viewed = buffer->viewed;
     // Only a list that names it, or has just stopped to, could reach it without a reference.
-    if (buffer->ever_named) {
-      tl_biased_take(&buffer->lock);
+    if (buffer->newest_set) {
+      tl_spin_lock(&buffer->lock);
     }
     buffer->dropped = true;
     tl_buffer_unlock(buffer);
@@ -284,10 +284,10 @@ tl_status tl_buffer_address(tl_buffer *buffer, uint64_t *out_address) {
   const uint64_t offset = buffer->view_offset;
   buffer = tl_buffer_root(buffer);
   if (state_of(buffer) != TL_BUFFER_BOUND) {
-    tl_biased_take(&buffer->lock);
+    tl_spin_lock(&buffer->lock);
     const tl_status status =
         state_of(buffer) == TL_BUFFER_BOUND ? TL_OK : tl_buffer_refuse_locked(buffer);
-    tl_biased_give(&buffer->lock);
+    tl_spin_unlock(&buffer->lock);
     TL_TRY(status);
   }
   *out_address = buffer->address + offset;

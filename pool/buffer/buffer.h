@@ -2,7 +2,7 @@
 #ifndef POOL_BUFFER_BUFFER_H_
 #define POOL_BUFFER_BUFFER_H_
 
-#include "base/biased_lock.h"
+#include "base/spinlock.h"
 #include "pool/pool.h"
 
 typedef struct tl_use_set tl_use_set;
@@ -30,11 +30,10 @@ struct tl_buffer {
   _Atomic uint64_t resident;  // See residency.h.
   uint8_t traits;             // tl_traits. Set before the handle is given out, and 0 in a view.
 
-  // Guards the rest. Taken before a use set's lock and a heap's. It is lent only while the buffer
-  // is bound and not dropped, and then its guard's holder changes `named_by` and `uses`.
-  tl_biased_lock lock;
+  // Guards the rest. Taken before a use set's lock and a heap's.
+  tl_spinlock lock;
   _Atomic uint8_t state;  // tl_buffer_state. Storing BOUND or FAILED publishes the fields for it.
-  bool dropped, held_back, ever_named;
+  bool dropped, held_back;
   bool free_submitted;  // A free has been submitted, and not yet issued or failed.
   uint32_t blockers;    // Use sets whose parked work holds the memory back.
   uint64_t address;
@@ -44,7 +43,8 @@ struct tl_buffer {
   tl_fences
       uses;  // The last uses that no use set stands for. Only a block keeps their lanes alive.
   tl_error *error;
-  tl_dlist named_by;  // Of tl_use.
+  tl_dlist named_by;    // Of tl_use.
+  uint64_t newest_set;  // The highest serial of any use set that has ever had it, or 0.
 };
 
 // The buffer that has the memory. Everything below but tl_buffer_release_deferred() takes only such

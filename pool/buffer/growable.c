@@ -266,13 +266,13 @@ tl_status tl_growable_resize(const tl_buffer *buffer, tl_lane *lane, uint64_t si
 
 tl_status tl_growable_resize_directly(tl_buffer *buffer, tl_lane *lane, uint64_t size) {
   // Another thread's free is held back meanwhile, as it is by parked work.
-  tl_biased_take(&buffer->lock);
+  tl_spin_lock(&buffer->lock);
   tl_status status = buffer->state == TL_BUFFER_BOUND ? TL_OK : tl_buffer_refuse_locked(buffer);
   buffer->blockers += status == TL_OK;
-  tl_biased_give(&buffer->lock);
+  tl_spin_unlock(&buffer->lock);
   TL_TRY(status);
   status = tl_growable_resize(buffer, lane, size);
-  tl_biased_take(&buffer->lock);
+  tl_spin_lock(&buffer->lock);
   --buffer->blockers;
   tl_buffer_unlock(buffer);
   return status;
@@ -284,13 +284,13 @@ uint64_t tl_buffer_current_size(tl_buffer *buffer) {
     return tl_buffer_size(buffer);
   }
   uint64_t size = 0;
-  tl_biased_take(&root->lock);
+  tl_spin_lock(&root->lock);
   if (root->block) {
     tl_spin_lock(&root->heap->lock);
     size = tl_growable_of(root)->size;
     tl_spin_unlock(&root->heap->lock);
   }
-  tl_biased_give(&root->lock);
+  tl_spin_unlock(&root->lock);
   return tl_min(buffer->size, size - tl_min(size, buffer->view_offset));
 }
 

@@ -5,7 +5,7 @@
 // With unified addressing, a pool's managed or pinned memory has one address on both sides.
 static tl_status find_start(tl_buffer *root, char **out_start) {
   tl_status status = TL_OK;
-  tl_biased_take(&root->lock);
+  tl_spin_lock(&root->lock);
   if (root->state != TL_BUFFER_BOUND) {
     status = tl_buffer_refuse_locked(root);
   } else if (root->traits & TL_TRAIT_IMPORTED) {
@@ -13,7 +13,7 @@ static tl_status find_start(tl_buffer *root, char **out_start) {
   } else {
     *out_start = (char *)(uintptr_t)root->address;  // NOLINT(performance-no-int-to-ptr)
   }
-  tl_biased_give(&root->lock);
+  tl_spin_unlock(&root->lock);
   return status;
 }
 

@@ -4,10 +4,7 @@
 
 #include "base/alloc.h"
 
-enum { FIRST_INDEX_SIZE = 64, MAX_USES = 1 << 29 };
-
-// Other threads may wait for a guard, so it is left after this many buffers.
-enum { UNLINKS_AT_ONCE = 256 };
+enum { MOST_UNINDEXED = 4, FIRST_INDEX_SIZE = 64, MAX_USES = 1 << 29 };
 
 void tl_use_set_init(tl_use_set *set) { tl_dlist_init(&set->waiters); }
 
@@ -52,7 +49,7 @@ static bool update_index(tl_use_set *set) {
 }
 
 tl_use *tl_use_set_find(tl_use_set *set, const tl_buffer *buffer) {
-  if (set->count > TL_FEW_LISTS && update_index(set)) {
+  if (set->count > MOST_UNINDEXED && update_index(set)) {
     const uint32_t entry = *index_entry(set, buffer);
     return entry ? tl_use_at(set, entry - 1) : NULL;
   }
@@ -64,8 +61,8 @@ tl_use *tl_use_set_find(tl_use_set *set, const tl_buffer *buffer) {
   return NULL;
 }
 
-tl_status tl_use_set_reserve(tl_use_set *set, size_t more) {
-  if (set->count + more <= set->capacity) {
+static tl_status reserve_one(tl_use_set *set) {
+  if (set->count < set->capacity) {
     return TL_OK;
   }
   const uint32_t size = set->capacity + TL_FIRST_USE_CHUNK;
@@ -84,12 +81,25 @@ tl_status tl_use_set_reserve(tl_use_set *set, size_t more) {
   return TL_OK;
 }
 
-static tl_status add_locked(tl_use_set *set, tl_buffer *buffer, bool allocates,
-                            uint32_t *out_number) {
+// tl_use_set_find() for a locked buffer, which can usually answer without the set's index.
+static tl_use *find_locked(tl_use_set *set, const tl_buffer *buffer) {
+  if (buffer->newest_set < set->serial || tl_dlist_empty(&buffer->named_by)) {
+    return NULL;
+  }
+  tl_use *latest = TL_CONTAINER(buffer->named_by.prev, tl_use, link);
+  return latest->set == set ? latest : tl_use_set_find(set, buffer);
+}
+
+tl_status tl_use_set_add_slowly(tl_use_set *set, tl_buffer *buffer, bool allocates,
+                                tl_use **out_use) {
+  static _Atomic uint64_t last_serial;
+  if (!set->serial) {
+    set->serial = ++last_serial;
+  }
   const tl_buffer_state state = buffer->state;
-  const tl_use *known = tl_use_set_find_locked(set, buffer);
+  tl_use *known = find_locked(set, buffer);
   if (known) {
-    *out_number = known->position;
+    *out_use = known;
     if (known->frees || state == TL_BUFFER_FREED) {
       return TL_FAIL(TL_INVALID_STATE, "%s has been freed%s", tl_buffer_describe(buffer).text,
                      known->frees ? " by this list" : "");
@@ -99,12 +109,9 @@ static tl_status add_locked(tl_use_set *set, tl_buffer *buffer, bool allocates,
   if (state != TL_BUFFER_BOUND && state != TL_BUFFER_UNBOUND && state != TL_BUFFER_FAILED) {
     return tl_buffer_refuse_locked(buffer);
   }
-  TL_TRY(tl_use_set_reserve(set, 1));
+  TL_TRY(reserve_one(set));
   tl_use *use = tl_use_set_link(set, buffer);
   use->allocates = allocates;
-  if (!buffer->ever_named) {
-    buffer->ever_named = true;
-  }
   if (state != TL_BUFFER_BOUND && !allocates) {
     tl_spin_lock(&set->lock);
     use->unbound = state == TL_BUFFER_UNBOUND;
@@ -113,32 +120,13 @@ static tl_status add_locked(tl_use_set *set, tl_buffer *buffer, bool allocates,
     set->failed += use->failed;
     tl_spin_unlock(&set->lock);
   }
-  *out_number = use->position;
+  *out_use = use;
   return TL_OK;
 }
 
-tl_status tl_use_set_add(tl_use_set *set, tl_buffer *buffer, bool allocates, uint32_t *out_number) {
-  const tl_guard guard = tl_guard_of_thread();
-  const bool lent = tl_biased_guard(&buffer->lock) == guard;
-  const tl_guard entered = lent ? tl_biased_enter(&buffer->lock) : 0;
-  if (!entered) {
-    tl_biased_take(&buffer->lock);
-  }
-  const tl_status status = add_locked(set, buffer, allocates, out_number);
-  if (entered) {
-    tl_guard_leave(entered);
-  } else if (buffer->state == TL_BUFFER_BOUND) {
-    tl_biased_offer(&buffer->lock, guard);
-  } else {
-    tl_biased_give(&buffer->lock);
-  }
-  return status;
-}
-
 tl_status tl_use_set_add_parameter(tl_use_set *set, tl_buffer *buffer, uint32_t number) {
-  uint32_t index = 0;
-  TL_TRY(tl_use_set_add(set, buffer, true, &index));
-  tl_use *use = tl_use_at(set, index);
+  tl_use *use = NULL;
+  TL_TRY(tl_use_set_add(set, buffer, true, &use));
   use->allocates = false;
   use->is_parameter = true;
   use->number = number;
@@ -149,7 +137,7 @@ tl_status tl_use_set_add_parameter(tl_use_set *set, tl_buffer *buffer, uint32_t 
 tl_status tl_use_set_add_free(tl_use *use) {
   tl_buffer *buffer = use->buffer;
   tl_status status = TL_OK;
-  tl_biased_take(&buffer->lock);
+  tl_spin_lock(&buffer->lock);
   if (use->allocates && buffer->named_by.next != buffer->named_by.prev) {
     status = TL_FAIL(TL_INVALID_STATE,
                      "another list names %s, so the list that allocates it cannot free it",
@@ -160,15 +148,14 @@ tl_status tl_use_set_add_free(tl_use *use) {
       buffer->state = TL_BUFFER_TEMPORARY;
     }
   }
-  tl_biased_give(&buffer->lock);
+  tl_spin_unlock(&buffer->lock);
   return status;
 }
 
-static void unlink_use(tl_use *use) {
+// Unlocks the buffer of an unlinked use, if it is not bound or the caller has released it.
+static TL_NEVER_INLINE void finish_unlink_slowly(tl_use *use) {
   tl_use_set *set = use->set;
   tl_buffer *buffer = use->buffer;
-  tl_biased_take(&buffer->lock);
-  tl_dlist_remove(&use->link);
   if (use->unbound || use->failed || use->freed) {
     tl_spin_lock(&set->lock);
     set->unbound -= use->unbound;
@@ -176,9 +163,7 @@ static void unlink_use(tl_use *use) {
     set->freed -= use->freed;
     tl_spin_unlock(&set->lock);
   }
-  if (buffer->state == TL_BUFFER_BOUND && buffer->block) {
-    tl_fences_merge(&buffer->uses, &set->ends);
-  } else if (buffer->state == TL_BUFFER_UNBOUND && use->allocates) {
+  if (buffer->state == TL_BUFFER_UNBOUND && use->allocates) {
     tl_error *error = tl_error_capture(TL_FAIL(
         TL_CANCELLED, "the alloc of %" PRIu64 " bytes was in a list that was never submitted",
         buffer->size));
@@ -188,45 +173,33 @@ static void unlink_use(tl_use *use) {
   tl_buffer_unlock(buffer);
 }
 
-// Unlinks the last uses above `count` that are in one chunk, for as long as their buffers are lent
-// to the guard, which the caller holds.
-static void unlink_lent(tl_use_set *set, uint32_t count, tl_guard guard) {
-  const uint32_t shifted = set->count - 1 + TL_FIRST_USE_CHUNK;
-  const uint32_t in_chunk = shifted - (1U << (31 - __builtin_clz(shifted))) + 1;
-  tl_use *const end = tl_use_at(set, set->count - 1) + 1;
-  const tl_use *const first = end - tl_min(tl_min(set->count - count, in_chunk), UNLINKS_AT_ONCE);
-  // Most lists have run on one lane, as the earlier lists of their buffers have.
-  const tl_fence only_end = set->ends.count == 1 ? *tl_fences_items(&set->ends) : (tl_fence){0};
-  tl_use *use = end;
-  for (; use > first; --use) {
-    tl_buffer *buffer = use[-1].buffer;
-    if (tl_biased_guard(&buffer->lock) != guard) {
-      break;
-    }
-    tl_dlist_bypass(&use[-1].link);
-    if (__builtin_expect(!tl_fences_raise(&buffer->uses, only_end), 0) && buffer->block) {
-      tl_fences_merge(&buffer->uses, &set->ends);
-    }
+static void unlink_use(const tl_use_set *set, tl_use *use, tl_fence only_end) {
+  tl_buffer *buffer = use->buffer;
+  tl_spin_lock(&buffer->lock);
+  tl_dlist_bypass(&use->link);
+  const bool bound = buffer->state == TL_BUFFER_BOUND;
+  if (TL_LIKELY(bound) && !tl_fences_raise(&buffer->uses, only_end) && buffer->block) {
+    tl_fences_merge(&buffer->uses, &set->ends);
   }
-  set->count -= (uint32_t)(end - use);
+  if (TL_LIKELY(bound && !buffer->dropped)) {
+    tl_spin_unlock(&buffer->lock);
+  } else {
+    finish_unlink_slowly(use);
+  }
 }
 
 void tl_use_set_truncate(tl_use_set *set, uint32_t count) {
   for (; set->indexed > count; --set->indexed) {
     *index_entry(set, tl_use_at(set, set->indexed - 1)->buffer) = 0;
   }
-  while (set->count > count) {
-    tl_use *last = tl_use_at(set, set->count - 1);
-    const tl_guard guard = tl_biased_enter(&last->buffer->lock);
-    if (guard) {
-      unlink_lent(set, count, guard);
-      tl_guard_leave(guard);
-    } else {
-      unlink_use(last);
-      --set->count;
-    }
+  // Most lists have run on one lane, as the earlier lists of their buffers have.
+  const tl_fence only_end = set->ends.count == 1 ? *tl_fences_items(&set->ends) : (tl_fence){0};
+  for (uint32_t left = set->count; left > count; --left) {
+    unlink_use(set, tl_use_at(set, left - 1), only_end);
   }
+  set->count = count;
   if (count == 0) {
+    set->serial = 0;
     set->traits = 0;
     tl_fences_clear(&set->alloc_fences);
     tl_fences_clear(&set->late_alloc_fences);
@@ -342,7 +315,7 @@ void tl_use_set_end(tl_use_set *set, tl_waiter *waiter, tl_fence fence) {
   for (uint32_t i = 0; unblock && i < set->count; ++i) {
     tl_use *use = tl_use_at(set, i);
     if (use->blocking) {
-      tl_biased_take(&use->buffer->lock);
+      tl_spin_lock(&use->buffer->lock);
       use->blocking = false;
       --use->buffer->blockers;
       tl_fences_merge(&use->buffer->uses, &set->ends);

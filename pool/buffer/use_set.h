@@ -2,9 +2,6 @@
 //
 // A submission stamps the set, not its buffers, so it costs the same however many there are. A free
 // looks at the sets that name the buffer; a set that is cleared hands its stamps to its buffers.
-//
-// A thread that names a bound buffer twice in a row gets the loan of its lock. From then on,
-// joining and leaving sets takes no atomic operation for that buffer.
 #ifndef POOL_BUFFER_USE_SET_H_
 #define POOL_BUFFER_USE_SET_H_
 
@@ -33,13 +30,13 @@ typedef struct tl_use {
 // Uses never move: chunk i holds TL_FIRST_USE_CHUNK << i of them.
 enum { TL_FIRST_USE_CHUNK = 4, TL_USE_CHUNKS = 28 };
 
-// A buffer that this few lists name is looked up among its own links, with no index.
-enum { TL_FEW_LISTS = 4 };
-
 struct tl_use_set {
   // The recorder's, and immutable from the first tl_use_set_admit() until the set is cleared.
   tl_use *chunks[TL_USE_CHUNKS];
   uint32_t count, capacity;
+  // Sets are numbered in the order in which they get their first buffer; an empty one may have 0.
+  // A buffer whose `newest_set` is lower cannot be in this set, which saves most look-ups.
+  uint64_t serial;
   uint32_t *index;               // A hash table from buffer to 1 + its number.
   uint32_t index_size, indexed;  // It is brought up to date only when it is needed.
   tl_fences alloc_fences;        // Of the buffers that were bound when they were added.
@@ -67,30 +64,8 @@ static inline bool tl_use_is_temporary(const tl_use *use) { return use->allocate
 void tl_use_set_init(tl_use_set *set);
 void tl_use_set_destroy(tl_use_set *set);
 
-// Makes room for `more` new buffers, at most TL_FIRST_USE_CHUNK.
-tl_status tl_use_set_reserve(tl_use_set *set, size_t more);
-
-// Gives the buffer's number, adding it if it is new. Refuses a buffer that has been freed.
-// `allocates` says that this list holds the buffer's alloc.
-tl_status tl_use_set_add(tl_use_set *set, tl_buffer *buffer, bool allocates, uint32_t *out_number);
-
 // NULL if the set does not name the buffer. Only the recorder may ask.
 tl_use *tl_use_set_find(tl_use_set *set, const tl_buffer *buffer);
-
-// The same for a buffer whose lock the caller holds.
-static TL_ALWAYS_INLINE tl_use *tl_use_set_find_locked(tl_use_set *set, const tl_buffer *buffer) {
-  const tl_dlist *link = buffer->named_by.prev;
-  for (int looks = 0; link != &buffer->named_by; ++looks, link = link->prev) {
-    tl_use *use = TL_CONTAINER(link, tl_use, link);
-    if (use->set == set) {
-      return use;
-    }
-    if (looks == TL_FEW_LISTS) {
-      return tl_use_set_find(set, buffer);
-    }
-  }
-  return NULL;
-}
 
 // Adds a buffer that is new to the set, which has room for it. The caller holds the buffer's lock.
 static TL_ALWAYS_INLINE tl_use *tl_use_set_link(tl_use_set *set, tl_buffer *buffer) {
@@ -99,9 +74,32 @@ static TL_ALWAYS_INLINE tl_use *tl_use_set_link(tl_use_set *set, tl_buffer *buff
   use->allocates = use->frees = use->is_parameter = use->written = false;
   use->unbound = use->failed = use->freed = use->blocking = false;
   tl_dlist_append(&buffer->named_by, &use->link);
+  buffer->newest_set = tl_max(buffer->newest_set, set->serial);
   set->traits |= buffer->traits;
   tl_fences_add(&set->alloc_fences, buffer->alloc_fence);
   return use;
+}
+
+// tl_use_set_add() for any buffer, whose lock the caller holds.
+tl_status tl_use_set_add_slowly(tl_use_set *set, tl_buffer *buffer, bool allocates,
+                                tl_use **out_use);
+
+// Gives the buffer's use, adding it if it is new. Refuses a buffer that has been freed.
+// `allocates` says that this list holds the buffer's alloc.
+static TL_ALWAYS_INLINE tl_status tl_use_set_add(tl_use_set *set, tl_buffer *buffer, bool allocates,
+                                                 tl_use **out_use) {
+  tl_status status = TL_OK;
+  tl_spin_lock(&buffer->lock);
+  if (TL_LIKELY(buffer->newest_set < set->serial && set->count < set->capacity &&
+                buffer->state == TL_BUFFER_BOUND)) {
+    *out_use = tl_use_set_link(set, buffer);
+  } else {
+    tl_use *use = NULL;  // A local of its own lets the caller's stay in a register.
+    status = tl_use_set_add_slowly(set, buffer, allocates, &use);
+    *out_use = use;
+  }
+  tl_spin_unlock(&buffer->lock);
+  return status;
 }
 
 // Notes that the list frees the buffer. If it allocates it too, no other list may have named it.

@@ -79,7 +79,9 @@ static tl_status fill(tl_bindings *bindings, const tl_program *program, tl_buffe
       return TL_FAIL(TL_INVALID_STATE, "parameter %u of the list has not been bound", i);
     }
     bindings->of[i].offset = bound[i]->view_offset;
-    TL_TRY(tl_use_set_add(&bindings->uses, tl_buffer_root(bound[i]), false, &bindings->of[i].use));
+    tl_use *use = NULL;
+    TL_TRY(tl_use_set_add(&bindings->uses, tl_buffer_root(bound[i]), false, &use));
+    bindings->of[i].use = use->position;
   }
   return check_aliases(program, bindings);
 }

@@ -41,21 +41,11 @@ void tl_list_release(tl_list *list) {
   }
 }
 
-// Unlocks a list that is open to recording, and offers this thread its loan if a plain matmul
-// may well come next.
-static void unlock_open(tl_list *list, bool may_pay) {
-  if (may_pay && list->program && list->program->frees == list->program->temporaries) {
-    tl_biased_offer(&list->lock, tl_guard_of_thread());
-  } else {
-    tl_biased_give(&list->lock);
-  }
-}
-
 void tl_list_reset(tl_list *list) {
   if (!list) {
     return;
   }
-  tl_biased_take(&list->lock);
+  tl_spin_lock(&list->lock);
   unbind(list);
   // Jobs drop the program once they are issued, so it can usually be reused while they still run.
   if (list->program && list->program->refs == 1) {
@@ -65,7 +55,7 @@ void tl_list_reset(tl_list *list) {
     list->program = NULL;
   }
   list->submitted = list->resubmitted = false;
-  unlock_open(list, true);
+  tl_spin_unlock(&list->lock);
   tl_run_deferred();
 }
 
@@ -111,7 +101,9 @@ static tl_status name_buffer(tl_program *program, const char *command, const cha
   if (buffer->device != program->device->lanes) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "%s: %s belongs to another device", command, operand);
   }
-  const tl_status status = tl_use_set_add(&program->uses, buffer, false, out_use);
+  tl_use *use = NULL;
+  const tl_status status = tl_use_set_add(&program->uses, buffer, false, &use);
+  *out_use = use ? use->position : 0;
   return status == TL_OK ? TL_OK : TL_FAIL(status, "%s: %s: %s", command, operand, tl_last_error());
 }
 
@@ -119,12 +111,12 @@ static tl_status name_buffer(tl_program *program, const char *command, const cha
 typedef struct named {
   size_t access_count;  // They have been written behind the program's.
   uint64_t addresses[TL_MOST_OPERANDS];
-  bool all_bound, all_lent;
+  bool all_bound;
 } named;
 
 static tl_status name_operands(tl_program *program, const char *name, const tl_operand *operands,
                                size_t count, named *out_named) {
-  *out_named = (named){.all_bound = true, .all_lent = true};
+  *out_named = (named){.all_bound = true};
   const uint32_t known_buffers = program->uses.count;
   for (const tl_operand *operand = operands; count > 0; --count, ++operand) {
     tl_buffer *buffer = operand->buffer;
@@ -147,7 +139,6 @@ static tl_status name_operands(tl_program *program, const char *name, const tl_o
         out_named->addresses[at] = bound ? buffer->address + operand->region.offset : 0;
       }
       out_named->all_bound &= bound;
-      out_named->all_lent &= tl_biased_guard(&buffer->lock) != 0;
     }
   }
   return TL_OK;
@@ -179,9 +170,9 @@ tl_status tl_list_record(tl_list *list, const char *name, const tl_command *comm
                          const tl_operand *operands, size_t count) {
   TL_TRY(check_writable(name, operands, count));
   named found;
-  tl_biased_take(&list->lock);
+  tl_spin_lock(&list->lock);
   const tl_status status = record_locked(list, name, command, operands, count, &found);
-  unlock_open(list, status == TL_OK && found.all_lent && list->program->addressed_count);
+  tl_spin_unlock(&list->lock);
   return status;
 }
 
@@ -190,8 +181,6 @@ static tl_status gemm_locked(tl_list *list, const tl_gemm *gemm, const tl_operan
   TL_TRY(prepare(list, "matmul", count));
   tl_program *program = list->program;
   TL_TRY(TL_RESERVE(program->gemms, program->gemm_capacity, program->gemm_count + 1));
-  // The short way needs this room even where no buffer is new.
-  TL_TRY(tl_use_set_reserve(&program->uses, count));
   TL_TRY(name_operands(program, "matmul", operands, count, out_named));
   tl_gemm *added = &program->gemms[program->gemm_count];
   *added = *gemm;
@@ -204,9 +193,9 @@ tl_status tl_list_record_gemm(tl_list *list, const tl_gemm *gemm, const tl_opera
                               size_t count) {
   TL_TRY(check_writable("matmul", operands, count));
   named found;
-  tl_biased_take(&list->lock);
+  tl_spin_lock(&list->lock);
   const tl_status status = gemm_locked(list, gemm, operands, count, &found);
-  unlock_open(list, status == TL_OK && found.all_lent && gemm->batch == 1);
+  tl_spin_unlock(&list->lock);
   return status;
 }
 
@@ -229,12 +218,12 @@ static tl_status hand_out(tl_status status, tl_buffer *buffer, tl_buffer **out_b
 }
 
 static tl_status alloc_locked(tl_list *list, tl_pool *pool, tl_buffer *buffer) {
-  uint32_t use = 0;
+  tl_use *use = NULL;
   TL_TRY(prepare(list, "alloc", 0));
   tl_program *program = list->program;
   TL_TRY(tl_use_set_add(&program->uses, buffer, true, &use));
   program->commands[program->command_count++] =
-      (tl_command){.kind = TL_COMMAND_ALLOC, .memory = {use, .pool = pool}};
+      (tl_command){.kind = TL_COMMAND_ALLOC, .memory = {use->position, .pool = pool}};
   tl_pool_retain(pool);
   ++program->allocs;
   return TL_OK;
@@ -247,9 +236,9 @@ tl_status tl_list_alloc(tl_list *list, tl_pool *pool, uint64_t size, tl_buffer *
   tl_buffer *buffer = NULL;
   TL_TRY(new_handle(list, "alloc", size, &buffer));
   buffer->traits = pool->traits;
-  tl_biased_take(&list->lock);
+  tl_spin_lock(&list->lock);
   const tl_status status = alloc_locked(list, pool, buffer);
-  tl_biased_give(&list->lock);
+  tl_spin_unlock(&list->lock);
   return hand_out(status, buffer, out_buffer);
 }
 
@@ -273,9 +262,9 @@ tl_status tl_list_free(tl_list *list, tl_buffer *buffer) {
   TL_REQUIRE(list);
   TL_REQUIRE(buffer);
   TL_TRY(tl_buffer_check_freeable(buffer));
-  tl_biased_take(&list->lock);
+  tl_spin_lock(&list->lock);
   const tl_status status = free_locked(list, buffer);
-  tl_biased_give(&list->lock);
+  tl_spin_unlock(&list->lock);
   return status;
 }
 
@@ -293,9 +282,9 @@ tl_status tl_list_resize(tl_list *list, tl_buffer *buffer, uint64_t size) {
   TL_REQUIRE(list);
   TL_REQUIRE(buffer);
   TL_TRY(tl_growable_check(buffer, size));
-  tl_biased_take(&list->lock);
+  tl_spin_lock(&list->lock);
   const tl_status status = resize_locked(list, buffer, size);
-  tl_biased_give(&list->lock);
+  tl_spin_unlock(&list->lock);
   return status;
 }
 
@@ -316,9 +305,9 @@ tl_status tl_list_parameter(tl_list *list, uint64_t size, tl_buffer **out_parame
   TL_REQUIRE(out_parameter);
   tl_buffer *parameter = NULL;
   TL_TRY(new_handle(list, "parameter", size, &parameter));
-  tl_biased_take(&list->lock);
+  tl_spin_lock(&list->lock);
   const tl_status status = parameter_locked(list, parameter);
-  tl_biased_give(&list->lock);
+  tl_spin_unlock(&list->lock);
   return hand_out(status, parameter, out_parameter);
 }
 
@@ -350,9 +339,9 @@ tl_status tl_list_bind(tl_list *list, tl_buffer *parameter, tl_buffer *buffer) {
   if (tl_buffer_skew(buffer) % sizeof(float)) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "bind: the buffer does not start at a multiple of 4 bytes");
   }
-  tl_biased_take(&list->lock);
+  tl_spin_lock(&list->lock);
   const tl_status status = bind_locked(list, parameter, buffer);
-  tl_biased_give(&list->lock);
+  tl_spin_unlock(&list->lock);
   return tl_return(status);
 }
 
@@ -406,8 +395,8 @@ static tl_status begin_locked(tl_list *list, bool never_parks, tl_run *run) {
 }
 
 tl_status tl_list_begin_run(tl_list *list, bool never_parks, tl_run *run) {
-  tl_biased_take(&list->lock);
+  tl_spin_lock(&list->lock);
   const tl_status status = begin_locked(list, never_parks, run);
-  tl_biased_give(&list->lock);
+  tl_spin_unlock(&list->lock);
   return status;
 }

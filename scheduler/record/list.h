@@ -8,9 +8,8 @@
 struct tl_list {
   tl_device *device;
 
-  // Guards the rest, and the program until it has been submitted. It is lent only while there is a
-  // program that is open to recording and frees nothing but its temporaries.
-  tl_biased_lock lock;
+  // Guards the rest, and the program until it has been submitted.
+  tl_spinlock lock;
   tl_program *program;  // NULL until it is needed.
   bool submitted, resubmitted;
   tl_buffer **bound;  // For each parameter: NULL, or a retained buffer or view.

@@ -1,5 +1,5 @@
 // The short way to record a matmul, for the plain ones that inference is mostly made of: one
-// product that is not empty, into a row-major C, on buffers that this thread has named before.
+// product that is not empty, into a row-major C, on buffers that are bound.
 //
 // It only ever accepts. Whatever it declines, record_matmul.c records or refuses; and what it
 // accepts, it records as that file would, but for the regions, which follow from the gemm.
@@ -20,7 +20,6 @@ enum { C = TL_MATMUL_C, A = TL_MATMUL_A, B = TL_MATMUL_B, BIAS = TL_MATMUL_BIAS 
 // The matmul that is being written behind the program's.
 typedef struct draft {
   const tl_lanes *device;
-  tl_guard guard;
   tl_gemm *gemm;
   tl_buffer *buffers[TL_MOST_OPERANDS];
 } draft;
@@ -85,7 +84,6 @@ static inline bool has_room(const tl_program *program, size_t operands) {
   EXPECT(program->command_count < TL_MAX_COMMANDS);
   EXPECT(program->gemm_count < program->gemm_capacity);
   EXPECT(program->access_count + operands <= program->access_capacity);
-  EXPECT(program->uses.count + operands <= program->uses.capacity);
   return true;
 }
 
@@ -112,7 +110,7 @@ static TL_ALWAYS_INLINE bool place(draft *to, int operand, const tl_matrix *matr
     offset += buffer->view_offset;
     buffer = buffer->viewed;
   }
-  EXPECT(tl_biased_guard(&buffer->lock) == to->guard && buffer->device == to->device);
+  EXPECT(buffer->state == TL_BUFFER_BOUND && buffer->device == to->device);
   const uint64_t address = buffer->address + offset;
   EXPECT(!(address & (element - 1)));
   to->buffers[operand] = buffer;
@@ -125,23 +123,25 @@ static TL_ALWAYS_INLINE bool place(draft *to, int operand, const tl_matrix *matr
   return true;
 }
 
-static TL_ALWAYS_INLINE void name(tl_program *program, const draft *from, int operand,
+static TL_ALWAYS_INLINE bool name(tl_program *program, const draft *from, int operand,
                                   tl_access *accesses) {
   tl_buffer *buffer = from->buffers[operand];
-  tl_use *known = tl_use_set_find_locked(&program->uses, buffer);
-  tl_use *use = known ? known : tl_use_set_link(&program->uses, buffer);
+  const uint32_t next = program->uses.count;
+  tl_use *use = NULL;
+  EXPECT(tl_use_set_add(&program->uses, buffer, false, &use) == TL_OK);
   accesses[operand].buffer = use->position;
   accesses[operand].write = operand == C;
-  tl_program_note_access(program, use, !known, operand == C);
+  tl_program_note_access(program, use, use->position == next, operand == C);
+  return true;
 }
 
-static TL_ALWAYS_INLINE bool record(tl_list *list, tl_guard guard, const tl_matmul *matmul) {
+static TL_ALWAYS_INLINE bool record(tl_list *list, const tl_matmul *matmul) {
   tl_program *program = list->program;
   const tl_bias *bias = &matmul->bias;
   const size_t operands = bias->buffer ? BIAS + 1 : BIAS;
-  EXPECT(has_room(program, operands));
+  EXPECT(program && !list->submitted && has_room(program, operands));
   tl_gemm *gemm = &program->gemms[program->gemm_count];
-  draft next = {list->device->lanes, guard, gemm, {0}};
+  draft next = {list->device->lanes, gemm, {0}};
   const uint64_t m = matmul->m, n = matmul->n, k = matmul->k;
   gemm->bias = gemm->stride_a = gemm->stride_b = gemm->stride_c = 0;
   gemm->m = (uint32_t)m;
@@ -169,11 +169,12 @@ static TL_ALWAYS_INLINE bool record(tl_list *list, tl_guard guard, const tl_matm
   }
 
   tl_access *accesses = &program->accesses[program->access_count];
-  name(program, &next, C, accesses);
-  name(program, &next, A, accesses);
-  name(program, &next, B, accesses);
-  if (operands > BIAS) {
-    name(program, &next, BIAS, accesses);
+  const uint32_t known = program->uses.count;
+  if (!name(program, &next, C, accesses) || !name(program, &next, A, accesses) ||
+      !name(program, &next, B, accesses) ||
+      (operands > BIAS && !name(program, &next, BIAS, accesses))) {
+    tl_use_set_truncate(&program->uses, known);
+    return false;
   }
   tl_program_commit_matmul(program, true, true, operands);
   return true;
@@ -182,10 +183,10 @@ static TL_ALWAYS_INLINE bool record(tl_list *list, tl_guard guard, const tl_matm
 tl_status tl_list_matmul(tl_list *list, const tl_matmul *matmul) {
   TL_REQUIRE(list);
   TL_REQUIRE(matmul);
-  const tl_guard guard = is_plain(matmul) ? tl_biased_enter(&list->lock) : 0;
-  if (guard) {
-    const bool recorded = record(list, guard, matmul);
-    tl_guard_leave(guard);
+  if (is_plain(matmul)) {
+    tl_spin_lock(&list->lock);
+    const bool recorded = record(list, matmul);
+    tl_spin_unlock(&list->lock);
     if (recorded) {
       return TL_OK;
     }

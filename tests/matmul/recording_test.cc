@@ -1,5 +1,4 @@
-// Lists that are recorded again and again. From its third naming by one thread, a buffer takes a
-// shorter way into a list and out of it, which must behave like the long one.
+// Lists that are reset and recorded again, from one thread or several.
 #include <functional>
 #include <thread>
 
@@ -8,10 +7,10 @@
 namespace tl::test {
 namespace {
 
-constexpr int kRounds = 5;  // The last ones take the short way.
+constexpr int kRounds = 2;
 
-// Leaves the list empty, and used to these buffers.
-void Rehearse(List &list, const tl_matmul &matmul) {
+// Leaves the list empty, with the room and the leftovers of earlier recordings.
+void RecordAndReset(List &list, const tl_matmul &matmul) {
   for (int round = 0; round < kRounds; ++round) {
     list.Matmul(matmul).Matmul(matmul).Matmul(matmul);
     tl_list_reset(list);
@@ -40,7 +39,7 @@ TEST_P(Recording, RandomMatmulsThroughViewsStayRight) {
     const Buffer a = view_of(reference.a()), b = view_of(reference.b());
     const Buffer c = view_of(reference.c()), bias = view_of(reference.bias());
     const tl_matmul matmul = reference.Bind(a, b, c, bias);
-    Rehearse(list, matmul);
+    RecordAndReset(list, matmul);
     Submit(q1, inputs);
     Submit(q1, list.Matmul(matmul));
     EXPECT_TRUE(reference.Check(Read(c)));
@@ -61,8 +60,8 @@ TEST_P(Recording, EveryKindOfConflictIsStillFound) {
                {Product(x, two, three), Product(x, three, three), 2, 9, 12}};
   List list = NewList();
   for (const auto &each : cases) {
-    Rehearse(list, each.first);
-    Rehearse(list, each.second);
+    RecordAndReset(list, each.first);
+    RecordAndReset(list, each.second);
     const uint64_t before = Counters(q1).launches;
     Execute(q1, list.Matmul(each.first).Matmul(each.second));
     EXPECT_EQ(Counters(q1).launches - before, each.launches);
@@ -124,7 +123,7 @@ TEST_P(RecordingOnEmulator, RefusalsAreTheSameAndRecordNothing) {
   for (const auto &fault : faults) {
     SCOPED_TRACE(&fault - faults);
     tl_matmul matmul = Product(c, a, b);
-    Rehearse(list, matmul);
+    RecordAndReset(list, matmul);
     fault(matmul);
     const tl_status expected = tl_list_matmul(NewList(), &matmul);
     const std::string message = tl_last_error();
@@ -140,7 +139,7 @@ TEST_P(RecordingOnEmulator, SoAreThoseForTheStateOfAListOrABuffer) {
   const Buffer a = BufferOf(All(1)), c = Alloc(q1, kMatrix);
   const tl_matmul matmul = Product(c, a, a);
   List list = NewList();
-  Rehearse(list, matmul);
+  RecordAndReset(list, matmul);
   Submit(q1, list.Matmul(matmul));
   EXPECT_ERROR(tl_list_matmul(list, &matmul), TL_INVALID_STATE, "submitted");
   tl_list_reset(list);
@@ -148,7 +147,7 @@ TEST_P(RecordingOnEmulator, SoAreThoseForTheStateOfAListOrABuffer) {
   const Buffer b = BufferOf(All(1));
   List other = NewList();
   list.Free(a);
-  Rehearse(other, matmul);
+  RecordAndReset(other, matmul);
   for (int round = 0; round < kRounds; ++round) {
     list.Matmul(Product(c, b, b));
   }
@@ -161,11 +160,11 @@ TEST_P(RecordingOnEmulator, SoAreThoseForTheStateOfAListOrABuffer) {
   const Buffer in = Alloc(foreign_queue, kMatrix), out = Alloc(foreign_queue, kMatrix);
   List foreign_list(second);
   const tl_matmul foreign = Product(out, in, in);
-  Rehearse(foreign_list, foreign);
-  Rehearse(list, matmul);
+  RecordAndReset(foreign_list, foreign);
+  RecordAndReset(list, matmul);
   EXPECT_ERROR(tl_list_matmul(list, &foreign), TL_INVALID_ARGUMENT, "another device");
 
-  Rehearse(list, matmul);
+  RecordAndReset(list, matmul);
   list.Matmul(matmul);
   Free(q1, a);
   EXPECT_ERROR(tl_list_matmul(list, &matmul), TL_INVALID_STATE, "freed");
@@ -194,7 +193,7 @@ TEST_P(RecordingOnEmulator, AMatmulConflictsWithExactlyItsOwnElements) {
     for (uint64_t i = 0; i < kElements; ++i) {
       tl_matmul second = tl_matmul_make(TL_F32, 1, 1, 1, other, other, operand.buffer);
       second.c.offset = i * sizeof(float);
-      Rehearse(list, first);
+      RecordAndReset(list, first);
       const uint64_t before = Counters(q1).launches;
       Execute(q1, list.Matmul(first).Matmul(second));
       const bool touched = i > 0 && (i - 1) / kLd < operand.rows && (i - 1) % kLd < operand.columns;
@@ -209,7 +208,7 @@ TEST_P(RecordingOnEmulator, AResetReleasesTheBuffersButNotBeforeTheirWork) {
   const Buffer c = Alloc(q2, kMatrix);
   Buffer a = BufferOf(All(3));
   List list = NewList();
-  Rehearse(list, Product(c, a, a));
+  RecordAndReset(list, Product(c, a, a));
   Hold hold(q2);
   Submit(q2, list.Matmul(Product(c, a, a)));
   tl_list_reset(list);
@@ -221,7 +220,7 @@ TEST_P(RecordingOnEmulator, AResetReleasesTheBuffersButNotBeforeTheirWork) {
 
   const uint64_t live = Stats(device).live_bytes;
   a = Alloc(q1, kMatrix);
-  Rehearse(list, Product(c, a, a));
+  RecordAndReset(list, Product(c, a, a));
   list.Matmul(Product(c, a, a));
   a.reset();
   EXPECT_EQ(Stats(device).live_bytes, live + kMatrix);
@@ -234,7 +233,7 @@ TEST_P(RecordingOnEmulator, ABufferWaitsForItsLatestWorkOnAQueueThatUsedItBefore
   Buffer a = Alloc(q1, kMatrix);
   const tl_matmul matmul = Product(c, a, a);
   List list = NewList();
-  Rehearse(list, matmul);
+  RecordAndReset(list, matmul);
   {
     const Hold hold(q2);
     Submit(q2, list.Matmul(matmul));
@@ -264,7 +263,6 @@ TEST_P(RecordingOnEmulator, AResetLetsGoOfHundredsOfBuffersWhoeverNamedThemLast)
   };
   List list = NewList(), other = NewList();
   record(list, inputs.size(), 1);
-  // These stay lent to a thread that has ended.
   std::thread([&] { EXPECT_NO_THROW(record(other, 500, 7)); }).join();
   tl_list_reset(list);
   tl_list_reset(other);
@@ -281,7 +279,7 @@ TEST_P(RecordingOnEmulator, ThreadsMayShareAListAndItsBuffers) {
     for (uint64_t i = 0; i < kEach; ++i) {
       tl_matmul matmul = Product(results, two, two);
       matmul.c.offset = (thread * kEach + i) * kMatrix;
-      Rehearse(own, matmul);
+      RecordAndReset(own, matmul);
       shared.Matmul(matmul);
       REQUIRE_OK(tl_buffer_declare_use(two, q1));
     }
@@ -305,7 +303,7 @@ TEST_P(RecordingOnEmulator, AFreeOrAReleaseMayRaceWithRecordingAndAReset) {
   for (int round = 0; round < 30; ++round) {
     Buffer freed = Alloc(q1, kMatrix), released = Alloc(q1, kMatrix);
     const tl_matmul both = Product(c, freed, released), one = Product(c, freed, freed);
-    Rehearse(list, both);
+    RecordAndReset(list, both);
     list.Matmul(both);
     std::thread other([&] {
       released.reset();
