@@ -6,7 +6,7 @@ tl_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//driver:__subpackages__",
-        "//kernels:__pkg__",
+        "//kernels:__subpackages__",
         "//pool:__pkg__",
         "//scheduler:__pkg__",
         "//scheduler/program/hazards:__pkg__",

@@ -7,7 +7,7 @@ tl_library(
     linkopts = ["-ldl"],
     visibility = [
         "//driver/emulator:__pkg__",
-        "//kernels:__pkg__",
+        "//kernels:__subpackages__",
         "//pool:__pkg__",
         "//scheduler:__pkg__",
         "//semaphores:__pkg__",

@@ -9,8 +9,11 @@ typedef struct tl_launch {
   uint32_t grid[3], block[3];
   uint32_t shared_bytes;
   uint32_t cluster;  // Blocks along x. 0 and 1 mean no clusters.
-  // The kernel waits for the one before it by itself, so it may be started before that one ends.
+  // Programmatic dependent launch (PDL): the kernel waits for the one before it by itself, so it
+  // may be started before that one ends.
   bool overlaps;
+  // Outside graphs, one in so many of a stream's launches should go without PDL. 0 means none.
+  uint32_t pdl_period;
   void *parameters[1];  // Each of the library's kernels takes one struct.
   void **arguments;     // In place of that, for a caller's kernel.
 } tl_launch;

@@ -95,18 +95,18 @@ def tl_cuda_fatbin(name, src, symbol, archs, hdrs = [], copts = [], cubin = Fals
         "visibility": ["//visibility:private"],
     }
     cuda_fatbin(name = name + "_image", src = src, hdrs = hdrs, archs = archs, copts = copts, cubin = cubin, **internal)
-    embedded_fatbin(name = name + "_source", fatbin = name + "_image", symbol = symbol, **internal)
+    embedded_fatbin(name = name + "_source", fatbin = name + "_image", symbol = symbol, **(internal | {"visibility": None}))
     tl_library(name = name, srcs = [name + "_source"], copts = ["-fno-lto"], **kwargs)
 
 def tl_cuda_ptx(name, src, symbol, hdrs = [], **kwargs):
     """Like tl_cuda_fatbin, but SYMBOL is PTX text for sm_50, from clang without CUDA's headers."""
     internal = {"tags": ["manual"], "visibility": ["//visibility:private"]}
     cuda_ptx(name = name + "_image", src = src, hdrs = hdrs, **internal)
-    embedded_fatbin(name = name + "_source", fatbin = name + "_image", symbol = symbol, **internal)
+    embedded_fatbin(name = name + "_source", fatbin = name + "_image", symbol = symbol, **(internal | {"visibility": None}))
     tl_library(name = name, srcs = [name + "_source"], copts = ["-fno-lto"], **kwargs)
 
 def tl_shared_images(name, images, **kwargs):
-    """A shared library of this package's images. A program that links it first embeds none of them."""
+    """A shared library of GPU images. A program that links it first embeds none of them."""
     native.cc_binary(
         name = "lib%s.so" % name,
         srcs = [image + "_source" for image in images],

@@ -2,8 +2,8 @@
 
 #include <ctype.h>
 
+#include "kernels/common/table.h"
 #include "kernels/kernels.h"
-#include "kernels/table.h"
 
 static _Thread_local char letters[64];
 static _Thread_local size_t count;
@@ -18,7 +18,7 @@ const tl_launch *__wrap_tl_gemm_batch_launch(tl_gemm_batch *batch, size_t index,
   const char *const choices = header->order & TL_GEMM_JOINS ? "jb" : "ws";
   noted = count < sizeof letters - 1 ? launch : NULL;
   if (noted) {
-    letters[count++] = choices[(header->order & TL_GEMM_B_SETTLED) != 0];
+    letters[count++] = choices[(header->order & TL_GEMM_B_READY) != 0];
   }
   return launch;
 }

@@ -9,7 +9,7 @@ extern "C" {
 // Starts anew to note the launches that this thread issues or adds to a graph.
 void shim_watch_launches(void);
 
-// A letter for each of the first 63: 'w' waits, 's' has a settled B, 'j' joins the launch before
+// A letter for each of the first 63: 'w' waits, 's' has a ready B, 'j' joins the launch before
 // it, and 'b' is both of the last two. A capital may not start before that launch has ended.
 const char *shim_watched_launches(void);
 

@@ -1,0 +1,36 @@
+#include "driver/module.h"
+
+tl_status tl_module_load(tl_context *context, const void *image, CUmodule *out_module) {
+  CUmodule module = NULL;
+  const CUresult result = context->driver->module_load_data(&module, image, 0, NULL, NULL);
+  if (result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION ||
+      result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND) {
+    return TL_FAIL(TL_UNSUPPORTED,
+                   "this driver cannot compile the kernels for %s (error %d): they were built "
+                   "with CUDA %d.%d",
+                   context->caps.name, (int)result, CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10);
+  }
+  TL_TRY(tl_context_result(context, result, tl_driver_names.module_load_data));
+  *out_module = module;
+  return TL_OK;
+}
+
+void tl_module_unload(tl_context *context, CUmodule module) {
+  if (module) {
+    TL_CU_UNDO(context, module_unload, module);
+  }
+}
+
+tl_status tl_module_resolve(tl_context *context, CUmodule module, const char *name,
+                            const tl_twin *twin, uint32_t shared_bytes, CUfunction *out_function) {
+  TL_TRY(TL_CU(context, module_get_function, out_function, module, name));
+  if (shared_bytes) {
+    TL_TRY(TL_CU(context, func_set_attribute, *out_function,
+                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)shared_bytes));
+  }
+  if (!context->driver->attach_twin) {
+    return TL_OK;
+  }
+  return tl_context_result(context, context->driver->attach_twin(*out_function, twin),
+                           "attaching a twin");
+}

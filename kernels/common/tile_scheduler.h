@@ -1,0 +1,161 @@
+// The tile scheduler: from the number of a tile to its problem and its place there. Every family
+// and every twin gets its tiles from tl_tile_place_in(). This file is both C and CUDA C++.
+#ifndef KERNELS_COMMON_TILE_SCHEDULER_H_
+#define KERNELS_COMMON_TILE_SCHEDULER_H_
+
+#include "kernels/common/table.h"
+
+// One round of the search looks at 256 problems, with independent loads spread over a warp.
+enum { TL_GEMM_PROBE_BITS = 8, TL_GEMM_LANES = 32 };
+
+// How many of this lane's probes, `1 << shift` problems apart, start at or before `tile`. Those
+// past the end look at the last problem, which saves a branch for each.
+TL_INLINE uint32_t tl_gemm_probe(const uint32_t *starts, uint32_t count, int shift, uint32_t tile,
+                                 uint32_t lane) {
+  uint32_t found = 0;
+  TL_UNROLL
+  for (uint32_t probe = 0; probe < 1U << TL_GEMM_PROBE_BITS; probe += TL_GEMM_LANES) {
+    const uint32_t index = (probe + lane) << shift;
+    found += starts[tl_gemm_at_most(index, count - 1)] <= tile;
+  }
+  return found;
+}
+
+// The last of the probed problems that starts at or before `tile`, as the first one does.
+TL_INLINE uint32_t tl_gemm_search_round(const uint32_t *starts, uint32_t count, int shift,
+                                        uint32_t tile) {
+#ifdef __CUDACC__
+  const uint32_t found = __reduce_add_sync(
+      ~0U, tl_gemm_probe(starts, count, shift, tile, threadIdx.x % TL_GEMM_LANES));
+#else
+  uint32_t found = 0;
+  for (uint32_t lane = 0; lane < TL_GEMM_LANES; lane++) {
+    found += tl_gemm_probe(starts, count, shift, tile, lane);
+  }
+#endif
+  return tl_gemm_at_most(found - 1, (count - 1) >> shift) << shift;
+}
+
+// The index of the problem that owns `tile`. On the device, whole warps call it with one tile.
+TL_INLINE uint32_t tl_gemm_find(const tl_gemm_header *header, const char *table, uint32_t tile) {
+  if (header->tiles_each) {
+    return tile / header->tiles_each;
+  }
+  const uint32_t *starts = (const uint32_t *)(table + tl_gemm_starts_offset(header));
+  if (header->count <= 1U << TL_GEMM_PROBE_BITS) {
+    return tl_gemm_search_round(starts, header->count, 0, tile);
+  }
+  int shift = 0;
+  while ((header->count - 1) >> shift >> TL_GEMM_PROBE_BITS) {
+    shift += TL_GEMM_PROBE_BITS;
+  }
+  uint32_t index = 0;
+  for (; shift >= 0; shift -= TL_GEMM_PROBE_BITS) {
+    index += tl_gemm_search_round(starts + index, header->count - index, shift, tile);
+  }
+  return index;
+}
+
+// How a launch cuts each C into tiles. Tiles are numbered down the columns of a swizzle group,
+// `group_height` tiles high, so that blocks which run together share operands in L2.
+typedef struct tl_tiling {
+  uint32_t m, n, group_height;
+} tl_tiling;
+
+typedef struct tl_tile_place {
+  tl_gemm_problem problem;
+  tl_gemm_extension extension;  // Zeros if the table has none.
+  uint64_t bias;                // Of the problem, or 0.
+  uint32_t entry, row, column;  // The batch entry, and the tile's first element in it.
+} tl_tile_place;
+
+// `index` is that of the problem that owns the tile.
+TL_INLINE tl_tile_place tl_tile_place_in(const tl_gemm_header *header, const char *table,
+                                         uint32_t index, uint32_t tile_index, tl_tiling tiling) {
+  tl_tile_place place = {
+      tl_gemm_problem_at(header, table, index), {0, 0, 0, 0, 0, 0, 0}, 0, 0, 0, 0};
+  if (header->biased) {
+    place.bias = ((const uint64_t *)(table + tl_gemm_biases_offset(header)))[index];
+  }
+  const uint32_t tiles_m = (place.problem.m + tiling.m - 1) / tiling.m;
+  const uint32_t tiles_n = (place.problem.n + tiling.n - 1) / tiling.n;
+  uint32_t rest = tile_index - place.problem.first_tile;
+  if (header->extended) {
+    place.extension =
+        ((const tl_gemm_extension *)(table + tl_gemm_extensions_offset(header)))[index];
+    place.entry = rest / (tiles_m * tiles_n);
+    rest -= place.entry * tiles_m * tiles_n;
+  }
+  uint32_t top = 0;
+  if (tiles_m > tiling.group_height) {
+    top = rest / (tiling.group_height * tiles_n) * tiling.group_height;
+    rest -= top * tiles_n;
+  }
+  const uint32_t height = tl_gemm_at_most(tiles_m - top, tiling.group_height);
+  place.row = (top + rest % height) * tiling.m;
+  place.column = rest / height * tiling.n;
+  return place;
+}
+
+// One block's work: a matmul of its own, no larger than the tile shape.
+typedef struct tl_gemm_tile {
+  uint64_t a, b, c;
+  uint64_t a_pitch, b_pitch, c_pitch;  // In bytes.
+  uint32_t m, n, k;
+  float alpha, beta;
+  uint32_t flags;
+  uint64_t bias;  // With TL_GEMM_BIAS: the element for the tile's first column, or its first row.
+} tl_gemm_tile;
+
+// Where the bias of an element of the tile is.
+TL_INLINE uint64_t tl_gemm_bias_at(uint64_t bias, uint32_t flags, uint32_t row, uint32_t column) {
+  const uint64_t index = flags & TL_GEMM_BIAS_PER_ROW ? row : column;
+  return bias + index * (flags & TL_GEMM_F32_BIAS ? 4 : 2);
+}
+
+enum { TL_GEMM_GROUP_HEIGHT = 16 };
+
+// A tile by its addresses, for kernels without TMA.
+TL_INLINE tl_gemm_tile tl_gemm_locate_in(const tl_gemm_header *header, const char *table,
+                                         uint32_t index, uint32_t tile_index, uint32_t tile_m,
+                                         uint32_t tile_n, uint32_t input_bytes) {
+  const tl_tiling tiling = {tile_m, tile_n, TL_GEMM_GROUP_HEIGHT};
+  const tl_tile_place place = tl_tile_place_in(header, table, index, tile_index, tiling);
+  const tl_gemm_problem problem = place.problem;
+  const tl_gemm_extension more = place.extension;
+  const uint32_t row = place.row, column = place.column;
+  const uint64_t lda = problem.lda | (uint64_t)more.lda_high << 32;
+  const uint64_t ldb = problem.ldb | (uint64_t)more.ldb_high << 32;
+  const uint64_t ldc = problem.ldc | (uint64_t)more.ldc_high << 32;
+  // Offsets in elements.
+  const uint64_t a =
+      place.entry * more.stride_a + (problem.flags & TL_GEMM_A_TRANSPOSED ? row : row * lda);
+  const uint64_t b =
+      place.entry * more.stride_b + (problem.flags & TL_GEMM_B_TRANSPOSED ? column * ldb : column);
+  const uint64_t c = place.entry * more.stride_c + row * ldc + column;
+
+  const uint32_t output_bytes = problem.flags & TL_GEMM_F32_OUTPUT ? 4 : input_bytes;
+  const tl_gemm_tile tile = {problem.a + a * input_bytes,
+                             problem.b + b * input_bytes,
+                             problem.c + c * output_bytes,
+                             lda * input_bytes,
+                             ldb * input_bytes,
+                             ldc * output_bytes,
+                             tl_gemm_at_most(problem.m - row, tile_m),
+                             tl_gemm_at_most(problem.n - column, tile_n),
+                             problem.k,
+                             problem.alpha,
+                             problem.beta,
+                             problem.flags,
+                             tl_gemm_bias_at(place.bias, problem.flags, row, column)};
+  return tile;
+}
+
+TL_INLINE tl_gemm_tile tl_gemm_locate(const tl_gemm_header *header, const char *table,
+                                      uint32_t tile_index, uint32_t tile_m, uint32_t tile_n,
+                                      uint32_t input_bytes) {
+  return tl_gemm_locate_in(header, table, tl_gemm_find(header, table, tile_index), tile_index,
+                           tile_m, tile_n, input_bytes);
+}
+
+#endif  // KERNELS_COMMON_TILE_SCHEDULER_H_

@@ -1,0 +1,3 @@
+"""The cards that the kernels outside hopper/ are compiled for."""
+
+ARCHS = ["80", "90", "ptx90"]

@@ -1,0 +1,43 @@
+// A matmul as the scheduler hands it to the planner.
+#ifndef KERNELS_PLAN_GEMM_H_
+#define KERNELS_PLAN_GEMM_H_
+
+#include "kernels/plan/types.h"
+
+// What an operand is to a matmul. A new operand, such as a scale, adds a role here.
+typedef enum tl_operand_role {
+  TL_OPERAND_C,
+  TL_OPERAND_A,
+  TL_OPERAND_B,
+  TL_OPERAND_BIAS,
+  TL_OPERAND_COUNT
+} tl_operand_role;
+
+// One checked matmul on device addresses: C = activation(alpha * A * B + beta * C + bias).
+// m, n and batch are between 1 and 2^31 - 1, and C is row-major. With k = 0, A and B are not read;
+// with beta = 0, C is not. Addresses are aligned to their elements, and to nothing more.
+typedef struct tl_gemm {
+  union {
+    uint64_t address[TL_OPERAND_COUNT];  // By role. 0 for an operand that is absent.
+    struct {
+      uint64_t c, a, b;
+      uint64_t bias;  // One element for each column of C, or for each row.
+    };
+  };
+  uint64_t lda, ldb, ldc;                 // In elements, and never 0 where they are used.
+  uint64_t stride_a, stride_b, stride_c;  // In elements.
+  uint32_t m, n, k, batch;
+  float alpha, beta;
+  uint8_t input_type, output_type;  // tl_type: the output is the input's, or f32.
+  uint8_t bias_type;                // tl_type: the input's, or f32.
+  uint8_t activation;               // tl_activation
+  bool a_transposed, b_transposed;
+  bool bias_per_row, allow_tf32;
+} tl_gemm;
+
+static inline tl_arithmetic tl_gemm_arithmetic(const tl_gemm *gemm) {
+  return gemm->allow_tf32 && gemm->input_type == TL_F32 ? TL_ARITHMETIC_TF32
+                                                        : tl_types[gemm->input_type].arithmetic;
+}
+
+#endif  // KERNELS_PLAN_GEMM_H_

@@ -1,0 +1,157 @@
+// The portable family: plain PTX for sm_50. Every type is widened into shared memory, and each sum
+// is a chain of fused multiply-adds in order of k.
+#include "kernels/common/global.cuh"
+// After global.cuh, which defines fmaf.
+#include "kernels/common/finish.h"
+#include "kernels/tiled/shapes.h"
+
+namespace {
+
+constexpr uint32_t kSide = TL_PORTABLE_SIDE, kThreads = TL_PORTABLE_THREADS, kDepth = 16;
+constexpr uint32_t kPatch = 4, kPatches = kSide / kPatch, kShare = kSide * kDepth / kThreads;
+static_assert(kPatches * kPatches == kThreads, "a thread has one square patch of the tile");
+
+struct F32 {
+  static constexpr uint32_t kBytes = 4;
+  static TL_INLINE float load(uint64_t at) { return load_global<float>(at); }
+  static TL_INLINE void store(uint64_t at, float value) { store_global(at, value); }
+};
+
+struct F16 {
+  static constexpr uint32_t kBytes = 2;
+
+  static TL_INLINE float load(uint64_t at) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(load_global<uint16_t>(at)));
+    return value;
+  }
+
+  static TL_INLINE void store(uint64_t at, float value) {
+    uint16_t bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    store_global(at, bits);
+  }
+};
+
+struct Bf16 {
+  static constexpr uint32_t kBytes = 2;
+
+  static TL_INLINE float load(uint64_t at) {
+    return __builtin_bit_cast(float, uint32_t{load_global<uint16_t>(at)} << 16);
+  }
+
+  static TL_INLINE void store(uint64_t at, float value) {
+    const uint32_t bits = __builtin_bit_cast(uint32_t, value);
+    const uint32_t rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    store_global<uint16_t>(at, value != value ? 0x7fff : rounded);
+  }
+};
+
+// An operand's part of one step along k, as [k][across]. The padding spreads stores over the banks.
+struct alignas(16) Panel {
+  float values[kDepth][kSide + 4];
+};
+
+// Neighbouring threads read neighbouring elements. Whatever lies outside the operand becomes zero.
+template <class Input>
+TL_INLINE void load_panel(uint64_t address, uint64_t pitch, bool along_k, uint32_t extent,
+                          uint32_t k_done, uint32_t k_end, Panel &out) {
+#pragma unroll
+  for (uint32_t i = 0; i < kShare; i++) {
+    const uint32_t index = i * kThreads + threadIdx.x;
+    const uint32_t across = along_k ? index / kDepth : index % kSide;
+    const uint32_t depth = along_k ? index % kDepth : index / kSide;
+    const uint64_t k = k_done + depth;
+    const uint64_t row = along_k ? across : k, column = along_k ? k : across;
+    out.values[depth][across] = across < extent && k < k_end
+                                    ? Input::load(address + row * pitch + column * Input::kBytes)
+                                    : 0;
+  }
+}
+
+template <class Input>
+TL_INLINE void store_element(const tl_gemm_tile &tile, uint32_t row, uint32_t column, float sum) {
+  const bool wide = tile.flags & TL_GEMM_F32_OUTPUT;
+  const uint64_t at = tile.c + row * tile.c_pitch + column * (wide ? 4 : Input::kBytes);
+  float old = 0, bias = 0;
+  if (tile.beta != 0) {
+    old = wide ? F32::load(at) : Input::load(at);
+  }
+  if (tile.flags & TL_GEMM_BIAS) {
+    const uint64_t bias_at = tl_gemm_bias_at(tile.bias, tile.flags, row, column);
+    bias = tile.flags & TL_GEMM_F32_BIAS ? F32::load(bias_at) : Input::load(bias_at);
+  }
+  const float value = tl_gemm_finish(tile.alpha * sum, tile.beta, old, bias, tile.flags);
+  wide ? F32::store(at, value) : Input::store(at, value);
+}
+
+template <class Input>
+TL_INLINE void run_tile(const tl_gemm_tile &tile) {
+  __shared__ Panel a, b;
+  const uint32_t row = threadIdx.x / kPatches * kPatch, column = threadIdx.x % kPatches * kPatch;
+  float acc[kPatch * kPatch] = {};
+  for (uint32_t done = 0; done < tile.k; done += kDepth) {
+    load_panel<Input>(tile.a, tile.a_pitch, !(tile.flags & TL_GEMM_A_TRANSPOSED), tile.m, done,
+                      tile.k, a);
+    load_panel<Input>(tile.b, tile.b_pitch, tile.flags & TL_GEMM_B_TRANSPOSED, tile.n, done, tile.k,
+                      b);
+    __syncthreads();
+#pragma unroll
+    for (uint32_t k = 0; k < kDepth; k++) {
+#pragma unroll
+      for (uint32_t i = 0; i < kPatch * kPatch; i++) {
+        acc[i] = fmaf(a.values[k][row + i / kPatch], b.values[k][column + i % kPatch], acc[i]);
+      }
+    }
+    __syncthreads();
+  }
+#pragma unroll
+  for (uint32_t i = 0; i < kPatch * kPatch; i++) {
+    if (row + i / kPatch < tile.m && column + i % kPatch < tile.n) {
+      store_element<Input>(tile, row + i / kPatch, column + i % kPatch, acc[i]);
+    }
+  }
+}
+
+TL_INLINE uint32_t find_problem(const tl_gemm_header &header, const char *table, uint32_t tile) {
+  if (header.tiles_each) {
+    return tile / header.tiles_each;
+  }
+  const auto *starts = reinterpret_cast<const uint32_t *>(table + tl_gemm_starts_offset(&header));
+  uint32_t low = 0, high = header.count;
+  while (high - low > 1) {
+    const uint32_t middle = (low + high) / 2;
+    (starts[middle] <= tile ? low : high) = middle;
+  }
+  return low;
+}
+
+}  // namespace
+
+struct alignas(16) Parameter {
+  uint32_t words[TL_GEMM_CLASS_BYTES_0 / 4];
+};
+
+// This PTX cannot point at a parameter, so the block works from a copy in shared memory.
+template <class Input>
+TL_INLINE void run_block(const Parameter &parameter) {
+  __shared__ Parameter copy;
+  static_assert(sizeof copy <= 4 * kThreads, "a thread copies one word");
+  if (threadIdx.x < sizeof copy / 4) {
+    copy.words[threadIdx.x] = parameter.words[threadIdx.x];
+  }
+  __syncthreads();
+  const auto *header = reinterpret_cast<const tl_gemm_header *>(&copy);
+  const char *table = header->table ? reinterpret_cast<const char *>(header->table)
+                                    : reinterpret_cast<const char *>(header + 1);
+  run_tile<Input>(tl_gemm_locate_in(header, table, find_problem(*header, table, blockIdx.x),
+                                    blockIdx.x, kSide, kSide, Input::kBytes));
+}
+
+#define ENTRY(name, Input)                                                                    \
+  extern "C" __global__ void __launch_bounds__(kThreads, 2) name(const Parameter parameter) { \
+    run_block<Input>(parameter);                                                              \
+  }
+ENTRY(tl_portable_f32_0, F32)
+ENTRY(tl_portable_f16_0, F16)
+ENTRY(tl_portable_bf16_0, Bf16)
