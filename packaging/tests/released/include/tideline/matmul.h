@@ -1,0 +1,75 @@
+// The description of a matmul: C = activation(alpha * A * B + beta * C + bias), row-major. Sums
+// and everything after them are in f32, with one rounding to the type of C.
+#ifndef TIDELINE_MATMUL_H_
+#define TIDELINE_MATMUL_H_
+
+#include "tideline/types.h"
+
+typedef enum tl_type {
+  TL_F32 = 0,
+  TL_F16 = 1,
+  TL_BF16 = 2,
+} tl_type;
+
+typedef enum tl_layout {
+  TL_ROW_MAJOR = 0,   // A is stored [m,k], B [k,n] and C [m,n].
+  TL_TRANSPOSED = 1,  // A is stored [k,m], B [n,k] and C [n,m].
+} tl_layout;
+
+typedef struct tl_matrix {
+  tl_buffer *buffer;  // May be NULL if the matrix has no elements.
+  uint64_t offset;    // In bytes. The address must be a multiple of the element size.
+  uint64_t ld;        // Elements from one stored row to the next. 0 means packed.
+  uint64_t stride;    // Elements from one batch entry to the next. 0 broadcasts A or B.
+  tl_type type;
+  tl_layout layout;
+} tl_matrix;
+
+typedef enum tl_activation {
+  TL_ACTIVATION_NONE = 0,
+  TL_ACTIVATION_RELU = 1,
+  TL_ACTIVATION_GELU = 2,       // x * Phi(x), with the error function.
+  TL_ACTIVATION_GELU_TANH = 3,  // Its tanh approximation, as in GPT-2.
+  TL_ACTIVATION_SILU = 4,
+} tl_activation;
+
+typedef enum tl_matmul_flags {
+  // f32 inputs may be rounded to TF32's 10-bit mantissa, for the tensor cores. Never the default.
+  TL_MATMUL_ALLOW_TF32 = 1 << 0,
+} tl_matmul_flags;
+
+// n elements, added to every row of every batch entry.
+typedef struct tl_bias {
+  tl_buffer *buffer;  // NULL for none.
+  uint64_t offset;    // In bytes; a multiple of the element size.
+  tl_type type;       // That of A and B, or f32.
+  uint32_t reserved;  // 0.
+} tl_bias;
+
+// A and B have one type. C has that type or f32, and overlaps no input, nor itself. C is not
+// read when beta is 0; A and B are not read when alpha or k is 0. m, n, k and batch are below 2^31.
+typedef struct tl_matmul {
+  size_t struct_size;
+  uint64_t m, n, k;
+  uint64_t batch;
+  float alpha, beta;
+  tl_matrix a, b, c;
+  tl_bias bias;
+  tl_activation activation;
+  uint32_t flags;  // tl_matmul_flags
+} tl_matmul;
+
+// C[m,n] = A[m,k] * B[k,n] on packed row-major matrices at the start of their buffers. Change the
+// fields of the result for anything else; its strides already suit a packed batch.
+static inline tl_matmul tl_matmul_make(tl_type type, uint64_t m, uint64_t n, uint64_t k,
+                                       tl_buffer *a, tl_buffer *b, tl_buffer *c) {
+  const tl_matrix left = {a, 0, 0, m * k, type, TL_ROW_MAJOR};
+  const tl_matrix right = {b, 0, 0, k * n, type, TL_ROW_MAJOR};
+  const tl_matrix result = {c, 0, 0, m * n, type, TL_ROW_MAJOR};
+  const tl_bias none = {NULL, 0, type, 0};
+  const tl_matmul matmul = {sizeof(tl_matmul),  m, n, k, 1, 1.0F, 0.0F, left, right, result, none,
+                            TL_ACTIVATION_NONE, 0};
+  return matmul;
+}
+
+#endif  // TIDELINE_MATMUL_H_

@@ -1,0 +1,85 @@
+// Queues: each is one CUDA stream, with the work that is parked in front of it.
+#ifndef TIDELINE_QUEUE_H_
+#define TIDELINE_QUEUE_H_
+
+#include "tideline/status.h"
+
+typedef enum tl_queue_flags {
+  // Later work may pass parked work, and only semaphores order submissions.
+  TL_QUEUE_OUT_OF_ORDER = 1 << 0,
+} tl_queue_flags;
+
+typedef struct tl_queue_options {
+  size_t struct_size;
+  const char *label;
+  uint32_t flags;    // tl_queue_flags
+  int32_t priority;  // Higher runs sooner. 0 is the lowest; the device's range clamps it.
+} tl_queue_options;
+
+typedef struct tl_submission {
+  size_t struct_size;
+  const char *label;
+  const tl_point *waits;
+  size_t wait_count;
+  tl_list *list;  // NULL only waits and signals.
+  const tl_point *signals;
+  size_t signal_count;
+} tl_submission;
+
+// Totals since the queue was created.
+typedef struct tl_queue_counters {
+  size_t struct_size;
+  uint64_t submissions;
+  uint64_t parked;              // Submissions that could not be issued when they were made.
+  uint64_t stream_waits;        // Waits that cost a cuStreamWaitEvent on another queue's work.
+  uint64_t dispatches;          // Matmuls issued, empty ones aside.
+  uint64_t launches;            // Kernel launches that ran them.
+  uint64_t prefetches;          // Hints that the driver took.
+  uint64_t prefetches_skipped;  // Hints that it refused, or that the memory cannot take.
+  uint64_t graphs;              // Runs of a list's kernels that were replayed as one CUDA graph.
+  // Why a list's matmuls took more than one launch. Each further launch counts in one of these.
+  uint64_t splits_by_dependency;  // One reads, writes or overwrites another's bytes.
+  uint64_t splits_by_command;     // Another kind of command has to run between them.
+  uint64_t splits_by_kernel;      // They are independent, but need different kernels.
+} tl_queue_counters;
+
+TL_API tl_status tl_queue_create(tl_device *device, const tl_queue_options *options,
+                                 tl_queue **out_queue);
+
+// Work that has been submitted, parked work too, still runs.
+TL_API void tl_queue_release(tl_queue *queue);
+
+// Runs the list after the waits, then raises the signals. Retains all three.
+//
+// It never waits for a semaphore: work whose wait has no issued signal yet is parked, and the call
+// that supplies that signal issues it. It blocks for issued work only in legacy sync, when the
+// driver's queue is full, or to reclaim memory.
+//
+// TL_OK means accepted. Work that fails, even within this call, fails its signals and leaves its
+// error on the queue. Refused with TL_INVALID_STATE: a signal at or below the value reached, a list
+// that names a freed buffer or cannot be submitted again, and a closed device.
+TL_API tl_status tl_queue_submit(tl_queue *queue, const tl_submission *submission);
+
+// Alloc and free in queue order, with no list and no semaphore. Behind parked work they park too.
+// They block only to reclaim memory, and are refused while an in-order queue holds an error.
+// `pool` may be NULL for the device's own. The caller releases the handle, after a free too.
+TL_API tl_status tl_queue_alloc(tl_queue *queue, tl_pool *pool, uint64_t size,
+                                tl_buffer **out_buffer);
+TL_API tl_status tl_queue_free(tl_queue *queue, tl_buffer *buffer);
+
+// Blocks until everything submitted before the call, parked or not, has finished or failed. Gives
+// TL_TIMEOUT, or else the queue's error, which stays. After anything but TL_TIMEOUT, that work no
+// longer touches borrowed host memory.
+TL_API tl_status tl_queue_finish(tl_queue *queue, uint64_t timeout_ns);
+
+// Gives the first error of the queue's work, or TL_OK, and clears it. Until then, an in-order queue
+// fails every later submission with that error.
+TL_API tl_status tl_queue_take_error(tl_queue *queue);
+
+// Set out_counters->struct_size first.
+TL_API tl_status tl_queue_get_counters(tl_queue *queue, tl_queue_counters *out_counters);
+
+// The CUstream, borrowed for as long as the caller holds the queue.
+TL_API void *tl_queue_native_stream(tl_queue *queue);
+
+#endif  // TIDELINE_QUEUE_H_
