@@ -5,6 +5,7 @@
 //   compute             | multiply 1, download 1 | multiply 2, download 2 | multiply 3 ...
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "tideline/tideline.h"
 
@@ -24,50 +25,58 @@ typedef struct pipeline {
   slot slots[SLOTS];
 } pipeline;
 
-static int make_stage(tl_device *device, const char *name, const char *timeline,
-                      tl_queue **out_queue, tl_semaphore **out_semaphore) {
+static void check(tl_status status) {
+  if (status != TL_OK) {
+    fprintf(stderr, "%s\n", tl_last_error());
+    exit(EXIT_FAILURE);
+  }
+}
+
+static void make_stage(tl_device *device, const char *name, const char *timeline,
+                       tl_queue **out_queue, tl_semaphore **out_semaphore) {
   const tl_queue_options queue = {sizeof queue, .label = name};
   const tl_semaphore_options semaphore = {sizeof semaphore, .label = timeline};
-  return tl_queue_create(device, &queue, out_queue) ||
-         tl_semaphore_create(device, &semaphore, out_semaphore);
+  check(tl_queue_create(device, &queue, out_queue));
+  check(tl_semaphore_create(device, &semaphore, out_semaphore));
 }
 
 // The weights go on the queue that reads them, so they need no semaphore.
-static int load_weights(pipeline *p) {
+static void load_weights(pipeline *p) {
   static float weights[WIDTH][WIDTH];
   for (int i = 0; i < WIDTH; ++i) {
     for (int j = 0; j < WIDTH; ++j) {
       weights[i][j] = (float)((i + 2 * j) % 5 - 2);
     }
   }
-  tl_list *list = NULL;
-  const int failed =
-      tl_list_create(p->device, &list) || tl_list_alloc(list, NULL, sizeof weights, &p->weights) ||
-      tl_list_upload(list, p->weights, 0, weights, sizeof weights) ||
-      tl_queue_submit(p->compute, &(tl_submission){sizeof(tl_submission), "weights", .list = list});
+  tl_list *list;
+  check(tl_list_create(p->device, &list));
+  check(tl_list_alloc(list, NULL, sizeof weights, &p->weights));
+  check(tl_list_upload(list, p->weights, 0, weights, sizeof weights));
+  const tl_submission submission = {sizeof submission, .label = "weights", .list = list};
+  check(tl_queue_submit(p->compute, &submission));
   tl_list_release(list);
-  return failed;
 }
 
 // The lists keep the buffers alive. `y` is a temporary: it has memory only while its list runs.
-static int record_slot(pipeline *p, slot *s) {
-  tl_buffer *x = NULL, *y = NULL;
-  int failed = tl_queue_alloc(p->copy, NULL, sizeof s->input, &x) ||
-               tl_list_create(p->device, &s->upload) ||
-               tl_list_upload_borrowed(s->upload, x, 0, s->input, sizeof s->input) ||
-               tl_list_create(p->device, &s->compute) ||
-               tl_list_alloc(s->compute, NULL, sizeof s->output, &y);
+static void record_slot(pipeline *p, slot *s) {
+  tl_buffer *x, *y;
+  check(tl_queue_alloc(p->copy, NULL, sizeof s->input, &x));
+  check(tl_list_create(p->device, &s->upload));
+  check(tl_list_upload_borrowed(s->upload, x, 0, s->input, sizeof s->input));
+
+  check(tl_list_create(p->device, &s->compute));
+  check(tl_list_alloc(s->compute, NULL, sizeof s->output, &y));
   tl_matmul layer = tl_matmul_make(TL_F32, ROWS, WIDTH, WIDTH, x, p->weights, y);
   layer.activation = TL_ACTIVATION_RELU;
-  failed = failed || tl_list_matmul(s->compute, &layer) ||
-           tl_list_download(s->compute, s->output, y, 0, sizeof s->output) ||
-           tl_list_free(s->compute, y);
-  tl_buffer_release(x), tl_buffer_release(y);
-  return failed;
+  check(tl_list_matmul(s->compute, &layer));
+  check(tl_list_download(s->compute, s->output, y, 0, sizeof s->output));
+  check(tl_list_free(s->compute, y));
+  tl_buffer_release(x);
+  tl_buffer_release(y);
 }
 
 // Neither submit blocks. The compute queue's wait is what orders the data between the two.
-static int start_batch(pipeline *p, uint64_t n) {
+static void start_batch(pipeline *p, uint64_t n) {
   slot *s = &p->slots[n % SLOTS];
   for (int i = 0; i < ROWS; ++i) {
     for (int j = 0; j < WIDTH; ++j) {
@@ -75,17 +84,25 @@ static int start_batch(pipeline *p, uint64_t n) {
     }
   }
   const tl_point uploaded = {p->uploaded, n}, computed = {p->computed, n};
-  const tl_submission upload = {sizeof upload, "upload", .list = s->upload, .signals = &uploaded,
+  const tl_submission upload = {.struct_size = sizeof upload,
+                                .label = "upload",
+                                .list = s->upload,
+                                .signals = &uploaded,
                                 .signal_count = 1};
-  const tl_submission compute = {sizeof compute, "layer", &uploaded, 1, s->compute, &computed, 1};
-  return tl_queue_submit(p->copy, &upload) || tl_queue_submit(p->compute, &compute);
+  const tl_submission compute = {.struct_size = sizeof compute,
+                                 .label = "layer",
+                                 .waits = &uploaded,
+                                 .wait_count = 1,
+                                 .list = s->compute,
+                                 .signals = &computed,
+                                 .signal_count = 1};
+  check(tl_queue_submit(p->copy, &upload));
+  check(tl_queue_submit(p->compute, &compute));
 }
 
 // After this the slot is free, on the host and on the device.
-static int finish_batch(pipeline *p, uint64_t n) {
-  if (tl_semaphore_wait(p->computed, n, TL_FOREVER)) {
-    return 1;
-  }
+static void finish_batch(pipeline *p, uint64_t n) {
+  check(tl_semaphore_wait(p->computed, n, TL_FOREVER));
   double sum = 0;
   for (int i = 0; i < ROWS; ++i) {
     for (int j = 0; j < WIDTH; ++j) {
@@ -93,35 +110,36 @@ static int finish_batch(pipeline *p, uint64_t n) {
     }
   }
   printf("batch %" PRIu64 ": sum %.0f\n", n, sum);
-  return 0;
-}
-
-static int run(pipeline *p) {
-  int failed = tl_device_open(NULL, &p->device) ||
-               make_stage(p->device, "copy", "uploaded", &p->copy, &p->uploaded) ||
-               make_stage(p->device, "compute", "computed", &p->compute, &p->computed) ||
-               load_weights(p);
-  for (int i = 0; i < SLOTS && !failed; ++i) {
-    failed = record_slot(p, &p->slots[i]);
-  }
-  for (uint64_t n = 1; n <= BATCHES + SLOTS && !failed; ++n) {
-    failed = (n > SLOTS && finish_batch(p, n - SLOTS)) || (n <= BATCHES && start_batch(p, n));
-  }
-  return failed;
 }
 
 int main(void) {
   static pipeline p;
-  const int failed = run(&p);
-  if (failed) {
-    fprintf(stderr, "%s\n", tl_last_error());
-  }
+  check(tl_device_open(NULL, &p.device));
+  make_stage(p.device, "copy", "uploaded", &p.copy, &p.uploaded);
+  make_stage(p.device, "compute", "computed", &p.compute, &p.computed);
+  load_weights(&p);
   for (int i = 0; i < SLOTS; ++i) {
-    tl_list_release(p.slots[i].upload), tl_list_release(p.slots[i].compute);
+    record_slot(&p, &p.slots[i]);
+  }
+
+  for (uint64_t n = 1; n <= BATCHES + SLOTS; ++n) {
+    if (n > SLOTS) {
+      finish_batch(&p, n - SLOTS);
+    }
+    if (n <= BATCHES) {
+      start_batch(&p, n);
+    }
+  }
+
+  for (int i = 0; i < SLOTS; ++i) {
+    tl_list_release(p.slots[i].upload);
+    tl_list_release(p.slots[i].compute);
   }
   tl_buffer_release(p.weights);
-  tl_semaphore_release(p.uploaded), tl_semaphore_release(p.computed);
-  tl_queue_release(p.copy), tl_queue_release(p.compute);
+  tl_semaphore_release(p.uploaded);
+  tl_semaphore_release(p.computed);
+  tl_queue_release(p.copy);
+  tl_queue_release(p.compute);
   tl_device_close(p.device);
-  return failed;
+  return 0;
 }

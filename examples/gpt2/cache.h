@@ -1,5 +1,5 @@
 // The memory of the KV cache. Where the device has virtual memory, it grows with the text. Its
-// address never changes, so the lists that name it, and their graphs, stay valid.
+// address never changes, so the lists that use it, and their graphs, stay valid.
 #ifndef EXAMPLES_GPT2_CACHE_H_
 #define EXAMPLES_GPT2_CACHE_H_
 

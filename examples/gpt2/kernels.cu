@@ -11,7 +11,7 @@ using bf16 = __nv_bfloat16;
 
 constexpr uint32_t kWarp = 32, kAllLanes = ~0U;
 
-// Keeps the promise of TL_KERNEL_WAITS_ITSELF, and lets the next kernel prepare meanwhile.
+// PDL: waits for the previous kernel, as TL_KERNEL_WAITS_ITSELF requires, and lets the next launch.
 __device__ void wait_for_turn() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
@@ -83,7 +83,7 @@ __device__ Piece<T> load_piece(const T *from, int count) {
   return piece;
 }
 
-// A softmax-weighted sum of values, in one pass. Weights are relative to the highest score so far.
+// Online softmax: a weighted sum of values, with weights relative to the highest score so far.
 struct Mixture {
   float highest = -FLT_MAX, weights = 0, sums[GPT2_PER_THREAD] = {};
 
@@ -107,7 +107,7 @@ struct Mixture {
   }
 };
 
-// Joins the mixtures of the block's teams of `lanes` threads.
+// Reduces the partial softmax sums of the block's groups of `lanes` threads.
 template <class T>
 __device__ void store_mixtures(Mixture own, uint32_t lanes, uint32_t head_width, T *out) {
   constexpr uint32_t kWarps = GPT2_ATTEND_THREADS / kWarp;
@@ -134,7 +134,7 @@ __device__ void store_mixtures(Mixture own, uint32_t lanes, uint32_t head_width,
   }
 }
 
-// A team of neighbouring threads spans the head's columns, and the teams share out the positions.
+// A team is a group of adjacent threads that spans the head's columns. Teams split the positions.
 // The step's own keys and values are read from qkv, so no block needs what another one caches.
 template <class T, bool kWhole>
 __device__ void attend(gpt2_shape shape, uint32_t layer, const uint32_t *position,

@@ -11,13 +11,13 @@ typedef struct gpt2_kernels {
   tl_kernel *embed, *normalize, *attend, *pick;
 } gpt2_kernels;
 
-// What one step leaves for the next. A step finds its place in here and not in its arguments, so
+// What one step leaves for the next. A step reads its position here and not from arguments, so
 // the same list serves every position.
 typedef struct gpt2_state {
   tl_buffer *position;  // A uint32_t: how many positions are in the cache.
   tl_buffer *tokens;    // A uint32_t for each position.
   tl_buffer *picks;     // A gpt2_choice for each position, in pinned memory, for the host.
-  gpt2_cache cache;     // Lists name it with TL_TO_END, which is whatever size it has by then.
+  gpt2_cache cache;     // Lists declare it with TL_TO_END, which means its current size.
   tl_buffer *logits;    // Of the latest step, in f32.
 } gpt2_state;
 

@@ -9,7 +9,7 @@ static gpt2_shape shape_of(const tl_twin_call *call) {
 
 static tl_type type_of(gpt2_shape shape) { return shape.bf16 ? TL_BF16 : TL_F32; }
 
-// `count` items of `size` bytes, from item `first` of a pointer argument. NULL after a finding.
+// `count` items of `size` bytes, from item `first` of a pointer argument. NULL if it is invalid.
 static void *items(const tl_twin_call *call, int argument, size_t size, uint64_t first,
                    uint64_t count, tl_access_kind access) {
   const uint64_t address = *(const uint64_t *)call->arguments[argument];

@@ -28,7 +28,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static wrapped_stream *streams[MAX_DEVICES];
 static torch_blocks blocks;
 
-// A child has the parent's tensors, but not its CUDA context, and perhaps a lock that is held.
+// A forked child inherits tensors, and perhaps a locked mutex, but no usable CUDA context.
 static bool forked;
 
 static _Thread_local char message[1024];

@@ -1,5 +1,5 @@
-// An allocator with the meaning of PyTorch's: memory belongs to the stream that allocated it, and
-// is named by its address. There is one in a process, and any thread may call anything.
+// An allocator with PyTorch's semantics: memory belongs to the stream that allocated it, and
+// is identified by its address. There is one in a process, and any thread may call anything.
 //
 // A device is opened, and a stream wrapped as a queue, on first use. Nothing is closed at exit,
 // because tensors are freed until the very end.

@@ -4,7 +4,7 @@
 
 enum { FIRST_BUCKET_COUNT = 64 };
 
-// Addresses have many zeros at the bottom, so the index comes from the top of a product.
+// Multiplicative hashing: aligned addresses end in zeros, so the index uses the high bits.
 static size_t bucket_of(const torch_blocks *blocks, uintptr_t address) {
   return (address * UINT64_C(0x9E3779B97F4A7C15)) >> (64 - __builtin_ctzll(blocks->bucket_count));
 }

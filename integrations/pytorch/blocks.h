@@ -25,11 +25,11 @@ typedef struct torch_blocks {
 // False if the host is out of memory.
 bool torch_blocks_add(torch_blocks *blocks, torch_block *block);
 
-// Takes out the block that starts at `address`, or gives NULL.
+// Removes the block that starts at `address`, or gives NULL.
 torch_block *torch_blocks_remove(torch_blocks *blocks, uintptr_t address);
 
-// The block that holds `address`, or NULL. PyTorch names a block by its start, which is quick; any
-// other address comes from a tensor that borrows memory, and takes a look at every block.
+// The block that holds `address`, or NULL. PyTorch passes a block's start, which is one lookup. Any
+// other address comes from a tensor that borrows memory, and needs a linear search.
 torch_block *torch_blocks_find(const torch_blocks *blocks, uintptr_t address);
 
 // The block after `block` in no useful order, or with NULL the first.
