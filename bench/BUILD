@@ -11,6 +11,8 @@ _DEVICE = [
 _GEMM_HOST = [
     "cases",
     "checker",
+    "grid",
+    "summary",
     "values",
 ]
 

@@ -99,6 +99,11 @@ tl_buffer *bench_device_alloc(bench_device *device, uint64_t size) {
   return buffer;
 }
 
+void bench_device_trim(bench_device *device) {
+  BENCH_TRY(tl_queue_finish(device->queue, TL_FOREVER));
+  BENCH_TRY(tl_pool_trim(tl_device_pool(device->handle), 0, NULL));
+}
+
 tl_queue_counters bench_device_counters(const bench_device *device) {
   tl_queue_counters counters = {.struct_size = sizeof(counters)};
   BENCH_TRY(tl_queue_get_counters(device->queue, &counters));

@@ -41,6 +41,9 @@ void bench_device_finish(bench_device *device, tl_list *list);
 
 tl_buffer *bench_device_alloc(bench_device *device, uint64_t size);
 
+// Waits for the queue, and gives the idle memory of the device's pool back to the driver.
+void bench_device_trim(bench_device *device);
+
 tl_queue_counters bench_device_counters(const bench_device *device);
 
 // Prints and clears the emulator's findings, and is false if there were any. On a GPU it is true.

@@ -211,3 +211,9 @@ const bench_figure *bench_run_find(const bench_run *run, const char *name) {
   }
   return NULL;
 }
+
+double bench_figure_ratio(const bench_figure *figure) {
+  const double ratio =
+      bench_figure_score(figure, figure->ours) / bench_figure_score(figure, figure->peer);
+  return isfinite(ratio) && ratio > 0 ? ratio : NAN;
+}

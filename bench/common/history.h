@@ -47,4 +47,7 @@ static inline double bench_figure_score(const bench_figure *figure, double value
   return figure->higher_is_better ? value : 1 / value;
 }
 
+// Above 1 when ours is better, and NAN with no peer.
+double bench_figure_ratio(const bench_figure *figure);
+
 #endif  // BENCH_COMMON_HISTORY_H_

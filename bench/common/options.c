@@ -90,12 +90,12 @@ static bool collect(const bench_program *program, const common_options *common, 
   return true;
 }
 
-static bool split_cases(const char *list, bench_strings *cases, bench_error *error) {
+bool bench_strings_split(bench_strings *strings, const char *list, bench_error *error) {
   for (const char *name = list;; ++name) {
     name += strspn(name, " ");
     const size_t length = strcspn(name, ",");
-    if (length == 0) return bench_refuse(error, "--case '%s' has an empty name", list);
-    bench_strings_add(cases, name, length);
+    if (length == 0) return bench_refuse(error, "it has an empty name");
+    bench_strings_add(strings, name, length);
     name += length;
     if (!*name) return true;
   }
@@ -112,7 +112,9 @@ static bool interpret(const common_options *common, bench_options *options, benc
     options->driver = index == 0 ? TL_DRIVER_CUDA : TL_DRIVER_EMULATOR;
   }
   for (size_t i = 0; i < common->cases.count; ++i) {
-    if (!split_cases(common->cases.items[i], &options->cases, error)) return false;
+    if (!bench_strings_split(&options->cases, common->cases.items[i], error)) {
+      return bench_refuse_within(error, "--case '%s'", common->cases.items[i]);
+    }
   }
   return true;
 }

@@ -47,6 +47,8 @@ typedef struct bench_options {
 } bench_options;
 
 void bench_strings_add(bench_strings *strings, const char *text, size_t length);
+// Adds each item of a list with commas. An empty item is refused.
+bool bench_strings_split(bench_strings *strings, const char *list, bench_error *error);
 bool bench_strings_contain(const bench_strings *strings, const char *text);
 void bench_strings_free(bench_strings *strings);
 

@@ -1,25 +1,16 @@
 #include "bench/common/plot.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "bench/common/file.h"
-#include "bench/common/json.h"
+#include "bench/common/heat_map.h"
 #include "bench/common/report.h"
+#include "bench/common/svg.h"
 
 // In pixels.
-enum {
-  WIDTH = 880,
-  MARGIN = 24,
-  HEADING = 68,
-  ROW = 24,
-  AXIS = 36,
-  BARS_LEFT = 210,
-  BARS_WIDTH = 340
-};
+enum { ROW = 24, AXIS = 36, BARS_LEFT = 210, BARS_WIDTH = 340 };
 enum {
   PANEL_COLUMNS = 3,
   PANEL_WIDTH = 256,
@@ -30,20 +21,6 @@ enum {
 
 // A longer bar ends in a point, so that one case cannot flatten the others.
 #define LONGEST_BAR 5.0
-
-// The chart has its own background: the viewer's colour scheme need not be the page's.
-static const char kStyle[] =
-    "<style>\n"
-    "text{font:13px -apple-system,'Segoe UI',Helvetica,Arial,'DejaVu "
-    "Sans',sans-serif;fill:#1f2328}\n"
-    ".title{font-size:17px}.title,.bold{font-weight:600}.end{text-anchor:end}"
-    ".mid{text-anchor:middle}.dim{fill:#59636e;font-size:12px}\n"
-    ".page{fill:#fff;stroke:#d1d9e0}.grid{stroke:#d1d9e0}.par{stroke:#1f2328;stroke-width:1.5}\n"
-    ".ahead{fill:#2f81f7}.behind{fill:#db7b2b}.ours{stroke:#2f81f7}"
-    ".peer{stroke:#8b949e;stroke-dasharray:4 3}polyline{fill:none;stroke-width:2}\n"
-    "@media(prefers-color-scheme:dark){text{fill:#f0f6fc}.dim{fill:#9198a1}"
-    ".page{fill:#0d1117;stroke:#3d444d}.grid{stroke:#3d444d}.par{stroke:#f0f6fc}}\n"
-    "</style>\n";
 
 // A case's latest figure.
 typedef struct entry {
@@ -56,6 +33,7 @@ typedef struct chart {
   const bench_run *first, *last;
   entry *entries;
   size_t count;
+  bool has_heat_map;  // Its points are not among the entries.
 } chart;
 
 static void collect(chart *plot, const bench_strings *cases) {
@@ -63,6 +41,10 @@ static void collect(chart *plot, const bench_strings *cases) {
     for (size_t i = 0; i < run->count && bench_runs_compare(run, plot->last); ++i) {
       const bench_figure *figure = bench_run_find(run, run->figures[i].name);
       if (!figure || (cases->count && !bench_strings_contain(cases, figure->name))) continue;
+      if (bench_heat_map_is_point(figure->name)) {
+        plot->has_heat_map |= run == plot->last;
+        continue;
+      }
       size_t at = 0;
       while (at < plot->count && strcmp(plot->entries[at].figure->name, figure->name) != 0) ++at;
       if (at == plot->count)
@@ -70,32 +52,6 @@ static void collect(chart *plot, const bench_strings *cases) {
       plot->entries[at] = (entry){run, figure};
     }
   }
-}
-
-// Shows at most `limit` characters, and only those that XML allows.
-static void label(const chart *plot, double x, double y, const char *style, size_t limit,
-                  const char *text) {
-  fprintf(plot->out, "<text x=\"%.1f\" y=\"%.1f\" class=\"%s\">", x, y, style);
-  for (size_t shown = 0; *text && shown < limit; ++shown) {
-    const size_t length = bench_utf8_length(text);
-    const bool banned = length == 0 || (unsigned char)*text < ' ' ||
-                        (strncmp(text, "\xef\xbf", 2) == 0 && (unsigned char)text[2] >= 0xbe);
-    if (shown + 1 == limit && text[length]) {
-      fputs("…", plot->out);
-    } else if (banned || strchr("<>&", *text)) {
-      fprintf(plot->out, "&#%d;", banned ? 0xfffd : *text);
-    } else {
-      fwrite(text, 1, length, plot->out);
-    }
-    text += length ? length : 1;
-  }
-  fputs("</text>\n", plot->out);
-}
-
-static void line(const chart *plot, double x, double y, double across, double down,
-                 const char *style) {
-  fprintf(plot->out, "<path d=\"M%.1f %.1fl%.1f %.1f\" class=\"%s\"/>\n", x, y, across, down,
-          style);
 }
 
 static bench_cell amount(double value, const char *unit) {
@@ -106,39 +62,27 @@ static bench_cell amount(double value, const char *unit) {
   return bench_cell_number(value, (value < 100) + (value < 10), strcmp(unit, "us") ? unit : "µs");
 }
 
-static double ratio_of(const bench_figure *figure) {
-  const double ratio =
-      bench_figure_score(figure, figure->ours) / bench_figure_score(figure, figure->peer);
-  return isfinite(ratio) && ratio > 0 ? ratio : NAN;
-}
-
 static bool has_bar(const chart *plot, const entry *item) {
-  return strcmp(item->run->commit, plot->last->commit) == 0 && !isnan(ratio_of(item->figure));
+  return strcmp(item->run->commit, plot->last->commit) == 0 &&
+         !isnan(bench_figure_ratio(item->figure));
 }
 
 static void draw_bar(const chart *plot, const bench_figure *figure, double y, double scale) {
-  const double ratio = ratio_of(figure);
+  const double ratio = bench_figure_ratio(figure);
   const double length = fmin(ratio, LONGEST_BAR) * scale;
   const double right = BARS_LEFT + BARS_WIDTH;
-  label(plot, BARS_LEFT - 10, y + 16, "end", 25, figure->name);
+  bench_svg_text(plot->out, BARS_LEFT - 10, y + 16, "end", 25, figure->name);
   fprintf(plot->out, "<path d=\"M%d %.1fh%.1fl%d 8l%d 8H%dz\" class=\"%s\"/>\n", BARS_LEFT, y + 4,
           length, ratio > LONGEST_BAR ? 8 : 0, ratio > LONGEST_BAR ? -8 : 0, BARS_LEFT,
           ratio >= 1 ? "ahead" : "behind");
   const bench_cell cells[] = {bench_cell_format("%.*f×", ratio < 10 ? 2 : 0, ratio),
                               amount(figure->ours, ""), amount(figure->peer, figure->unit)};
   const bench_cell both = bench_cell_format("%s vs %s", cells[1].text, cells[2].text);
-  label(plot, right + 56, y + 16, "bold end", 8, cells[0].text);
-  label(plot, right + 70, y + 16, "dim", 38, both.text);
-  label(plot, WIDTH - MARGIN + 8, y + 16, "dim end", strlen(both.text) > 17 ? 14 : 22,
-        figure->peer_name + (strncmp(figure->peer_name, "cublas ", 7) == 0 ? 7 : 0));
-}
-
-// These take the height at which they start, and give that at which they end.
-static double draw_heading(const chart *plot, double y, const char *title, const char *note) {
-  const bench_cell full = bench_cell_format("%s: %s", plot->last->program, title);
-  label(plot, MARGIN, y + 32, "title", 80, full.text);
-  label(plot, MARGIN, y + 52, "dim", 130, note);
-  return y + HEADING;
+  bench_svg_text(plot->out, right + 56, y + 16, "bold end", 8, cells[0].text);
+  bench_svg_text(plot->out, right + 70, y + 16, "dim", 38, both.text);
+  bench_svg_text(plot->out, BENCH_SVG_WIDTH - BENCH_SVG_MARGIN + 8, y + 16, "dim end",
+                 strlen(both.text) > 17 ? 14 : 22,
+                 figure->peer_name + (strncmp(figure->peer_name, "cublas ", 7) == 0 ? 7 : 0));
 }
 
 static double draw_ratios(const chart *plot) {
@@ -148,7 +92,7 @@ static double draw_ratios(const chart *plot) {
   for (size_t i = 0; i < plot->count; ++i) {
     if (!has_bar(plot, &plot->entries[i])) continue;
     ++bars;
-    longest = fmax(longest, fmin(ratio_of(plot->entries[i].figure), LONGEST_BAR));
+    longest = fmax(longest, fmin(bench_figure_ratio(plot->entries[i].figure), LONGEST_BAR));
     all_cublas &= strncmp(plot->entries[i].figure->peer_name, "cublas", 6) == 0;
   }
   const bench_run *last = plot->last;
@@ -156,10 +100,11 @@ static double draw_ratios(const chart *plot) {
       "%s%s · %s · commit %s · %.10s · %s", last->card,
       strcmp(last->driver, "emulator") == 0 ? " (CPU times)" : "", last->mode, last->commit,
       last->time, bars ? "above 1.0×, Tideline is better" : "no case has a peer");
-  const double top = draw_heading(plot, 0,
-                                  bars && all_cublas ? "Tideline against cuBLAS in its fastest form"
-                                                     : "Tideline against its peer",
-                                  note.text);
+  const double top =
+      bench_svg_heading(plot->out, 0, last->program,
+                        bars && all_cublas ? "Tideline against cuBLAS in its fastest form"
+                                           : "Tideline against its peer",
+                        note.text);
   if (bars == 0) return top;
 
   const int halves = (int)ceil(longest * 2);
@@ -168,8 +113,9 @@ static double draw_ratios(const chart *plot) {
   for (int half = 0; half <= halves; half += halves > 6 ? 2 : 1) {
     const double x = BARS_LEFT + half * scale / 2;
     const bench_cell tick = bench_cell_format("%.1f×", half / 2.0);
-    line(plot, x, top, 0, height, "grid");
-    label(plot, x, top + height + 18, half == 2 ? "bold mid" : "dim mid", 8, tick.text);
+    bench_svg_line(plot->out, x, top, 0, height, "grid");
+    bench_svg_text(plot->out, x, top + height + 18, half == 2 ? "bold mid" : "dim mid", 8,
+                   tick.text);
   }
   double y = top;
   for (size_t i = 0; i < plot->count; ++i) {
@@ -177,7 +123,7 @@ static double draw_ratios(const chart *plot) {
     draw_bar(plot, plot->entries[i].figure, y, scale);
     y += ROW;
   }
-  line(plot, BARS_LEFT + scale, top - 3, 0, height + 6, "par");
+  bench_svg_line(plot->out, BARS_LEFT + scale, top - 3, 0, height + 6, "par");
   return y + AXIS;
 }
 
@@ -190,7 +136,7 @@ static const bench_figure *point_of(const chart *plot, const bench_run *run,
 }
 
 static double score_of(const bench_figure *figure, bool peer) {
-  if (peer && isnan(ratio_of(figure))) return NAN;
+  if (peer && isnan(bench_figure_ratio(figure))) return NAN;
   return bench_figure_score(figure, peer ? figure->peer : figure->ours);
 }
 
@@ -210,11 +156,11 @@ static void draw_panel(const chart *plot, const entry *item, double left, double
   const bench_cell value = isfinite(latest->throughput)
                                ? amount(latest->throughput, latest->throughput_unit)
                                : amount(latest->ours, latest->unit);
-  label(plot, left, top + 14, "bold", 19, latest->name);
-  label(plot, left + PANEL_WIDTH, top + 14, "dim end", 16, value.text);
-  line(plot, left, base, PANEL_WIDTH, 0, "grid");
-  if (points > 1) label(plot, left, base + 15, "dim", 18, first->commit);
-  label(plot, left + PANEL_WIDTH, base + 15, "dim end", 18, item->run->commit);
+  bench_svg_text(plot->out, left, top + 14, "bold", 19, latest->name);
+  bench_svg_text(plot->out, left + PANEL_WIDTH, top + 14, "dim end", 16, value.text);
+  bench_svg_line(plot->out, left, base, PANEL_WIDTH, 0, "grid");
+  if (points > 1) bench_svg_text(plot->out, left, base + 15, "dim", 18, first->commit);
+  bench_svg_text(plot->out, left + PANEL_WIDTH, base + 15, "dim end", 18, item->run->commit);
   const double step = points > 1 ? PANEL_WIDTH / (double)(points - 1) : 0;
   for (int peer = 1; peer >= 0; --peer) {
     fprintf(plot->out, "<polyline class=\"%s\" points=\"", peer ? "peer" : "ours");
@@ -233,52 +179,35 @@ static void draw_panel(const chart *plot, const entry *item, double left, double
 }
 
 static double draw_history(const chart *plot, double y) {
-  y = draw_heading(plot, y, "throughput, run by run",
-                   "Tideline is solid and its peer dashed. Each scale starts at zero, and higher "
-                   "is better. The figure is the latest.");
+  y = bench_svg_heading(
+      plot->out, y, plot->last->program, "throughput, run by run",
+      "Tideline is solid and its peer dashed. Each scale starts at zero, and higher "
+      "is better. The figure is the latest.");
   for (size_t i = 0; i < plot->count; ++i) {
     const size_t column = i % PANEL_COLUMNS;
     if (column == 0) y += PANEL_HEIGHT;
-    draw_panel(plot, &plot->entries[i], MARGIN + (double)column * (PANEL_WIDTH + PANEL_GAP),
-               y - PANEL_HEIGHT);
+    draw_panel(plot, &plot->entries[i],
+               BENCH_SVG_MARGIN + (double)column * (PANEL_WIDTH + PANEL_GAP), y - PANEL_HEIGHT);
   }
   return y;
-}
-
-static bool save(const char *path, const char *body, double height, bench_error *error) {
-  char *target = bench_file_resolve(path);
-  const size_t size = strlen(target) + 32;
-  char *draft = bench_alloc(size, 1);
-  snprintf(draft, size, "%s.%d.tmp", target, (int)getpid());
-  FILE *out = fopen(draft, "wx");
-  bool ok = false;
-  if (out) {
-    ok = fprintf(out,
-                 "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%.0f\" "
-                 "viewBox=\"0 0 %d %.0f\">\n%s<rect x=\".5\" y=\".5\" width=\"%d\" height=\"%.0f\" "
-                 "rx=\"6\" class=\"page\"/>\n%s</svg>\n",
-                 WIDTH, height, WIDTH, height, kStyle, WIDTH - 1, height - 1, body) > 0;
-    ok = fclose(out) == 0 && ok && rename(draft, target) == 0;
-  }
-  if (!ok) bench_refuse(error, "cannot write %s: %s", path, strerror(errno));
-  if (!ok && out) unlink(draft);
-  free(draft);
-  free(target);
-  return ok;
 }
 
 bool bench_plot(const char *path, const bench_history *history, const bench_run *last,
                 const bench_strings *cases, bool ratios_only, bench_error *error) {
   chart plot = {.first = history->runs, .last = last};
   collect(&plot, cases);
-  if (plot.count == 0) return bench_refuse(error, "there is no correct result to draw in %s", path);
+  if (plot.count == 0 && !plot.has_heat_map) {
+    return bench_refuse(error, "there is no correct result to draw in %s", path);
+  }
   char *body = NULL;
   size_t size = 0;
   plot.out = bench_require_stream(open_memstream(&body, &size));
+  double width = BENCH_SVG_WIDTH;
   double height = draw_ratios(&plot);
+  if (plot.has_heat_map) height = bench_heat_map_draw(plot.out, last, height, &width);
   if (!ratios_only) height = draw_history(&plot, height);
   fclose(plot.out);
-  const bool ok = save(path, body, height, error);
+  const bool ok = bench_svg_save(path, body, width, height, error);
   free(body);
   free(plot.entries);
   return ok;

@@ -84,22 +84,24 @@ void bench_report_add(bench_report *report, const bench_result *result, const be
     bench_result_print(report->out, result, report->device, report->driver);
     fputc('\n', report->out);
   } else if (cells) {
-    if (report->rows == 0) {
+    if (!report->has_titles) {
+      report->has_titles = true;
       fputc('\n', report->out);
       print_row(report, NULL, "check");
     }
     print_row(report, cells, result->correct ? "ok" : "WRONG");
   }
   if (report->tracker) bench_tracker_add(report->tracker, result);
-  ++report->rows;
   report->failed |= !result->correct;
   if (fflush(report->out) != 0) {
     bench_exit(BENCH_EXIT_FAILED, "cannot write the results: %s", strerror(errno));
   }
 }
 
+FILE *bench_report_notes(const bench_report *report) { return report->json ? stderr : report->out; }
+
 void bench_report_note(const bench_report *report, const char *format, ...) {
-  FILE *out = report->json ? stderr : report->out;
+  FILE *out = bench_report_notes(report);
   bench_progress_clear();
   va_list arguments;
   va_start(arguments, format);

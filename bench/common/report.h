@@ -42,7 +42,7 @@ typedef struct bench_report {
   const char *driver;
   const bench_column *columns;
   size_t column_count;
-  size_t rows;
+  bool has_titles;                // The table's titles have been printed.
   bool failed;                    // Some result was not correct.
   struct bench_tracker *tracker;  // Gets every result too. May be NULL.
 } bench_report;
@@ -64,7 +64,10 @@ void bench_result_print(FILE *out, const bench_result *result, const char *devic
 // The table shows `cells`, one for each column, if there are any; JSON shows `result`.
 void bench_report_add(bench_report *report, const bench_result *result, const bench_cell *cells);
 
-// A line for people, which goes to standard error when the output is JSON.
+// Where text for people goes: standard error when the output is JSON.
+FILE *bench_report_notes(const bench_report *report);
+
+// Prints one line there.
 void bench_report_note(const bench_report *report, const char *format, ...) BENCH_PRINTF(2);
 
 #endif  // BENCH_COMMON_REPORT_H_

@@ -3,34 +3,35 @@
 #include <stdlib.h>
 #include <string.h>
 
-// The device's copies of the blocks of values, for as long as the operands are being filled.
-typedef struct filler {
-  bench_device *device;
-  tl_pool *pool;
-  gemm_values *values;
-  tl_list *list;
-  tl_buffer *blocks[GEMM_TYPE_COUNT];
-} filler;
+gemm_filler gemm_filler_begin(bench_device *device, tl_pool *pool, gemm_values *values) {
+  return (gemm_filler){
+      .device = device, .pool = pool, .values = values, .list = bench_device_begin(device)};
+}
 
-static tl_buffer *allocate(const filler *fill, uint64_t size) {
+void gemm_filler_finish(gemm_filler *filler) {
+  bench_device_finish(filler->device, filler->list);
+  for (size_t i = 0; i < GEMM_TYPE_COUNT; ++i) tl_buffer_release(filler->blocks[i]);
+}
+
+static tl_buffer *allocate(const gemm_filler *filler, uint64_t size) {
   tl_buffer *buffer = NULL;
-  BENCH_TRY(tl_queue_alloc(fill->device->queue, fill->pool, size, &buffer));
+  BENCH_TRY(tl_queue_alloc(filler->device->queue, filler->pool, size, &buffer));
   return buffer;
 }
 
-static tl_buffer *make_operand(filler *fill, size_t index, gemm_operand operand, tl_type type,
-                               uint64_t size) {
-  const uint64_t block_size = fill->values->period * gemm_type_size(type);
-  if (!fill->blocks[type]) {
-    fill->blocks[type] = bench_device_alloc(fill->device, block_size);
-    BENCH_TRY(tl_list_upload_borrowed(fill->list, fill->blocks[type], 0,
-                                      gemm_values_block(fill->values, type), block_size));
+tl_buffer *gemm_filler_operand(gemm_filler *filler, size_t problem, gemm_operand operand,
+                               tl_type type, uint64_t size) {
+  const uint64_t block_size = filler->values->period * gemm_type_size(type);
+  if (!filler->blocks[type]) {
+    filler->blocks[type] = bench_device_alloc(filler->device, block_size);
+    BENCH_TRY(tl_list_upload_borrowed(filler->list, filler->blocks[type], 0,
+                                      gemm_values_block(filler->values, type), block_size));
   }
-  tl_buffer *buffer = allocate(fill, size);
-  uint64_t from = gemm_values_start(fill->values, index, operand) * gemm_type_size(type);
+  tl_buffer *buffer = allocate(filler, size);
+  uint64_t from = gemm_values_start(filler->values, problem, operand) * gemm_type_size(type);
   for (uint64_t done = 0; done < size; from = 0) {
     const uint64_t piece = size - done < block_size - from ? size - done : block_size - from;
-    BENCH_TRY(tl_list_copy(fill->list, buffer, done, fill->blocks[type], from, piece));
+    BENCH_TRY(tl_list_copy(filler->list, buffer, done, filler->blocks[type], from, piece));
     done += piece;
   }
   return buffer;
@@ -45,27 +46,28 @@ static void record(const gemm_batch *batch, tl_list *list) {
 void gemm_batch_create(bench_device *device, tl_pool *pool, const gemm_case *work,
                        gemm_values *values, gemm_batch *out_batch) {
   tl_matmul *matmuls = bench_alloc(work->count, sizeof(tl_matmul));
-  filler fill = {
-      .device = device, .pool = pool, .values = values, .list = bench_device_begin(device)};
+  gemm_filler filler = gemm_filler_begin(device, pool, values);
   for (size_t i = 0; i < work->count; ++i) {
     const gemm_problem *problem = &work->problems[i];
-    tl_buffer *a = problem->chained
-                       ? matmuls[i - 1].c.buffer
-                       : make_operand(&fill, i, GEMM_A, problem->type, gemm_a_bytes(problem));
+    tl_buffer *a = problem->chained ? matmuls[i - 1].c.buffer
+                                    : gemm_filler_operand(&filler, i, GEMM_A, problem->type,
+                                                          gemm_a_bytes(problem));
     if (problem->chained) tl_buffer_retain(a);
-    tl_buffer *b = make_operand(&fill, i, GEMM_B, problem->type, gemm_b_bytes(problem));
-    tl_buffer *c = allocate(&fill, gemm_c_bytes(problem));
+    tl_buffer *b = gemm_filler_operand(&filler, i, GEMM_B, problem->type, gemm_b_bytes(problem));
+    tl_buffer *c = allocate(&filler, gemm_c_bytes(problem));
     matmuls[i] = tl_matmul_make(problem->type, problem->m, problem->n, problem->k, a, b, c);
     matmuls[i].alpha = problem->alpha;
     matmuls[i].a.ld = problem->lda;
     matmuls[i].a.layout = problem->a_layout;
     matmuls[i].b.layout = problem->b_layout;
   }
-  bench_device_finish(device, fill.list);
-  for (size_t i = 0; i < GEMM_TYPE_COUNT; ++i) tl_buffer_release(fill.blocks[i]);
+  gemm_filler_finish(&filler);
 
-  *out_batch =
-      (gemm_batch){device, work, matmuls, bench_device_begin(device), bench_device_begin(device)};
+  *out_batch = (gemm_batch){.device = device,
+                            .work = work,
+                            .matmuls = matmuls,
+                            .recorded = bench_device_begin(device),
+                            .fresh = bench_device_begin(device)};
   record(out_batch, out_batch->recorded);
 }
 
@@ -80,13 +82,16 @@ void gemm_batch_free(gemm_batch *batch) {
   tl_list_release(batch->fresh);
   for (size_t i = 0; i < batch->work->count; ++i) release_operands(&batch->matmuls[i]);
   free(batch->matmuls);
-  BENCH_TRY(tl_queue_finish(batch->device->queue, TL_FOREVER));
-  BENCH_TRY(tl_pool_trim(tl_device_pool(batch->device->handle), 0, NULL));
+  bench_device_trim(batch->device);
 }
 
 void gemm_batch_run(void *context, uint64_t iterations) {
   gemm_batch *batch = context;
   for (uint64_t i = 0; i < iterations; ++i) bench_device_submit(batch->device, batch->recorded);
+  const tl_point last = batch->device->last;
+  for (uint64_t reached = 0; batch->spins && reached < last.value;) {
+    BENCH_TRY(tl_semaphore_query(last.semaphore, &reached));
+  }
   bench_device_wait(batch->device);
 }
 
@@ -105,11 +110,13 @@ bool gemm_batch_verify(gemm_batch *batch, gemm_checker *checker, const char *who
   const unsigned char poison = GEMM_POISON;
   tl_list *before = bench_device_begin(batch->device);
   tl_list *after = bench_device_begin(batch->device);
-  for (size_t i = 0; i < batch->work->count; ++i) {
-    tl_buffer *c = batch->matmuls[i].c.buffer;
-    void *output = memset(gemm_checker_output(checker, i), poison, tl_buffer_size(c));
-    BENCH_TRY(tl_list_fill(before, c, 0, tl_buffer_size(c), &poison, 1));
-    BENCH_TRY(tl_list_download(after, output, c, 0, tl_buffer_size(c)));
+  size_t count = 0;
+  const gemm_piece *pieces = gemm_checker_pieces(checker, &count);
+  for (const gemm_piece *piece = pieces; piece < pieces + count; ++piece) {
+    tl_buffer *c = batch->matmuls[piece->problem].c.buffer;
+    memset(piece->host, poison, piece->size);
+    BENCH_TRY(tl_list_fill(before, c, piece->offset, piece->size, &poison, 1));
+    BENCH_TRY(tl_list_download(after, piece->host, c, piece->offset, piece->size));
   }
   bench_device_finish(batch->device, before);
   run(context, 1);

@@ -11,7 +11,25 @@ typedef struct gemm_batch {
   tl_matmul *matmuls;  // One for each problem, with a reference to each buffer that it names.
   tl_list *recorded;
   tl_list *fresh;
+  // The final wait of a run spins, as the peer's does. In a short turn, waking from sleep would
+  // count.
+  bool spins;
 } gemm_batch;
+
+// Makes input buffers and fills them on the device, from one upload of each type's block of values.
+typedef struct gemm_filler {
+  bench_device *device;
+  tl_pool *pool;
+  gemm_values *values;
+  tl_list *list;
+  tl_buffer *blocks[GEMM_TYPE_COUNT];
+} gemm_filler;
+
+// `pool` may be NULL for the device's own. The buffers hold their values after the finish.
+gemm_filler gemm_filler_begin(bench_device *device, tl_pool *pool, gemm_values *values);
+tl_buffer *gemm_filler_operand(gemm_filler *filler, size_t problem, gemm_operand operand,
+                               tl_type type, uint64_t size);
+void gemm_filler_finish(gemm_filler *filler);
 
 // The operands come from `pool`, which may be NULL for the device's own.
 void gemm_batch_create(bench_device *device, tl_pool *pool, const gemm_case *work,

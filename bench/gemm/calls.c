@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "bench/gemm/lt.h"
+
 // cuBLAS is column-major, and there our row-major C = A * B reads C' = B' * A'. So its first
 // operand is our B, its second is our A, and m and n change places.
 enum { FIRST, SECOND, RESULT, OPERANDS };
@@ -16,6 +18,7 @@ typedef struct call {
   CUdeviceptr addresses[OPERANDS];
   size_t sizes[OPERANDS];
   CUdeviceptr copies[OPERANDS];  // For the strided form.
+  size_t group;
 } call;
 
 struct gemm_calls {
@@ -38,6 +41,9 @@ struct gemm_calls {
   CUdeviceptr device_addresses;
 
   CUdeviceptr strided_copy;
+
+  gemm_lt_plan **lt_plans;  // One for each group, or NULL before the search.
+  bench_error lt_refusal;   // Empty unless the search failed.
 };
 
 static const float kZero = 0;
@@ -85,12 +91,17 @@ static void form_groups(gemm_calls *calls) {
   for (size_t f = 0; f < SHAPE_FIELDS; ++f)
     calls->group_shapes[f] = bench_alloc(count, sizeof(int));
   for (size_t i = 0; i < count; ++i) {
-    const call *member = &calls->sorted[i];
+    call *member = &calls->sorted[i];
     if (i == 0 || compare_calls(member - 1, member) != 0) ++calls->group_count;
     const size_t group = calls->group_count - 1;
+    member->group = group;
     ++calls->group_sizes[group];
     calls->alphas[group] = member->alpha;
     for (size_t f = 0; f < SHAPE_FIELDS; ++f) calls->group_shapes[f][group] = member->shape[f];
+  }
+  for (call *one = calls->in_order; one < calls->in_order + count; ++one) {
+    const call *equal = bsearch(one, calls->sorted, count, sizeof(call), compare_calls);
+    one->group = equal->group;
   }
 }
 
@@ -111,6 +122,10 @@ gemm_calls *gemm_calls_create(const gemm_cublas *cublas, const gemm_batch *batch
 }
 
 void gemm_calls_free(gemm_calls *calls) {
+  for (size_t i = 0; calls->lt_plans && i < calls->group_count; ++i) {
+    gemm_lt_plan_free(calls->lt_plans[i]);
+  }
+  free(calls->lt_plans);
   if (calls->strided_copy) calls->cuda->cuMemFree(calls->strided_copy);
   if (calls->device_addresses) calls->cuda->cuMemFree(calls->device_addresses);
   if (calls->pinned_addresses) calls->cuda->cuMemFreeHost(calls->pinned_addresses);
@@ -147,8 +162,8 @@ static bool issue_one(const gemm_calls *calls, const call *one, const CUdevicept
                      shape[TYPE], shape[M], CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
 }
 
-static bool follow(const bench_cuda *cuda, const gemm_lane *later, const gemm_lane *earlier,
-                   bench_error *error) {
+static bool stream_wait(const bench_cuda *cuda, const gemm_lane *later, const gemm_lane *earlier,
+                        bench_error *error) {
   return BENCH_CUDA(cuda, error, cuEventRecord, earlier->event, earlier->stream) &&
          BENCH_CUDA(cuda, error, cuStreamWaitEvent, later->stream, earlier->event, 0);
 }
@@ -156,14 +171,84 @@ static bool follow(const bench_cuda *cuda, const gemm_lane *later, const gemm_la
 bool gemm_calls_loop(const gemm_calls *calls, const gemm_lane *lanes, size_t lane_count,
                      bench_error *error) {
   bool ok = true;
-  for (size_t i = 1; ok && i < lane_count; ++i) ok = follow(calls->cuda, &lanes[i], lanes, error);
+  for (size_t i = 1; ok && i < lane_count; ++i)
+    ok = stream_wait(calls->cuda, &lanes[i], lanes, error);
   for (size_t i = 0; ok && i < calls->count; ++i) {
     const call *one = &calls->in_order[i];
     ok = issue_one(calls, one, one->addresses, &lanes[i % lane_count], error);
   }
   ok = ok && issue_fills(calls, lanes, error);
-  for (size_t i = 1; ok && i < lane_count; ++i) ok = follow(calls->cuda, lanes, &lanes[i], error);
+  for (size_t i = 1; ok && i < lane_count; ++i)
+    ok = stream_wait(calls->cuda, lanes, &lanes[i], error);
   return ok;
+}
+
+// ---- cuBLASLt ----
+
+enum { LT_MAX_SHAPES = 1024, LT_MIN_TRIAL = 16, LT_MAX_TRIAL = 64 };
+
+// A trial of this much work is long enough to time, however few matmuls it has.
+#define LT_TRIAL_FLOPS 2e11
+
+static gemm_lt_operands lt_operands_of(const call *one) {
+  return (gemm_lt_operands){one->alpha, one->addresses[FIRST], one->addresses[SECOND],
+                            one->addresses[RESULT]};
+}
+
+static bool same_weight_shape(const call *a, const call *b) {
+  return a->shape[TYPE] == b->shape[TYPE] && a->shape[K] == b->shape[K] &&
+         a->shape[M] == b->shape[M] && a->shape[OP_FIRST] == b->shape[OP_FIRST];
+}
+
+// The trial goes through all of the batch's weights that suit the shape, so that they are about as
+// cold as they are in the batch.
+static size_t make_lt_trial(const gemm_calls *calls, const call *head,
+                            gemm_lt_operands *out_trial) {
+  size_t count = 0;
+  for (size_t i = 0; i < calls->count && count < LT_MAX_TRIAL; ++i) {
+    if (!same_weight_shape(head, &calls->in_order[i])) continue;
+    out_trial[count] = lt_operands_of(head);
+    out_trial[count++].a = calls->in_order[i].addresses[FIRST];
+  }
+  const double flops = 2.0 * head->shape[M] * head->shape[N] * head->shape[K];
+  for (size_t i = 0; count < LT_MIN_TRIAL && (double)count * flops < LT_TRIAL_FLOPS; ++i) {
+    out_trial[count++] = out_trial[i];
+  }
+  return count;
+}
+
+static bool search_lt(gemm_calls *calls, const gemm_lane *lane, bench_error *error) {
+  calls->lt_plans = bench_alloc(calls->group_count, sizeof(gemm_lt_plan *));
+  if (calls->group_count > LT_MAX_SHAPES) {
+    return bench_refuse(error, "more than %d shapes would have to be tuned", LT_MAX_SHAPES);
+  }
+  const call *head = calls->sorted;
+  for (size_t group = 0; group < calls->group_count; head += calls->group_sizes[group++]) {
+    const int *sizes = head->shape;
+    const gemm_lt_shape shape = {sizes[TYPE],     sizes[M],        sizes[N],
+                                 sizes[K],        sizes[OP_FIRST], sizes[OP_SECOND],
+                                 sizes[LD_FIRST], sizes[LD_SECOND]};
+    gemm_lt_operands trial[LT_MAX_TRIAL];
+    const size_t count = make_lt_trial(calls, head, trial);
+    calls->lt_plans[group] = gemm_lt_plan_create(calls->cublas, lane, &shape, trial, count, error);
+    if (!calls->lt_plans[group]) return false;
+  }
+  return true;
+}
+
+// Several forms share one search, and its refusal.
+bool gemm_calls_prepare_lt(gemm_calls *calls, const gemm_lane *lane, bench_error *error) {
+  if (!calls->lt_plans && !search_lt(calls, lane, error)) calls->lt_refusal = *error;
+  *error = calls->lt_refusal;
+  return !*error->message;
+}
+
+bool gemm_calls_lt(const gemm_calls *calls, const gemm_lane *lane, bench_error *error) {
+  for (const call *one = calls->in_order; one < calls->in_order + calls->count; ++one) {
+    const gemm_lt_operands operands = lt_operands_of(one);
+    if (!gemm_lt_issue(calls->lt_plans[one->group], &operands, lane, error)) return false;
+  }
+  return issue_fills(calls, lane, error);
 }
 
 // ---- Grouped ----

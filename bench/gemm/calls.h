@@ -16,6 +16,7 @@ size_t gemm_calls_count(const gemm_calls *calls);
 
 // Each makes what its form needs, and has finished with the lane when it returns. A refusal means
 // that the form does not apply, or that there is no memory for it.
+bool gemm_calls_prepare_lt(gemm_calls *calls, const gemm_lane *lane, bench_error *error);
 bool gemm_calls_prepare_grouped(gemm_calls *calls, const gemm_lane *lane, bench_error *error);
 bool gemm_calls_prepare_strided(gemm_calls *calls, const gemm_lane *lane, bench_error *error);
 
@@ -23,6 +24,7 @@ bool gemm_calls_prepare_strided(gemm_calls *calls, const gemm_lane *lane, bench_
 // ends on the first.
 bool gemm_calls_loop(const gemm_calls *calls, const gemm_lane *lanes, size_t lane_count,
                      bench_error *error);
+bool gemm_calls_lt(const gemm_calls *calls, const gemm_lane *lane, bench_error *error);
 bool gemm_calls_grouped(const gemm_calls *calls, const gemm_lane *lane, bench_error *error);
 bool gemm_calls_strided(const gemm_calls *calls, const gemm_lane *lane, bench_error *error);
 

@@ -92,6 +92,7 @@ static void add_experts(gemm_case *work, uint64_t fewest_rows, uint64_t step, ui
 
 static void add_decode_chain(gemm_case *work, uint64_t m) {
   static const uint64_t kLayer[4][2] = {{6144, 4096}, {4096, 4096}, {28672, 4096}, {4096, 14336}};
+  work->ordered = true;
   for (size_t i = 0; i < 8 * BENCH_COUNT(kLayer); ++i) {
     const uint64_t *shape = kLayer[i % BENCH_COUNT(kLayer)];
     gemm_problem problem = bf16_nt(m, shape[0], shape[1]);

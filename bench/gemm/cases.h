@@ -7,6 +7,9 @@
 
 enum { GEMM_TYPE_COUNT = 3, GEMM_MAX_PROBLEMS = 100000 };
 
+// Work that cycles through this many bytes finds none of them in L2.
+#define GEMM_COLD_BYTES 200e6
+
 // C[m,n] = alpha * A * B. B and C are packed, and C is row-major.
 typedef struct gemm_problem {
   uint64_t m, n, k;
@@ -23,6 +26,7 @@ typedef struct gemm_case {
   bool memory_bound;  // Its throughput is given in bytes.
   gemm_problem *problems;
   size_t count;
+  bool ordered;  // Each problem depends on the one before it.
 } gemm_case;
 
 typedef struct gemm_cases {

@@ -1,5 +1,6 @@
 #include "bench/gemm/checker.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -12,6 +13,10 @@
 #define SAMPLED_BUDGET 0x1p28
 #define CHAINED_BUDGET 0x1p25
 
+// A sparse checker has this budget for each problem, and samples at most so many rows and columns.
+#define SPARSE_BUDGET 0x1p23
+enum { SPARSE_ROWS = 32, SPARSE_COLUMNS = 256 };
+
 // An element counts as at least this deep, which bounds the memory for references too.
 #define MIN_DEPTH 64
 
@@ -21,7 +26,7 @@ typedef struct sample {
 } sample;
 
 typedef struct reference {
-  void *output;
+  void *output;            // All of C, or in a sparse checker its sampled rows.
   uint64_t rows, columns;  // How many of each are sampled.
   sample *samples;         // [rows, columns]
 } reference;
@@ -30,6 +35,9 @@ struct gemm_checker {
   const gemm_case *work;
   gemm_values *values;
   reference *references;  // One for each problem.
+  bool sparse;
+  gemm_piece *pieces;
+  size_t piece_count;
 };
 
 // A matrix as lines of k elements: the rows of A, or the columns of B.
@@ -140,9 +148,40 @@ static void size_grid(const gemm_problem *problem, double budget, reference *gri
   grid->columns = (uint64_t)fmin(n, ceil(samples / rows));
 }
 
-gemm_checker *gemm_checker_create(const gemm_case *work, gemm_values *values) {
+static gemm_checker *allocate_checker(const gemm_case *work, gemm_values *values, bool sparse) {
   gemm_checker *checker = bench_alloc(1, sizeof(*checker));
-  *checker = (gemm_checker){work, values, bench_alloc(work->count, sizeof(reference))};
+  *checker = (gemm_checker){
+      .work = work,
+      .values = values,
+      .references = bench_alloc(work->count, sizeof(reference)),
+      .sparse = sparse,
+      .pieces = bench_alloc(work->count * (sparse ? SPARSE_ROWS : 1), sizeof(gemm_piece))};
+  return checker;
+}
+
+gemm_checker *gemm_checker_create_sparse(const gemm_case *work, gemm_values *values) {
+  gemm_checker *checker = allocate_checker(work, values, true);
+  for (size_t i = 0; i < work->count; ++i) {
+    const gemm_problem *problem = &work->problems[i];
+    assert(!problem->chained);
+    reference *grid = &checker->references[i];
+    grid->rows = (uint64_t)fmin((double)problem->m, SPARSE_ROWS);
+    const double affordable = fmax(SPARSE_BUDGET / depth(problem) / fmax((double)grid->rows, 1), 2);
+    grid->columns = (uint64_t)fmin((double)problem->n, fmin(affordable, SPARSE_COLUMNS));
+    const uint64_t row_bytes = problem->n * gemm_type_size(problem->type);
+    char *output = grid->output = bench_alloc(grid->rows * row_bytes, 1);
+    grid->samples = bench_alloc(grid->rows * grid->columns, sizeof(sample));
+    for (uint64_t row = 0; row < grid->rows; ++row) {
+      checker->pieces[checker->piece_count++] = (gemm_piece){
+          i, pick(row, grid->rows, problem->m) * row_bytes, row_bytes, output + row * row_bytes};
+    }
+    compute_reference(checker, i);
+  }
+  return checker;
+}
+
+gemm_checker *gemm_checker_create(const gemm_case *work, gemm_values *values) {
+  gemm_checker *checker = allocate_checker(work, values, false);
   double cost = 0;
   for (size_t i = 0; i < work->count; ++i) {
     const gemm_problem *problem = &work->problems[i];
@@ -155,6 +194,8 @@ gemm_checker *gemm_checker_create(const gemm_case *work, gemm_values *values) {
     size_grid(problem, cost <= FULL_BUDGET && !problem->chained ? FULL_BUDGET : share, grid);
     grid->output = bench_alloc(gemm_c_bytes(problem), 1);
     grid->samples = bench_alloc(grid->rows * grid->columns, sizeof(sample));
+    checker->pieces[checker->piece_count++] =
+        (gemm_piece){i, 0, gemm_c_bytes(problem), grid->output};
     if (!problem->chained) compute_reference(checker, i);
   }
   return checker;
@@ -166,11 +207,13 @@ void gemm_checker_free(gemm_checker *checker) {
     free(checker->references[i].samples);
   }
   free(checker->references);
+  free(checker->pieces);
   free(checker);
 }
 
-void *gemm_checker_output(gemm_checker *checker, size_t problem) {
-  return checker->references[problem].output;
+const gemm_piece *gemm_checker_pieces(const gemm_checker *checker, size_t *out_count) {
+  *out_count = checker->piece_count;
+  return checker->pieces;
 }
 
 // The index of the first infinity or NaN, or `count`.
@@ -185,18 +228,22 @@ static uint64_t find_not_finite(const void *elements, tl_type type, uint64_t cou
   return i;
 }
 
-static bool check_problem(const gemm_problem *problem, const reference *grid, bench_error *error) {
-  const uint64_t bad = find_not_finite(grid->output, problem->type, problem->m * problem->n);
-  if (bad < problem->m * problem->n) {
-    return bench_refuse(error, "C[%" PRIu64 ",%" PRIu64 "] was not written, or is not finite",
-                        bad / problem->n, bad % problem->n);
+static bool check_problem(const gemm_problem *problem, const reference *grid, bool sparse,
+                          bench_error *error) {
+  const uint64_t held = (sparse ? grid->rows : problem->m) * problem->n;
+  const uint64_t bad = find_not_finite(grid->output, problem->type, held);
+  if (bad < held) {
+    const uint64_t row = sparse ? pick(bad / problem->n, grid->rows, problem->m) : bad / problem->n;
+    return bench_refuse(error, "C[%" PRIu64 ",%" PRIu64 "] was not written, or is not finite", row,
+                        bad % problem->n);
   }
   for (uint64_t i = 0; i < grid->rows; ++i) {
     const uint64_t row = pick(i, grid->rows, problem->m);
     for (uint64_t j = 0; j < grid->columns; ++j) {
       const uint64_t column = pick(j, grid->columns, problem->n);
       const sample *wanted = &grid->samples[i * grid->columns + j];
-      const double actual = gemm_element(grid->output, problem->type, row * problem->n + column);
+      const double actual =
+          gemm_element(grid->output, problem->type, (sparse ? i : row) * problem->n + column);
       if (fabs(actual - wanted->expected) <= wanted->tolerance) continue;
       return bench_refuse(error, "C[%" PRIu64 ",%" PRIu64 "] is %.9g, but must be %.9g within %.3g",
                           row, column, actual, wanted->expected, wanted->tolerance);
@@ -209,7 +256,7 @@ bool gemm_checker_check(gemm_checker *checker, bench_error *error) {
   for (size_t i = 0; i < checker->work->count; ++i) {
     const gemm_problem *problem = &checker->work->problems[i];
     if (problem->chained) compute_reference(checker, i);
-    if (check_problem(problem, &checker->references[i], error)) continue;
+    if (check_problem(problem, &checker->references[i], checker->sparse, error)) continue;
     return bench_refuse_within(error, "problem %zu (m=%" PRIu64 " n=%" PRIu64 " k=%" PRIu64 ")", i,
                                problem->m, problem->n, problem->k);
   }

@@ -12,10 +12,22 @@ typedef struct gemm_checker gemm_checker;
 
 // Computes the references. Borrows both arguments.
 gemm_checker *gemm_checker_create(const gemm_case *work, gemm_values *values);
+
+// A quicker checker, which holds and reads only a few whole rows of each C. The case must not be a
+// chain whose outputs are inputs.
+gemm_checker *gemm_checker_create_sparse(const gemm_case *work, gemm_values *values);
+
 void gemm_checker_free(gemm_checker *checker);
 
-// Host memory for a problem's C, which the caller fills before each check.
-void *gemm_checker_output(gemm_checker *checker, size_t problem);
+// Bytes of a problem's C, and the host memory that the caller copies them to before each check.
+typedef struct gemm_piece {
+  size_t problem;
+  uint64_t offset, size;
+  void *host;
+} gemm_piece;
+
+// The pieces last as long as the checker. Unless it is sparse, piece i is the whole C of problem i.
+const gemm_piece *gemm_checker_pieces(const gemm_checker *checker, size_t *out_count);
 
 // Every element must be finite and near its reference. Large cases have references only for a grid
 // that includes the first and last rows and columns. A chained problem is judged by its real input.

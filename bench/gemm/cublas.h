@@ -12,6 +12,33 @@ enum { CUBLAS_TYPE_F32 = 0, CUBLAS_TYPE_F16 = 2, CUBLAS_TYPE_BF16 = 14 };
 enum { CUBLAS_COMPUTE_32F = 68, CUBLAS_GEMM_DEFAULT = -1 };
 enum { CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION = 16 };
 
+enum { CUBLASLT_MATMUL_DESC_TRANSA = 3, CUBLASLT_MATMUL_DESC_TRANSB = 4 };
+enum {
+  CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES = 1,
+  CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK = 3
+};
+enum { CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE = 2, CUBLASLT_REDUCTION_SCHEME_MASK = 7 };
+
+typedef struct cublasLtContext *cublas_lt_handle;
+typedef struct cublas_lt_operation_object *cublas_lt_operation;
+typedef struct cublas_lt_layout_object *cublas_lt_layout;
+typedef struct cublas_lt_preference_object *cublas_lt_preference;
+
+typedef struct cublas_lt_algorithm {
+  uint64_t data[8];
+} cublas_lt_algorithm;
+
+typedef struct cublas_lt_heuristic {
+  cublas_lt_algorithm algorithm;
+  size_t workspace_bytes;
+  int status;
+  float waves;
+  int reserved[4];
+} cublas_lt_heuristic;
+
+// Each stream's workspace has the size that NVIDIA recommends for Hopper.
+#define GEMM_WORKSPACE_BYTES ((size_t)32 << 20)
+
 typedef struct gemm_cublas {
   bench_cuda cuda;
   const char *(*status_name)(int status);
@@ -34,6 +61,32 @@ typedef struct gemm_cublas {
                  CUdeviceptr b_array, int b_type, const int *ldb, const void *beta,
                  CUdeviceptr c_array, int c_type, const int *ldc, int group_count,
                  const int *group_sizes, int compute);
+
+  // cuBLASLt, which cuBLAS itself links.
+  cublas_lt_handle lt;
+  int (*lt_create)(cublas_lt_handle *out_handle);
+  int (*lt_destroy)(cublas_lt_handle handle);
+  int (*lt_operation_create)(cublas_lt_operation *out_operation, int compute, int scale_type);
+  int (*lt_operation_set)(cublas_lt_operation operation, int attribute, const void *value,
+                          size_t size);
+  int (*lt_operation_destroy)(cublas_lt_operation operation);
+  int (*lt_layout_create)(cublas_lt_layout *out_layout, int type, uint64_t rows, uint64_t columns,
+                          int64_t ld);
+  int (*lt_layout_destroy)(cublas_lt_layout layout);
+  int (*lt_preference_create)(cublas_lt_preference *out_preference);
+  int (*lt_preference_set)(cublas_lt_preference preference, int attribute, const void *value,
+                           size_t size);
+  int (*lt_preference_destroy)(cublas_lt_preference preference);
+  int (*lt_heuristic)(cublas_lt_handle handle, cublas_lt_operation operation, cublas_lt_layout a,
+                      cublas_lt_layout b, cublas_lt_layout c, cublas_lt_layout d,
+                      cublas_lt_preference preference, int wanted, cublas_lt_heuristic *out_results,
+                      int *out_count);
+  int (*lt_matmul)(cublas_lt_handle handle, cublas_lt_operation operation, const void *alpha,
+                   CUdeviceptr a, cublas_lt_layout a_layout, CUdeviceptr b,
+                   cublas_lt_layout b_layout, const void *beta, CUdeviceptr c,
+                   cublas_lt_layout c_layout, CUdeviceptr d, cublas_lt_layout d_layout,
+                   const cublas_lt_algorithm *algorithm, CUdeviceptr workspace,
+                   size_t workspace_bytes, CUstream stream);
 } gemm_cublas;
 
 bool gemm_cublas_open(uint32_t ordinal, gemm_cublas *out_cublas, bench_error *error);

@@ -1,9 +1,10 @@
 // //bench:matmul: batches of matmuls through Tideline, beside cuBLAS. See docs/benchmarks.md.
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "bench/common/csv.h"
 #include "bench/common/progress.h"
+#include "bench/gemm/layers.h"
 #include "bench/gemm/managed.h"
 #include "bench/gemm/table.h"
 
@@ -11,13 +12,15 @@
 #define EMULATOR_FLOPS 2e9
 #define EMULATOR_VARIANT_FLOPS 2e8  // Fresh or managed.
 
-#define GIB 0x1p30
-
 typedef struct request {
   bench_options options;
   bench_strings shape_files;
   bool verbose;
   bool managed;
+  bench_strings turns;
+  uint64_t turn_ms;
+  bool layers;
+  gemm_grid_options grid;
   gemm_cases cases;
   size_t first_default;  // The cases from here on run when --case names none.
 } request;
@@ -41,18 +44,56 @@ static void add_names(const gemm_case *work, bool managed, bench_strings *names)
   }
 }
 
+static bool read_turn(request *asked, bench_error *error) {
+  for (size_t i = 0; i < asked->turns.count; ++i) {
+    if (!bench_parse_number("--turn-ms", asked->turns.items[i], 10000, &asked->turn_ms, error))
+      return false;
+    if (asked->turn_ms == 0) return bench_refuse(error, "--turn-ms must be at least 1");
+  }
+  return true;
+}
+
+// A suite, such as --layers, runs in place of the cases and prints its own tables.
+static bool read_suite(request *asked, bench_error *error) {
+  const gemm_grid_options *given = &asked->grid;
+  if (!asked->layers) {
+    return given->names.count + given->layers.count + given->rows.count == 0 ||
+           bench_refuse(error, "--grid, --layer and --rows need --layers");
+  }
+  if (asked->managed || asked->shape_files.count || asked->options.cases.count) {
+    return bench_refuse(error,
+                        "--layers takes its work from --grid, --layer and --rows, so it cannot be "
+                        "used with --case, --shapes or --managed");
+  }
+  gemm_grid grid;
+  if (!gemm_grid_make(given, false, &grid, error)) return false;
+  snprintf(asked->options.variant, sizeof(asked->options.variant), "grid %08x",
+           gemm_grid_hash(&grid));
+  return true;
+}
+
 static bool read_request(int argc, char **argv, request *asked, bench_error *error) {
   const bench_option own[] = {
       {"--shapes", "FILE", "run the batch in a CSV file: m,n,k,type,layout,count", NULL,
        &asked->shape_files},
       {"--managed", NULL, "run the small cases in managed memory, with and without prefetch",
        &asked->managed, NULL},
+      {"--layers", NULL, "run a grid of linear layers and row counts, with cold weights",
+       &asked->layers, NULL},
+      {"--grid", "NAME", "the built-in grid for --layers: main or other", NULL, &asked->grid.names},
+      {"--layer", "NxK", "use these layers in the grid; repeat it, or use commas", NULL,
+       &asked->grid.layers},
+      {"--rows", "M", "use these row counts in the grid; repeat it, or use commas", NULL,
+       &asked->grid.rows},
+      {"--turn-ms", "MS", "the length of each side's turns", NULL, &asked->turns},
       {"--verbose", NULL, "list the time of every cuBLAS form", &asked->verbose, NULL},
   };
   const bench_program program = {
       "matmul", "Times batches of matmuls through Tideline, beside cuBLAS, and checks the results.",
       own, BENCH_COUNT(own)};
-  bool ok = bench_options_parse(&program, argc, (const char *const *)argv, &asked->options, error);
+  bool ok =
+      bench_options_parse(&program, argc, (const char *const *)argv, &asked->options, error) &&
+      read_turn(asked, error) && read_suite(asked, error);
   gemm_cases_add_built_in(&asked->cases);
   if (asked->shape_files.count > 0) asked->first_default = asked->cases.count;
   for (size_t i = 0; ok && !asked->options.help && i < asked->shape_files.count; ++i) {
@@ -74,23 +115,6 @@ static bool read_request(int argc, char **argv, request *asked, bench_error *err
   return ok;
 }
 
-// The emulator's device memory is the host's too.
-static void require_memory(const bench_device *device, const gemm_case *work) {
-  const gemm_totals totals = gemm_case_totals(work);
-  const double on_device = totals.input_bytes + totals.output_bytes;
-  const double on_host = totals.output_bytes + (bench_device_is_emulated(device) ? on_device : 0);
-  const double host_bytes = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-  if (on_device > (double)device->info.memory_bytes) {
-    bench_exit(BENCH_EXIT_USAGE, "%s needs %.1f GiB of device memory, but %s has %.1f GiB",
-               work->name, on_device / GIB, device->info.name,
-               (double)device->info.memory_bytes / GIB);
-  }
-  if (on_host > host_bytes) {
-    bench_exit(BENCH_EXIT_USAGE, "%s needs %.1f GiB of host memory, but there is %.1f GiB",
-               work->name, on_host / GIB, host_bytes / GIB);
-  }
-}
-
 static void consider(const request *asked, const bench_device *device, size_t index, bool fresh,
                      plan *rows) {
   const gemm_case *work = &asked->cases.items[index];
@@ -106,7 +130,11 @@ static void consider(const request *asked, const bench_device *device, size_t in
                         gemm_case_totals(work).flops >
                             (fresh || asked->managed ? EMULATOR_VARIANT_FLOPS : EMULATOR_FLOPS);
   // A user's file is told that it cannot fit, rather than that it would be slow.
-  if (!too_slow || asked->shape_files.count > 0) require_memory(device, work);
+  if (!too_slow || asked->shape_files.count > 0) {
+    const gemm_totals totals = gemm_case_totals(work);
+    gemm_require_memory(device, work->name, totals.input_bytes + totals.output_bytes,
+                        totals.output_bytes);
+  }
   if (asked->managed) gemm_managed_require_room(work);
   if (too_slow) {
     bench_strings_add(&rows->left_out, name, strlen(name));
@@ -157,7 +185,7 @@ static void run_rows(gemm_rig *rig, const plan *rows, const request *asked, benc
       gemm_managed_add(rig->device, next->work, &rig->values, checker, report);
     } else {
       gemm_measurement measured;
-      gemm_measure(rig, next->work, checker, next->fresh, &measured);
+      gemm_measure_case(rig, next->work, checker, next->fresh, &measured);
       gemm_table_add(report, next->name, next->work, &measured, asked->verbose);
     }
     gemm_checker_free(checker);
@@ -167,16 +195,28 @@ static void run_rows(gemm_rig *rig, const plan *rows, const request *asked, benc
     gemm_table_add_long_list(report, &measured);
   }
   note_left_out(report, &rows->left_out);
+  if (asked->shape_files.count > 0 && rows->left_out.count > 0) {
+    bench_warn("not every shape file was checked, because some were left out");
+    report->failed = true;
+  }
 }
 
-static bool open_peer(const bench_device *device, const bench_report *report,
-                      gemm_cublas *out_cublas) {
-  if (bench_device_is_emulated(device)) return false;
+static void run_layers(gemm_rig *rig, const request *asked, bench_report *report) {
+  gemm_grid grid;
+  bench_error error;
+  if (!gemm_grid_make(&asked->grid, bench_device_is_emulated(rig->device), &grid, &error)) {
+    bench_exit(BENCH_EXIT_USAGE, "%s", error.message);
+  }
+  gemm_layers_run(rig, &grid, report);
+}
+
+static gemm_peer *open_peer(const bench_device *device, const bench_report *report) {
+  if (bench_device_is_emulated(device)) return NULL;
   bench_progress("loading cuBLAS");
   bench_error error;
-  if (gemm_cublas_open(device->info.ordinal, out_cublas, &error)) return true;
-  bench_report_note(report, "No cuBLAS to compare with: %s", error.message);
-  return false;
+  gemm_peer *peer = gemm_peer_open(device->info.ordinal, &error);
+  if (!peer) bench_report_note(report, "No cuBLAS to compare with: %s", error.message);
+  return peer;
 }
 
 static bool run(const request *asked) {
@@ -185,25 +225,31 @@ static bool run(const request *asked) {
   bench_device legacy;
   bench_device_choose(&asked->options, &report, &device);
   const tl_driver_kind driver = device.info.driver;
-  plan rows = make_plan(asked, &device);
+  plan rows = asked->layers ? (plan){0} : make_plan(asked, &device);
 
-  gemm_rig rig = {.device = &device, .legacy = &device};
+  gemm_rig rig = {.device = &device,
+                  .legacy = &device,
+                  .turn_seconds = (double)asked->turn_ms * 1e-3,
+                  .verbose = asked->verbose};
   rig.values.period = driver == TL_DRIVER_EMULATOR ? GEMM_SHORT_PERIOD : GEMM_LONG_PERIOD;
-  if (!asked->managed && !(device.info.flags & TL_DEVICE_LEGACY_SYNC)) {
+  if (!asked->managed && !asked->layers && !(device.info.flags & TL_DEVICE_LEGACY_SYNC)) {
     bench_device_open(driver, device.info.flags | TL_DEVICE_LEGACY_SYNC, &legacy);
     rig.legacy = &legacy;
   }
-  gemm_cublas cublas;
   const bool constants_right = gemm_check_constants(rig.device) && gemm_check_constants(rig.legacy);
   if (constants_right) {
     bench_report_note(&report, "40 matmuls of 60x90 ones by 90x80 twos give 180 everywhere.");
-    if (!asked->managed && open_peer(&device, &report, &cublas)) rig.cublas = &cublas;
-    run_rows(&rig, &rows, asked, &report);
+    if (!asked->managed) rig.peer = open_peer(&device, &report);
+    if (asked->layers) {
+      run_layers(&rig, asked, &report);
+    } else {
+      run_rows(&rig, &rows, asked, &report);
+    }
   }
 
   if (rig.legacy != rig.device) bench_device_close(&legacy);
   bench_device_close(&device);
-  if (rig.cublas) gemm_cublas_close(&cublas);
+  gemm_peer_close(rig.peer);
   gemm_values_free(&rig.values);
   bench_strings_free(&rows.left_out);
   free(rows.rows);
@@ -218,6 +264,8 @@ int main(int argc, char **argv) {
   const bool ok = asked.options.help || run(&asked);
   gemm_cases_free(&asked.cases);
   bench_strings_free(&asked.shape_files);
+  bench_strings_free(&asked.turns);
+  gemm_grid_options_free(&asked.grid);
   bench_options_free(&asked.options);
   return ok ? 0 : BENCH_EXIT_FAILED;
 }

@@ -6,7 +6,7 @@
 #include "bench/gemm/batch.h"
 #include "bench/gemm/cublas.h"
 
-enum { GEMM_FORM_COUNT = 7 };
+enum { GEMM_FORM_COUNT = 14 };
 
 typedef struct gemm_peer gemm_peer;
 
@@ -23,10 +23,19 @@ typedef struct gemm_trial {
   bench_contender contender;
 } gemm_trial;
 
-// Sets up, checks and times each form. A fresh peer uses no graphs, and uploads its addresses every
-// time. It borrows `cublas` and `batch`, and the trial's contender lives as long as it does.
-gemm_peer *gemm_peer_create(const gemm_cublas *cublas, gemm_batch *batch, gemm_checker *checker,
-                            bool fresh, gemm_trial *out_trial);
-void gemm_peer_free(gemm_peer *peer);
+// Loads cuBLAS. The peer keeps its streams, handles and workspaces from one trial to the next.
+// Gives NULL, with the cause, if there is no cuBLAS.
+gemm_peer *gemm_peer_open(uint32_t ordinal, bench_error *error);
+void gemm_peer_close(gemm_peer *peer);
+
+// The size of the card's L2 cache, or 0 if the driver does not say.
+uint64_t gemm_peer_l2_bytes(const gemm_peer *peer);
+
+// Sets up and checks each form, and times it in turns of `turn_seconds`. A fresh peer uses no
+// graphs, and uploads its addresses every time. The batch is borrowed, and the trial's contender is
+// valid, until gemm_peer_end_trial().
+void gemm_peer_start_trial(gemm_peer *peer, gemm_batch *batch, gemm_checker *checker, bool fresh,
+                           double turn_seconds, gemm_trial *out_trial);
+void gemm_peer_end_trial(gemm_peer *peer);
 
 #endif  // BENCH_GEMM_PEER_H_

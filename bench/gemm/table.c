@@ -2,13 +2,17 @@
 
 #include <math.h>
 
-enum { NAME, OURS, OURS_RATE, LAUNCHES, LEGACY, PEER, PEER_RATE, FORM, RATIO, COLUMN_COUNT };
+enum { NAME, OURS, OURS_RATE, LAUNCHES, LEGACY, PEER, PEER_RATE, FORM, L2, RATIO, COLUMN_COUNT };
 
 void gemm_table_start(bench_report *report, size_t name_width, bool legacy_sync) {
   static bench_column columns[COLUMN_COUNT] = {
-      [OURS_RATE] = {"throughput", 13}, [LAUNCHES] = {"launches", 8},
-      [LEGACY] = {"legacy sync", 11},   [PEER] = {"cuBLAS", 10},
-      [PEER_RATE] = {"throughput", 13}, [FORM] = {"fastest form", -21},
+      [OURS_RATE] = {"throughput", 13},
+      [LAUNCHES] = {"launches", 8},
+      [LEGACY] = {"legacy sync", 11},
+      [PEER] = {"cuBLAS", 10},
+      [PEER_RATE] = {"throughput", 13},
+      [FORM] = {"fastest form", -26},
+      [L2] = {"in L2", -6},
       [RATIO] = {"ratio", 5},
   };
   columns[NAME] = (bench_column){"case", name_width < 4 ? -4 : -(int)name_width};
@@ -29,17 +33,18 @@ static bench_cell rate_cell(const gemm_case *work, double rate) {
   return bench_cell_number(rate / 1000, 1, "TFLOP/s");
 }
 
-// A refusal of every form is shown unasked, since it leaves the row with no peer.
-static void list_forms(const bench_report *report, const gemm_trial *trial, bool verbose) {
+void gemm_table_list_forms(const bench_report *report, const char *name, const gemm_trial *trial,
+                           double divisor, bool verbose) {
   if (!verbose && trial->winner) return;
   for (size_t i = 0; i < GEMM_FORM_COUNT; ++i) {
     const gemm_form_result *form = &trial->forms[i];
     if (!form->name) continue;
     if (isnan(form->seconds)) {
-      bench_report_note(report, "    %-21s  skipped: %s", form->name, form->why_skipped.message);
+      bench_report_note(report, "    %s: %-26s  skipped: %s", name, form->name,
+                        form->why_skipped.message);
     } else {
-      const bench_cell time = time_cell(form->seconds);
-      bench_report_note(report, "    %-21s  %10s", form->name, time.text);
+      const bench_cell time = time_cell(form->seconds / divisor);
+      bench_report_note(report, "    %s: %-26s  %10s", name, form->name, time.text);
     }
   }
 }
@@ -56,6 +61,7 @@ void gemm_table_add(bench_report *report, const char *name, const gemm_case *wor
       {"throughput", NULL, billions / measured->ours},
       {"peer_throughput", NULL, billions / measured->peer},
       {"throughput_unit", work->memory_bound ? "GB/s" : "GFLOP/s", NAN},
+      {"l2", measured->l2, NAN},
   };
   const bench_result result = {.name = name,
                                .unit = "us",
@@ -74,10 +80,11 @@ void gemm_table_add(bench_report *report, const char *name, const gemm_case *wor
       [PEER] = time_cell(measured->peer),
       [PEER_RATE] = rate_cell(work, billions / measured->peer),
       [FORM] = bench_cell_text(measured->trial.winner),
+      [L2] = bench_cell_text(measured->l2),
       [RATIO] = bench_cell_number(bench_result_ratio(&result), 2, ""),
   };
   bench_report_add(report, &result, cells);
-  list_forms(report, &measured->trial, verbose);
+  gemm_table_list_forms(report, name, &measured->trial, 1, verbose);
 }
 
 void gemm_table_add_long_list(bench_report *report, const gemm_scaling *measured) {
@@ -101,6 +108,7 @@ void gemm_table_add_long_list(bench_report *report, const gemm_scaling *measured
       [PEER] = bench_cell_number(result.peer, 3, "us"),
       [PEER_RATE] = absent,
       [FORM] = measured->peer_name,
+      [L2] = absent,
       [RATIO] = bench_cell_number(bench_result_ratio(&result), 2, ""),
   };
   bench_report_add(report, &result, cells);

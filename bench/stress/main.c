@@ -1,4 +1,5 @@
-// //bench:stress: random graphs from several threads, checked against a model. See docs/stress.md.
+// //bench:stress: random graphs from several threads, checked against a model. See
+// docs/internals/stress.md.
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>

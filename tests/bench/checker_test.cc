@@ -41,7 +41,7 @@ class Checker : public testing::Test {
   void Start(std::vector<gemm_problem> problems) {
     if (checker_) gemm_checker_free(checker_);
     problems_ = std::move(problems);
-    work_ = {nullptr, nullptr, false, problems_.data(), problems_.size()};
+    work_ = {nullptr, nullptr, false, problems_.data(), problems_.size(), false};
     checker_ = gemm_checker_create(&work_, &values_);
   }
 
@@ -68,7 +68,10 @@ class Checker : public testing::Test {
     for (uint64_t i = 0; i < p.m * p.n; ++i) Compute(index, i / p.n, i % p.n, p.k);
   }
 
-  void *Output(size_t index) { return gemm_checker_output(checker_, index); }
+  void *Output(size_t index) {
+    size_t count = 0;
+    return gemm_checker_pieces(checker_, &count)[index].host;
+  }
 
   // The complaint, or nothing.
   std::string Check() {

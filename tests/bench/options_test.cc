@@ -78,7 +78,7 @@ TEST_F(Options, MistakesAreNamed) {
   EXPECT_EQ(Parse({"--file", "--json"}), "--file needs a FILE");
   EXPECT_EQ(Parse({"--file="}), "--file needs a FILE");
   EXPECT_EQ(Parse({"--json=no"}), "--json takes no value");
-  EXPECT_EQ(Parse({"--case", "a,"}), "--case 'a,' has an empty name");
+  EXPECT_EQ(Parse({"--case", "a,"}), "--case 'a,': it has an empty name");
   EXPECT_EQ(Parse({"--driver", "hip"}), "--driver is 'hip', but must be one of cuda, emulator");
 }
 
