@@ -173,10 +173,9 @@ tl_status tl_pool_heap(tl_pool *pool, tl_lane *lane, tl_heap **out_heap) {
     }
     heap->returns_slabs = pool->source.ops->stream_ordered;
     heap->host_visible = pool->traits & TL_TRAIT_HOST_VISIBLE;
-    // Cutting by age suits a slab that has its final size. One that grows is best filled from
-    // below.
-    heap->tlsfs[TL_MERGED].tlsf.cuts_by_age = !pool->elastic;
-    heap->medium_apart = tl_elastic_keeps_medium_apart(pool);
+    heap->elastic = pool->elastic;
+    heap->medium_class =
+        pool->elastic && !tl_elastic_keeps_medium_apart(pool) ? TL_LARGE : TL_MEDIUM;
     heap->asleep = pool->elastic && pool->elastic->asleep;
     heap->next = pool->first_heap;
     pool->first_heap = heap;

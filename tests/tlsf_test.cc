@@ -11,13 +11,13 @@ namespace {
 
 constexpr uint64_t kUnit = TL_BUFFER_ALIGNMENT;
 
-class Fit : public MachineTest {
+class Tlsf : public MachineTest {
  protected:
   struct Summary {
     uint64_t free = 0, idle = 0, largest_gap = 0, largest_idle = 0;
   };
 
-  Fit() { *fit.out() = shim_tlsf_create(); }
+  Tlsf() { *fit.out() = shim_tlsf_create(); }
 
   void TearDown() override {
     while (!blocks.empty()) {
@@ -120,16 +120,11 @@ class Fit : public MachineTest {
   uint64_t next_address = kUnit;
 };
 
-TEST_F(Fit, KeepsItsInvariantsWithSmallSizes) { Churn(7); }
+TEST_F(Tlsf, KeepsItsInvariantsWithSmallSizes) { Churn(7); }
 
-TEST_F(Fit, KeepsItsInvariantsUpToTheLargestSize) { Churn(40); }
+TEST_F(Tlsf, KeepsItsInvariantsUpToTheLargestSize) { Churn(40); }
 
-TEST_F(Fit, KeepsItsInvariantsWhenItCutsByAge) {
-  shim_tlsf_cut_by_age(fit);
-  Churn(7);
-}
-
-TEST_F(Fit, OnlyTheThoroughSearchMustFindABlockBehindNearMisses) {
+TEST_F(Tlsf, OnlyTheThoroughSearchMustFindABlockBehindNearMisses) {
   for (int i = 0; i < 21; ++i) {
     AddSlab(kUnit * (i == 10 ? 1030 : 1024));
   }
@@ -137,7 +132,7 @@ TEST_F(Fit, OnlyTheThoroughSearchMustFindABlockBehindNearMisses) {
   EXPECT_EQ(blocks.size(), 1U);
 }
 
-TEST_F(Fit, ASlabCutIntoUnitsMergesBackWhole) {
+TEST_F(Tlsf, ASlabCutIntoUnitsMergesBackWhole) {
   AddSlab(100 * kUnit);
   for (int i = 0; i < 101; ++i) {
     Take(kUnit, false);

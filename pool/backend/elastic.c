@@ -248,7 +248,7 @@ static tl_status grow(tl_heap *heap, uint64_t size, tl_effort effort, bool apart
                       tl_block **out_block) {
   tl_pool *pool = heap->pool;
   const tl_size_class own = tl_size_class_of(size);
-  const tl_size_class size_class = tl_heap_merges(heap, own) ? TL_MERGED : own;
+  const tl_size_class size_class = own == TL_MEDIUM ? heap->medium_class : own;
   tl_spin_lock(&heap->lock);
   *out_block = tl_heap_alloc(heap, size_class, size, TL_SEARCH_THOROUGH);
   place chosen = {{0}, {NULL}};

@@ -13,9 +13,6 @@
 // A slab that is shared by blocks takes at most this part of a budget.
 enum { BUDGET_SHARES = 16, SLABS_AT_ONCE = 32 };
 
-// Blocks do not lie in a merged slab quite as they did in its rehearsal, so it is a little larger.
-enum { MERGED_MARGIN_SHARE = 16 };
-
 // Gives back the heap's idle slabs until the pool holds at most `keep_bytes`. True if it had any.
 static bool return_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
   const tl_source_ops *ops = pool->source.ops;
@@ -176,53 +173,6 @@ static tl_status reclaim(tl_heap *own, uint64_t size, tl_block **out_block) {
   return *out_block ? TL_OK : tl_pool_out_of_memory(pool, size);
 }
 
-// What a miss of a medium or large block tells the heap's rehearsal, and the span that has settled.
-// A pool with a budget has none, since a merged slab could fragment it into refusing an alloc.
-static uint64_t rehearse_miss(tl_heap *heap, uint64_t size) {
-  tl_spin_lock(&heap->lock);
-  if (!heap->rehearsal && heap->returns_slabs && !heap->pool->budget &&
-      tl_size_class_of(size) == TL_LARGE) {
-    heap->rehearsal = tl_rehearsal_create();
-  } else if (tl_heap_is_merged(heap)) {
-    tl_rehearsal_unsettle(heap->rehearsal);
-  }
-  const uint64_t span = heap->rehearsal ? tl_rehearsal_settled_span(heap->rehearsal) : 0;
-  tl_spin_unlock(&heap->lock);
-  return span;
-}
-
-// The bytes that the driver's pool reserves anyway, less those that the heap cannot give back now
-// and those that other heaps may want again.
-static uint64_t reserved_for(tl_heap *own) {
-  tl_pool *pool = own->pool;
-  uint64_t reserved = 0;
-  if (pool->source.ops->reserved(&pool->source, &reserved, NULL) != TL_OK) {
-    return 0;
-  }
-  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    tl_spin_lock(&heap->lock);
-    uint64_t taken = tl_max(tl_heap_slab_bytes(heap), heap == own ? 0 : heap->peak.live);
-    for (int i = 0; heap == own && i < TL_SIZE_CLASSES; ++i) {
-      taken -= heap->tlsfs[i].tlsf.idle_bytes;
-    }
-    tl_spin_unlock(&heap->lock);
-    reserved -= tl_min(reserved, taken);
-  }
-  return reserved;
-}
-
-// Trades the heap's idle slabs for one merged slab, if that costs the device nothing more.
-static bool merge(tl_heap *heap, uint64_t size, tl_block **out_block) {
-  const uint64_t span = tl_size_class_of(size) == TL_SMALL ? 0 : rehearse_miss(heap, size);
-  const uint64_t room = span >= size ? reserved_for(heap) : 0;
-  if (!room || room < span) {
-    return false;
-  }
-  (void)return_slabs(heap->pool, heap, 0);
-  const uint64_t margin = tl_min((room - span) / 2, span / MERGED_MARGIN_SHARE);
-  return grow(heap, TL_MERGED, size, span + margin / PAGE * PAGE, out_block) == TL_OK;
-}
-
 tl_status tl_slabs_find(tl_pool *pool, tl_heap *heap, uint64_t size, tl_block **out_block) {
   const bool over_budget = pool->budget && size > pool->budget;
   const bool on_device = !(pool->traits & TL_TRAIT_HOST_VISIBLE);
@@ -237,13 +187,12 @@ tl_status tl_slabs_find(tl_pool *pool, tl_heap *heap, uint64_t size, tl_block **
     return tl_elastic_find(pool, heap, size, out_block);
   }
   TL_TRY(tl_search_heap(heap, size, TL_SEARCH_QUICK, out_block));
-  if (*out_block || merge(heap, size, out_block)) {
+  if (*out_block) {
     return TL_OK;
   }
   // Near the peak, slabs that are held back fragment the driver's pool, which could join them.
   tl_spin_lock(&heap->lock);
-  const bool make_room = heap->returns_slabs && !tl_heap_has_headroom(heap, size) &&
-                         !(tl_size_class_of(size) == TL_SMALL && tl_heap_is_merged(heap));
+  const bool make_room = heap->returns_slabs && !tl_heap_has_headroom(heap, size);
   tl_spin_unlock(&heap->lock);
   if (make_room) {
     (void)return_slabs(pool, heap, 0);

@@ -19,7 +19,6 @@ void tl_heap_destroy(tl_heap *heap) {
   for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
     tl_tlsf_destroy(&heap->tlsfs[i].tlsf);
   }
-  tl_rehearsal_destroy(heap->rehearsal);
   tl_free(heap);
 }
 
@@ -30,7 +29,7 @@ void tl_heap_destroy(tl_heap *heap) {
 // A block that is cut from an idle slab pins all of it, where the driver could have used the rest.
 static uint64_t largest_slab_to_cut(const tl_heap *heap, tl_size_class size_class, uint64_t size,
                                     tl_search how) {
-  if (size_class != TL_LARGE || how == TL_SEARCH_ANYWHERE) {
+  if (size_class != TL_LARGE || heap->elastic || how == TL_SEARCH_ANYWHERE) {
     return UINT64_MAX;
   }
   return size + (!heap->returns_slabs || tl_heap_has_headroom(heap, 0) ? size : size / 8);
@@ -108,15 +107,11 @@ tl_block *tl_heap_alloc(tl_heap *heap, tl_size_class size_class, uint64_t size, 
   tl_block *block = NULL;
   if (size_class == TL_SMALL) {
     block = unshelve(heap, size / TL_BUFFER_ALIGNMENT);
-  } else if (tl_heap_is_merged(heap) && tl_heap_merges(heap, size_class)) {
-    block = cut(heap, TL_MERGED, size, how);
+  } else if (size_class == TL_MEDIUM) {
+    size_class = heap->medium_class;
   }
   block = block ? block : cut(heap, size_class, size, how);
   if (block) {
-    if (heap->rehearsal && tl_size_class_of(size) != TL_SMALL) {
-      block->stand_in = tl_rehearsal_play(heap->rehearsal, size);
-      block->rehearsed = block->stand_in != NULL;
-    }
     atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
     ++heap->taken_blocks;
     MOVE_BYTES(heap, cached, live, size);
@@ -138,10 +133,7 @@ static void make_free(tl_heap *heap, tl_block *block, bool may_shelve) {
   } else {
     MOVE_BYTES(heap, live, cached, block->size);
   }
-  if (block->rehearsed) {
-    tl_tlsf_free(block->stand_in);
-  }
-  block->held_back = block->rehearsed = false;
+  block->held_back = false;
   if (block->growable) {
     block->free = true;
   } else if (may_shelve) {
@@ -194,7 +186,7 @@ tl_status tl_heap_join_slab(tl_heap *heap, tl_size_class size_class, uint64_t ad
 bool tl_heap_cut_pages(tl_heap *heap, uint64_t page, uint64_t most, uint64_t *out_address,
                        uint64_t *out_size) {
   const bool found =
-      tl_tlsf_cut_pages(&heap->tlsfs[TL_MERGED].tlsf, page, most, out_address, out_size) ||
+      tl_tlsf_cut_pages(&heap->tlsfs[TL_LARGE].tlsf, page, most, out_address, out_size) ||
       tl_tlsf_cut_pages(&heap->tlsfs[TL_MEDIUM].tlsf, page, most, out_address, out_size) ||
       tl_tlsf_cut_pages(&heap->tlsfs[TL_SMALL].tlsf, page, most, out_address, out_size);
   heap->bytes.cached -= found ? *out_size : 0;

@@ -10,17 +10,10 @@
 
 #include "base/math.h"
 #include "base/spinlock.h"
-#include "pool/heap/rehearsal.h"
+#include "pool/heap/tlsf.h"
 
-// Each class has slabs of its own, so that a small block never pins a large slab. A merged slab
-// serves both medium and large blocks.
-typedef enum tl_size_class {
-  TL_SMALL,
-  TL_MEDIUM,
-  TL_LARGE,
-  TL_MERGED,
-  TL_SIZE_CLASSES
-} tl_size_class;
+// Each class has slabs of its own, so that a small block never pins a large slab.
+typedef enum tl_size_class { TL_SMALL, TL_MEDIUM, TL_LARGE, TL_SIZE_CLASSES } tl_size_class;
 
 static inline tl_size_class tl_size_class_of(uint64_t size) {
   return size <= TL_MIB ? TL_SMALL : size <= 16 * TL_MIB ? TL_MEDIUM : TL_LARGE;
@@ -45,7 +38,8 @@ struct tl_heap {
   tl_lane *lane;
   bool returns_slabs;  // Its source takes slabs back cheaply, so it does so to make room.
   bool host_visible;
-  bool medium_apart;                       // Medium blocks stay out of its merged slabs.
+  bool elastic;
+  tl_size_class medium_class;              // TL_LARGE if medium blocks share the large ones' slabs.
   tl_heap *next;                           // In its pool.
   uint64_t returns, synchronised_returns;  // Of slabs, in stream order. Guarded by the pool's lock.
 
@@ -61,7 +55,6 @@ struct tl_heap {
   uint64_t size_cache_bytes;
   tl_block *arriving[2];  // On their way there, while their records are fetched. Oldest first.
   tl_block *size_cache[TL_CACHED_SIZES];  // By size, in units of the alignment. Linked by `next`.
-  tl_rehearsal *rehearsal;                // NULL unless it might get a merged slab.
   tl_heap_tlsf tlsfs[TL_SIZE_CLASSES];
 };
 
@@ -76,14 +69,6 @@ static inline tl_heap *tl_heap_of(const tl_block *block) {
 
 static inline uint64_t tl_heap_slab_bytes(const tl_heap *heap) {
   return heap->bytes.live + heap->bytes.pending + heap->bytes.cached;
-}
-
-static inline bool tl_heap_is_merged(const tl_heap *heap) {
-  return !tl_dlist_empty(&heap->tlsfs[TL_MERGED].tlsf.slabs);
-}
-
-static inline bool tl_heap_merges(const tl_heap *heap, tl_size_class size_class) {
-  return size_class != TL_SMALL && !(size_class == TL_MEDIUM && heap->medium_apart);
 }
 
 // Whether its slabs, and `more` bytes, are at most half of the most that it has had live. Memory
@@ -120,7 +105,7 @@ tl_status tl_heap_add_slab(tl_heap *heap, tl_size_class size_class, uint64_t add
 // Forgets an idle slab, of the largest class that has one. False if there is none.
 bool tl_heap_remove_slab(tl_heap *heap, uint64_t *out_address, uint64_t *out_size);
 
-// For an elastic pool, as the fit's calls of these names. The merged slabs are cut first.
+// For an elastic pool, as the fit's calls of these names.
 tl_status tl_heap_join_slab(tl_heap *heap, tl_size_class size_class, uint64_t address,
                             uint64_t size);
 bool tl_heap_cut_pages(tl_heap *heap, uint64_t page, uint64_t most, uint64_t *out_address,

@@ -162,9 +162,6 @@ static tl_block *split(tl_tlsf *tlsf, tl_block *block, uint64_t size) {
   return rest;
 }
 
-// The end of a slab is older than any block.
-static uint64_t serial_of(const tl_block *neighbour) { return neighbour ? neighbour->serial : 0; }
-
 tl_block *tl_tlsf_alloc(tl_tlsf *tlsf, uint64_t size, bool thorough, uint64_t largest_slab) {
   tl_block *block = find(tlsf, size, thorough);
   if (!block || (block->size > largest_slab && is_whole_slab(block))) {
@@ -172,16 +169,7 @@ tl_block *tl_tlsf_alloc(tl_tlsf *tlsf, uint64_t size, bool thorough, uint64_t la
   }
   extract(tlsf, block);
   if (block->size > size) {
-    tl_block *gap = block;
-    if (tlsf->cuts_by_age && serial_of(block->after) < serial_of(block->before)) {
-      block = split(tlsf, gap, gap->size - size);
-    } else {
-      gap = split(tlsf, block, size);
-    }
-    insert(tlsf, gap);
-  }
-  if (tlsf->cuts_by_age) {
-    block->serial = ++tlsf->serial;
+    insert(tlsf, split(tlsf, block, size));
   }
   return block;
 }

@@ -29,25 +29,19 @@ typedef struct tl_block {
   tl_tlsf *tlsf;
   uint16_t bin;
   bool free;
-  bool held_back, traced, rehearsed, growable;  // Its user's.
+  bool held_back, traced, growable;  // Its user's.
 
   tl_dlist slab_link;          // In the fit's slabs, if it is the first block of one.
   struct tl_block *other_end;  // Of its slab, if it is the first or the last block.
   uint64_t slab;               // Its slab's address, unless slabs are joined or cut.
-  uint64_t serial;             // When it was taken, in a fit that cuts by age.
 
   // Its user's.
   tl_fences uses;
-  struct tl_block *stand_in;
   uint64_t trace_id, traced_size;
 } tl_block;
 
 struct tl_tlsf {
   tl_dlist slabs;
-  // Cuts a gap at the end where its older neighbour is. In a chain of short-lived blocks, each then
-  // lies away from the one before it, whose gap joins what is left.
-  bool cuts_by_age;
-  uint64_t serial;
   uint64_t free_bytes;
   uint64_t idle_bytes;         // In slabs that are wholly free.
   struct tl_records *records;  // Every record is in one of these.

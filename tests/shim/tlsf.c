@@ -11,8 +11,6 @@ tl_tlsf *shim_tlsf_create(void) {
   return tlsf;
 }
 
-void shim_tlsf_cut_by_age(tl_tlsf *tlsf) { tlsf->cuts_by_age = true; }
-
 void shim_tlsf_destroy(tl_tlsf *tlsf) {
   if (tlsf) {
     tl_tlsf_destroy(tlsf);

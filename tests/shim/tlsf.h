@@ -12,7 +12,6 @@ typedef struct shim_block {
 } shim_block;
 
 TL_API tl_tlsf *shim_tlsf_create(void);
-TL_API void shim_tlsf_cut_by_age(tl_tlsf *tlsf);
 TL_API void shim_tlsf_destroy(tl_tlsf *tlsf);
 
 // These two reserve their records first.

@@ -1,4 +1,4 @@
-// What a pool does for heavy traffic: merged slabs, and shelves of small blocks.
+// Pools under heavy traffic: sizes that keep changing, and very many small blocks.
 #include <map>
 #include <thread>
 
@@ -8,7 +8,7 @@
 namespace tl::test {
 namespace {
 
-class Merging : public DeviceTest {
+class Traffic : public DeviceTest {
  protected:
   // Requests of two sizes take turns, so that the slabs of one never suit the other.
   void Request(tl_pool *pool, int request) {
@@ -23,65 +23,21 @@ class Merging : public DeviceTest {
       Request(pool, request);
     }
   }
-
-  uint64_t SlabsTakenBy(tl_pool *pool, int requests) {
-    const uint64_t before = tl_emulator_call_count("cuMemAllocFromPoolAsync");
-    Serve(pool, requests);
-    return tl_emulator_call_count("cuMemAllocFromPoolAsync") - before;
-  }
 };
-TL_INSTANTIATE(Merging, kOnEmulator | kAsync | kWithPools);
+TL_INSTANTIATE(Traffic, kOnEmulator | kAsync | kWithPools);
 
-TEST_P(Merging, SettledTrafficEndsTheDriverCallsAndReservesNoMore) {
+TEST_P(Traffic, ATrimAfterLongTrafficKeepsOnlyTheSlabOfASmallSurvivor) {
   const Pool pool = NewPool(device);
-  EXPECT_GT(SlabsTakenBy(pool, 20), 20U);
-  const uint64_t reserved = StatsOf(pool).peak_reserved_bytes;
-  Serve(pool, 300);
-  EXPECT_EQ(SlabsTakenBy(pool, 20), 0U);
-  EXPECT_EQ(StatsOf(pool).peak_reserved_bytes, reserved);
-  EXPECT_STREQ(shim_pool_validate(pool), nullptr);
-  EXPECT_EQ(TrimTo(pool, 0), reserved);
-}
-
-TEST_P(Merging, TrafficThatOutgrowsTheSlabIsStillServed) {
-  const Pool pool = NewPool(device);
-  Serve(pool, 300);
-  {
-    const Buffer inside = AllocIn(pool, q1, 100 * kMiB), beyond = AllocIn(pool, q1, 100 * kMiB);
-    EXPECT_GE(
-        std::max(Address(inside), Address(beyond)) - std::min(Address(inside), Address(beyond)),
-        100 * kMiB);
-    EXPECT_STREQ(shim_pool_validate(pool), nullptr);
-  }
-  Serve(pool, 700);
-  EXPECT_EQ(SlabsTakenBy(pool, 20), 0U);
-  EXPECT_EQ(StatsOf(pool).live_bytes, 0U);
-}
-
-TEST_P(Merging, APoolWithABudgetKeepsItsSlabsApart) {
-  const Pool pool = NewPool(device, 1024 * kMiB);
-  Serve(pool, 300);
-  const Buffer small = AllocIn(pool, q1, 20 * kMiB);
+  Serve(pool, 600);
+  const Buffer survivor = AllocIn(pool, q1, 2 * kMiB);
   TrimTo(pool, 0);
-  EXPECT_EQ(StatsOf(pool).slab_bytes, 20 * kMiB);
-}
-
-TEST_P(Merging, AnotherQueueGetsTheSlabsIdleBytesWhenTheDeviceIsFull) {
-  const Pool pool = NewPool(device);
-  Serve(pool, 300);
-  const Buffer pin = AllocIn(pool, q1, 20 * kMiB);
-  TrimTo(pool, 0);
-  const uint64_t slab = StatsOf(pool).slab_bytes;
-  ASSERT_GE(slab, 120 * kMiB);
-  REQUIRE_OK(tl_emulator_fail_call("cuMemAllocFromPoolAsync", 1, 0));
-  const Buffer other = AllocIn(pool, q2, 100 * kMiB);
-  EXPECT_EQ(StatsOf(pool).slab_bytes, slab);
+  EXPECT_LE(StatsOf(pool).reserved_bytes, 32 * kMiB);
   EXPECT_STREQ(shim_pool_validate(pool), nullptr);
 }
 
-TEST_P(Merging, ABlockOfTheSlabIsNotReusedWhileAnotherQueueUsesIt) {
+TEST_P(Traffic, ALargeBlockIsNotReusedWhileAnotherQueueUsesIt) {
   const Pool pool = NewPool(device);
-  Serve(pool, 300);
+  Serve(pool, 30);
   const Buffer kept = Alloc(q2, kUnit);
   Buffer x = AllocIn(pool, q1, 60 * kMiB);
   const uint64_t address = Address(x);
@@ -92,10 +48,9 @@ TEST_P(Merging, ABlockOfTheSlabIsNotReusedWhileAnotherQueueUsesIt) {
   EXPECT_NE(Address(AllocIn(pool, q1, 60 * kMiB)), address);
 }
 
-TEST_P(Merging, AnAllocGoesOnWhenTheDriverRefusesTheSlab) {
+TEST_P(Traffic, AnAllocGoesOnWhenTheDriverRefusesASlab) {
   const Pool pool = NewPool(device);
-  // The first call of each request fails, so one of those is for the merged slab.
-  for (int request = 0; request < 300; ++request) {
+  for (int request = 0; request < 30; ++request) {
     REQUIRE_OK(tl_emulator_fail_call("cuMemAllocFromPoolAsync", 1, 0));
     Request(pool, request);
   }
@@ -104,11 +59,11 @@ TEST_P(Merging, AnAllocGoesOnWhenTheDriverRefusesTheSlab) {
   EXPECT_EQ(StatsOf(pool).reserved_bytes, 0U);
 }
 
-// Looking at a pool empties its shelves, so this looks seldom.
-TEST_P(Merging, RandomTrafficBesideManySmallBlocksStaysDisjointAndCounted) {
+// Looking at a pool empties its size-class cache, so this looks seldom.
+TEST_P(Traffic, RandomTrafficBesideManySmallBlocksStaysDisjointAndCounted) {
   constexpr uint64_t kLarge = 4;
   const Pool pool = NewPool(device);
-  Serve(pool, 300);
+  Serve(pool, 30);
   std::vector<Buffer> slots(5000);
   std::map<uint64_t, uint64_t> ends;
   uint64_t live_bytes = 0;
