@@ -231,25 +231,19 @@ void tl_pool_hold_back(tl_block *block) {
   tl_spin_unlock(&heap->lock);
 }
 
-void tl_pool_free_block_to(tl_heap *heap, tl_block *block, uint64_t size, tl_fences *uses) {
+void tl_pool_free_block(tl_block *block, tl_fences *uses) {
+  tl_heap *heap = tl_heap_of(block);
   if (tl_trace_is_on(&heap->pool->trace) && block->traced) {
     tl_trace_free(&heap->pool->trace, block);
   }
   tl_spin_lock(&heap->lock);
-  if (!size || uses->count ||
-      !tl_heap_give_unread(heap, block, tl_round_up(size, TL_BUFFER_ALIGNMENT))) {
-    tl_heap_free(heap, block, uses);
-  }
+  tl_heap_free(heap, block, uses);
   tl_pool *counted = heap->orphaned ? heap->pool : NULL;
   tl_spin_unlock(&heap->lock);
   if (uses) {
     tl_fences_clear(uses);
   }
   tl_pool_release_deferred(counted);
-}
-
-void tl_pool_free_block(tl_block *block, tl_fences *uses) {
-  tl_pool_free_block_to(tl_heap_of(block), block, 0, uses);
 }
 
 void tl_pool_free_block_after(tl_block *block, tl_lane *lane) {

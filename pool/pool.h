@@ -64,10 +64,6 @@ void tl_pool_hold_back(tl_block *block);
 // owns it. Empties `uses`. Makes no driver call.
 void tl_pool_free_block(tl_block *block, tl_fences *uses);
 
-// The same for a caller that knows the block's heap. If it gives the `size` that it asked for, and
-// has not held the block back, the block's record need not be in the CPU's cache.
-void tl_pool_free_block_to(tl_heap *heap, tl_block *block, uint64_t size, tl_fences *uses);
-
 // The same, for a block that only `lane` has used.
 void tl_pool_free_block_after(tl_block *block, tl_lane *lane);
 

@@ -67,9 +67,7 @@ void tl_buffer_unlock(tl_buffer *buffer) {
       if (buffer->traits & TL_TRAIT_IMPORTED) {
         tl_import_end(buffer->block, &buffer->uses);
       } else {
-        const bool as_asked = !buffer->held_back && !(buffer->traits & TL_TRAIT_GROWABLE);
-        tl_pool_free_block_to(buffer->heap, buffer->block, as_asked ? buffer->size : 0,
-                              &buffer->uses);
+        tl_pool_free_block(buffer->block, &buffer->uses);
       }
       buffer->block = NULL;
     }
@@ -197,7 +195,6 @@ tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site) {
   TL_DLIST_EACH(link, &buffer->named_by) { tl_use_freed(TL_CONTAINER(link, tl_use, link), site); }
   if (buffer->blockers && buffer->block && !(buffer->traits & TL_TRAIT_IMPORTED)) {
     tl_pool_hold_back(buffer->block);
-    buffer->held_back = true;
   }
   tl_buffer_unlock(buffer);
   return TL_OK;

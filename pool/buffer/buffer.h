@@ -33,7 +33,7 @@ struct tl_buffer {
   // Guards the rest. Taken before a use set's lock and a heap's.
   tl_spinlock lock;
   _Atomic uint8_t state;  // tl_buffer_state. Storing BOUND or FAILED publishes the fields for it.
-  bool dropped, held_back;
+  bool dropped;
   bool free_submitted;  // A free has been submitted, and not yet issued or failed.
   uint32_t blockers;    // Use sets whose parked work holds the memory back.
   uint64_t address;

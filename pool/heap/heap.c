@@ -35,8 +35,7 @@ static uint64_t largest_slab_to_cut(const tl_heap *heap, tl_size_class size_clas
   return size + (!heap->returns_slabs || tl_heap_has_headroom(heap, 0) ? size : size / 8);
 }
 
-// Below this many blocks their records stay in the CPU's cache anyway.
-enum { MANY_BLOCKS = 4096, SHELVED_SHARE = 16 };
+enum { SHELVED_SHARE = 16 };
 
 static bool fits_shelf(uint64_t size) { return size / TL_BUFFER_ALIGNMENT < TL_CACHED_SIZES; }
 
@@ -47,31 +46,11 @@ static void put_away(tl_heap *heap, tl_block *block) {
     tl_tlsf_free(block);
     return;
   }
+  atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
   tl_block **shelf = &heap->size_cache[block->size / TL_BUFFER_ALIGNMENT];
   block->next = *shelf;
   *shelf = block;
   heap->size_cache_bytes += block->size;
-}
-
-// Puts away the oldest of the arriving blocks, and adds `next`, which may be NULL.
-static void shelve(tl_heap *heap, tl_block *next) {
-  tl_block *block = heap->arriving[0];
-  heap->arriving[0] = heap->arriving[1];
-  heap->arriving[1] = next;
-  if (block) {
-    put_away(heap, block);
-  }
-}
-
-bool tl_heap_give_unread(tl_heap *heap, tl_block *block, uint64_t size) {
-  if (heap->taken_blocks < MANY_BLOCKS || !fits_shelf(size)) {
-    return false;
-  }
-  __builtin_prefetch(block, 1);
-  --heap->taken_blocks;
-  MOVE_BYTES(heap, live, cached, size);
-  shelve(heap, block);
-  return true;
 }
 
 static tl_block *unshelve(tl_heap *heap, uint64_t shelf) {
@@ -85,8 +64,6 @@ static tl_block *unshelve(tl_heap *heap, uint64_t shelf) {
 }
 
 void tl_heap_flush_size_cache(tl_heap *heap) {
-  shelve(heap, NULL);
-  shelve(heap, NULL);
   for (uint64_t shelf = 0; heap->size_cache_bytes; ++shelf) {
     for (tl_block *block = NULL; (block = unshelve(heap, shelf));) {
       tl_tlsf_free(block);

@@ -53,7 +53,6 @@ struct tl_heap {
   // Sizes repeat, and joining a block only to cut it again is most of the cost of a pair. So some
   // small ones wait whole for a request of their size, and count as cached.
   uint64_t size_cache_bytes;
-  tl_block *arriving[2];  // On their way there, while their records are fetched. Oldest first.
   tl_block *size_cache[TL_CACHED_SIZES];  // By size, in units of the alignment. Linked by `next`.
   tl_heap_tlsf tlsfs[TL_SIZE_CLASSES];
 };
@@ -92,11 +91,7 @@ void tl_heap_hold_back(tl_heap *heap, tl_block *block);
 // Takes over `uses`, which may be NULL.
 void tl_heap_free(tl_heap *heap, tl_block *block, tl_fences *uses);
 
-// The same for a block of `size` bytes that has no uses and is not held back, without waiting for
-// its record to reach the CPU's cache. False, with nothing done, where that would not pay.
-bool tl_heap_give_unread(tl_heap *heap, tl_block *block, uint64_t size);
-
-// Makes the shelved blocks free. Until then they look taken, and their `buffer` may dangle.
+// Makes the shelved blocks free. Until then they look taken.
 void tl_heap_flush_size_cache(tl_heap *heap);
 
 tl_status tl_heap_add_slab(tl_heap *heap, tl_size_class size_class, uint64_t address,
