@@ -9,8 +9,9 @@
 #include "pool/backend/slabs.h"
 
 static tl_status check_options(const tl_capabilities *caps, const tl_pool_options *options) {
-  const uint32_t unknown = options->flags & ~(uint32_t)(TL_POOL_NO_AUTO_PREFETCH |
-                                                        TL_POOL_OVERSUBSCRIBE | TL_POOL_ELASTIC);
+  const uint32_t unknown =
+      options->flags & ~(uint32_t)(TL_POOL_NO_AUTO_PREFETCH | TL_POOL_OVERSUBSCRIBE |
+                                   TL_POOL_ELASTIC | TL_POOL_SEPARATE_MEDIUM);
   if (unknown) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "unknown pool flags 0x%" PRIx32, unknown);
   }
@@ -55,6 +56,7 @@ tl_status tl_pool_new(tl_pool_set *pool_set, const tl_pool_options *options, tl_
                  ~(chosen.flags & TL_POOL_NO_AUTO_PREFETCH ? TL_TRAIT_AUTO_PREFETCH : 0);
   pool->traits |= chosen.flags & TL_POOL_ELASTIC ? TL_TRAIT_ELASTIC : 0;
   pool->lanes = pool_set->lanes;
+  pool->separates_medium = chosen.flags & TL_POOL_SEPARATE_MEDIUM;
   pool->budget = chosen.budget_bytes;
   tl_scope scope;
   tl_status status = tl_context_enter(context, &scope);
@@ -174,8 +176,7 @@ tl_status tl_pool_heap(tl_pool *pool, tl_lane *lane, tl_heap **out_heap) {
     heap->returns_slabs = pool->source.ops->stream_ordered;
     heap->host_visible = pool->traits & TL_TRAIT_HOST_VISIBLE;
     heap->elastic = pool->elastic;
-    heap->medium_class =
-        pool->elastic && !tl_elastic_keeps_medium_apart(pool) ? TL_LARGE : TL_MEDIUM;
+    heap->medium_class = pool->elastic && !pool->separates_medium ? TL_LARGE : TL_MEDIUM;
     heap->asleep = pool->elastic && pool->elastic->asleep;
     heap->next = pool->first_heap;
     pool->first_heap = heap;

@@ -19,6 +19,7 @@ struct tl_pool {
   char label[TL_LABEL_SIZE];
   uint64_t budget;  // 0 if there is none.
   uint8_t traits;   // The tl_traits of its buffers.
+  bool separates_medium;
   tl_source source;
   tl_elastic *elastic;  // In place of the source, or NULL.
   tl_trace trace;

@@ -16,6 +16,9 @@ typedef enum tl_pool_flags {
   // For device memory: pages of virtual memory, which move to where they are needed. Such a pool
   // also has the features in elastic.h. TL_UNSUPPORTED on a device without virtual memory.
   TL_POOL_ELASTIC = 1 << 2,
+  // For an elastic pool on a tight budget: keeps blocks of 1 to 16 MiB apart from larger ones. A
+  // long-lived one between large temporaries would pin a page at each end. More pages move.
+  TL_POOL_SEPARATE_MEDIUM = 1 << 3,
 } tl_pool_flags;
 
 typedef struct tl_pool_options {

@@ -11,7 +11,7 @@
 // Larger pages take fewer driver calls, and smaller ones waste less of a budget.
 #define LARGEST_DEFAULT_PAGE (8 * TL_MIB)
 #define LARGEST_PAGE (1024 * TL_MIB)
-enum { PAGES_IN_A_BUDGET = 2048, PAGES_IN_A_SMALL_BUDGET = 768 };
+enum { PAGES_IN_A_BUDGET = 2048 };
 
 // Addresses cost nothing, so the range leaves each heap's slabs room to grow and to wander.
 enum { RANGE_OVER_BUDGET = 64, RANGE_OVER_DEVICE = 8 };
@@ -71,13 +71,6 @@ void tl_elastic_close(tl_pool *pool) {
   }
   tl_free(elastic->ranges);
   tl_free(elastic);
-}
-
-// A lasting medium block between large ones pins a page at each end, and a KV cache has dozens. A
-// run of their own packs them, but makes more pages move, which only a budget of few pages repays.
-bool tl_elastic_keeps_medium_apart(const tl_pool *pool) {
-  return pool->elastic && pool->budget &&
-         pool->budget / pool->elastic->pages.page_bytes < PAGES_IN_A_SMALL_BUDGET;
 }
 
 tl_status tl_elastic_refuse(const tl_pool *pool) {

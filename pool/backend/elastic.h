@@ -54,9 +54,6 @@ bool tl_elastic_has_room(const tl_pool *pool, uint64_t size);
 // Blocks for the uses of the span's spare and left pages.
 void tl_elastic_await(tl_pool *pool, tl_span span);
 
-// Whether its heaps have a run of pages for medium blocks alone. It takes any pool.
-bool tl_elastic_keeps_medium_apart(const tl_pool *pool);
-
 // TL_INVALID_STATE, with a message that says that the pool is asleep. Needs no lock.
 tl_status tl_elastic_refuse(const tl_pool *pool);
 

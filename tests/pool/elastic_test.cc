@@ -78,15 +78,20 @@ uint64_t PagesOf(const std::vector<Buffer> &buffers) {
 
 uint64_t InPages(uint64_t size) { return (size + kPage - 1) / kPage; }
 
-// From this budget, medium and large blocks share a run.
-constexpr uint64_t kLargeBudget = 768;
+Pool NewPoolWithFlags(tl_device *device, uint64_t pages, uint32_t flags) {
+  tl_pool_options options = ElasticOptions(pages);
+  options.flags |= flags;
+  Pool pool;
+  REQUIRE_OK(tl_pool_create(device, &options, pool.out()));
+  return pool;
+}
 
 // Ballast takes all but a few pages of the budget. Nothing but the library orders the writes to the
 // bytes that each step gains.
 void OverdrawAtRandom(tl_device *device, tl_queue *q1, tl_queue *q2, Random &random,
-                      uint64_t budget) {
+                      uint64_t budget, uint32_t flags) {
   constexpr uint64_t kRoom = 24, kLargest = 9 * kPage, kGrowable = 4;
-  const Pool pool = NewElasticPool(device, budget);
+  const Pool pool = NewPoolWithFlags(device, budget, flags);
   const Buffer ballast = AllocIn(pool, q1, (budget - kRoom) * kPage);
   std::vector<Buffer> live(24);
   int refusals = 0;
@@ -122,23 +127,23 @@ void OverdrawAtRandom(tl_device *device, tl_queue *q1, tl_queue *q2, Random &ran
 }
 
 TEST_P(Elastic, AnAllocFailsOnlyWhenThePagesWithLiveBytesAndItsOwnExceedTheBudget) {
-  OverdrawAtRandom(device, q1, q2, random, 24);
+  OverdrawAtRandom(device, q1, q2, random, 24, 0);
 }
 
-TEST_P(EmulatedElastic, UnderALargeBudgetTooAnAllocFailsOnlyForWantOfPages) {
-  OverdrawAtRandom(device, q1, q2, random, kLargeBudget);
+TEST_P(EmulatedElastic, WithMediumBlocksApartTooAnAllocFailsOnlyForWantOfPages) {
+  OverdrawAtRandom(device, q1, q2, random, 768, TL_POOL_SEPARATE_MEDIUM);
 }
 
-TEST_P(Elastic, MediumBlocksReuseALargeOnesPagesInPlaceUnlessTheBudgetIsSmall) {
-  for (const uint64_t budget : {uint64_t{0}, kLargeBudget, kLargeBudget - 1}) {
-    const Pool pool = NewElasticPool(device, budget);
+TEST_P(Elastic, MediumBlocksReuseALargeOnesPagesInPlaceUnlessTheyAreKeptApart) {
+  for (const uint32_t flags : {0U, uint32_t{TL_POOL_SEPARATE_MEDIUM}}) {
+    const Pool pool = NewPoolWithFlags(device, 48, flags);
     const uint64_t large = Address(AllocIn(pool, q1, 9 * kPage));
-    EXPECT_EQ(Address(AllocIn(pool, q1, 8 * kPage)) == large, budget != kLargeBudget - 1) << budget;
+    EXPECT_EQ(Address(AllocIn(pool, q1, 8 * kPage)) == large, flags == 0);
   }
 }
 
-TEST_P(Elastic, UnderASmallBudgetLastingMediumBlocksPinFewPagesAndLargeOnesTakeTheRest) {
-  const Pool pool = NewElasticPool(device, 48);
+TEST_P(Elastic, KeptApartLastingMediumBlocksPinFewPagesAndLargeOnesTakeTheRest) {
+  const Pool pool = NewPoolWithFlags(device, 48, TL_POOL_SEPARATE_MEDIUM);
   std::vector<Buffer> cache, temporaries;
   for (int layer = 0; layer < 4; ++layer) {
     temporaries.push_back(AllocIn(pool, q1, 9 * kPage + kPage / 2));
