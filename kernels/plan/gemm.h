@@ -10,24 +10,47 @@ typedef enum tl_operand_role {
   TL_OPERAND_A,
   TL_OPERAND_B,
   TL_OPERAND_BIAS,
+  TL_OPERAND_OFFSETS,
+  TL_OPERAND_ROWS,
   TL_OPERAND_COUNT
 } tl_operand_role;
+
+// Where a gated matmul's B, and its bias, have the gate and the up of column j of C.
+typedef enum tl_gemm_gating {
+  TL_GEMM_UNGATED,
+  TL_GEMM_GATES_FIRST,  // Columns j and n + j.
+  TL_GEMM_GATE_PAIRS,   // Columns 2j and 2j + 1.
+} tl_gemm_gating;
 
 // One checked matmul on device addresses: C = activation(alpha * A * B + beta * C + bias).
 // m, n and batch are between 1 and 2^31 - 1, and C is row-major. With k = 0, A and B are not read;
 // with beta = 0, C is not. Addresses are aligned to their elements, and to nothing more.
+//
+// A grouped matmul has `offsets`. Its m is the most rows that all groups have together, its batch
+// is 1, its A is row-major, and stride_b and stride_bias lead from one group's B and bias to the
+// next's.
+//
+// A gated matmul has 2n columns of B and of bias, and C = activation(gate) * up, where each is
+// alpha * A * B + bias. Its beta is 0. Neither kind has a bias for each row.
 typedef struct tl_gemm {
   union {
     uint64_t address[TL_OPERAND_COUNT];  // By role. 0 for an operand that is absent.
     struct {
       uint64_t c, a, b;
-      uint64_t bias;  // One element for each column of C, or for each row.
+      uint64_t bias;     // One element for each column of C, or for each row.
+      uint64_t offsets;  // For each group, the int32 row at which it ends.
+      uint64_t rows;     // Only with offsets: for each row of C, the int32 row of A that it uses.
     };
   };
   uint64_t lda, ldb, ldc;                 // In elements, and never 0 where they are used.
   uint64_t stride_a, stride_b, stride_c;  // In elements.
   uint32_t m, n, k, batch;
   float alpha, beta;
+  uint32_t groups;                  // How many offsets there are.
+  uint32_t source_rows;             // With `rows`: how many A has, at least 1.
+  uint32_t stride_bias;             // In elements.
+  float gate_alpha, gate_limit;     // Of the clamped gate.
+  uint32_t gating;                  // tl_gemm_gating
   uint8_t input_type, output_type;  // tl_type: the output is the input's, or f32.
   uint8_t bias_type;                // tl_type: the input's, or f32.
   uint8_t activation;               // tl_activation
