@@ -50,6 +50,15 @@ TL_API tl_status tl_native_fail(const char *message);
 TL_API tl_status tl_queue_wrap(tl_device *device, void *stream, const tl_queue_options *options,
                                tl_queue **out_queue);
 
+// A buffer that stands for all of the device's memory, so that an offset into it is an address. It
+// names a framework's tensors, which may overlap, with no import and no allocation. Borrowed: it
+// lives as long as the device, and cannot be freed.
+//
+// The caller answers for each address, and keeps its memory until the work has finished. A list
+// orders commands whose ranges overlap here, but takes other buffers to be other memory: within one
+// list, do not reach bytes that it writes both by address and through their own buffer.
+TL_API tl_buffer *tl_device_address_space(tl_device *device);
+
 // Signals the point once the event's latest record has completed, as a submission would. The event
 // may be recorded again or destroyed straight afterwards. It must not be part of a capture.
 TL_API tl_status tl_point_from_event(tl_device *device, void *event, tl_point point);

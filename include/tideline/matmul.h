@@ -31,6 +31,10 @@ typedef enum tl_activation {
   TL_ACTIVATION_GELU = 2,       // x * Phi(x), with the error function.
   TL_ACTIVATION_GELU_TANH = 3,  // Its tanh approximation, as in GPT-2.
   TL_ACTIVATION_SILU = 4,
+  TL_ACTIVATION_RELU_SQUARED = 5,
+  // Only with a gate, as in gpt-oss. With g = min(gate, limit) and u = up clamped to +-limit, the
+  // result is g * sigmoid(alpha * g) * (u + 1).
+  TL_ACTIVATION_CLAMPED_SILU = 6,
 } tl_activation;
 
 typedef enum tl_matmul_flags {
@@ -46,6 +50,35 @@ typedef struct tl_bias {
   uint32_t reserved;  // 0.
 } tl_bias;
 
+// Where column j of C has its gate and its up, among the n columns of B and of the bias.
+typedef enum tl_gating {
+  TL_UNGATED = 0,
+  TL_GATE_CONCATENATED = 1,  // Columns j and n/2 + j.
+  TL_GATE_INTERLEAVED = 2,   // Columns 2j and 2j + 1.
+} tl_gating;
+
+// A gated matmul has an even n, a beta of 0 and a row-major C of n/2 columns. Each element of C is
+// activation(gate) * up, from two columns of alpha * A * B + bias. SiLU gives SwiGLU.
+typedef struct tl_gate {
+  tl_gating gating;
+  float alpha, limit;  // Of TL_ACTIVATION_CLAMPED_SILU, whose limit is above 0. Otherwise ignored.
+  uint32_t reserved;   // 0.
+} tl_gate;
+
+// A grouped matmul reads its row counts on the device, so one list serves every step. A and C are
+// row-major with room for m rows, and the batch is 1. Group g has the rows from the end of the
+// group before it to offsets[g], and its B is g * b.stride elements on. One group is a dense matmul
+// whose m changes.
+//
+// Each offset is clamped between the end before it and m. Rows of C past the last group are left
+// alone, and the B of a group with no rows is not read.
+typedef struct tl_row_groups {
+  tl_buffer *buffer;     // Of `count` int32 offsets. NULL if the matmul is not grouped.
+  uint64_t offset;       // In bytes; a multiple of 4.
+  uint64_t count;        // Below 2^31.
+  uint64_t bias_stride;  // Elements from one group's bias to the next's, below 2^31. 0 shares one.
+} tl_row_groups;
+
 // A and B have one type. C has that type or f32, and overlaps no input, nor itself. C is not
 // read when beta is 0; A and B are not read when alpha or k is 0. m, n, k and batch are below 2^31.
 typedef struct tl_matmul {
@@ -57,6 +90,8 @@ typedef struct tl_matmul {
   tl_bias bias;
   tl_activation activation;
   uint32_t flags;  // tl_matmul_flags
+  tl_gate gate;
+  tl_row_groups groups;
 } tl_matmul;
 
 // C[m,n] = A[m,k] * B[k,n] on packed row-major matrices at the start of their buffers. Change the
@@ -67,8 +102,11 @@ static inline tl_matmul tl_matmul_make(tl_type type, uint64_t m, uint64_t n, uin
   const tl_matrix right = {b, 0, 0, k * n, type, TL_ROW_MAJOR};
   const tl_matrix result = {c, 0, 0, m * n, type, TL_ROW_MAJOR};
   const tl_bias none = {NULL, 0, type, 0};
-  const tl_matmul matmul = {sizeof(tl_matmul),  m, n, k, 1, 1.0F, 0.0F, left, right, result, none,
-                            TL_ACTIVATION_NONE, 0};
+  const tl_gate ungated = {TL_UNGATED, 0.0F, 0.0F, 0};
+  const tl_row_groups ungrouped = {NULL, 0, 0, 0};
+  const tl_matmul matmul = {
+      sizeof(tl_matmul),  m, n,       k,        1, 1.0F, 0.0F, left, right, result, none,
+      TL_ACTIVATION_NONE, 0, ungated, ungrouped};
   return matmul;
 }
 

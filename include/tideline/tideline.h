@@ -14,6 +14,7 @@
 #include "tideline/debug.h"
 #include "tideline/device.h"
 #include "tideline/elastic.h"
+#include "tideline/experts.h"
 #include "tideline/interop.h"
 #include "tideline/kernel.h"
 #include "tideline/kinds.h"
