@@ -77,6 +77,7 @@ tarball(
         "TidelineConfigVersion.cmake.in": "lib/cmake/Tideline/",
         "jemalloc.COPYING": "share/licenses/jemalloc/COPYING",
         "tideline.pc.in": "lib/pkgconfig/",
+        "//bench:grouped_mm.py": "share/tideline/bench/",
         "//bench:matmul": "bin/tideline-bench-matmul",
         "//bench:pool": "bin/tideline-bench-pool",
         "//bench:semaphores": "bin/tideline-bench-semaphores",

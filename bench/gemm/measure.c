@@ -28,12 +28,12 @@ void gemm_measure_batch(gemm_rig *rig, gemm_batch *batch, gemm_checker *checker,
   bench_contender sides[2] = {contender_of(batch, fresh)};
   result->correct = gemm_batch_verify(batch, checker, "the first run", sides[0].run, batch);
 
+  const double turn_seconds = rig->turn_seconds > 0 ? rig->turn_seconds : pace.turn_seconds;
   if (rig->peer) {
-    gemm_peer_start_trial(rig->peer, batch, checker, fresh, pace.trial_turn_seconds,
-                          &result->trial);
+    gemm_peer_start_trial(rig->peer, batch, checker, fresh,
+                          fmin(pace.trial_turn_seconds, turn_seconds / 4), &result->trial);
     result->correct &= result->trial.correct;
   }
-  const double turn_seconds = rig->turn_seconds > 0 ? rig->turn_seconds : pace.turn_seconds;
   if (result->trial.winner) {
     sides[1] = result->trial.contender;
     bench_time_in_turns(sides, 2, PAIRED_REPEATS, turn_seconds);
