@@ -7,6 +7,9 @@
 // For the slow path beside them.
 #define TL_NEVER_INLINE __attribute__((noinline))
 
+// For code that runs only to report an error.
+#define TL_COLD __attribute__((cold, noinline))
+
 // For the branch that a hot path nearly always takes. With the default odds, the compiler would
 // treat the code behind a long row of checks as cold.
 #define TL_LIKELY(condition) __builtin_expect_with_probability(!!(condition), 1, 0.9999)

@@ -2,6 +2,7 @@
 #ifndef BASE_STATUS_H_
 #define BASE_STATUS_H_
 
+#include "base/inline.h"
 #include "tideline/status.h"
 
 #define TL_MESSAGE_SIZE 768
@@ -9,7 +10,7 @@
 #define TL_TRY(expression)                       \
   do {                                           \
     const tl_status tried_status = (expression); \
-    if (tried_status != TL_OK) {                 \
+    if (TL_UNLIKELY(tried_status != TL_OK)) {    \
       return tried_status;                       \
     }                                            \
   } while (0)

@@ -56,8 +56,7 @@ tl_status tl_graph_add(tl_graph *graph, const tl_launch *launch, bool may_overla
       .sharedMemBytes = launch->shared_bytes,
       .kernelParams = tl_launch_parameters(launch),
   };
-  const bool early =
-      graph->last && may_overlap && launch->overlaps && has_programmatic_edges(context);
+  const bool early = graph->last && may_overlap && launch->pdl && has_programmatic_edges(context);
   const CUgraphNode *after = graph->last && !early ? &graph->last : NULL;
   CUgraphNode node = NULL;
   TL_TRY(TL_CU(context, graph_add_kernel, &node, graph->draft, after, after ? 1 : 0, &kernel));

@@ -6,7 +6,7 @@ tl_status tl_launch_issue(tl_context *context, const tl_launch *launch, CUstream
   void **parameters = tl_launch_parameters(launch);
   CUlaunchAttribute attributes[2];
   unsigned count = 0;
-  if (launch->overlaps && may_overlap) {
+  if (launch->pdl && may_overlap) {
     attributes[count++] =
         (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                             .value.programmaticStreamSerializationAllowed = 1};

@@ -11,7 +11,7 @@ typedef struct tl_launch {
   uint32_t cluster;  // Blocks along x. 0 and 1 mean no clusters.
   // Programmatic dependent launch (PDL): the kernel waits for the one before it by itself, so it
   // may be started before that one ends.
-  bool overlaps;
+  bool pdl;
   // Outside graphs, one in so many of a stream's launches should go without PDL. 0 means none.
   uint32_t pdl_period;
   void *parameters[1];  // Each of the library's kernels takes one struct.

@@ -228,7 +228,7 @@ static tl_status plan(const void *state, const tl_gemm_set *set, tl_gemm_batch *
                             .block = {TL_HOPPER_THREADS, 1, 1},
                             .shared_bytes = TL_HOPPER_SHARED_BYTES,
                             .cluster = blocks,
-                            .overlaps = true};
+                            .pdl = true};
   const tl_hopper_boxes boxes = {.m = TL_HOPPER_M, .n = tile_n, .fetch_ahead = true};
   return tl_hopper_maps_add_launch(hopper->context, set, boxes, &header, sizeof header, &launch,
                                    batch);

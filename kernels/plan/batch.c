@@ -191,11 +191,11 @@ static tl_status plan(tl_gemm_batch *batch, const tl_kernels *kernels, const tl_
 }
 
 // Tells each launch what it need not wait for.
-static void order_launches(tl_gemm_batch *batch, bool b_settled) {
+static void order_launches(tl_gemm_batch *batch, bool b_ready) {
   for (size_t i = 0; i < batch->launch_count; i++) {
     tl_gemm_header *header =
         (tl_gemm_header *)(batch->parameters.bytes + batch->launches[i].parameter);
-    header->order = (i ? TL_GEMM_JOINS : 0) | (b_settled ? TL_GEMM_B_READY : 0);
+    header->order = (i ? TL_GEMM_JOINS : 0) | (b_ready ? TL_GEMM_B_READY : 0);
   }
 }
 
@@ -216,7 +216,7 @@ tl_status tl_gemm_batch_plan(const tl_kernels *kernels, const tl_gemm *gemms, si
   if (status != TL_OK) {
     clear(*batch);
   }
-  order_launches(*batch, hints.b_settled);
+  order_launches(*batch, hints.b_ready);
   return status;
 }
 

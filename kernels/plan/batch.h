@@ -16,7 +16,7 @@ typedef struct tl_gemm_batch tl_gemm_batch;
 typedef struct tl_gemm_hints {
   bool repeated;  // Many times, which makes a table in device memory worth its upload sooner.
   // Always after another batch on its stream, and nothing from that one on writes any of its Bs.
-  bool b_settled;
+  bool b_ready;
 } tl_gemm_hints;
 
 // Chooses the launches. `*batch` is NULL, or an earlier batch whose host memory is reused; it stays

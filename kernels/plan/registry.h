@@ -14,7 +14,7 @@ struct tl_kernels {
   tl_context *context;
   bool batch_invariant;
   CUmodule utility;
-  bool utility_overlaps;
+  bool utility_pdl;
   CUfunction fill, copy_rows, write, delay;
   // In the order in which they are asked. The last takes and prefers every matmul.
   tl_loaded_family families[TL_KERNELS_PORTABLE];

@@ -144,7 +144,7 @@ static tl_status plan_set(const void *opaque, const tl_gemm_set *set, tl_gemm_ba
       .block = {TL_SKINNY_THREADS, 1, 1},
       .shared_bytes = tl_skinny_shared_bytes(&choice.plan, choice.rows, choice.groups),
       .cluster = choice.splits,
-      .overlaps = true};
+      .pdl = true};
   // Fetching the next slab's line with each one makes a stream from memory slower.
   const tl_hopper_boxes boxes = {.m = choice.rows, .n = choice.plan.width, .fetch_ahead = false};
   return tl_hopper_maps_add_launch(state->context, set, boxes, &header.tiling, sizeof header,

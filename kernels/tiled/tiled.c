@@ -71,7 +71,7 @@ typedef struct tiled_kernel {
 
 typedef struct tiled_state {
   uint32_t multiprocessors;
-  bool overlaps, clusters;
+  bool pdl, clusters;
   uint32_t pdl_period;
   CUmodule modules[TL_ARITHMETIC_COUNT];
   size_t count;
@@ -114,7 +114,7 @@ static tl_status add_kernel(tl_context *context, tiled_state *state, CUmodule mo
 static tl_status load_tiled(tl_context *context, void *opaque) {
   tiled_state *state = opaque;
   state->multiprocessors = (uint32_t)tl_max(context->caps.multiprocessors, 1);
-  state->overlaps = context->caps.compute_capability >= 90;
+  state->pdl = context->caps.compute_capability >= 90;
   state->pdl_period = tl_tuning_for(&context->caps)->tiled_pdl_period;
   state->clusters = context->caps.compute_capability == 90;
   for (size_t i = 0; i < TL_COUNT_OF(images); i++) {
@@ -261,7 +261,7 @@ static tl_status add_launch(const tiled_state *state, const tl_gemm_set *set, ch
                             .block = {shape->threads, 1, 1},
                             .shared_bytes = shape->shared_bytes,
                             .cluster = best.splits,
-                            .overlaps = state->overlaps,
+                            .pdl = state->pdl,
                             .pdl_period = state->pdl_period};
   return tl_table_add_launch(batch, set, shape->m, shape->n, &header, launch, best.kernel->entries,
                              shape->classes);

@@ -22,7 +22,7 @@ void tl_kernels_describe_fill(const tl_kernels *kernels, uint64_t address, uint6
   out_launch->launch = (tl_launch){.function = kernels->fill,
                                    .grid = {(uint32_t)blocks, 1, 1},
                                    .block = {FILL_THREADS, 1, 1},
-                                   .overlaps = kernels->utility_overlaps,
+                                   .pdl = kernels->utility_pdl,
                                    .parameters = {&out_launch->fill}};
 }
 
@@ -46,7 +46,7 @@ void tl_kernels_describe_copy_rows(const tl_kernels *kernels, uint64_t target,
   out_launch->launch = (tl_launch){.function = kernels->copy_rows,
                                    .grid = {(uint32_t)grid_x, (uint32_t)grid_y, 1},
                                    .block = {across, down, 1},
-                                   .overlaps = kernels->utility_overlaps,
+                                   .pdl = kernels->utility_pdl,
                                    .parameters = {&out_launch->copy}};
 }
 
@@ -141,7 +141,7 @@ static const tl_twin delay_twin = {run_delay, NULL, TL_COUNT_OF(delay_sizes), de
 
 tl_status tl_kernels_load_utility(tl_kernels *kernels, bool portable) {
   tl_context *context = kernels->context;
-  kernels->utility_overlaps = !portable && context->caps.compute_capability >= 90;
+  kernels->utility_pdl = !portable && context->caps.compute_capability >= 90;
   TL_TRY(tl_module_load(context, portable ? tl_portable_utility_image : tl_utility_image,
                         &kernels->utility));
   CUmodule module = kernels->utility;

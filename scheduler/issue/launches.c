@@ -45,15 +45,11 @@ static bool resolve(const tl_run *run, const tl_step *step, bool planned, tl_gem
   for (uint32_t i = 0; i < step->count; ++i) {
     const tl_command *command = tl_program_command(run->program, step, i);
     tl_gemm gemm = run->program->gemms[command->matmul.gemm];
-    if (!command->matmul.addressed) {
-      uint64_t addresses[TL_MOST_OPERANDS] = {0};
-      for (uint32_t operand = 0; operand < command->access_count; ++operand) {
-        addresses[operand] = tl_run_address(run, command, operand);
-      }
-      tl_gemm_set_addresses(&gemm, addresses, command->access_count);
+    const tl_access *accesses = &run->program->accesses[command->first_access];
+    for (uint32_t j = 0; !command->matmul.addressed && j < command->access_count; ++j) {
+      gemm.address[accesses[j].role] = tl_run_address(run, command, j);
     }
-    planned = planned && gemms[i].a == gemm.a && gemms[i].b == gemm.b && gemms[i].c == gemm.c &&
-              gemms[i].bias == gemm.bias;
+    planned = planned && memcmp(gemms[i].address, gemm.address, sizeof gemm.address) == 0;
     gemms[i] = gemm;
   }
   return planned;
@@ -81,7 +77,7 @@ static tl_status upload_table(tl_device *device, tl_lane *lane, tl_batch *planne
 
 // A matmul lets the next kernel start only once all earlier work has ended. So behind one, a buffer
 // that the list never writes may be read at once, unless a command between them names no ranges.
-static bool is_b_settled(const tl_program *program, const tl_step *step) {
+static bool is_b_ready(const tl_program *program, const tl_step *step) {
   if (step->batch == 0) {
     return false;
   }
@@ -97,10 +93,12 @@ static bool is_b_settled(const tl_program *program, const tl_step *step) {
   }
   for (uint32_t i = 0; i < step->count; ++i) {
     const tl_command *command = tl_program_command(program, step, i);
-    if (command->access_count > TL_MATMUL_B &&
-        tl_use_at(&program->uses, program->accesses[command->first_access + TL_MATMUL_B].buffer)
-            ->written) {
-      return false;
+    const tl_access *accesses = &program->accesses[command->first_access];
+    for (uint32_t j = 0; j < command->access_count; ++j) {
+      if (accesses[j].role == TL_OPERAND_B &&
+          tl_use_at(&program->uses, accesses[j].buffer)->written) {
+        return false;
+      }
     }
   }
   return true;
@@ -124,7 +122,7 @@ tl_status tl_launches_prepare(tl_launches *launches, const tl_run *run, const tl
                              : resolved;
   ++launches->generation;
   forget(planned, launches->lane);
-  const tl_gemm_hints hints = {.repeated = same, .b_settled = is_b_settled(program, step)};
+  const tl_gemm_hints hints = {.repeated = same, .b_ready = is_b_ready(program, step)};
   TL_TRY(tl_gemm_batch_plan(device->kernels, gemms, step->count, hints, &planned->plan));
   TL_TRY(upload_table(device, launches->lane, planned));
   planned->state = same ? TL_PLANNED_FOR_REPEATS : TL_PLANNED_FOR_ONCE;

@@ -126,7 +126,7 @@ static void make_steps(tl_program *program) {
     step->in_place &= is_matmul && command->matmul.addressed &&
                       (!joins || command->matmul.gemm == previous->matmul.gemm + 1);
     step->has_late_address |= has_late_address(program, command);
-    step->needs_matmul |= command->needs_matmul;
+    step->needs_matmul |= is_matmul && command->needs_matmul;
     gemms += is_matmul;
     previous = command;
   }
@@ -147,6 +147,16 @@ static void make_one_step(tl_program *program) {
   }
   program->steps[0] = (tl_step){.count = count, .in_place = true};
   program->step_count = program->batch_count = 1;
+}
+
+static void find_matmul_regions(tl_program *program) {
+  for (size_t i = 0; program->gemm_count && i < program->command_count; ++i) {
+    const tl_command *command = &program->commands[i];
+    for (uint32_t j = 0; command->kind == TL_COMMAND_MATMUL && j < command->access_count; ++j) {
+      tl_access *access = &program->accesses[command->first_access + j];
+      access->region = tl_matmul_region(&program->gemms[command->matmul.gemm], access);
+    }
+  }
 }
 
 static tl_status make_levels(tl_program *program) {
@@ -174,7 +184,7 @@ tl_status tl_program_plan(tl_program *program) {
   if (is_one_batch(program)) {
     make_one_step(program);
   } else {
-    tl_program_describe_plain(program);
+    find_matmul_regions(program);
     TL_TRY(make_levels(program));
     make_steps(program);
   }

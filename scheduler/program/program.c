@@ -1,5 +1,7 @@
 #include "scheduler/program/program.h"
 
+#include <assert.h>
+
 #include "base/alloc.h"
 #include "scheduler/issue/call.h"
 #include "scheduler/issue/launches.h"
@@ -17,6 +19,50 @@ tl_status tl_program_create(tl_device *device, tl_program **out_program) {
   return TL_OK;
 }
 
+void tl_program_note_conflicts(tl_program *program, uint32_t old_uses, size_t access_count) {
+  const tl_access *accesses = &program->accesses[program->access_count];
+  for (size_t i = 0; i < access_count && !program->may_conflict; ++i) {
+    const uint32_t use = accesses[i].buffer;
+    bool shared = use < old_uses;
+    for (size_t j = 0; j < i && !shared; ++j) {
+      shared = accesses[j].buffer == use;
+    }
+    program->may_conflict = shared && tl_use_at(&program->uses, use)->written;
+  }
+}
+
+// `batch` matrices of `rows` by `columns`, before any transposition. All counts are in elements.
+static tl_region matrix_region(uint64_t offset, tl_type type, bool transposed, uint64_t rows,
+                               uint64_t columns, uint64_t ld, uint64_t batch, uint64_t stride) {
+  const uint64_t bytes = tl_type_bytes(type);
+  return (tl_region){.offset = offset,
+                     .width = (transposed ? rows : columns) * bytes,
+                     .rows = transposed ? columns : rows,
+                     .pitch = ld * bytes,
+                     .count = batch,
+                     .stride = stride * bytes};
+}
+
+tl_region tl_matmul_region(const tl_gemm *gemm, const tl_access *access) {
+  const uint64_t offset = access->region.offset;
+  switch (access->role) {
+    case TL_OPERAND_C:
+      return matrix_region(offset, gemm->output_type, false, gemm->m, gemm->n, gemm->ldc,
+                           gemm->batch, gemm->stride_c);
+    case TL_OPERAND_A:
+      return matrix_region(offset, gemm->input_type, gemm->a_transposed, gemm->m, gemm->k,
+                           gemm->lda, gemm->batch, gemm->stride_a);
+    case TL_OPERAND_B:
+      return matrix_region(offset, gemm->input_type, gemm->b_transposed, gemm->k, gemm->n,
+                           gemm->ldb, gemm->batch, gemm->stride_b);
+    default: {
+      assert(access->role == TL_OPERAND_BIAS);
+      const uint64_t length = gemm->bias_per_row ? gemm->m : gemm->n;
+      return matrix_region(offset, gemm->bias_type, false, 1, length, length, 1, 0);
+    }
+  }
+}
+
 void tl_program_clear(tl_program *program) {
   for (size_t i = 0; program->gemm_count < program->command_count && i < program->command_count;
        ++i) {
@@ -32,7 +78,7 @@ void tl_program_clear(tl_program *program) {
   tl_launches_clear(program->launches);
   tl_use_set_truncate(&program->uses, 0);
   program->command_count = program->access_count = 0;
-  program->gemm_count = program->addressed_count = 0;
+  program->gemm_count = program->addressed_count = program->empty_count = 0;
   program->may_conflict = false;
   program->allocs = program->frees = program->temporaries = program->parameters = 0;
   if (program->replay) {

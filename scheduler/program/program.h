@@ -22,19 +22,19 @@ typedef enum tl_command_kind {
   TL_COMMAND_NATIVE,
 } tl_command_kind;
 
-// The order of a matmul's accesses. It has no A and B if k is 0, and may have no bias.
-enum { TL_MATMUL_C, TL_MATMUL_A, TL_MATMUL_B, TL_MATMUL_BIAS, TL_MOST_OPERANDS };
-
-enum { TL_MAX_COMMANDS = 1 << 28 };  // Levels and the numbers of accesses must fit in 32 bits.
+// Levels and the numbers of accesses must fit in 32 bits.
+enum { TL_MAX_COMMANDS = 1 << 28, TL_MAX_ACCESSES = 1 << 30 };
 
 typedef struct tl_call tl_call;
 
 // Its operands are the program's accesses from `first_access`: the target first, then the sources.
+// Those of a matmul have roles, and only the offset of their region until the program is planned.
 typedef struct tl_command {
   tl_command_kind kind;
+  uint32_t index;  // As the caller counts: from 0, with the empty commands that are not stored.
   uint32_t first_access, access_count;
-  bool needs_matmul;
-  uint32_t level;  // Odd for matmuls, and even for everything else.
+  bool needs_matmul;  // The planner sets this and the level.
+  uint32_t level;     // Odd for matmuls, and even for everything else.
   union {
     struct {
       uint32_t use;
@@ -50,7 +50,6 @@ typedef struct tl_command {
     struct {
       uint32_t gemm;   // In the program's `gemms`.
       bool addressed;  // Its buffers were bound when it was recorded, so the gemm has addresses.
-      bool plain;      // Its accesses have no regions until tl_program_describe_plain() has run.
     } matmul;
     tl_prefetch_target prefetch_target;
     uint64_t duration_ns;
@@ -89,8 +88,9 @@ typedef struct tl_program {
   tl_gemm *gemms;
   size_t command_count, access_count, gemm_count;
   size_t command_capacity, access_capacity, gemm_capacity;
+  size_t empty_count;                   // Commands that do nothing, and so are not stored.
   size_t addressed_count;               // Of the matmuls.
-  bool may_conflict;                    // Some buffer is written, and has more than one access.
+  bool may_conflict;                    // Two of the matmuls' accesses share a written buffer.
   uint32_t allocs, frees, temporaries;  // Temporaries count in all three.
   uint32_t parameters;
 
@@ -133,45 +133,23 @@ static inline const tl_command *tl_program_command(const tl_program *program, co
 // ---- Recording ----
 // A command, its accesses and its gemm are written behind the program's, and then committed.
 
-// `is_new` says that the access has just added its buffer to the program.
-static inline void tl_program_note_access(tl_program *program, tl_use *use, bool is_new,
-                                          bool write) {
-  use->written |= write;
-  if (!is_new && use->written) {
-    program->may_conflict = true;
-  }
-}
+// Sets `may_conflict` if one of the next matmul's accesses shares a written buffer with another
+// access. The program had `old_uses` buffers before that matmul.
+void tl_program_note_conflicts(tl_program *program, uint32_t old_uses, size_t access_count);
 
-static inline void tl_program_commit(tl_program *program, size_t access_count) {
-  tl_command *command = &program->commands[program->command_count++];
+// Gives the command, for the caller to fill in what belongs to its kind.
+static inline tl_command *tl_program_commit(tl_program *program, tl_command_kind kind,
+                                            size_t access_count) {
+  tl_command *command = &program->commands[program->command_count];
+  command->kind = kind;
+  command->index = (uint32_t)(program->command_count++ + program->empty_count);
   command->first_access = (uint32_t)program->access_count;
   command->access_count = (uint32_t)access_count;
   program->access_count += access_count;
+  return command;
 }
 
-// Writes the command itself.
-static inline void tl_program_commit_matmul(tl_program *program, bool addressed, bool plain,
-                                            size_t access_count) {
-  tl_command *command = &program->commands[program->command_count];
-  command->kind = TL_COMMAND_MATMUL;
-  command->needs_matmul = false;
-  command->matmul.gemm = (uint32_t)program->gemm_count++;
-  command->matmul.addressed = addressed;
-  command->matmul.plain = plain;
-  program->addressed_count += addressed;
-  tl_program_commit(program, access_count);
-}
-
-// Gives the accesses of plain matmuls their regions, which most lists never need.
-void tl_program_describe_plain(tl_program *program);
-
-// The addresses of a matmul's accesses, in their order, go into its gemm.
-static inline void tl_gemm_set_addresses(tl_gemm *gemm, const uint64_t *addresses, size_t count) {
-  const bool reads = count > TL_MATMUL_B;
-  gemm->c = addresses[TL_MATMUL_C];
-  gemm->a = reads ? addresses[TL_MATMUL_A] : 0;
-  gemm->b = reads ? addresses[TL_MATMUL_B] : 0;
-  gemm->bias = count % 2 ? 0 : addresses[count - 1];
-}
+// The bytes of one of a matmul's accesses. Most lists never need them, so they are not recorded.
+tl_region tl_matmul_region(const tl_gemm *gemm, const tl_access *access);
 
 #endif  // SCHEDULER_PROGRAM_PROGRAM_H_

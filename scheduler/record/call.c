@@ -103,7 +103,7 @@ static tl_status describe_launch(const tl_dispatch *dispatch, tl_launch *out_lau
                             .block = {dispatch->block[0]},
                             .shared_bytes = dispatch->shared_bytes,
                             .cluster = dispatch->cluster_blocks,
-                            .overlaps = hopper && (kernel->options.flags & TL_KERNEL_WAITS_ITSELF)};
+                            .pdl = hopper && (kernel->options.flags & TL_KERNEL_WAITS_ITSELF)};
   uint32_t *grid = out_launch->grid, *block = out_launch->block;
   for (int i = 1; i < 3; ++i) {
     grid[i] = dispatch->grid[i] ? dispatch->grid[i] : 1;

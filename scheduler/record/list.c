@@ -59,142 +59,83 @@ void tl_list_reset(tl_list *list) {
   tl_run_deferred();
 }
 
-tl_status tl_operand_resolve(const char *command, tl_operand *operand, uint64_t extent) {
-  tl_buffer *buffer = operand->buffer;
-  const uint64_t offset = operand->region.offset;
+tl_status tl_refuse_range(const char *command, const char *operand, const tl_buffer *buffer,
+                          uint64_t offset, uint64_t extent) {
   if (!buffer) {
-    return TL_FAIL(TL_INVALID_ARGUMENT, "%s: the buffer of %s is NULL", command, operand->name);
+    return TL_FAIL(TL_INVALID_ARGUMENT, "%s: the buffer of %s is NULL", command, operand);
   }
-  if (offset > buffer->size || extent > buffer->size - offset) {
-    return TL_FAIL(TL_OUT_OF_RANGE,
-                   "%s: %s needs %" PRIu64 " bytes from offset %" PRIu64
-                   ", but its buffer has %" PRIu64,
-                   command, operand->name, extent, offset, buffer->size);
-  }
-  operand->buffer = tl_buffer_root(buffer);
-  operand->region.offset += buffer->view_offset;
-  return TL_OK;
+  const char *label = buffer->label;
+  return TL_FAIL(TL_OUT_OF_RANGE,
+                 "%s: %s needs %" PRIu64 " bytes from offset %" PRIu64
+                 ", but its buffer%s%s%s has %" PRIu64,
+                 command, operand, extent, offset, label ? " '" : "", label ? label : "",
+                 label ? "'" : "", buffer->size);
 }
 
-// Makes room for one more command.
-static tl_status prepare(tl_list *list, const char *name, size_t access_count) {
+tl_status tl_operand_resolve(const char *command, tl_operand *operand, uint64_t extent) {
+  return tl_resolve_range(command, operand->name, &operand->buffer, &operand->region.offset,
+                          extent);
+}
+
+tl_status tl_list_make_room_slowly(tl_list *list, const char *command, size_t accesses,
+                                   size_t gemms) {
   if (list->submitted) {
-    return TL_FAIL(TL_INVALID_STATE, "%s: the list has been submitted; reset it first", name);
+    return TL_FAIL(TL_INVALID_STATE, "%s: the list has been submitted; reset it first", command);
   }
   if (!list->program) {
     TL_TRY(tl_program_create(list->device, &list->program));
   }
   tl_program *program = list->program;
   if (program->command_count == TL_MAX_COMMANDS) {
-    return TL_FAIL(TL_OUT_OF_RANGE, "%s: a list can have %d commands", name, TL_MAX_COMMANDS);
+    return TL_FAIL(TL_OUT_OF_RANGE, "%s: a list can have %d commands", command, TL_MAX_COMMANDS);
   }
-  if (program->access_count + access_count > (size_t)TL_MAX_COMMANDS * TL_MOST_OPERANDS) {
-    return TL_FAIL(TL_OUT_OF_RANGE, "%s: a list can have 2^30 ranges", name);
+  if (program->access_count + accesses > TL_MAX_ACCESSES) {
+    return TL_FAIL(TL_OUT_OF_RANGE, "%s: a list can have 2^30 ranges", command);
   }
+  // The capacities are kept within the limits, so that a list at a limit always comes here.
   TL_TRY(TL_RESERVE(program->commands, program->command_capacity, program->command_count + 1));
-  return TL_RESERVE(program->accesses, program->access_capacity,
-                    program->access_count + access_count);
+  program->command_capacity = tl_min(program->command_capacity, TL_MAX_COMMANDS);
+  TL_TRY(TL_RESERVE(program->accesses, program->access_capacity, program->access_count + accesses));
+  program->access_capacity = tl_min(program->access_capacity, TL_MAX_ACCESSES);
+  return TL_RESERVE(program->gemms, program->gemm_capacity, program->gemm_count + gemms);
 }
 
-static tl_status name_buffer(tl_program *program, const char *command, const char *operand,
-                             tl_buffer *buffer, uint32_t *out_use) {
-  if (buffer->device != program->device->lanes) {
-    return TL_FAIL(TL_INVALID_ARGUMENT, "%s: %s belongs to another device", command, operand);
-  }
-  tl_use *use = NULL;
-  const tl_status status = tl_use_set_add(&program->uses, buffer, false, &use);
-  *out_use = use ? use->position : 0;
-  return status == TL_OK ? TL_OK : TL_FAIL(status, "%s: %s: %s", command, operand, tl_last_error());
-}
-
-// What naming a command's operands has found.
-typedef struct named {
-  size_t access_count;  // They have been written behind the program's.
-  uint64_t addresses[TL_MOST_OPERANDS];
-  bool all_bound;
-} named;
-
-static tl_status name_operands(tl_program *program, const char *name, const tl_operand *operands,
-                               size_t count, named *out_named) {
-  *out_named = (named){.all_bound = true};
-  const uint32_t known_buffers = program->uses.count;
-  for (const tl_operand *operand = operands; count > 0; --count, ++operand) {
-    tl_buffer *buffer = operand->buffer;
-    const uint32_t next = program->uses.count;
-    uint32_t number = 0;
-    const tl_status status =
-        buffer ? name_buffer(program, name, operand->name, buffer, &number) : TL_OK;
-    if (status != TL_OK) {
-      tl_use_set_truncate(&program->uses, known_buffers);
-      return status;
-    }
-    if (buffer && !operand->unused) {
-      const size_t at = out_named->access_count++;
-      program->accesses[program->access_count + at] =
-          (tl_access){operand->region, number, operand->write, operand->to_end};
-      tl_program_note_access(program, tl_use_at(&program->uses, number), number == next,
-                             operand->write);
-      const bool bound = buffer->state == TL_BUFFER_BOUND;
-      if (at < TL_MOST_OPERANDS) {
-        out_named->addresses[at] = bound ? buffer->address + operand->region.offset : 0;
-      }
-      out_named->all_bound &= bound;
-    }
-  }
-  return TL_OK;
-}
-
-static tl_status check_writable(const char *name, const tl_operand *operands, size_t count) {
-  for (size_t i = 0; i < count; ++i) {
-    if (operands[i].write && !operands[i].unused &&
-        (operands[i].buffer->traits & TL_TRAIT_READ_ONLY)) {
-      return TL_FAIL(TL_INVALID_ARGUMENT, "%s: %s was imported read-only", name, operands[i].name);
-    }
-  }
-  return TL_OK;
+static void append(tl_program *program, const tl_command *command, size_t access_count) {
+  program->commands[program->command_count] = *command;
+  (void)tl_program_commit(program, command->kind, access_count);
 }
 
 static tl_status record_locked(tl_list *list, const char *name, const tl_command *command,
-                               const tl_operand *operands, size_t count, named *out_named) {
-  TL_TRY(prepare(list, name, count));
-  TL_TRY(name_operands(list->program, name, operands, count, out_named));
+                               const tl_operand *operands, size_t count) {
+  TL_TRY(tl_list_make_room(list, name, count, 0));
+  tl_program *program = list->program;
+  const uint32_t old_uses = program->uses.count;
+  size_t access_count = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const tl_operand *operand = &operands[i];
+    tl_access *access = &program->accesses[program->access_count + access_count];
+    *access = (tl_access){operand->region, .write = operand->write && !operand->unused,
+                          .to_end = operand->to_end};
+    const tl_status status = tl_reference_buffer(program, name, operand->name, operand->buffer,
+                                                 access->write, &access->buffer);
+    if (status != TL_OK) {
+      tl_use_set_truncate(&program->uses, old_uses);
+      return status;
+    }
+    access_count += !operand->unused;
+  }
   if (command) {
-    tl_command *added = &list->program->commands[list->program->command_count];
-    *added = *command;
-    tl_program_commit(list->program, out_named->access_count);
+    append(program, command, access_count);
+  } else {
+    ++program->empty_count;
   }
   return TL_OK;
 }
 
 tl_status tl_list_record(tl_list *list, const char *name, const tl_command *command,
                          const tl_operand *operands, size_t count) {
-  TL_TRY(check_writable(name, operands, count));
-  named found;
   tl_spin_lock(&list->lock);
-  const tl_status status = record_locked(list, name, command, operands, count, &found);
-  tl_spin_unlock(&list->lock);
-  return status;
-}
-
-static tl_status gemm_locked(tl_list *list, const tl_gemm *gemm, const tl_operand *operands,
-                             size_t count, named *out_named) {
-  TL_TRY(prepare(list, "matmul", count));
-  tl_program *program = list->program;
-  TL_TRY(TL_RESERVE(program->gemms, program->gemm_capacity, program->gemm_count + 1));
-  TL_TRY(name_operands(program, "matmul", operands, count, out_named));
-  tl_gemm *added = &program->gemms[program->gemm_count];
-  *added = *gemm;
-  tl_gemm_set_addresses(added, out_named->addresses, out_named->access_count);
-  tl_program_commit_matmul(program, out_named->all_bound, false, out_named->access_count);
-  return TL_OK;
-}
-
-tl_status tl_list_record_gemm(tl_list *list, const tl_gemm *gemm, const tl_operand *operands,
-                              size_t count) {
-  TL_TRY(check_writable("matmul", operands, count));
-  named found;
-  tl_spin_lock(&list->lock);
-  const tl_status status = gemm_locked(list, gemm, operands, count, &found);
+  const tl_status status = record_locked(list, name, command, operands, count);
   tl_spin_unlock(&list->lock);
   return status;
 }
@@ -219,11 +160,11 @@ static tl_status hand_out(tl_status status, tl_buffer *buffer, tl_buffer **out_b
 
 static tl_status alloc_locked(tl_list *list, tl_pool *pool, tl_buffer *buffer) {
   tl_use *use = NULL;
-  TL_TRY(prepare(list, "alloc", 0));
+  TL_TRY(tl_list_make_room(list, "alloc", 0, 0));
   tl_program *program = list->program;
   TL_TRY(tl_use_set_add(&program->uses, buffer, true, &use));
-  program->commands[program->command_count++] =
-      (tl_command){.kind = TL_COMMAND_ALLOC, .memory = {use->position, .pool = pool}};
+  append(program, &(tl_command){.kind = TL_COMMAND_ALLOC, .memory = {use->position, .pool = pool}},
+         0);
   tl_pool_retain(pool);
   ++program->allocs;
   return TL_OK;
@@ -244,16 +185,15 @@ tl_status tl_list_alloc(tl_list *list, tl_pool *pool, uint64_t size, tl_buffer *
 
 static tl_status free_locked(tl_list *list, tl_buffer *buffer) {
   uint32_t number = 0;
-  TL_TRY(prepare(list, "free", 0));
+  TL_TRY(tl_list_make_room(list, "free", 0, 0));
   tl_program *program = list->program;
-  TL_TRY(name_buffer(program, "free", "its buffer", buffer, &number));
+  TL_TRY(tl_reference_buffer(program, "free", "its buffer", buffer, false, &number));
   tl_use *use = tl_use_at(&program->uses, number);
   TL_TRY(tl_use_set_add_free(use));
   if (use->allocates) {
     use->number = program->temporaries++;
   }
-  program->commands[program->command_count++] =
-      (tl_command){.kind = TL_COMMAND_FREE, .memory.use = number};
+  append(program, &(tl_command){.kind = TL_COMMAND_FREE, .memory.use = number}, 0);
   ++program->frees;
   return TL_OK;
 }
@@ -270,11 +210,10 @@ tl_status tl_list_free(tl_list *list, tl_buffer *buffer) {
 
 static tl_status resize_locked(tl_list *list, tl_buffer *buffer, uint64_t size) {
   uint32_t number = 0;
-  TL_TRY(prepare(list, "resize", 0));
+  TL_TRY(tl_list_make_room(list, "resize", 0, 0));
   tl_program *program = list->program;
-  TL_TRY(name_buffer(program, "resize", "its buffer", buffer, &number));
-  program->commands[program->command_count++] =
-      (tl_command){.kind = TL_COMMAND_RESIZE, .memory = {number, .size = size}};
+  TL_TRY(tl_reference_buffer(program, "resize", "its buffer", buffer, false, &number));
+  append(program, &(tl_command){.kind = TL_COMMAND_RESIZE, .memory = {number, .size = size}}, 0);
   return TL_OK;
 }
 
@@ -289,7 +228,7 @@ tl_status tl_list_resize(tl_list *list, tl_buffer *buffer, uint64_t size) {
 }
 
 static tl_status parameter_locked(tl_list *list, tl_buffer *parameter) {
-  TL_TRY(prepare(list, "parameter", 0));
+  TL_TRY(tl_list_make_room(list, "parameter", 0, 0));
   tl_program *program = list->program;
   if (program->parameters == list->bound_capacity) {
     TL_TRY(tl_grow((void *)&list->bound, &list->bound_capacity, program->parameters + 1,

@@ -24,11 +24,10 @@ typedef struct tl_operand {
   tl_region region;
   bool write;
   bool to_end;  // It was given as TL_TO_END.
-  bool unused;  // Its buffer, which may be NULL, is named, but none of its bytes are touched.
+  bool unused;  // Its buffer is referenced, but none of its bytes are touched.
 } tl_operand;
 
-// Refuses the operand unless `extent` bytes from its offset lie within its buffer. Then, if that is
-// a view, restates it in the buffer that has the memory.
+// tl_resolve_range() for an operand.
 tl_status tl_operand_resolve(const char *command, tl_operand *operand, uint64_t extent);
 
 // Appends a command with its checked operands, target first, or changes nothing. If `command` is
@@ -36,12 +35,62 @@ tl_status tl_operand_resolve(const char *command, tl_operand *operand, uint64_t 
 tl_status tl_list_record(tl_list *list, const char *name, const tl_command *command,
                          const tl_operand *operands, size_t count);
 
-// The same for a matmul, which has no addresses yet.
-tl_status tl_list_record_gemm(tl_list *list, const tl_gemm *gemm, const tl_operand *operands,
-                              size_t count);
+// ---- The steps of tl_list_record(), inline for the matmul's sake ----
 
-// tl_list_matmul() for any matmul, and any state of the list.
-tl_status tl_list_record_matmul(tl_list *list, const tl_matmul *matmul);
+tl_status tl_list_make_room_slowly(tl_list *list, const char *command, size_t accesses,
+                                   size_t gemms);
+
+// Makes room for one more command in a locked list. Refuses a list that has been submitted.
+static TL_ALWAYS_INLINE tl_status tl_list_make_room(tl_list *list, const char *command,
+                                                    size_t accesses, size_t gemms) {
+  const tl_program *program = list->program;
+  return TL_LIKELY(program && !list->submitted &&
+                   program->command_count < program->command_capacity &&
+                   program->access_count + accesses <= program->access_capacity &&
+                   program->gemm_count + gemms <= program->gemm_capacity)
+             ? TL_OK
+             : tl_list_make_room_slowly(list, command, accesses, gemms);
+}
+
+TL_COLD tl_status tl_refuse_range(const char *command, const char *operand, const tl_buffer *buffer,
+                                  uint64_t offset, uint64_t extent);
+
+// Refuses a range unless `extent` bytes from `*offset` lie within `*buffer`. If that is a view, it
+// then restates both in the buffer that has the memory.
+static TL_ALWAYS_INLINE tl_status tl_resolve_range(const char *command, const char *operand,
+                                                   tl_buffer **buffer, uint64_t *offset,
+                                                   uint64_t extent) {
+  uint64_t end = 0;
+  if (TL_UNLIKELY(!*buffer || __builtin_add_overflow(*offset, extent, &end) ||
+                  end > (*buffer)->size)) {
+    return tl_refuse_range(command, operand, *buffer, *offset, extent);
+  }
+  if (__builtin_expect((*buffer)->viewed != NULL, 0)) {
+    *offset += (*buffer)->view_offset;
+    *buffer = (*buffer)->viewed;
+  }
+  return TL_OK;
+}
+
+// Makes the program reference a buffer, which is no view, and gives the number of its use.
+static TL_ALWAYS_INLINE tl_status tl_reference_buffer(tl_program *program, const char *command,
+                                                      const char *operand, tl_buffer *buffer,
+                                                      bool write, uint32_t *out_use) {
+  if (TL_UNLIKELY(buffer->device != program->device->lanes)) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "%s: %s belongs to another device", command, operand);
+  }
+  if (TL_UNLIKELY(write && (buffer->traits & TL_TRAIT_READ_ONLY))) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "%s: %s was imported read-only", command, operand);
+  }
+  tl_use *use = NULL;
+  const tl_status status = tl_use_set_add(&program->uses, buffer, false, &use);
+  if (TL_UNLIKELY(status != TL_OK)) {
+    return TL_FAIL(status, "%s: %s: %s", command, operand, tl_last_error());
+  }
+  use->written |= write;
+  *out_use = use->position;
+  return TL_OK;
+}
 
 // Plans the list the first time, and begins a run of it. `never_parks` refuses one that would.
 tl_status tl_list_begin_run(tl_list *list, bool never_parks, tl_run *run);

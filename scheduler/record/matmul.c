@@ -1,189 +1,334 @@
 // Checks a matmul, and records it in the form that the kernels take.
+//
+// Programs record thousands of matmuls for each step, so this is a hot path. The checks only say
+// which rule was broken, and refuse() puts that into words.
 #include <inttypes.h>
 
 #include "base/arguments.h"
 #include "scheduler/record/list.h"
 
-enum { C = TL_MATMUL_C, A = TL_MATMUL_A, B = TL_MATMUL_B, BIAS = TL_MATMUL_BIAS };
+#define C TL_OPERAND_C
+#define A TL_OPERAND_A
+#define B TL_OPERAND_B
+#define BIAS TL_OPERAND_BIAS
 
-// One matrix as it is stored.
+// One of the caller's operands as it is stored: `batch` blocks of `rows` by `columns` elements.
 typedef struct stored {
-  const tl_matrix *matrix;
-  uint64_t rows, columns, ld;
+  tl_matrix matrix;
+  uint64_t rows, columns, batch;
 } stored;
 
-static const char *type_name(tl_type type) {
-  return type == TL_F32 ? "f32" : type == TL_F16 ? "f16" : "bf16";
+// The properties of a matmul that decide how it is recorded.
+typedef struct variant {
+  bool empty;  // C has no elements.
+  bool reads;  // A and B are read.
+  bool batched;
+  bool swapped;  // C is transposed. The kernels write rows, so they compute B' * A' instead.
+} variant;
+
+static const char *const names[] = {[C] = "C", [A] = "A", [B] = "B", [BIAS] = "the bias"};
+
+static TL_ALWAYS_INLINE stored stored_form(const tl_matmul *matmul, tl_operand_role role,
+                                           variant kind) {
+  if (role == BIAS) {
+    const tl_bias *bias = &matmul->bias;
+    return (stored){{bias->buffer, bias->offset, .type = bias->type}, 1, matmul->n, 1};
+  }
+  const tl_matrix *matrix = role == A ? &matmul->a : role == B ? &matmul->b : &matmul->c;
+  const uint64_t rows = role == B ? matmul->k : matmul->m;
+  const uint64_t columns = role == A ? matmul->k : matmul->n;
+  const bool transposed = role == C ? kind.swapped : matrix->layout == TL_TRANSPOSED;
+  return (stored){*matrix, transposed ? columns : rows, transposed ? rows : columns,
+                  kind.batched ? matmul->batch : 1};
 }
 
-static stored store(const tl_matrix *matrix, uint64_t rows, uint64_t columns) {
-  const bool transposed = matrix->layout == TL_TRANSPOSED;
-  const uint64_t width = transposed ? rows : columns;
-  return (stored){matrix, transposed ? columns : rows, width, matrix->ld ? matrix->ld : width};
+static variant variant_of(const tl_matmul *matmul) {
+  const bool empty = !matmul->m || !matmul->n || !matmul->batch;
+  return (variant){empty, !empty && matmul->k && matmul->alpha != 0, matmul->batch != 1,
+                   matmul->c.layout == TL_TRANSPOSED};
+}
+
+// The role that the caller's operand has in the gemm, and the other way round.
+static TL_ALWAYS_INLINE tl_operand_role swap_role(tl_operand_role role, variant kind) {
+  return !kind.swapped ? role : role == A ? B : role == B ? A : role;
+}
+
+// ---- Refusals ----
+
+typedef enum rule {
+  SHAPE_FITS,
+  OPTIONS_ARE_KNOWN,
+  FORMAT_IS_KNOWN,
+  TYPES_AGREE,
+  LD_COVERS_A_ROW,
+  SIZE_FITS,
+  OFFSET_IS_ALIGNED,
+  ENTRIES_ARE_APART,
+} rule;
+
+static const char *type_name(tl_type type) {
+  return tl_type_is_valid(type) ? tl_types[type].name : "of an unknown type";
+}
+
+static TL_COLD tl_status refuse(const tl_matmul *matmul, rule broken, tl_operand_role role) {
+  const stored form = stored_form(matmul, role, variant_of(matmul));
+  const tl_matrix *matrix = &form.matrix;
+  if (broken == TYPES_AGREE && !tl_type_is_valid(matrix->type)) {
+    broken = FORMAT_IS_KNOWN;
+  }
+  switch (broken) {
+    case SHAPE_FITS:
+      return TL_FAIL(TL_OUT_OF_RANGE,
+                     "matmul: m %" PRIu64 ", n %" PRIu64 ", k %" PRIu64 " and batch %" PRIu64
+                     " must each be below 2^31",
+                     matmul->m, matmul->n, matmul->k, matmul->batch);
+    case OPTIONS_ARE_KNOWN:
+      return matmul->bias.reserved
+                 ? TL_FAIL(TL_INVALID_ARGUMENT,
+                           "matmul: bias.reserved is %" PRIu32 ", and must be 0",
+                           matmul->bias.reserved)
+                 : TL_FAIL(TL_INVALID_ARGUMENT,
+                           "matmul: unknown activation (%d) or flags (0x%" PRIx32 ")",
+                           (int)matmul->activation, matmul->flags);
+    case FORMAT_IS_KNOWN:
+      return TL_FAIL(TL_INVALID_ARGUMENT, "matmul: %s has an unknown type (%d) or layout (%d)",
+                     names[role], (int)matrix->type, (int)matrix->layout);
+    case TYPES_AGREE:
+      return role == BIAS
+                 ? TL_FAIL(TL_INVALID_ARGUMENT,
+                           "matmul: the bias is %s, and must be %s like A, or f32",
+                           type_name(matrix->type), type_name(matmul->a.type))
+                 : TL_FAIL(TL_INVALID_ARGUMENT,
+                           "matmul: A is %s, B is %s and C is %s; A and B must have one type, and "
+                           "C that type or f32",
+                           type_name(matmul->a.type), type_name(matmul->b.type),
+                           type_name(matmul->c.type));
+    case LD_COVERS_A_ROW:
+      return TL_FAIL(TL_INVALID_ARGUMENT,
+                     "matmul: %s has ld %" PRIu64 ", less than its stored rows of %" PRIu64
+                     " elements",
+                     names[role], matrix->ld, form.columns);
+    case SIZE_FITS:
+      return TL_FAIL(TL_OUT_OF_RANGE,
+                     "matmul: the size of %s overflows: %" PRIu64 " by %" PRIu64 " with ld %" PRIu64
+                     ", %" PRIu64 " times with stride %" PRIu64,
+                     names[role], form.rows, form.columns, matrix->ld ? matrix->ld : form.columns,
+                     form.batch, matrix->stride);
+    case OFFSET_IS_ALIGNED:
+      return TL_FAIL(TL_INVALID_ARGUMENT,
+                     "matmul: %s has offset %" PRIu64 ", not a multiple of its %" PRIu32
+                     "-byte elements",
+                     names[role], matrix->offset + tl_buffer_skew(matrix->buffer),
+                     tl_type_bytes(matrix->type));
+    default:
+      return TL_FAIL(TL_INVALID_ARGUMENT,
+                     "matmul: the %" PRIu64 " batch entries of C overlap, with stride %" PRIu64,
+                     matmul->batch, matrix->stride);
+  }
+}
+
+// Refuses the enclosing function's `matmul` unless the condition holds.
+#define CHECK(condition, rule, role)     \
+  do {                                   \
+    if (TL_UNLIKELY(!(condition))) {     \
+      return refuse(matmul, rule, role); \
+    }                                    \
+  } while (0)
+
+// ---- Checks ----
+
+static TL_ALWAYS_INLINE tl_status check_description(const tl_matmul *matmul) {
+  const tl_type input = matmul->a.type;
+  const tl_bias *bias = &matmul->bias;
+  CHECK((matmul->m | matmul->n | matmul->k | matmul->batch) <= INT32_MAX, SHAPE_FITS, C);
+  CHECK(tl_type_is_valid(input) && (unsigned)matmul->a.layout <= TL_TRANSPOSED, FORMAT_IS_KNOWN, A);
+  CHECK((unsigned)matmul->b.layout <= TL_TRANSPOSED, FORMAT_IS_KNOWN, B);
+  CHECK((unsigned)matmul->c.layout <= TL_TRANSPOSED, FORMAT_IS_KNOWN, C);
+  CHECK(matmul->b.type == input, TYPES_AGREE, B);
+  CHECK(matmul->c.type == input || matmul->c.type == TL_F32, TYPES_AGREE, C);
+  CHECK(!bias->buffer || bias->type == input || bias->type == TL_F32, TYPES_AGREE, BIAS);
+  CHECK((unsigned)matmul->activation <= TL_ACTIVATION_SILU &&
+            !((matmul->flags & ~(uint32_t)TL_MATMUL_ALLOW_TF32) | bias->reserved),
+        OPTIONS_ARE_KNOWN, C);
+  return TL_OK;
 }
 
 // The bytes from the first element to the end of the last. False if they overflow.
-static bool extent_of(const stored *form, uint64_t batch, uint64_t element, uint64_t *out_bytes) {
+static TL_ALWAYS_INLINE bool find_extent(stored form, uint64_t ld, uint64_t *out_bytes) {
   uint64_t blocks = 0;
   uint64_t total = 0;
-  return !__builtin_mul_overflow(batch - 1, form->matrix->stride, &blocks) &&
-         !__builtin_mul_overflow(form->rows - 1, form->ld, &total) &&
+  return !__builtin_mul_overflow(form.batch - 1, form.matrix.stride, &blocks) &&
+         !__builtin_mul_overflow(form.rows - 1, ld, &total) &&
          !__builtin_add_overflow(total, blocks, &total) &&
-         !__builtin_add_overflow(total, form->columns, &total) &&
-         !__builtin_mul_overflow(total, element, out_bytes);
+         !__builtin_add_overflow(total, form.columns, &total) &&
+         !__builtin_mul_overflow(total, (uint64_t)tl_type_bytes(form.matrix.type), out_bytes);
 }
 
-static tl_status describe(const char *name, const stored *form, uint64_t batch,
-                          tl_operand *out_operand) {
-  const tl_matrix *matrix = form->matrix;
-  if ((unsigned)matrix->type > TL_BF16 || (unsigned)matrix->layout > TL_TRANSPOSED) {
-    return TL_FAIL(TL_INVALID_ARGUMENT, "matmul: %s has an unknown type (%d) or layout (%d)", name,
-                   (int)matrix->type, (int)matrix->layout);
-  }
-  out_operand->name = name;
-  out_operand->buffer = matrix->buffer;
-  out_operand->region.offset = matrix->offset;
-  out_operand->to_end = false;
-  out_operand->unused = form->rows == 0 || form->columns == 0 || batch == 0;
-  if (out_operand->unused) {
-    return matrix->buffer ? tl_operand_resolve("matmul", out_operand, 0) : TL_OK;
-  }
-  const uint64_t element = matrix->type == TL_F32 ? 4 : 2;
-  if (form->ld < form->columns) {
-    return TL_FAIL(TL_INVALID_ARGUMENT,
-                   "matmul: %s has ld %" PRIu64 ", less than its stored rows of %" PRIu64
-                   " elements",
-                   name, form->ld, form->columns);
-  }
-  const uint64_t offset = matrix->offset + (matrix->buffer ? tl_buffer_skew(matrix->buffer) : 0);
-  if (offset & (element - 1)) {
-    return TL_FAIL(TL_INVALID_ARGUMENT,
-                   "matmul: %s has offset %" PRIu64 ", not a multiple of its %" PRIu64
-                   "-byte elements",
-                   name, offset, element);
-  }
-  uint64_t extent = 0;
-  if (!extent_of(form, batch, element, &extent)) {
-    return TL_FAIL(TL_OUT_OF_RANGE,
-                   "matmul: the size of %s overflows: %" PRIu64 " by %" PRIu64 " with ld %" PRIu64
-                   ", %" PRIu64 " times with stride %" PRIu64,
-                   name, form->rows, form->columns, form->ld, batch, matrix->stride);
-  }
-  // A step that is never taken may be anything, so it must not be multiplied.
-  const uint64_t width = form->columns * element;
-  out_operand->region = (tl_region){matrix->offset, width,
-                                    form->rows,     form->rows > 1 ? form->ld * element : width,
-                                    batch,          batch > 1 ? matrix->stride * element : 0};
-  return tl_operand_resolve("matmul", out_operand, extent);
-}
-
-static tl_status check_shape(const tl_matmul *matmul) {
-  if ((matmul->m | matmul->n | matmul->k | matmul->batch) > INT32_MAX) {
-    return TL_FAIL(TL_OUT_OF_RANGE,
-                   "matmul: m %" PRIu64 ", n %" PRIu64 ", k %" PRIu64 " and batch %" PRIu64
-                   " must each be below 2^31",
-                   matmul->m, matmul->n, matmul->k, matmul->batch);
-  }
-  return TL_OK;
-}
-
-static tl_status describe_bias(const tl_matmul *matmul, tl_operand *out_operand) {
-  const tl_bias *bias = &matmul->bias;
-  if ((unsigned)matmul->activation > TL_ACTIVATION_SILU ||
-      matmul->flags & ~(uint32_t)TL_MATMUL_ALLOW_TF32) {
-    return TL_FAIL(TL_INVALID_ARGUMENT, "matmul: unknown activation (%d) or flags (0x%" PRIx32 ")",
-                   (int)matmul->activation, matmul->flags);
-  }
-  *out_operand = (tl_operand){.unused = true};
-  if (!bias->buffer) {
-    return TL_OK;
-  }
-  const tl_matrix row = {bias->buffer, bias->offset, .type = bias->type};
-  TL_TRY(describe("the bias", &(stored){&row, 1, matmul->n, matmul->n}, 1, out_operand));
-  if (bias->type != matmul->a.type && bias->type != TL_F32) {
-    return TL_FAIL(TL_INVALID_ARGUMENT, "matmul: the bias is %s, and must be %s like A, or f32",
-                   type_name(bias->type), type_name(matmul->a.type));
-  }
-  return TL_OK;
-}
-
-static tl_status check_together(const tl_matmul *matmul, const tl_operand *operands) {
-  const tl_type input = matmul->a.type;
-  if (matmul->b.type != input || (matmul->c.type != input && matmul->c.type != TL_F32)) {
-    return TL_FAIL(TL_INVALID_ARGUMENT,
-                   "matmul: A is %s, B is %s and C is %s; A and B must have one type, and C that "
-                   "type or f32",
-                   type_name(input), type_name(matmul->b.type), type_name(matmul->c.type));
-  }
-  const tl_operand *c = &operands[C];
-  if (c->unused) {
-    return TL_OK;
-  }
-  if (matmul->batch > 1 && tl_region_overlaps_itself(&c->region)) {
-    return TL_FAIL(TL_INVALID_ARGUMENT,
-                   "matmul: the %" PRIu64 " batch entries of C overlap, with stride %" PRIu64,
-                   matmul->batch, matmul->c.stride);
-  }
-  for (const tl_operand *source = &operands[A]; source <= &operands[BIAS]; ++source) {
-    if (!source->unused && source->buffer == c->buffer &&
-        tl_regions_overlap(&source->region, &c->region)) {
-      return TL_FAIL(TL_INVALID_ARGUMENT,
-                     "matmul: C at offset %" PRIu64 " overlaps %s at offset %" PRIu64,
-                     c->region.offset, source->name, source->region.offset);
+// Refuses a C that overlaps itself or an input. Its access comes first.
+static TL_NEVER_INLINE tl_status check_overlaps(const tl_matmul *matmul, const tl_gemm *gemm,
+                                                const tl_access *accesses, const tl_access *end) {
+  for (const tl_access *access = accesses + (gemm->batch == 1); access < end; ++access) {
+    if (access->buffer != accesses->buffer) {
+      continue;
+    }
+    const tl_region target = tl_matmul_region(gemm, accesses);
+    const tl_region region = tl_matmul_region(gemm, access);
+    CHECK(access->role != C || !tl_region_overlaps_itself(&target), ENTRIES_ARE_APART, C);
+    if (access->role != C && tl_regions_overlap(&region, &target)) {
+      return TL_FAIL(
+          TL_INVALID_ARGUMENT, "matmul: C at offset %" PRIu64 " overlaps %s at offset %" PRIu64,
+          target.offset, names[swap_role(access->role, variant_of(matmul))], region.offset);
     }
   }
   return TL_OK;
 }
 
-static uint64_t ld_of(const stored *form) { return form->rows > 1 ? form->ld : form->columns; }
+// ---- Recording ----
 
-tl_status tl_list_record_matmul(tl_list *list, const tl_matmul *matmul) {
+// The matmul that is being written behind the program's last.
+typedef struct draft {
+  tl_program *program;
+  tl_gemm *gemm;
+  tl_access *accesses;  // The first is kept for C.
+  uint32_t access_count;
+  bool addressed;  // Every buffer so far has its memory.
+} draft;
+
+// Checks one operand, and adds its buffer to the program. If the matmul touches it, it also gets an
+// access, and its address, ld and stride go into the gemm.
+static TL_ALWAYS_INLINE tl_status add_operand(draft *next, const tl_matmul *matmul, variant kind,
+                                              tl_operand_role role) {
+  const stored form = stored_form(matmul, role, kind);
+  const bool touched = role == A || role == B ? kind.reads : !kind.empty;
+  const bool has_elements = touched || (form.rows && form.columns && form.batch);
+  const uint64_t ld = form.matrix.ld ? form.matrix.ld : form.columns;
+  const uint64_t element = tl_type_bytes(form.matrix.type);
+  uint64_t extent = 0;
+  if (has_elements && !form.matrix.ld && !kind.batched) {
+    extent = form.rows * form.columns * element;  // Both are below 2^31, so this cannot overflow.
+  } else if (has_elements) {
+    CHECK(ld >= form.columns, LD_COVERS_A_ROW, role);
+    CHECK(find_extent(form, ld, &extent), SIZE_FITS, role);
+  } else if (!form.matrix.buffer) {
+    return TL_OK;
+  }
+  tl_buffer *buffer = form.matrix.buffer;
+  uint64_t offset = form.matrix.offset;
+  TL_TRY(tl_resolve_range("matmul", names[role], &buffer, &offset, extent));
+  // Memory that is not yet bound comes from a pool, and so will be aligned.
+  const bool bound = buffer->state == TL_BUFFER_BOUND;
+  const uint64_t address = (TL_LIKELY(bound) ? buffer->address : 0) + offset;
+  CHECK(!has_elements || !(address & (element - 1)), OFFSET_IS_ALIGNED, role);
+  tl_access *access = &next->accesses[role == C ? 0 : next->access_count];
+  if (touched) {
+    const tl_operand_role as = swap_role(role, kind);
+    tl_gemm *gemm = next->gemm;
+    gemm->address[as] = address;
+    if (as != BIAS) {
+      // The ld of one row and the stride of one block may be anything, so they are not passed on.
+      *(as == C   ? &gemm->ldc
+        : as == A ? &gemm->lda
+                  : &gemm->ldb) = form.matrix.ld && form.rows > 1 ? ld : form.columns;
+    }
+    if (as != BIAS && form.batch > 1) {
+      *(as == C   ? &gemm->stride_c
+        : as == A ? &gemm->stride_a
+                  : &gemm->stride_b) = form.matrix.stride;
+    }
+    access->region.offset = offset;
+    access->write = role == C;
+    access->to_end = false;
+    access->role = (uint8_t)as;
+    next->access_count += role != C;
+    if (TL_UNLIKELY(!bound)) {
+      next->addressed = false;
+    }
+  }
+  return tl_reference_buffer(next->program, "matmul", names[role], buffer, touched && role == C,
+                             touched ? &access->buffer : &(uint32_t){0});
+}
+
+static TL_ALWAYS_INLINE void begin_gemm(tl_gemm *gemm, const tl_matmul *matmul, variant kind) {
+  const bool a_transposed = matmul->a.layout & 1, b_transposed = matmul->b.layout & 1;
+  // Zeroing it with an initialiser compiles to a string instruction, which is slow to start.
+  static const tl_gemm blank;
+  const tl_gemm *volatile source = &blank;
+  *gemm = *source;
+  gemm->m = (uint32_t)(kind.swapped ? matmul->n : matmul->m);
+  gemm->n = (uint32_t)(kind.swapped ? matmul->m : matmul->n);
+  gemm->k = kind.reads ? (uint32_t)matmul->k : 0;
+  gemm->batch = kind.batched ? (uint32_t)matmul->batch : 1;
+  gemm->alpha = kind.reads ? matmul->alpha : 0;
+  gemm->beta = matmul->beta;
+  gemm->input_type = (uint8_t)matmul->a.type;
+  gemm->output_type = (uint8_t)matmul->c.type;
+  gemm->bias_type = (uint8_t)matmul->bias.type;
+  gemm->activation = (uint8_t)matmul->activation;
+  gemm->a_transposed = kind.swapped ? !b_transposed : a_transposed;
+  gemm->b_transposed = kind.swapped ? !a_transposed : b_transposed;
+  gemm->bias_per_row = kind.swapped;
+  gemm->allow_tf32 = matmul->flags & TL_MATMUL_ALLOW_TF32;
+}
+
+// After a refusal the caller removes the uses from `old_uses` on.
+static TL_ALWAYS_INLINE tl_status record(tl_program *program, uint32_t old_uses,
+                                         const tl_matmul *matmul, variant kind) {
+  draft next = {program, &program->gemms[program->gemm_count],
+                &program->accesses[program->access_count], 1, true};
+  begin_gemm(next.gemm, matmul, kind);
+  TL_TRY(add_operand(&next, matmul, kind, A));
+  TL_TRY(add_operand(&next, matmul, kind, B));
+  TL_TRY(add_operand(&next, matmul, kind, C));
+  TL_TRY(matmul->bias.buffer ? add_operand(&next, matmul, kind, BIAS) : TL_OK);
+  if (kind.empty) {
+    ++program->empty_count;
+    return TL_OK;
+  }
+  // Most matmuls add a new buffer for each access, and then nothing can overlap or conflict.
+  if (kind.batched || !kind.reads || program->uses.count - old_uses != next.access_count) {
+    TL_TRY(check_overlaps(matmul, next.gemm, next.accesses, next.accesses + next.access_count));
+    tl_program_note_conflicts(program, old_uses, next.access_count);
+  }
+  tl_command *command = tl_program_commit(program, TL_COMMAND_MATMUL, next.access_count);
+  command->matmul.gemm = (uint32_t)program->gemm_count++;
+  command->matmul.addressed = next.addressed;
+  program->addressed_count += next.addressed;
+  return TL_OK;
+}
+
+static TL_NEVER_INLINE tl_status record_any(tl_program *program, uint32_t old_uses,
+                                            const tl_matmul *matmul) {
+  return record(program, old_uses, matmul, variant_of(matmul));
+}
+
+static TL_ALWAYS_INLINE tl_status record_locked(tl_list *list, const tl_matmul *matmul) {
+  TL_TRY(tl_list_make_room(list, "matmul", TL_OPERAND_COUNT, 1));
+  tl_program *program = list->program;
+  const uint32_t old_uses = program->uses.count;
+  // With a constant variant the compiler specialises record() for the usual matmul.
+  const bool usual = matmul->m && matmul->n && matmul->k && matmul->batch == 1 &&
+                     matmul->alpha != 0 && matmul->c.layout == TL_ROW_MAJOR;
+  const tl_status status = TL_LIKELY(usual)
+                               ? record(program, old_uses, matmul, (variant){.reads = true})
+                               : record_any(program, old_uses, matmul);
+  if (TL_UNLIKELY(status != TL_OK)) {
+    tl_use_set_truncate(&program->uses, old_uses);
+  }
+  return status;
+}
+
+tl_status tl_list_matmul(tl_list *list, const tl_matmul *matmul) {
+  TL_REQUIRE(list);
+  TL_REQUIRE(matmul);
   tl_matmul copy;
-  if (matmul->struct_size != sizeof *matmul) {
+  if (TL_UNLIKELY(matmul->struct_size != sizeof copy)) {
+    // A struct from another version of the header costs only this copy.
     TL_TRY(TL_READ_STRUCT(tl_matmul, flags, matmul, &copy));
     matmul = &copy;
   }
-  TL_TRY(check_shape(matmul));
-  const stored forms[] = {[C] = store(&matmul->c, matmul->m, matmul->n),
-                          [A] = store(&matmul->a, matmul->m, matmul->k),
-                          [B] = store(&matmul->b, matmul->k, matmul->n)};
-  // The kernels write C row by row. A transposed C is the product of the transposes, swapped.
-  const bool swap = matmul->c.layout == TL_TRANSPOSED;
-  const stored *left = &forms[swap ? B : A];
-  const stored *right = &forms[swap ? A : B];
-  tl_operand operands[TL_MOST_OPERANDS];
-  TL_TRY(describe("A", &forms[A], matmul->batch, &operands[swap ? B : A]));
-  TL_TRY(describe("B", &forms[B], matmul->batch, &operands[swap ? A : B]));
-  TL_TRY(describe("C", &forms[C], matmul->batch, &operands[C]));
-  TL_TRY(describe_bias(matmul, &operands[BIAS]));
-  const bool reads = matmul->k > 0 && matmul->alpha != 0 && !operands[C].unused;
-  operands[A].unused = operands[B].unused = !reads;
-  operands[A].write = operands[B].write = false;
-  operands[C].write = true;
-  TL_TRY(check_together(matmul, operands));
-
-  const bool batched = matmul->batch > 1;
-  const tl_gemm gemm = {.lda = reads ? ld_of(left) : 0,
-                        .ldb = reads ? ld_of(right) : 0,
-                        .ldc = ld_of(&forms[C]),
-                        .stride_a = batched && reads ? left->matrix->stride : 0,
-                        .stride_b = batched && reads ? right->matrix->stride : 0,
-                        .stride_c = batched ? matmul->c.stride : 0,
-                        .m = (uint32_t)forms[C].rows,
-                        .n = (uint32_t)forms[C].columns,
-                        .k = reads ? (uint32_t)matmul->k : 0,
-                        .batch = (uint32_t)matmul->batch,
-                        .alpha = reads ? matmul->alpha : 0,
-                        .beta = matmul->beta,
-                        .input_type = (uint8_t)matmul->a.type,
-                        .output_type = (uint8_t)matmul->c.type,
-                        .bias_type = (uint8_t)matmul->bias.type,
-                        .activation = (uint8_t)matmul->activation,
-                        .bias_per_row = swap,
-                        .allow_tf32 = matmul->flags & TL_MATMUL_ALLOW_TF32,
-                        .a_transposed = (left->matrix->layout == TL_TRANSPOSED) != swap,
-                        .b_transposed = (right->matrix->layout == TL_TRANSPOSED) != swap};
-  const size_t count = matmul->bias.buffer ? BIAS + 1 : BIAS;
-  return operands[C].unused ? tl_list_record(list, "matmul", NULL, operands, count)
-                            : tl_list_record_gemm(list, &gemm, operands, count);
+  TL_TRY(check_description(matmul));
+  tl_spin_lock(&list->lock);
+  const tl_status status = record_locked(list, matmul);
+  tl_spin_unlock(&list->lock);
+  return status;
 }

@@ -24,7 +24,10 @@ typedef struct tl_access {
   tl_region region;
   uint32_t buffer;  // Below `buffer_count`; different buffers never share bytes.
   bool write;
-  bool to_end;  // Not for the analysis: it stops at the current size of a growable buffer.
+
+  // The analysis ignores these two.
+  bool to_end;   // It stops at the current size of a growable buffer.
+  uint8_t role;  // In a matmul, its tl_operand_role.
 } tl_access;
 
 // Tracks the accesses of one list, whose commands are placed one by one, in order. One thread uses

@@ -11,7 +11,7 @@ static tl_status build(tl_context *context, CUfunction function, const shim_node
                               .grid = {4, 1, 1},
                               .block = {32, 1, 1},
                               .cluster = nodes[i].cluster,
-                              .overlaps = nodes[i].overlaps,
+                              .pdl = nodes[i].pdl,
                               .parameters = {nodes[i].parameter}};
     TL_TRY(tl_graph_add(*out_graph, &launch, nodes[i].may_overlap));
   }
