@@ -38,7 +38,10 @@ tl_library(
         exclude = ["common/%s.h" % name for name in _DEVICE],
     ),
     linkopts = ["-lm"],
-    deps = ["//include:tideline"],
+    deps = [
+        "//include:tideline",
+        "@jansson",
+    ],
 )
 
 # The commit that the programs record. No test links it, so a new commit relinks only the programs.

@@ -14,8 +14,9 @@ _TEST_COPTS = _COPTS + ["-std=c++17", "-O0"]
 
 _LINKOPTS = ["-pthread"]
 
-# A relocated program in bin/ finds its shared libraries in lib/.
-_PROGRAM_LINKOPTS = _LINKOPTS + ["-fno-lto", "-Wl,-rpath,$$ORIGIN/../lib"]
+# A relocated program in bin/ finds its shared libraries in lib/. The package keeps those that only
+# its own programs need in lib/tideline/, where they cannot take the place of a user's.
+_PROGRAM_LINKOPTS = _LINKOPTS + ["-fno-lto", "-Wl,-rpath,$$ORIGIN/../lib:$$ORIGIN/../lib/tideline"]
 
 def tl_library(name, copts = [], linkopts = [], **kwargs):
     """A C11 library, linked statically into whatever uses it."""

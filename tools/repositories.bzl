@@ -63,8 +63,10 @@ cc_library(
 )
 """
 
-# Only the GPT-2 example and the tests read JSON.
+# For the benchmarks, the GPT-2 example and the tests. The library does not link it.
 _JANSSON_BUILD = """
+exports_files(["lib/libjansson.so.4"])
+
 cc_library(
     name = "jansson",
     srcs = ["lib/libjansson.so.4"],

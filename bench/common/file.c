@@ -1,6 +1,7 @@
 #include "bench/common/file.h"
 
 #include <errno.h>
+#include <iconv.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -81,39 +82,32 @@ static bool read_all(FILE *file, contents *text, bench_error *error) {
   }
 }
 
-// Surrogates are converted one by one: they can occur only in text that nothing interprets.
-static void convert_utf16(contents *text, bool big_endian) {
-  unsigned char *converted = bench_alloc(text->size / 2 * 3 + 1, 1);
-  size_t size = 0;
-  for (size_t i = 0; i + 1 < text->size; i += 2) {
-    const unsigned unit = (unsigned)text->bytes[i + !big_endian] << 8 | text->bytes[i + big_endian];
-    if (unit < 0x80) {
-      converted[size++] = unit;
-      continue;
-    }
-    if (unit < 0x800) {
-      converted[size++] = 0xc0 | unit >> 6;
-    } else {
-      converted[size++] = 0xe0 | unit >> 12;
-      converted[size++] = 0x80 | (unit >> 6 & 0x3f);
-    }
-    converted[size++] = 0x80 | (unit & 0x3f);
-  }
+static bool convert_to_utf8(contents *text, const char *encoding) {
+  iconv_t converter = iconv_open("UTF-8", encoding);
+  if ((intptr_t)converter == -1) return false;
+  size_t room = 2 * text->size;
+  char *converted = bench_alloc(room + 1, 1);
+  char *in = (char *)text->bytes;
+  char *out = converted;
+  const bool ok = iconv(converter, &in, &text->size, &out, &room) != (size_t)-1;
+  iconv_close(converter);
   free(text->bytes);
-  *text = (contents){converted, size};
+  *text = (contents){(unsigned char *)converted, out - converted};
+  return ok;
+}
+
+// Without a byte order mark, the zero half of a first ASCII character gives UTF-16 away.
+static const char *utf16_name(const contents *text) {
+  if (text->size < 2) return NULL;
+  if (memcmp(text->bytes, "\xfe\xff", 2) == 0 || text->bytes[0] == 0) return "UTF-16BE";
+  if (memcmp(text->bytes, "\xff\xfe", 2) == 0 || text->bytes[1] == 0) return "UTF-16LE";
+  return NULL;
 }
 
 static bool decode(contents *text, bench_error *error) {
-  if (text->size >= 2 && text->size % 2 == 0) {
-    // Without a byte order mark, the zero half of a first ASCII character gives UTF-16 away.
-    const unsigned first = text->bytes[0];
-    const unsigned second = text->bytes[1];
-    const bool big_endian = (first == 0xfe && second == 0xff) || first == 0;
-    const bool little_endian = (first == 0xff && second == 0xfe) || second == 0;
-    if (big_endian || little_endian) convert_utf16(text, big_endian);
-  }
-  if (memchr(text->bytes, 0, text->size)) {
-    return bench_refuse(error, "this is not UTF-8 or UTF-16 text; save it as CSV");
+  const char *encoding = utf16_name(text);
+  if ((encoding && !convert_to_utf8(text, encoding)) || memchr(text->bytes, 0, text->size)) {
+    return bench_refuse(error, "this is not UTF-8 or UTF-16 text; save it as CSV in UTF-8");
   }
   text->bytes[text->size] = 0;
   return true;

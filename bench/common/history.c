@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,36 +11,42 @@
 #include <unistd.h>
 
 #include "bench/common/file.h"
-#include "bench/common/json.h"
 
-static bool has(const char *object, const char *key, const char *first_characters) {
-  const char *value = bench_json_member(object, key);
-  return value && strchr(first_characters, *value);
+static double number_of(const json_t *object, const char *key) {
+  const json_t *value = json_object_get(object, key);
+  return json_is_number(value) ? json_number_value(value) : NAN;
 }
 
-static double number_of(const char *object, const char *key) {
-  return bench_json_number(bench_json_member(object, key));
+static char *string_of(const json_t *object, const char *key) {
+  const char *text = json_string_value(json_object_get(object, key));
+  if (!text) text = "";
+  return memcpy(bench_alloc(strlen(text) + 1, 1), text, strlen(text));
 }
 
-static char *string_of(const char *object, const char *key) {
-  char *text = bench_json_string(bench_json_member(object, key));
-  return text ? text : bench_alloc(1, 1);
+static bool is_result(const json_t *item) {
+  const json_t *ours = json_object_get(item, "ours");
+  return json_is_string(json_object_get(item, "case")) &&
+         json_is_string(json_object_get(item, "unit")) &&
+         json_is_boolean(json_object_get(item, "correct")) &&
+         json_is_boolean(json_object_get(item, "higher_is_better")) &&
+         (json_is_number(ours) || json_is_null(ours));
 }
 
-static bool check_run(const char *run, bench_error *error) {
+static bool check_run(const json_t *run, bench_error *error) {
   static const char *const kStrings[] = {"card", "driver", "program", "mode"};
   if (!run) return bench_refuse(error, "it is not valid JSON");
   if (number_of(run, "version") != BENCH_HISTORY_VERSION) {
     return bench_refuse(error, "it has no known \"version\"");
   }
   for (size_t i = 0; i < BENCH_COUNT(kStrings); ++i) {
-    if (!has(run, kStrings[i], "\"")) return bench_refuse(error, "it has no \"%s\"", kStrings[i]);
+    if (!json_is_string(json_object_get(run, kStrings[i]))) {
+      return bench_refuse(error, "it has no \"%s\"", kStrings[i]);
+    }
   }
-  if (!has(run, "results", "[")) return bench_refuse(error, "it has no \"results\"");
-  const char *results = bench_json_member(run, "results");
-  for (const char *item = NULL; (item = bench_json_item(results, item));) {
-    if (!has(item, "case", "\"") || !has(item, "unit", "\"") || !has(item, "correct", "tf") ||
-        !has(item, "higher_is_better", "tf") || !has(item, "ours", "-0123456789n")) {
+  const json_t *results = json_object_get(run, "results");
+  if (!json_is_array(results)) return bench_refuse(error, "it has no \"results\"");
+  for (size_t i = 0; i < json_array_size(results); ++i) {
+    if (!is_result(json_array_get(results, i))) {
       return bench_refuse(error,
                           "a result lacks its case, unit, higher_is_better, ours or correct");
     }
@@ -47,19 +54,25 @@ static bool check_run(const char *run, bench_error *error) {
   return true;
 }
 
-bool bench_history_add(bench_history *history, const char *line, bench_error *error) {
-  const char *object = bench_json_check(line);
+// NULL if the text is not JSON.
+static json_t *parse(const char *text, size_t size) {
+  return json_loadb(text, size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
+}
+
+static bool add_run(bench_history *history, const json_t *object, bench_error *error) {
   if (!check_run(object, error)) return false;
-  bench_run run = {.time = string_of(object, "time"),
-                   .commit = string_of(object, "commit"),
-                   .card = string_of(object, "card"),
-                   .driver = string_of(object, "driver"),
-                   .program = string_of(object, "program"),
-                   .mode = string_of(object, "mode")};
-  const char *results = bench_json_member(object, "results");
-  for (const char *item = NULL; (item = bench_json_item(results, item));) {
-    run.figures = bench_resize(run.figures, run.count + 1, sizeof(bench_figure));
-    run.figures[run.count++] = (bench_figure){
+  const json_t *results = json_object_get(object, "results");
+  const bench_run run = {.time = string_of(object, "time"),
+                         .commit = string_of(object, "commit"),
+                         .card = string_of(object, "card"),
+                         .driver = string_of(object, "driver"),
+                         .program = string_of(object, "program"),
+                         .mode = string_of(object, "mode"),
+                         .figures = bench_alloc(json_array_size(results), sizeof(bench_figure)),
+                         .count = json_array_size(results)};
+  for (size_t i = 0; i < run.count; ++i) {
+    const json_t *item = json_array_get(results, i);
+    run.figures[i] = (bench_figure){
         .name = string_of(item, "case"),
         .unit = string_of(item, "unit"),
         .peer_name = string_of(item, "peer_name"),
@@ -67,13 +80,20 @@ bool bench_history_add(bench_history *history, const char *line, bench_error *er
         .ours = number_of(item, "ours"),
         .peer = number_of(item, "peer"),
         .throughput = number_of(item, "throughput"),
-        .higher_is_better = has(item, "higher_is_better", "t"),
-        .correct = has(item, "correct", "t"),
+        .higher_is_better = json_is_true(json_object_get(item, "higher_is_better")),
+        .correct = json_is_true(json_object_get(item, "correct")),
     };
   }
   history->runs = bench_resize(history->runs, history->count + 1, sizeof(bench_run));
   history->runs[history->count++] = run;
   return true;
+}
+
+bool bench_history_add(bench_history *history, const char *line, bench_error *error) {
+  json_t *object = parse(line, strlen(line));
+  const bool ok = add_run(history, object, error);
+  json_decref(object);
+  return ok;
 }
 
 // Takes a lock, which lasts until the file is closed, where the file system has locks.
@@ -108,22 +128,23 @@ static bool read_lines(FILE *file, const char *path, bench_history *history, FIL
   ssize_t size = 0;
   bool ok = true, blank = true, ours = false;
   for (size_t number = 1; ok && (size = getline(&line, &capacity, file)) > 0; ++number) {
-    const bool whole = strlen(line) == (size_t)size;
     const char *text = line + (strncmp(line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
     text += strspn(text, " \t\r\n");
-    if (whole && !*text) continue;
+    if (text == line + size) continue;
     ours |= blank && begins_like_a_run(text);
     blank = false;
-    const double version = number_of(bench_json_check(text), "version");
-    bench_error cause = {"it has a zero byte"};
+    json_t *object = parse(text, line + size - text);
+    const double version = number_of(object, "version");
+    bench_error cause;
     if (version > BENCH_HISTORY_VERSION) {
       ok = bench_refuse(error,
                         "%s, line %zu: format version %g needs a newer Tideline; this one "
                         "reads up to version %d",
                         path, number, version, BENCH_HISTORY_VERSION);
-    } else if (!whole || !bench_history_add(history, text, &cause)) {
+    } else if (!add_run(history, object, &cause)) {
       fprintf(damage, "line %zu is damaged, and is skipped: %s\n", number, cause.message);
     }
+    json_decref(object);
   }
   if (ok && ferror(file)) ok = bench_refuse(error, "cannot read %s: %s", path, strerror(errno));
   free(line);

@@ -1,11 +1,15 @@
 #include "bench/common/options.h"
 
+#include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "bench/common/csv.h"
 
-enum { COMMON_COUNT = 12, HELP_WIDTH = 80 };
+enum { COMMON_COUNT = 12, HELP_INDEX = COMMON_COUNT - 1, HELP_WIDTH = 80 };
+
+// getopt_long() gives this plus an option's index, which no short option can be.
+enum { FIRST_CODE = 256 };
 
 // The common options, and what they collect before it is interpreted.
 typedef struct common_options {
@@ -52,42 +56,55 @@ static void describe_common(bench_options *options, common_options *out) {
            &out->plots},
           {"--ratios-only", NULL, "leave the history out of the plot", &options->ratios_only, NULL},
           {"--no-run", NULL, "only draw the plot, from the history", &options->no_run, NULL},
-          {"--help", NULL, "print this text", &options->help, NULL},
+          [HELP_INDEX] = {"--help", NULL, "print this text", &options->help, NULL},
       }};
 }
 
-static const bench_option *find_option(const bench_option *table, size_t count, const char *name,
-                                       size_t length) {
-  for (size_t i = 0; i < count; ++i) {
-    if (strncmp(table[i].name, name, length) == 0 && !table[i].name[length]) return &table[i];
+// `word` is the argument that getopt_long() took for the option.
+static bool apply(const bench_option *option, const char *word, int result, bench_error *error) {
+  // Abbreviations are refused, because a later release's options could make them ambiguous.
+  if (!option || (strcspn(word, "=") != strlen(option->name) && strcmp(word, "-h") != 0)) {
+    return bench_refuse(error, "unknown option '%s'; --help lists the options", word);
   }
-  return NULL;
+  if (option->flag) {
+    *option->flag = true;
+    return result != '?' || bench_refuse(error, "%s takes no value", option->name);
+  }
+  const bool is_option = result != ':' && !strchr(word, '=') && strncmp(optarg, "--", 2) == 0;
+  if (result == ':' || is_option || !*optarg) {
+    return bench_refuse(error, "%s needs a %s", option->name, option->value_name);
+  }
+  bench_strings_add(option->values, optarg, strlen(optarg));
+  return true;
 }
 
 static bool collect(const bench_program *program, const common_options *common, int argc,
                     const char *const *argv, bench_error *error) {
-  for (int i = 1; i < argc; ++i) {
-    const char *word = strcmp(argv[i], "-h") == 0 ? "--help" : argv[i];
-    const size_t length = strcspn(word, "=");
-    const bench_option *option = find_option(common->table, COMMON_COUNT, word, length);
-    if (!option) option = find_option(program->options, program->option_count, word, length);
-    if (!option) {
-      return bench_refuse(error, "%s '%s'; --help lists the options",
-                          *word == '-' ? "unknown option" : "unexpected argument", word);
-    }
-    const char *value = word[length] ? word + length + 1 : NULL;
-    if (option->flag) {
-      if (value) return bench_refuse(error, "%s takes no value", option->name);
-      *option->flag = true;
-      continue;
-    }
-    if (!value && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0) value = argv[++i];
-    if (!value || !*value) {
-      return bench_refuse(error, "%s needs a %s", option->name, option->value_name);
-    }
-    bench_strings_add(option->values, value, strlen(value));
+  const size_t count = COMMON_COUNT + program->option_count;
+  bench_option *all = bench_alloc(count, sizeof(*all));
+  struct option *table = bench_alloc(count + 1, sizeof(*table));
+  for (size_t i = 0; i < count; ++i) {
+    all[i] = i < COMMON_COUNT ? common->table[i] : program->options[i - COMMON_COUNT];
+    table[i] =
+        (struct option){all[i].name + strlen("--"), all[i].flag ? no_argument : required_argument,
+                        NULL, FIRST_CODE + (int)i};
   }
-  return true;
+  bool ok = true;
+  optind = 0;  // Starts a new scan. With "+" it leaves the arguments in their order.
+  for (int at = 1, result;
+       ok && (result = getopt_long(argc, (char *const *)argv, "+:h", table, NULL)) != -1;
+       at = optind) {
+    const int code = result == 'h'         ? FIRST_CODE + HELP_INDEX
+                     : result < FIRST_CODE ? optopt
+                                           : result;
+    ok = apply(code >= FIRST_CODE ? &all[code - FIRST_CODE] : NULL, argv[at], result, error);
+  }
+  if (ok && optind < argc) {
+    ok = bench_refuse(error, "unexpected argument '%s'; --help lists the options", argv[optind]);
+  }
+  free(table);
+  free(all);
+  return ok;
 }
 
 bool bench_strings_split(bench_strings *strings, const char *list, bench_error *error) {

@@ -36,21 +36,16 @@ bench_cell bench_cell_format(const char *format, ...) {
   return cell;
 }
 
-void bench_fields_print(FILE *out, const bench_field *fields, size_t count) {
+void bench_fields_add(json_t *object, const bench_field *fields, size_t count) {
   for (size_t i = 0; i < count; ++i) {
-    fprintf(out, ", \"%s\": ", fields[i].key);
-    if (fields[i].text) {
-      bench_json_print_string(out, fields[i].text);
-    } else if (isfinite(fields[i].number)) {
-      fprintf(out, "%.6g", fields[i].number);
-    } else {
-      fputs("null", out);
-    }
+    const bench_field *field = &fields[i];
+    json_object_set_new(
+        object, field->key,
+        field->text ? bench_json_string(field->text) : bench_json_number(field->number));
   }
 }
 
-void bench_result_print(FILE *out, const bench_result *result, const char *device,
-                        const char *driver) {
+json_t *bench_result_json(const bench_result *result, const char *device, const char *driver) {
   const bench_field fields[] = {
       {"unit", result->unit, NAN},
       {"ours", NULL, result->ours},
@@ -58,15 +53,15 @@ void bench_result_print(FILE *out, const bench_result *result, const char *devic
       {"peer_name", result->peer_name, NAN},
       {"ratio", NULL, bench_result_ratio(result)},
   };
-  fputs("{\"case\": ", out);
-  bench_json_print_string(out, result->name);
-  if (device) bench_fields_print(out, &(bench_field){"device", device, NAN}, 1);
-  bench_fields_print(out, fields, BENCH_COUNT(fields));
-  fprintf(out, ", \"correct\": %s", result->correct ? "true" : "false");
-  if (driver) bench_fields_print(out, &(bench_field){"driver", driver, NAN}, 1);
-  fprintf(out, ", \"higher_is_better\": %s", result->higher_is_better ? "true" : "false");
-  bench_fields_print(out, result->fields, result->field_count);
-  fputc('}', out);
+  json_t *object = json_object();
+  json_object_set_new(object, "case", bench_json_string(result->name));
+  if (device) json_object_set_new(object, "device", bench_json_string(device));
+  bench_fields_add(object, fields, BENCH_COUNT(fields));
+  json_object_set_new(object, "correct", json_boolean(result->correct));
+  if (driver) json_object_set_new(object, "driver", bench_json_string(driver));
+  json_object_set_new(object, "higher_is_better", json_boolean(result->higher_is_better));
+  bench_fields_add(object, result->fields, result->field_count);
+  return object;
 }
 
 // Prints the titles when there are no cells.
@@ -81,7 +76,9 @@ static void print_row(const bench_report *report, const bench_cell *cells, const
 void bench_report_add(bench_report *report, const bench_result *result, const bench_cell *cells) {
   bench_progress_clear();
   if (report->json) {
-    bench_result_print(report->out, result, report->device, report->driver);
+    json_t *object = bench_result_json(result, report->device, report->driver);
+    json_dumpf(object, report->out, BENCH_JSON_FORMAT);
+    json_decref(object);
     fputc('\n', report->out);
   } else if (cells) {
     if (!report->has_titles) {

@@ -54,12 +54,12 @@ bench_cell bench_cell_text(const char *text);
 bench_cell bench_cell_number(double number, int decimals, const char *suffix);
 bench_cell bench_cell_format(const char *format, ...) BENCH_PRINTF(1);
 
-// As further members of a JSON object, each after a comma.
-void bench_fields_print(FILE *out, const bench_field *fields, size_t count);
+struct json_t;
+void bench_fields_add(struct json_t *object, const bench_field *fields, size_t count);
 
-// As a JSON object. A NULL device or driver is left out.
-void bench_result_print(FILE *out, const bench_result *result, const char *device,
-                        const char *driver);
+// A new JSON object. A NULL device or driver is left out.
+struct json_t *bench_result_json(const bench_result *result, const char *device,
+                                 const char *driver);
 
 // The table shows `cells`, one for each column, if there are any; JSON shows `result`.
 void bench_report_add(bench_report *report, const bench_result *result, const bench_cell *cells);

@@ -28,9 +28,13 @@ static const char kStyle[] =
 void bench_svg_text(FILE *out, double x, double y, const char *style, size_t limit,
                     const char *text) {
   fprintf(out, "<text x=\"%.1f\" y=\"%.1f\" class=\"%s\">", x, y, style);
+  json_t *valid = bench_json_string(text);
+  text = json_string_value(valid);
   for (size_t shown = 0; *text && shown < limit; ++shown) {
-    const size_t length = bench_utf8_length(text);
-    const bool banned = length == 0 || (unsigned char)*text < ' ' ||
+    size_t length = 1;
+    while ((text[length] & 0xc0) == 0x80) ++length;
+    // XML has no control characters, and no U+FFFE or U+FFFF.
+    const bool banned = (unsigned char)*text < ' ' ||
                         (strncmp(text, "\xef\xbf", 2) == 0 && (unsigned char)text[2] >= 0xbe);
     if (shown + 1 == limit && text[length]) {
       fputs("…", out);
@@ -39,8 +43,9 @@ void bench_svg_text(FILE *out, double x, double y, const char *style, size_t lim
     } else {
       fwrite(text, 1, length, out);
     }
-    text += length ? length : 1;
+    text += length;
   }
+  json_decref(valid);
   fputs("</text>\n", out);
 }
 

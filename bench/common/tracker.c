@@ -10,15 +10,14 @@
 #include <unistd.h>
 
 #include "bench/common/file.h"
+#include "bench/common/json.h"
 #include "bench/common/plot.h"
 
 typedef struct bench_tracker {
   const bench_options *options;
   bench_history history;
-  FILE *out;  // Writes `line`, which is this run as it will be stored.
-  char *line;
-  size_t size;
-  size_t results;
+  json_t *run;      // As it will be stored.
+  json_t *results;  // The array in `run`.
 } bench_tracker;
 
 static bool check_plot(const bench_options *options, bench_error *error) {
@@ -49,24 +48,25 @@ static bench_cell mode_of(const tl_device_info *device, const char *variant) {
       forced ? ", kernels " : "", forced ? family : "", *variant ? ", " : "", variant);
 }
 
-static void print_header(const bench_tracker *tracker, const char *commit,
+static json_t *start_run(const bench_options *options, const char *commit,
                          const tl_device_info *device, const bench_report *report) {
   char now[32];
   struct tm parts;
   strftime(now, sizeof(now), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&(time_t){time(NULL)}, &parts));
-  const bench_cell mode = mode_of(device, tracker->options->variant);
+  const bench_cell mode = mode_of(device, options->variant);
   const bench_field fields[] = {
+      {"version", NULL, BENCH_HISTORY_VERSION},
       {"time", now, NAN},
       {"commit", commit, NAN},
       {"card", report->device, NAN},
       {"driver", report->driver, NAN},
       {"driver_version", NULL, device->driver_version},
-      {"program", tracker->options->program, NAN},
+      {"program", options->program, NAN},
       {"mode", mode.text, NAN},
   };
-  fprintf(tracker->out, "{\"version\": %d", BENCH_HISTORY_VERSION);
-  bench_fields_print(tracker->out, fields, BENCH_COUNT(fields));
-  fputs(", \"results\": [", tracker->out);
+  json_t *run = json_object();
+  bench_fields_add(run, fields, BENCH_COUNT(fields));
+  return run;
 }
 
 bool bench_tracker_start(const bench_options *options, const char *commit,
@@ -80,16 +80,15 @@ bool bench_tracker_start(const bench_options *options, const char *commit,
     return false;
   }
   bench_tracker *tracker = bench_alloc(1, sizeof(*tracker));
-  *tracker = (bench_tracker){.options = options, .history = history};
-  tracker->out = bench_require_stream(open_memstream(&tracker->line, &tracker->size));
-  print_header(tracker, commit, device, report);
+  *tracker =
+      (bench_tracker){options, history, start_run(options, commit, device, report), json_array()};
+  json_object_set_new(tracker->run, "results", tracker->results);
   report->tracker = tracker;
   return true;
 }
 
 void bench_tracker_add(bench_tracker *tracker, const bench_result *result) {
-  if (tracker->results++) fputs(", ", tracker->out);
-  bench_result_print(tracker->out, result, NULL, NULL);
+  json_array_append_new(tracker->results, bench_result_json(result, NULL, NULL));
 }
 
 // Prints a case's change since the latest earlier run that has it, and is false for a regression.
@@ -138,15 +137,15 @@ static bool warn_unless(bool ok, const bench_error *error) {
 }
 
 // The run is read back from its own line, so that it is compared exactly as it will be later.
-static bool conclude(const bench_report *report, bench_tracker *tracker) {
+static bool conclude(const bench_report *report, bench_tracker *tracker, const char *line) {
   const bench_options *options = tracker->options;
   bench_history *history = &tracker->history;
   bench_error error;
-  if (!warn_unless(bench_history_add(history, tracker->line, &error), &error)) return false;
+  if (!warn_unless(bench_history_add(history, line, &error), &error)) return false;
   const bench_run *run = &history->runs[history->count - 1];
   bool ok = true;
   if (options->history) {
-    ok &= warn_unless(bench_history_append(options->history, tracker->line, &error), &error);
+    ok &= warn_unless(bench_history_append(options->history, line, &error), &error);
     ok &= compare(report, run);
   }
   if (options->plot) {
@@ -160,12 +159,16 @@ static bool conclude(const bench_report *report, bench_tracker *tracker) {
 bool bench_tracker_finish(bench_report *report) {
   bench_tracker *tracker = report->tracker;
   if (!tracker) return true;
-  fputs("]}\n", tracker->out);
-  fclose(tracker->out);
-  if (tracker->results == 0) bench_warn("no case ran, so nothing is recorded or drawn");
-  const bool ok = tracker->results == 0 || conclude(report, tracker);
+  const bool empty = json_array_size(tracker->results) == 0;
+  if (empty) bench_warn("no case ran, so nothing is recorded or drawn");
+  const size_t size = json_dumpb(tracker->run, NULL, 0, BENCH_JSON_FORMAT);
+  char *line = bench_alloc(size + 2, 1);
+  json_dumpb(tracker->run, line, size, BENCH_JSON_FORMAT);
+  line[size] = '\n';
+  const bool ok = empty || conclude(report, tracker, line);
+  free(line);
   bench_history_free(&tracker->history);
-  free(tracker->line);
+  json_decref(tracker->run);
   free(tracker);
   report->tracker = NULL;
   return ok;

@@ -66,6 +66,9 @@ TEST(Csv, ReadsUtf16InEitherByteOrder) {
   for (const bool big_endian : {false, true}) {
     EXPECT_EQ(Read(Widen(u"\ufeffop\tbytes\r\n\u00e9\u20ac\t1\r\n", big_endian)),
               "\u00e9\u20ac=1 ");
+    EXPECT_EQ(Read(Widen(u"op,bytes\n\U0001f30a,1\n", big_endian)), "\U0001f30a=1 ");
+    EXPECT_THAT(Read(Widen(u"op,bytes\na,12", big_endian).substr(0, 25)),
+                HasSubstr("not UTF-8 or UTF-16 text"));
     EXPECT_EQ(Read(Widen(u"op,bytes\na,1\n", big_endian)), "a=1 ");
   }
 }

@@ -73,6 +73,10 @@ TEST_F(Options, AProgramAddsItsOwn) {
 
 TEST_F(Options, MistakesAreNamed) {
   EXPECT_THAT(Parse({"--jso"}), HasSubstr("unknown option '--jso'"));
+  EXPECT_THAT(Parse({"--cas", "a"}), HasSubstr("unknown option '--cas'"));
+  EXPECT_THAT(Parse({"--no"}), HasSubstr("unknown option '--no'"));
+  EXPECT_THAT(Parse({"--json", "-help"}), HasSubstr("unknown option '-help'"));
+  EXPECT_THAT(Parse({"--json", "-x"}), HasSubstr("unknown option '-x'"));
   EXPECT_THAT(Parse({"shapes.csv"}), HasSubstr("unexpected argument 'shapes.csv'"));
   EXPECT_EQ(Parse({"--case"}), "--case needs a NAME");
   EXPECT_EQ(Parse({"--file", "--json"}), "--file needs a FILE");

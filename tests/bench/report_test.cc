@@ -43,8 +43,10 @@ TEST(Report, WithNoPeerItsFieldsAreNull) {
 }
 
 TEST(Report, AnyFileNameMakesAValidString) {
-  EXPECT_THAT(Json({"\"\\\n\u00e9\xe9.\xed\xa0\x80", "us", false, 1, 0, nullptr, true, nullptr, 0}),
-              HasSubstr("\"\\\"\\\\\\u000a\u00e9\\ufffd.\\ufffd\\ufffd\\ufffd\","));
+  EXPECT_THAT(Json({"\"\\\n\u00e9", "us", false, 1, 0, nullptr, true, nullptr, 0}),
+              HasSubstr("\"\\\"\\\\\\n\u00e9\","));
+  EXPECT_THAT(Json({"caf\xe9.\xed\xa0\x80", "us", false, 1, 0, nullptr, true, nullptr, 0}),
+              HasSubstr("\"caf\ufffd.\ufffd\ufffd\ufffd\","));
 }
 
 }  // namespace

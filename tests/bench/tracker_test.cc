@@ -11,7 +11,6 @@
 extern "C" {
 #include "bench/common/file.h"
 #include "bench/common/history.h"
-#include "bench/common/json.h"
 #include "bench/common/tracker.h"
 }
 
@@ -214,14 +213,13 @@ TEST_F(Tracker, OddNamesAreTrackedAndDrawn) {
   EXPECT_THAT(Read(plot), HasSubstr(">&#60;a&#38;\"\xef\xbf\xbd&#65533;<"));
 }
 
-TEST(Json, DecodesEscapesAndRefusesEveryTruncation) {
-  const std::string text = R"({"a": "\u00e9\ud83d\ude00\ud83d\/\t", "b": [1.5e3, true]})";
-  char *decoded = bench_json_string(bench_json_member(bench_json_check(text.c_str()), "a"));
-  EXPECT_STREQ(decoded, "é\xf0\x9f\x98\x80\xef\xbf\xbd/\t");
-  free(decoded);
-  for (size_t size = 0; size < text.size(); ++size) {
-    EXPECT_EQ(bench_json_check(text.substr(0, size).c_str()), nullptr) << size;
-  }
+TEST_F(Tracker, ReadsTheEscapesAndNumbersThatVersionOneWrote) {
+  std::string line = VersionOne().substr(0, VersionOne().find('\n'));
+  line.replace(line.find("small"), 5, R"(\"\u0009\ufffd)");
+  line.replace(line.find("\"ours\": 20"), 10, R"("ours": 2e+06, "seed": 18446744073709551615)");
+  Store(line);
+  EXPECT_EQ(Run({}, {Time(1e6, "\"\t\xe9")}), 0);
+  EXPECT_THAT(said, HasSubstr("+100.0%  2e+06 -> 1e+06 us"));
 }
 
 }  // namespace
