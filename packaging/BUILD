@@ -51,6 +51,7 @@ shared_library(
     linkopts = SYSTEM_LIBRARIES,
     tags = MANUAL,
     version_map = "tideline.map",
+    visibility = ["//python:__pkg__"],
     deps = ["@jemalloc"],
 )
 
@@ -63,6 +64,7 @@ shared_library(
     ],
     tags = MANUAL,
     version_map = "//integrations/pytorch:exports.map",
+    visibility = ["//python:__pkg__"],
     deps = ["//integrations/pytorch:hooks"],
 )
 
