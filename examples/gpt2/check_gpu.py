@@ -16,6 +16,7 @@ from pathlib import Path
 import program
 import torch
 import transformers
+from graph_peer import GraphPeer
 from transformers import GenerationConfig, GPT2Config, GPT2LMHeadModel
 
 MODES = [[], ["--legacy-sync"], ["--no-pools"], ["--legacy-sync", "--no-pools"]]
@@ -68,6 +69,14 @@ def figure(stats: dict[str, str], name: str) -> float:
 def report(passed: bool, text: str) -> bool:
     print("passed" if passed else "FAILED", text, flush=True)
     return passed
+
+
+def report_speed(setup: Setup, passed: bool, text: str) -> list[bool]:
+    """A rehearsal's speeds say nothing about a GPU, so they are not judged."""
+    if setup.driver == "cuda":
+        return [report(passed, text)]
+    print("rehearsed", text, flush=True)
+    return []
 
 
 def our_logits(
@@ -156,7 +165,7 @@ def check_speed(
     theirs = {name: round(statistics.median(values), 1) for name, values in rates.items()}
     speedup = ours / max(theirs.values())
     text = f"bf16, {count} tokens after {length}: {ours} tokens/s, {speedup:.1f} times {theirs}"
-    results = [report(speedup >= LEAST_SPEEDUP, text), check_memory(runs[0])]
+    results = [*report_speed(setup, speedup >= LEAST_SPEEDUP, text), check_memory(runs[0])]
     rate = statistics.median(figure(stats, "decoding") for stats in runs)
     read = rate * figure(runs[0], "read per token")
     print(f"after the first token: {rate} tokens/s, which read {read / 1e9:.0f} GB/s")
@@ -166,11 +175,44 @@ def check_speed(
     return results
 
 
+def check_graph_peer(
+    setup: Setup,
+    exact: GPT2LMHeadModel,
+    models: dict[str, GPT2LMHeadModel],
+    length: int,
+    count: int,
+) -> list[bool]:
+    """Both rates leave out the prompt. The peer's last logits show that it did all of the work."""
+    prompt = setup.prompt(length)
+    peers = {name: GraphPeer(model, prompt, count) for name, model in models.items()}
+    results = []
+    for name, peer in peers.items():
+        peer.rate()
+        tokens = peer.tokens.tolist()
+        wanted = their_logits(exact, prompt, tokens)
+        usual = (their_logits(peer.model, prompt, tokens) - wanted).abs().max().item()
+        error = (peer.logits.float().cpu() - wanted[-1]).abs().max().item()
+        text = f"the {name} graph's last logits are within {error:.3f}; uncompiled, {usual:.3f}"
+        results.append(report(error <= 2 * usual, text))
+    our_rates = []
+    rates: dict[str, list[float]] = {name: [] for name in peers}
+    for _ in range(RUNS):
+        our_rates.append(figure(setup.run(length, count, ["--type", "bf16"])[1], "decoding"))
+        for name, peer in peers.items():
+            rates[name].append(peer.rate())
+    ours = statistics.median(our_rates)
+    theirs = {name: round(statistics.median(values), 1) for name, values in rates.items()}
+    speedup = ours / max(theirs.values())
+    text = f"bf16 decoding: {ours} tokens/s, {speedup:.2f} times one compiled graph's {theirs}"
+    return results + report_speed(setup, speedup > 1, text)
+
+
 def main() -> int:
     parser = program.make_parser(__doc__)
     parser.add_argument(
         "--rehearse", action="store_true", help="try this script on the emulator, with a tiny model"
     )
+    parser.add_argument("--only", choices=["logits", "speed", "fair-peer"], help="run one part")
     arguments = parser.parse_args()
     if arguments.rehearse:
         driver, device, config = "emulator", "cpu", GPT2Config(n_embd=16, n_layer=2, n_head=2)
@@ -189,11 +231,14 @@ def main() -> int:
         save_random_model(config, setup.folder, device)
         exact = setup.load(torch.float32, "eager")
         peers = {name: setup.load(torch.bfloat16, name) for name in ("eager", "sdpa")}
-        results = check_f32(setup, exact, 100, 200)
-        results += check_bf16(setup, exact, peers["eager"], 825, 200)  # To the last position.
-        results += check_speed(setup, peers, 16, 128)
-    if arguments.rehearse:
-        print("A rehearsal's speeds say nothing about a GPU.")
+        results = []
+        if arguments.only in (None, "logits"):
+            results += check_f32(setup, exact, 100, 200)
+            results += check_bf16(setup, exact, peers["eager"], 825, 200)  # To the last position.
+        if arguments.only in (None, "speed"):
+            results += check_speed(setup, peers, 16, 128)
+        if arguments.only in (None, "fair-peer"):
+            results += check_graph_peer(setup, exact, peers, 16, 128)
     print(f"{results.count(True)} passed, {results.count(False)} failed")
     return 0 if all(results) else 1
 
