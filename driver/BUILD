@@ -9,7 +9,7 @@ tl_library(
         "//driver/emulator:__pkg__",
         "//kernels:__subpackages__",
         "//pool:__pkg__",
-        "//scheduler:__pkg__",
+        "//scheduler:__subpackages__",
         "//semaphores:__pkg__",
         "//tests/shim:__subpackages__",
     ],

@@ -5,7 +5,7 @@ tl_library(
     srcs = glob(["**/*.c"]),
     hdrs = glob(["**/*.h"]),
     visibility = [
-        "//scheduler:__pkg__",
+        "//scheduler:__subpackages__",
         "//tests/shim:__subpackages__",
     ],
     deps = [

@@ -1,12 +1,8 @@
 load("//tools:build_defs.bzl", "tl_library")
 
-# The headers are sources, so that programs which link it see only the public ones.
 tl_library(
     name = "scheduler",
-    srcs = glob([
-        "**/*.c",
-        "**/*.h",
-    ]),
+    srcs = ["device.c"],
     visibility = [
         "//:__pkg__",
         "//bench:__subpackages__",
@@ -14,14 +10,9 @@ tl_library(
         "//tests:__subpackages__",
     ],
     deps = [
-        "//base",
-        "//driver",
         "//driver/emulator",
-        "//include:tideline",
-        "//kernels",
-        "//pool",
-        "//scheduler/program/hazards",
-        "//semaphores",
+        "//scheduler/debug",
+        "//scheduler/queue",
     ],
     alwayslink = True,
 )

@@ -1,5 +1,4 @@
-#include "scheduler/device.h"
-
+// Opening and closing a device, and the calls that make other objects from one.
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +9,7 @@
 #include "base/profiler.h"
 #include "driver/emulator/emulator.h"
 #include "driver/loader.h"
-#include "scheduler/debug/dump.h"
+#include "pool/buffer/import.h"
 #include "scheduler/queue/queue.h"
 #include "semaphores/semaphore.h"
 
@@ -97,6 +96,10 @@ static tl_status choose_kernels(tl_kernel_family *family) {
 }
 
 static tl_status start(tl_device *device, tl_device_options options) {
+  if (options.reserved) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "tl_device_options: reserved is %" PRIu32 ", and must be 0",
+                   options.reserved);
+  }
   const uint64_t unknown =
       options.flags & ~(uint64_t)(TL_DEVICE_LEGACY_SYNC | TL_DEVICE_NO_POOLS |
                                   TL_DEVICE_BATCH_INVARIANT | TL_DEVICE_ELASTIC);
@@ -151,10 +154,10 @@ tl_status tl_device_open(const tl_device_options *options, tl_device **out_devic
   atomic_init(&device->refs, 1);
   pthread_mutex_init(&device->lock, NULL);
   tl_dlist_init(&device->queues);
-  tl_dlist_init(&device->dump_link);
+  tl_dlist_init(&device->link);
   const tl_status status = start(device, chosen);
   if (status == TL_OK) {
-    tl_dump_add_device(device);
+    tl_device_register(device);
     *out_device = device;
   } else {
     tl_device_release(device);
@@ -162,37 +165,7 @@ tl_status tl_device_open(const tl_device_options *options, tl_device **out_devic
   return tl_return(status);
 }
 
-tl_device *tl_device_retain(tl_device *device) {
-  tl_ref(&device->refs);
-  return device;
-}
-
-static void destroy(tl_task *task) {
-  tl_device *device = TL_CONTAINER(task, tl_device, destroy_task);
-  tl_dump_remove_device(device);
-  if (device->lanes) {
-    // A device that failed to open was never closed.
-    tl_workers_stop(device->lanes->workers);
-  }
-  if (device->kernels) {
-    tl_kernels_unload(device->kernels);
-  }
-  tl_staging_destroy(device->staging);
-  tl_pool_release_deferred(device->pool);
-  tl_pool_set_release(device->pool_set);
-  tl_lanes_release(device->lanes);
-  tl_context_release(device->context);
-  pthread_mutex_destroy(&device->lock);
-  tl_free(device);
-}
-
-void tl_device_release(tl_device *device) {
-  if (tl_unref(&device->refs)) {
-    tl_defer(&device->destroy_task, destroy);
-  }
-}
-
-// Takes the first queue off the device's chain, with a reference. NULL if there are none.
+// Takes the first queue off the device's list, with a reference. NULL if there are none.
 static tl_queue *detach_queue(tl_device *device) {
   tl_queue *queue = NULL;
   pthread_mutex_lock(&device->lock);
@@ -268,15 +241,6 @@ tl_status tl_device_check(tl_device *device) {
 
 tl_pool *tl_device_pool(tl_device *device) { return device ? device->pool : NULL; }
 
-tl_status tl_device_choose_pool(tl_device *device, tl_pool **pool) {
-  if (!*pool) {
-    *pool = device->pool;
-  } else if ((*pool)->lanes != device->lanes) {
-    return TL_FAIL(TL_INVALID_ARGUMENT, "alloc: the pool belongs to another device");
-  }
-  return TL_OK;
-}
-
 tl_status tl_semaphore_create(tl_device *device, const tl_semaphore_options *options,
                               tl_semaphore **out_semaphore) {
   TL_REQUIRE(device);
@@ -288,4 +252,20 @@ tl_status tl_pool_create(tl_device *device, const tl_pool_options *options, tl_p
   TL_REQUIRE(device);
   TL_REQUIRE(out_pool);
   return tl_return(tl_pool_new(device->pool_set, options, out_pool));
+}
+
+tl_status tl_device_query_memory(tl_device *device, tl_memory_kind kind, uint32_t usage,
+                                 tl_memory_info *out_info) {
+  TL_REQUIRE(device);
+  TL_REQUIRE(out_info);
+  tl_memory_info info;
+  TL_TRY(tl_kind_query(&device->context->caps, kind, usage, &info));
+  return TL_WRITE_STRUCT(tl_memory_info, reason, &info, out_info);
+}
+
+tl_status tl_buffer_import(tl_device *device, const tl_import *import, tl_buffer **out_buffer) {
+  TL_REQUIRE(device);
+  TL_REQUIRE(import);
+  TL_REQUIRE(out_buffer);
+  return tl_return(tl_import_create(device->pool_set, import, out_buffer));
 }

@@ -6,7 +6,7 @@ tl_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//pool:__pkg__",
-        "//scheduler:__pkg__",
+        "//scheduler:__subpackages__",
         "//tests/shim:__subpackages__",
     ],
     deps = [

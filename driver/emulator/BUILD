@@ -11,7 +11,7 @@ tl_library(
     ),
     hdrs = ["emulator.h"],
     visibility = [
-        "//scheduler:__pkg__",
+        "//scheduler:__subpackages__",
         "//tests/shim:__subpackages__",
     ],
     deps = [

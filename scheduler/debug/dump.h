@@ -6,10 +6,6 @@
 
 #include "scheduler/queue/job.h"
 
-// Makes a device known to the dump. Removing one blocks while a dump is being copied.
-void tl_dump_add_device(tl_device *device);
-void tl_dump_remove_device(tl_device *device);
-
 #define TL_DUMP_NOBODY SIZE_MAX
 
 typedef struct tl_dump_point {

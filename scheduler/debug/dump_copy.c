@@ -11,22 +11,6 @@
 
 enum { LOCK_WAIT_NS = 100000000, HURRIED_LOCK_WAIT_NS = 1000000 };
 
-// Guards `devices`, and keeps them from being destroyed. Taken before every other lock.
-static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
-static tl_dlist devices = {&devices, &devices};
-
-void tl_dump_add_device(tl_device *device) {
-  pthread_mutex_lock(&devices_lock);
-  tl_dlist_append(&devices, &device->dump_link);
-  pthread_mutex_unlock(&devices_lock);
-}
-
-void tl_dump_remove_device(tl_device *device) {
-  pthread_mutex_lock(&devices_lock);
-  tl_dlist_remove(&device->dump_link);
-  pthread_mutex_unlock(&devices_lock);
-}
-
 typedef struct copier {
   tl_dump *dump;
   uint64_t hurry_after;  // So that a thousand stuck queues do not take minutes.
@@ -186,8 +170,8 @@ static tl_status copy_value(const copier *copy, tl_loss_listener *listener) {
 static tl_status visit_all(const copier *copy,
                            tl_status (*visit)(const copier *copy, tl_loss_listener *listener)) {
   tl_status status = TL_OK;
-  TL_DLIST_EACH(device, &devices) {
-    tl_context *context = TL_CONTAINER(device, tl_device, dump_link)->context;
+  TL_DLIST_EACH(device, &tl_open_devices.all) {
+    tl_context *context = TL_CONTAINER(device, tl_device, link)->context;
     pthread_mutex_lock(&context->lock);
     TL_DLIST_EACH(link, &context->listeners) {
       status = status == TL_OK ? visit(copy, TL_CONTAINER(link, tl_loss_listener, link)) : status;
@@ -199,13 +183,13 @@ static tl_status visit_all(const copier *copy,
 
 // The values come last, so that a signaller which finishes meanwhile is not taken for missing.
 tl_status tl_dump_copy(tl_dump *dump) {
-  pthread_mutex_lock(&devices_lock);
+  pthread_mutex_lock(&tl_open_devices.lock);
   const copier copy = {dump, tl_deadline(10 * (uint64_t)LOCK_WAIT_NS)};
   tl_status status = visit_all(&copy, copy_host_waits);
   dump->host_wait_count = dump->wait_count;
   status = status == TL_OK ? visit_all(&copy, copy_queue) : status;
   status = status == TL_OK ? visit_all(&copy, copy_value) : status;
-  pthread_mutex_unlock(&devices_lock);
+  pthread_mutex_unlock(&tl_open_devices.lock);
   return status;
 }
 

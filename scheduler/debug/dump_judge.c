@@ -57,7 +57,7 @@ static void unblock(judge *state, size_t job) {
   }
 }
 
-static void settle(judge *state, tl_dump_wait *wait, tl_dump_verdict verdict, size_t signaller) {
+static void decide(judge *state, tl_dump_wait *wait, tl_dump_verdict verdict, size_t signaller) {
   if (wait->verdict == TL_DUMP_OPEN) {
     wait->verdict = verdict;
     wait->signaller = signaller;
@@ -76,7 +76,7 @@ static void play_signal(judge *state, tl_dump_point signal, tl_dump_verdict verd
        wait < state->waits + count && wait->timeline == signal.timeline &&
        wait->value <= signal.value;
        ++wait, ++*passed) {
-    settle(state, &state->dump->waits[wait->job], verdict, signal.job);
+    decide(state, &state->dump->waits[wait->job], verdict, signal.job);
   }
 }
 
@@ -159,7 +159,7 @@ static void run(judge *state) {
   play(state, TL_DUMP_COMING);
   for (size_t i = 0; i < dump->wait_count; ++i) {
     if (!lowest_signal(state, &dump->waits[i])) {
-      settle(state, &dump->waits[i], TL_DUMP_UNSIGNALLED, TL_DUMP_NOBODY);
+      decide(state, &dump->waits[i], TL_DUMP_UNSIGNALLED, TL_DUMP_NOBODY);
     }
   }
   play(state, TL_DUMP_STUCK);

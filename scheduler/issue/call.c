@@ -1,29 +1,5 @@
 #include "scheduler/issue/call.h"
 
-static void release(tl_task *task) {
-  tl_call *call = TL_CONTAINER(task, tl_call, release_task);
-  call->release(call->user_data);
-  tl_device_release(call->device);
-  tl_free(call);
-}
-
-static void hand_over(tl_task *task) {
-  const tl_call *call = TL_CONTAINER(task, tl_call, release_task);
-  tl_workers_post_serial(call->device->lanes->workers, TL_SERIAL_CALLBACKS, task, release);
-}
-
-void tl_call_destroy(tl_call *call, const tl_program *program) {
-  if (call->kernel) {
-    tl_executable_release_deferred(call->kernel->executable, &program->uses.ends);
-  }
-  if (call->release) {
-    call->device = tl_device_retain(program->device);
-    tl_defer(&call->release_task, hand_over);
-  } else {
-    tl_free(call);
-  }
-}
-
 static void find_addresses(const tl_run *run, const tl_command *command, uint64_t *addresses) {
   const tl_call *call = command->call;
   for (size_t i = 0; i < call->slot_count; ++i) {
@@ -51,19 +27,20 @@ void tl_call_describe(const tl_run *run, const tl_command *command, tl_call_laun
     out_launch->arguments[i] =
         call->slots[i].value ? call->slots[i].value : &out_launch->addresses[i];
   }
-  if (run->program->device->info.driver == TL_DRIVER_EMULATOR) {
+  if (tl_kernel_needs_twin(call->kernel)) {
     declare_to_twin(run, command, &out_launch->declared);
     out_launch->arguments[call->slot_count] = &out_launch->declared;
   }
 }
 
-static tl_status call_native(const tl_run *run, const tl_command *command, tl_lane *lane) {
+static tl_status call_native(const tl_run *run, const tl_command *command) {
   const tl_call *call = command->call;
+  tl_lane *lane = run->lane;
   uint64_t addresses[TL_MAX_CALL_ITEMS];
   find_addresses(run, command, addresses);
   const tl_native_call native = {sizeof native, lane->stream, addresses, call->slot_count,
                                  call->user_data};
-  // A message is the function's only if it has set one, and this thread's is not ours to lose.
+  // Save this thread's message, and leave a default in case the function fails without one.
   char before[TL_MESSAGE_SIZE];
   (void)snprintf(before, sizeof before, "%s", tl_last_error());
   tl_set_message("%s", "it gave no reason");
@@ -83,13 +60,14 @@ static tl_status call_native(const tl_run *run, const tl_command *command, tl_la
                  call->label, tl_last_error());
 }
 
-tl_status tl_call_issue(const tl_run *run, const tl_command *command, tl_lane *lane) {
+tl_status tl_call_issue(const tl_run *run, const tl_command *command) {
   if (command->kind == TL_COMMAND_NATIVE) {
-    return call_native(run, command, lane);
+    return call_native(run, command);
   }
   tl_call_launch dispatch;
   tl_call_describe(run, command, &dispatch);
-  const tl_status status = tl_launch_issue(lane->context, &dispatch.launch, lane->stream, true);
+  const tl_status status =
+      tl_launch_issue(run->lane->context, &dispatch.launch, run->lane->stream, true);
   return status == TL_OK ? TL_OK
                          : TL_FAIL(status, "dispatch of '%s': %s", command->call->kernel->name,
                                    tl_last_error());

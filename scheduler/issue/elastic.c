@@ -1,8 +1,11 @@
 #include "scheduler/issue/elastic.h"
 
+#include <assert.h>
+#include <string.h>
+
 #include "pool/backend/sleep.h"
 
-// The buffer behind a use, looking through a parameter. NULL if the run does not find it there.
+// The buffer behind a use, looking through a parameter. NULL if the run itself allocates it.
 static const tl_buffer *outside_buffer(const tl_run *run, uint32_t number, uint64_t *out_offset) {
   const tl_use *use = tl_use_at(&run->program->uses, number);
   return use->allocates ? NULL : tl_run_look_through(run, use, out_offset);
@@ -41,8 +44,8 @@ bool tl_ends_resize_interval(const tl_program *program, const tl_command *comman
           (tl_use_at(&program->uses, command->memory.use)->buffer->traits & TL_TRAIT_GROWABLE));
 }
 
-// Adds the growable buffers that the command touches to the run's claims.
-static void note_reach(tl_run *run, const tl_command *command) {
+// Extends the extents of the growable buffers that the command touches.
+static void note_extents(tl_run *run, const tl_command *command, uint32_t *count) {
   for (uint32_t i = 0; i < command->access_count; ++i) {
     const tl_access *access = &run->program->accesses[command->first_access + i];
     uint64_t offset = 0;
@@ -50,62 +53,56 @@ static void note_reach(tl_run *run, const tl_command *command) {
     if (!buffer || !(buffer->traits & TL_TRAIT_GROWABLE)) {
       continue;
     }
-    // The slot may be left over from an earlier stretch.
-    uint32_t *slot = &run->claims[access->buffer].slot;
-    if (*slot >= run->noted || run->claims[*slot].buffer != buffer) {
-      *slot = run->noted++;
-      run->claims[*slot].buffer = buffer;
-      run->claims[*slot].reach = 0;
+    // The index may be left over from an earlier interval.
+    uint32_t *index = &run->pin_of_use[access->buffer];
+    if (*index >= *count || run->pins[*index].buffer != buffer) {
+      *index = (*count)++;
+      run->pins[*index] = (tl_pin){buffer, 0};
     }
-    if (command->kind == TL_COMMAND_MATMUL || !access->to_end) {
-      run->claims[*slot].reach =
-          tl_max(run->claims[*slot].reach, offset + tl_region_last(&access->region) + 1);
+    if (!access->to_end) {
+      tl_pin *pin = &run->pins[*index];
+      pin->extent = tl_max(pin->extent, offset + tl_region_last(&access->region) + 1);
     }
   }
 }
 
-static tl_status claim_from(tl_run *run, size_t first_step, tl_lane *lane) {
+tl_status tl_run_pin(tl_run *run, size_t first_step) {
   const tl_program *program = run->program;
-  run->noted = 0;
+  assert(run->pin_count == 0);
+  uint32_t count = 0;
   for (const tl_step *step = &program->steps[first_step];
        step < program->steps + program->step_count &&
        !tl_ends_resize_interval(program, tl_program_command(program, step, 0));
        ++step) {
     for (uint32_t i = 0; i < step->count; ++i) {
-      note_reach(run, tl_program_command(program, step, i));
+      note_extents(run, tl_program_command(program, step, i), &count);
     }
   }
-  for (; run->claimed < run->noted; ++run->claimed) {
-    const tl_claim *claim = &run->claims[run->claimed];
-    TL_TRY(tl_growable_claim(claim->buffer, lane, claim->reach));
+  for (; run->pin_count < count; ++run->pin_count) {
+    const tl_pin *pin = &run->pins[run->pin_count];
+    TL_TRY(tl_growable_claim(pin->buffer, run->lane, pin->extent));
   }
   return TL_OK;
 }
 
-tl_status tl_run_enter_elastic(tl_run *run, tl_lane *lane) {
-  run->pass = tl_gate_enter(run->program->device->pool_set);
+void tl_run_unpin(tl_run *run) {
+  while (run->pin_count > 0) {
+    tl_growable_release(tl_growable_of(run->pins[--run->pin_count].buffer), run->lane);
+  }
+}
+
+tl_status tl_run_enter_elastic(tl_run *run) {
+  run->sleep_reader = tl_gate_enter(run->program->device->pool_set);
   TL_TRY(tl_run_check_awake(run));
   if (!(tl_run_traits(run) & TL_TRAIT_GROWABLE) || !run->program->step_count) {
     return TL_OK;
   }
-  for (uint32_t i = 0; i < run->program->uses.count; ++i) {
-    run->claims[i].slot = 0;
-  }
-  return claim_from(run, 0, lane);
+  memset(run->pin_of_use, 0, run->program->uses.count * sizeof *run->pin_of_use);
+  return tl_run_pin(run, 0);
 }
 
-void tl_run_end_resize_interval(tl_run *run, tl_lane *lane) {
-  while (run->claimed > 0) {
-    tl_growable_release(tl_growable_of(run->claims[--run->claimed].buffer), lane);
-  }
-}
-
-tl_status tl_run_claim_next_resize_interval(tl_run *run, tl_lane *lane) {
-  return claim_from(run, run->next_step + 1, lane);
-}
-
-void tl_run_leave_elastic(tl_run *run, tl_lane *lane) {
-  tl_run_end_resize_interval(run, lane);
-  tl_gate_leave(run->program->device->pool_set, run->pass);
-  run->pass = 0;
+void tl_run_leave_elastic(tl_run *run) {
+  tl_run_unpin(run);
+  tl_gate_leave(run->program->device->pool_set, run->sleep_reader);
+  run->sleep_reader = 0;
 }

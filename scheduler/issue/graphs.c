@@ -1,10 +1,10 @@
 #include "scheduler/issue/graphs.h"
 
 #include "base/alloc.h"
-#include "scheduler/debug/tracing.h"
 #include "scheduler/issue/call.h"
 #include "scheduler/issue/launches.h"
-#include "scheduler/issue/replay.h"
+#include "scheduler/issue/tracing.h"
+#include "scheduler/program/replay.h"
 
 // False with no host memory.
 static bool note_addresses(tl_launches *launches, const tl_run *run) {
@@ -76,8 +76,9 @@ static tl_status launch(const tl_launches *launches, const tl_run *run, tl_graph
   return TL_OK;
 }
 
-tl_status tl_graphs_issue(const tl_run *run, size_t graph_range, tl_lane *lane,
-                          tl_queue_counters *counters, bool *out_issued) {
+tl_status tl_graphs_issue(const tl_run *run, size_t graph_range, bool *out_issued) {
+  tl_lane *lane = run->lane;
+  tl_queue_counters *counters = run->counters;
   *out_issued = false;
   tl_launches *launches = NULL;
   TL_TRY(tl_launches_for(run->program, lane, &launches));

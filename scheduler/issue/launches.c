@@ -2,44 +2,6 @@
 
 #include <string.h>
 
-#include "base/alloc.h"
-
-// The blocks of an overlapping launch go where the one before has left room, so each inherits an
-// uneven spread. A launch that waits finds the card empty, and is spread evenly again.
-enum { LAUNCHES_BETWEEN_DRAINS = 32 };
-
-tl_status tl_launches_for(tl_program *program, tl_lane *lane, tl_launches **out_launches) {
-  tl_launches *launches = program->launches;
-  while (launches && launches->lane != lane) {
-    launches = launches->next;
-  }
-  if (!launches) {
-    if (!(launches = tl_calloc(1, sizeof *launches))) {
-      return TL_NO_HOST_MEMORY("a list's launches");
-    }
-    launches->lane = lane;
-    launches->next = program->launches;
-    while (!atomic_compare_exchange_weak(&program->launches, &launches->next, launches)) {
-    }
-  }
-  TL_TRY(TL_RESERVE(launches->gemms, launches->gemm_capacity, program->gemm_count));
-  const size_t initialised = launches->batch_capacity;
-  TL_TRY(TL_RESERVE(launches->batches, launches->batch_capacity, program->batch_count));
-  for (size_t i = initialised; i < launches->batch_capacity; ++i) {
-    launches->batches[i] = (tl_batch){0};
-  }
-  *out_launches = launches;
-  return TL_OK;
-}
-
-static void forget(tl_batch *planned, tl_lane *lane) {
-  if (planned->table) {
-    tl_pool_free_block_after(planned->table, lane);
-  }
-  planned->table = NULL;
-  planned->state = TL_UNPLANNED;
-}
-
 // Writes the step's matmuls with their addresses. True if they were `planned` with the same ones.
 static bool resolve(const tl_run *run, const tl_step *step, bool planned, tl_gemm *gemms) {
   for (uint32_t i = 0; i < step->count; ++i) {
@@ -121,7 +83,7 @@ tl_status tl_launches_prepare(tl_launches *launches, const tl_run *run, const tl
                              ? &program->gemms[tl_program_command(program, step, 0)->matmul.gemm]
                              : resolved;
   ++launches->generation;
-  forget(planned, launches->lane);
+  tl_batch_forget(planned, launches->lane);
   const tl_gemm_hints hints = {.repeated = same, .b_ready = is_b_ready(program, step)};
   TL_TRY(tl_gemm_batch_plan(device->kernels, gemms, step->count, hints, &planned->plan));
   TL_TRY(upload_table(device, launches->lane, planned));
@@ -140,49 +102,26 @@ void tl_launches_count(const tl_launches *launches, const tl_step *step,
   }
 }
 
-tl_status tl_launches_issue(const tl_run *run, const tl_step *step, tl_lane *lane,
-                            tl_queue_counters *counters) {
+// PDL launches inherit uneven SM occupancy from each other. One launch in `pdl_period` waits for an
+// empty GPU instead, which evens it out again.
+static bool uses_pdl(const tl_run *run, const tl_batch *batch, const tl_launch *launch) {
+  const bool due = launch->pdl_period && *run->pdl_streak + 1 >= launch->pdl_period;
+  const bool pdl = launch->pdl && !batch->just_uploaded && !due;
+  *run->pdl_streak = pdl ? *run->pdl_streak + 1 : 0;
+  return pdl;
+}
+
+tl_status tl_launches_issue(const tl_run *run, const tl_step *step) {
+  tl_lane *lane = run->lane;
   tl_launches *launches = NULL;
   TL_TRY(tl_launches_for(run->program, lane, &launches));
   TL_TRY(tl_launches_prepare(launches, run, step));
-  tl_batch *planned = &launches->batches[step->batch];
-  const size_t count = tl_gemm_batch_launch_count(planned->plan);
-  const bool drains =
-      counters->launches % LAUNCHES_BETWEEN_DRAINS + count >= LAUNCHES_BETWEEN_DRAINS;
-  for (size_t i = 0; i < count; ++i) {
-    const bool waits = i == 0 && (drains || planned->just_uploaded);
-    TL_TRY(tl_launch_issue(lane->context, tl_batch_launch(planned, i), lane->stream, !waits));
-    planned->just_uploaded = false;
+  tl_batch *batch = &launches->batches[step->batch];
+  for (size_t i = 0; i < tl_gemm_batch_launch_count(batch->plan); ++i) {
+    const tl_launch *launch = tl_batch_launch(batch, i);
+    TL_TRY(tl_launch_issue(lane->context, launch, lane->stream, uses_pdl(run, batch, launch)));
+    batch->just_uploaded = false;
   }
-  tl_launches_count(launches, step, counters);
+  tl_launches_count(launches, step, run->counters);
   return TL_OK;
-}
-
-void tl_launches_clear(tl_launches *first) {
-  for (tl_launches *launches = first; launches; launches = launches->next) {
-    for (size_t i = 0; i < launches->batch_capacity; ++i) {
-      forget(&launches->batches[i], launches->lane);
-    }
-    if (launches->graphs) {
-      for (size_t i = 0; i < launches->graph_count; ++i) {
-        tl_graph_destroy(launches->graphs[i].graph);
-      }
-      tl_free(launches->graphs);
-      tl_free(launches->addresses);
-      launches->graphs = NULL;
-    }
-  }
-}
-
-void tl_launches_destroy(tl_launches *first) {
-  while (first) {
-    tl_launches *launches = first;
-    first = launches->next;
-    for (size_t i = 0; i < launches->batch_capacity; ++i) {
-      tl_gemm_batch_destroy(launches->batches[i].plan);
-    }
-    tl_free(launches->batches);
-    tl_free(launches->gemms);
-    tl_free(launches);
-  }
 }

@@ -1,47 +1,9 @@
-// The planned launches, device tables and graphs of a program, kept for its next submission.
-//
-// Each lane has its own. Its submissions cannot overlap on the GPU, so they can share tables.
-// Everything here but the last two calls runs inside a scope, with the lane's queue locked.
+// Plans and issues the launches of a batch of matmuls, inside a scope and with the queue locked.
 #ifndef SCHEDULER_ISSUE_LAUNCHES_H_
 #define SCHEDULER_ISSUE_LAUNCHES_H_
 
-#include "driver/graph.h"
 #include "scheduler/issue/run.h"
-
-typedef enum tl_batch_state {
-  TL_UNPLANNED,
-  TL_PLANNED_FOR_ONCE,
-  TL_PLANNED_FOR_REPEATS
-} tl_batch_state;
-
-typedef struct tl_batch {
-  tl_batch_state state;
-  tl_gemm_batch *plan;
-  tl_block *table;
-  bool just_uploaded;  // No launch has followed the upload yet, so the next must not overlap it.
-} tl_batch;
-
-typedef struct tl_range_graph {
-  tl_graph *graph;
-  uint64_t generation;  // When the segment last ran.
-  bool refused;         // By the driver, in this generation.
-} tl_range_graph;
-
-struct tl_launches {
-  tl_launches *next;
-  tl_lane *lane;
-  tl_batch *batches;  // All of its capacity is initialised.
-  tl_gemm *gemms;     // Of the steps that are not in place, as their batches were planned.
-  size_t batch_capacity, gemm_capacity;
-
-  // Rises whenever a plan or an address changes, either of which outdates every graph.
-  uint64_t generation;
-  tl_range_graph *graphs;  // One for each segment, once the list is replayed.
-  size_t graph_count;
-  uint64_t *addresses;  // Of the last replay's temporaries and parameters.
-};
-
-tl_status tl_launches_for(tl_program *program, tl_lane *lane, tl_launches **out_launches);
+#include "scheduler/program/launch_cache.h"
 
 // Makes a step's batch fit this run's addresses, and uploads its table if that takes a new plan.
 tl_status tl_launches_prepare(tl_launches *launches, const tl_run *run, const tl_step *step);
@@ -54,11 +16,6 @@ void tl_launches_count(const tl_launches *launches, const tl_step *step,
                        tl_queue_counters *counters);
 
 // Prepares, issues and counts a step of matmuls.
-tl_status tl_launches_issue(const tl_run *run, const tl_step *step, tl_lane *lane,
-                            tl_queue_counters *counters);
-
-// For every lane's, from `first` on: frees the tables and graphs; or frees the rest.
-void tl_launches_clear(tl_launches *first);
-void tl_launches_destroy(tl_launches *first);
+tl_status tl_launches_issue(const tl_run *run, const tl_step *step);
 
 #endif  // SCHEDULER_ISSUE_LAUNCHES_H_

@@ -5,11 +5,9 @@
 #include "scheduler/issue/run.h"
 
 // Issues a prefetch command.
-tl_status tl_prefetch_issue(const tl_run *run, const tl_command *command, tl_lane *lane,
-                            tl_queue_counters *counters);
+tl_status tl_prefetch_issue(const tl_run *run, const tl_command *command);
 
 // Prefetches what the step's commands use, and has not been sent to the device yet.
-tl_status tl_prefetch_operands(const tl_run *run, const tl_step *step, tl_lane *lane,
-                               tl_queue_counters *counters);
+tl_status tl_prefetch_operands(const tl_run *run, const tl_step *step);
 
 #endif  // SCHEDULER_ISSUE_PREFETCH_H_

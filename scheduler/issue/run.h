@@ -1,4 +1,5 @@
-// One run of a program on a lane: its claim on the buffers, its temporaries, and its next step.
+// The state of one run of a program on a lane: its hold on the buffers, its temporaries, and its
+// next step. issue.h moves it along.
 #ifndef SCHEDULER_ISSUE_RUN_H_
 #define SCHEDULER_ISSUE_RUN_H_
 
@@ -9,40 +10,63 @@
 // Where a temporary or a parameter is in one run.
 typedef struct tl_late_address {
   uint64_t address;
-  tl_block *block;  // A temporary's own, unless it is in the arena.
+  tl_block *block;  // A temporary's own, unless it is in the run's block.
 } tl_late_address;
 
-// A growable buffer that a stretch of a run touches, and how far. See elastic.h.
-typedef struct tl_claim {
+// A growable buffer that cannot shrink below `extent` bytes for now. See elastic.h.
+typedef struct tl_pin {
   const tl_buffer *buffer;
-  uint64_t reach;
-  uint32_t slot;  // Another array, in effect: for the use of this number, which claim is its.
-} tl_claim;
+  uint64_t extent;
+} tl_pin;
 
-// Zero is a run that has not begun. It keeps its host memory from one program to the next.
+// It keeps its host memory from one program to the next. Its queue's lock guards it.
 typedef struct tl_run {
-  tl_program *program;      // Retained. NULL once it has ended.
+  // Its owner sets these, and zeroes the rest, before the first tl_run_begin().
+  tl_lane *lane;
+  bool in_order;
+  const char *label;  // The submission's.
+  tl_queue_counters *counters;
+  uint32_t *pdl_streak;  // The lane's matmul launches since the last one without PDL.
+
+  tl_program *program;      // Retained. NULL before it has begun, and once it has ended.
   tl_bindings *bindings;    // Retained. NULL if the program has no parameters.
   const tl_replay *replay;  // NULL if it runs step by step.
   size_t next_step, next_graph_range;
 
-  // Their `notify` is the owner's, and each is notified once, but for the `ready_sets` that had
-  // nothing to await when the run began.
+  // The waits for the allocs of the program's buffers, and of the bound ones. The owner sets
+  // `notify`.
   tl_waiter buffers, bound_buffers;
-  size_t ready_sets;
 
   tl_late_address *late;  // The temporaries, then the parameters.
   size_t late_capacity;
-  tl_block *arena;
+  tl_block *block;  // Of all the temporaries, in a replay.
 
-  uint8_t pass;      // Through the device's gate, or 0.
-  tl_claim *claims;  // With room for each use, if there is a growable buffer.
-  size_t claim_capacity;
-  uint32_t noted, claimed;
+  uint8_t sleep_reader;  // Which reader count it holds against tl_pool_sleep(), or 0.
+  tl_pin *pins;
+  uint32_t *pin_of_use;  // For each use, its index in `pins`.
+  size_t pin_capacity, pin_of_use_capacity;
+  uint32_t pin_count;
 } tl_run;
 
-// Claims the program's buffers and frees. Refused for a use after free or a double free.
-tl_status tl_run_begin(tl_run *run, tl_program *program, tl_bindings *bindings);
+// Keeps the memory of the program's buffers from being reused until the run ends. Refused for a use
+// after free or a double free. Adds 1 to `blockers` for each waiter that will be notified.
+tl_status tl_run_begin(tl_run *run, tl_program *program, tl_bindings *bindings,
+                       atomic_size_t *blockers);
+
+// Ends the run, if it has not ended. With an error, the allocs that were not issued fail, the frees
+// free nothing, and the temporaries are given back.
+void tl_run_end(tl_run *run, tl_error *error);
+
+// Frees the host memory of a run that has ended.
+void tl_run_destroy(tl_run *run);
+
+// Frees a temporary's block, if there is one, behind the lane's work.
+static inline void tl_run_free_block(const tl_run *run, tl_block **block) {
+  if (*block) {
+    tl_pool_free_block_after(*block, run->lane);
+    *block = NULL;
+  }
+}
 
 static inline uint64_t tl_run_address(const tl_run *run, const tl_command *command,
                                       uint32_t operand) {
@@ -56,7 +80,12 @@ static inline uint64_t tl_run_address(const tl_run *run, const tl_command *comma
 }
 
 // The buffer of a use, or the one that is bound to it and the offset of that binding.
-tl_buffer *tl_run_look_through(const tl_run *run, const tl_use *use, uint64_t *out_offset);
+static inline tl_buffer *tl_run_look_through(const tl_run *run, const tl_use *use,
+                                             uint64_t *out_offset) {
+  const tl_binding *binding = use->is_parameter ? &run->bindings->of[use->number] : NULL;
+  *out_offset = binding ? binding->offset : 0;
+  return binding ? tl_use_at(&run->bindings->uses, binding->use)->buffer : use->buffer;
+}
 
 // The buffer that an operand is in, and its offset there, looking through a parameter.
 tl_buffer *tl_run_buffer(const tl_run *run, const tl_command *command, uint32_t operand,
@@ -70,15 +99,5 @@ static inline uint8_t tl_run_traits(const tl_run *run) {
 // A fill or a copy as a launch.
 void tl_run_describe_utility(const tl_run *run, const tl_command *command,
                              tl_utility_launch *out_launch);
-
-// Issues steps, inside a scope and with the lane's queue locked. It stops at the end, or at a
-// transfer that needs the host; then `out_transfer` has a size, and the caller carries it out and
-// adds one to `next_step`.
-tl_status tl_run_issue(tl_run *run, tl_lane *lane, bool in_order, tl_queue_counters *counters,
-                       tl_transfer *out_transfer);
-
-// Ends the run, if it has not ended. With an error, the allocs that were not issued fail, the frees
-// free nothing, and the temporaries are given back.
-void tl_run_end(tl_run *run, tl_lane *lane, tl_error *error);
 
 #endif  // SCHEDULER_ISSUE_RUN_H_

@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 
-// The span of a buffer that the list touches through one name: a parameter, or the buffer itself.
+// The span of a buffer that the list touches through one handle: a parameter, or the buffer itself.
 typedef struct span {
   tl_buffer *buffer;
   uint64_t begin, end;
@@ -20,7 +20,7 @@ static int compare_spans(const void *left, const void *right) {
   return (a->begin > b->begin) - (a->begin < b->begin);
 }
 
-// The analysis took different names to be different bytes.
+// The hazard analysis assumed that different handles never share a byte that is written.
 static tl_status check_spans(span *spans, size_t count) {
   qsort(spans, count, sizeof *spans, compare_spans);
   uint64_t touched_end = 0;

@@ -3,6 +3,7 @@
 // Matmuls take odd levels, and those of one level share launches. All other commands take even
 // levels, and those of one level are issued one by one in the order that they were recorded, so
 // they may depend on each other.
+#include <assert.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -11,7 +12,8 @@
 typedef struct planner {
   tl_program *program;
   bool has_memory_commands;
-  uint32_t *born, *used;  // If so, for each buffer: the level of its alloc, and of its last use.
+  uint32_t *allocated,
+      *used;  // If so, for each buffer: the level of its alloc, and of its last use.
   uint32_t barrier, last_free, last_host, last_native, highest;
 } planner;
 
@@ -25,7 +27,7 @@ static uint32_t place_access(planner *plan, tl_command *command) {
       tl_hazards_lowest(program->hazards, command->first_access, command->access_count);
   uint32_t level = higher(plan->barrier, above & ~1U);
   for (uint32_t i = 0; plan->has_memory_commands && i < command->access_count; ++i) {
-    level = higher(level, plan->born[accesses[i].buffer]);
+    level = higher(level, plan->allocated[accesses[i].buffer]);
   }
   if (command->kind == TL_COMMAND_MATMUL) {
     level |= 1;
@@ -49,7 +51,7 @@ static uint32_t place(planner *plan, tl_command *command) {
     case TL_COMMAND_ALLOC: {
       // Never above an earlier free, so that the list needs no more memory than it would in order.
       const uint32_t use = command->memory.use;
-      return plan->born[use] = plan->used[use] = higher(plan->barrier, plan->last_free);
+      return plan->allocated[use] = plan->used[use] = higher(plan->barrier, plan->last_free);
     }
     case TL_COMMAND_FREE: {
       const uint32_t level = higher(plan->barrier, even_from(plan->used[command->memory.use]));
@@ -164,7 +166,7 @@ static tl_status make_levels(tl_program *program) {
   const size_t buffers = program->uses.count;
   TL_TRY(TL_RESERVE(program->scratch, program->scratch_capacity, 2 * tl_max(count, buffers) + 4));
   TL_TRY(tl_hazards_prepare(program->accesses, program->access_count, buffers, &program->hazards));
-  planner plan = {program, program->allocs || program->frees, .born = program->scratch,
+  planner plan = {program, program->allocs || program->frees, .allocated = program->scratch,
                   .used = program->scratch + buffers};
   if (plan.has_memory_commands) {
     memset(program->scratch, 0, 2 * buffers * sizeof *program->scratch);
@@ -172,8 +174,10 @@ static tl_status make_levels(tl_program *program) {
   for (size_t i = 0; i < count; ++i) {
     tl_command *command = &program->commands[i];
     command->level = place(&plan, command);
+    assert((command->level & 1) == (command->kind == TL_COMMAND_MATMUL));
     plan.highest = higher(plan.highest, command->level);
   }
+  assert(plan.highest <= 2 * count);  // Which is what `scratch` has room for.
   sort_by_level(program, plan.highest);
   return TL_OK;
 }

@@ -3,9 +3,9 @@
 #include <assert.h>
 
 #include "base/alloc.h"
-#include "scheduler/issue/call.h"
-#include "scheduler/issue/launches.h"
-#include "scheduler/issue/replay.h"
+#include "scheduler/program/call.h"
+#include "scheduler/program/launch_cache.h"
+#include "scheduler/program/replay.h"
 
 tl_status tl_program_create(tl_device *device, tl_program **out_program) {
   tl_program *program = tl_calloc(1, sizeof *program);
@@ -64,6 +64,7 @@ tl_region tl_matmul_region(const tl_gemm *gemm, const tl_access *access) {
 }
 
 void tl_program_clear(tl_program *program) {
+  assert(program->refs <= 1);
   for (size_t i = 0; program->gemm_count < program->command_count && i < program->command_count;
        ++i) {
     tl_command *command = &program->commands[i];
@@ -72,7 +73,7 @@ void tl_program_clear(tl_program *program) {
     } else if (command->kind == TL_COMMAND_UPLOAD) {
       tl_host_copy_free(program->device->staging, &command->host.host_copy, &program->uses.ends);
     } else if (command->kind == TL_COMMAND_DISPATCH || command->kind == TL_COMMAND_NATIVE) {
-      tl_call_destroy(command->call, program);
+      tl_call_destroy(command->call, program->device, &program->uses.ends);
     }
   }
   tl_launches_clear(program->launches);
@@ -84,7 +85,7 @@ void tl_program_clear(tl_program *program) {
   if (program->replay) {
     tl_replay_destroy(program->replay);
     program->replay = NULL;
-    program->arena_refused = false;
+    program->block_refused = false;
   }
 }
 

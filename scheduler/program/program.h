@@ -4,8 +4,8 @@
 
 #include "pool/buffer/use_set.h"
 #include "pool/staging/transfer.h"
-#include "scheduler/device.h"
 #include "scheduler/program/hazards/hazards.h"
+#include "scheduler/state/device_state.h"
 
 typedef enum tl_command_kind {
   TL_COMMAND_ALLOC,
@@ -43,7 +43,7 @@ typedef struct tl_command {
     } memory;
     uint32_t pattern;
     struct {
-      void *borrowed;  // NULL if the data is in the snapshot.
+      void *borrowed;  // NULL if the data is in `host_copy`.
       uint64_t pitch;  // Of the borrowed rows.
       tl_host_copy host_copy;
     } host;
@@ -62,7 +62,7 @@ typedef struct tl_step {
   uint32_t first, count;       // In the program's `order`.
   uint32_t batch, first_gemm;  // For matmuls: how many batches and matmuls come before it.
   bool in_place;  // Its matmuls are addressed, and follow each other in the program's `gemms`.
-  bool has_late_address;  // It names a temporary or a parameter.
+  bool has_late_address;  // It references a temporary or a parameter.
   bool needs_matmul;  // It could not join the batch before it, because it depends on one of those.
 } tl_step;
 
@@ -105,7 +105,7 @@ typedef struct tl_program {
   size_t extent_capacity;
 
   tl_replay *replay;  // Set under the list's lock, at the second submission.
-  atomic_bool arena_refused;
+  atomic_bool block_refused;
 
   tl_launches *_Atomic launches;  // One for each lane that has run it. Only ever pushed to.
 } tl_program;

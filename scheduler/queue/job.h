@@ -36,8 +36,11 @@ struct tl_job {
   size_t wait_count, signal_count;
   size_t wait_capacity, signal_capacity;
 
-  // What it still needs before it can be issued: unmet waits, its buffers, and being queued.
+  // It can be issued at zero. There is 1 for each unmet wait, 1 for each use set with a buffer
+  // whose alloc has not been issued, and 1 until it is in `pending`.
   atomic_size_t blockers;
+  // Called when one of those waits or use sets is ready, or has failed.
+  void (*notify)(tl_job *job, tl_error *error);
   tl_error *_Atomic error;  // Set once.
   tl_task ready_task, failed_task, transfer_task;
   tl_completion completion;
@@ -59,11 +62,24 @@ struct tl_job {
   } trace;
 };
 
-// Checks nothing of the submission but its list.
-tl_status tl_job_submit(tl_queue *queue, const tl_submission *submission);
+// Plans the list, begins its run and starts the waits, or changes nothing. The job has two
+// references: the caller's, and the one that lasts until its waits are cancelled.
+tl_status tl_job_create(tl_queue *queue, const tl_submission *submission,
+                        void (*notify)(tl_job *job, tl_error *error), tl_job **out_job);
+void tl_job_release(tl_job *job);
 
-// Fails every job that is not yet issued. The queue is locked.
-void tl_jobs_fail_pending(tl_queue *queue, tl_error *error);
+// After this no semaphore notifies the job.
+void tl_job_cancel_waits(tl_job *job);
+
+// True if this is the job's first error.
+bool tl_job_set_error(tl_job *job, tl_error *error);
+
+// Fails the job's semaphores with its error.
+void tl_job_break_signals(tl_job *job);
+
+// Keeps an issued job in its queue's `issued` until the recorded fence has completed. Then it keeps
+// or breaks its promises, cancels its waits and drops their reference.
+void tl_job_await_completion(tl_job *job, tl_fence end);
 
 // For a spare job.
 void tl_job_destroy(tl_job *job);

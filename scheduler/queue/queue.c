@@ -5,8 +5,9 @@
 #include "base/alloc.h"
 #include "base/arguments.h"
 #include "base/clock.h"
-#include "scheduler/debug/tracing.h"
 #include "scheduler/queue/job.h"
+#include "scheduler/queue/schedule.h"
+#include "scheduler/queue/tracing.h"
 #include "tideline/emulator.h"
 
 static void destroy(tl_task *task) {
@@ -55,7 +56,7 @@ void tl_queue_unlock(tl_queue *queue) {
 void tl_queue_close(tl_queue *queue, tl_error *error) {
   pthread_mutex_lock(&queue->lock);
   queue->closed = tl_error_retain(error);
-  tl_jobs_fail_pending(queue, error);
+  tl_queue_fail_pending(queue, error);
   tl_queue_unlock(queue);
 }
 
@@ -69,7 +70,7 @@ tl_status tl_queue_check_open(tl_queue *queue) {
 static void fail_with_device(tl_task *task) {
   tl_queue *queue = TL_CONTAINER(task, tl_queue, task);
   pthread_mutex_lock(&queue->lock);
-  tl_jobs_fail_pending(queue, queue->device->context->lost);
+  tl_queue_fail_pending(queue, queue->device->context->lost);
   tl_queue_unlock(queue);
   tl_lane_retire(queue->lane);
   tl_queue_release_deferred(queue);
@@ -131,10 +132,10 @@ tl_status tl_queue_new(tl_device *device, const tl_queue_options *options, tl_qu
   tl_copy_label(queue->label, chosen.label);
   pthread_mutex_init(&queue->lock, NULL);
   tl_cond_init(&queue->progress);
-  tl_dlist *const chains[] = {&queue->link, &queue->listener.link, &queue->pending, &queue->issued,
-                              &queue->spare};
-  for (size_t i = 0; i < TL_COUNT_OF(chains); ++i) {
-    tl_dlist_init(chains[i]);
+  tl_dlist *const lists[] = {&queue->link, &queue->listener.link, &queue->pending, &queue->issued,
+                             &queue->spare};
+  for (size_t i = 0; i < TL_COUNT_OF(lists); ++i) {
+    tl_dlist_init(lists[i]);
   }
   const tl_status status = attach(queue, chosen.priority);
   if (status == TL_OK) {

@@ -2,7 +2,7 @@
 #ifndef SCHEDULER_QUEUE_QUEUE_H_
 #define SCHEDULER_QUEUE_QUEUE_H_
 
-#include "scheduler/device.h"
+#include "scheduler/state/device_state.h"
 #include "tideline/queue.h"
 
 // Shared by reference count: the caller has one reference, and each job has one.
@@ -12,7 +12,7 @@ struct tl_queue {
   tl_lane *lane;
   char label[TL_LABEL_SIZE];
   bool in_order;
-  bool never_parks;       // It refuses such work.
+  bool never_parks;       // It refuses work that would park.
   bool on_legacy_stream;  // It wraps the legacy default stream.
   tl_dlist link;          // In the device's queues, and guarded by its lock.
   tl_loss_listener listener;
@@ -20,8 +20,8 @@ struct tl_queue {
 
   // Nothing holds direct calls back, so they need not take `lock`.
   atomic_bool open_to_direct_calls;
-  // The ticket that the latest alloc's buffer was born at. It is recorded before more work is
-  // issued, or other queues that name the buffer would wait for that work too.
+  // The ticket of the latest alloc's fence. It is recorded before more work is issued, or other
+  // queues that use the buffer would wait for that work too.
   _Atomic uint64_t last_alloc_ticket;
 
   // Guards the fields below, and is held while a job is issued. No thread holds two queues' locks.
@@ -36,6 +36,7 @@ struct tl_queue {
   tl_error *error;           // Changed with `issued_lock` held too, so either lock allows a read.
   tl_error *_Atomic closed;  // What cancels its jobs, once the device has been closed.
   tl_queue_counters counters;
+  uint32_t pdl_streak;  // See tl_run.
 
   // Guards the rest. It is never held across a call that blocks, so a completion never waits for a
   // thread that is stuck in the driver. Taken after `lock`.

@@ -1,6 +1,7 @@
 // The calls that put work on a queue: submissions, and direct allocs, frees and resizes.
 #include "base/arguments.h"
-#include "scheduler/queue/job.h"
+#include "pool/buffer/growable.h"
+#include "scheduler/queue/schedule.h"
 #include "scheduler/record/list.h"
 #include "tideline/elastic.h"
 
@@ -33,7 +34,7 @@ static tl_status submit(tl_queue *queue, const tl_submission *submission) {
     const tl_point *wait = &submission->waits[i];
     TL_TRY(tl_semaphore_check_issued(wait->semaphore, wait->value, queue->lane));
   }
-  return tl_job_submit(queue, submission);
+  return tl_queue_schedule(queue, submission);
 }
 
 tl_status tl_queue_submit(tl_queue *queue, const tl_submission *submission) {
@@ -71,7 +72,7 @@ static tl_status begin_parked_call(tl_queue *queue, tl_list **out_list) {
 static tl_status end_parked_call(tl_queue *queue, const char *label, tl_list *list,
                                  tl_status status) {
   if (status == TL_OK) {
-    status = tl_job_submit(queue, &(tl_submission){.label = label, .list = list});
+    status = tl_queue_schedule(queue, &(tl_submission){.label = label, .list = list});
   }
   tl_list_release(list);
   return status;

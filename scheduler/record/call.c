@@ -1,5 +1,5 @@
 // Checks and records dispatches and native commands.
-#include "scheduler/issue/call.h"
+#include "scheduler/program/call.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -56,7 +56,7 @@ static tl_status add_range(draft *next, const char *role, size_t index, const tl
   return TL_OK;
 }
 
-// Records the draft if `status` allows. Without `runs` the list only names the buffers.
+// Records the draft if `status` allows. Without `runs` the list only references the buffers.
 static tl_status finish(tl_list *list, draft *next, tl_command_kind kind, bool runs,
                         tl_status status) {
   // Another thread may submit and reset the list as soon as it has the command.
@@ -185,7 +185,7 @@ tl_status tl_list_dispatch(tl_list *list, const tl_dispatch *dispatch) {
   if (kernel->executable->device != list->device) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "dispatch: '%s' belongs to another device", kernel->name);
   }
-  if (list->device->info.driver == TL_DRIVER_EMULATOR && !kernel->options.twin) {
+  if (tl_kernel_needs_twin(kernel) && !kernel->options.twin) {
     return TL_FAIL(TL_UNSUPPORTED, "dispatch: the emulator cannot run '%s', which has no twin",
                    kernel->name);
   }

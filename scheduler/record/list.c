@@ -3,7 +3,8 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
-#include "scheduler/issue/replay.h"
+#include "pool/buffer/growable.h"
+#include "scheduler/program/replay.h"
 #include "tideline/elastic.h"
 
 tl_status tl_list_create(tl_device *device, tl_list **out_list) {
@@ -18,13 +19,13 @@ tl_status tl_list_create(tl_device *device, tl_list **out_list) {
   return TL_OK;
 }
 
-static void forget_snapshot(tl_list *list) {
+static void forget_bindings(tl_list *list) {
   tl_bindings_release(list->bindings);
   list->bindings = NULL;
 }
 
 static void unbind(tl_list *list) {
-  forget_snapshot(list);
+  forget_bindings(list);
   for (uint32_t i = 0; list->program && i < list->program->parameters; ++i) {
     tl_buffer_release_deferred(list->bound[i]);
   }
@@ -259,7 +260,7 @@ static tl_status bind_locked(tl_list *list, tl_buffer *parameter, tl_buffer *buf
   tl_ref(&buffer->refs);
   tl_buffer_release_deferred(list->bound[use->number]);
   list->bound[use->number] = buffer;
-  forget_snapshot(list);
+  forget_bindings(list);
   return TL_OK;
 }
 
@@ -284,35 +285,13 @@ tl_status tl_list_bind(tl_list *list, tl_buffer *parameter, tl_buffer *buffer) {
   return tl_return(status);
 }
 
-// What has been bound stays so, and so the answer holds for the run that follows.
-static tl_status check_never_parks(const tl_list *list) {
-  tl_program *program = list->program;
-  for (size_t i = 0; program->gemm_count < program->command_count && i < program->command_count;
-       ++i) {
-    const tl_command *command = &program->commands[i];
-    if (command->kind == TL_COMMAND_DOWNLOAD ||
-        (command->kind == TL_COMMAND_UPLOAD && !command->host.host_copy.pieces)) {
-      return TL_FAIL(TL_NOT_READY,
-                     "the list has a staged transfer, which a wrapped queue cannot wait for; copy "
-                     "through a pinned buffer instead");
-    }
-  }
-  if (tl_use_set_has_unbound(&program->uses) ||
-      (list->bindings && tl_use_set_has_unbound(&list->bindings->uses))) {
-    return TL_FAIL(TL_NOT_READY,
-                   "the list names a buffer whose alloc has not been issued, which a wrapped queue "
-                   "cannot wait for");
-  }
-  return TL_OK;
-}
-
-static tl_status begin_locked(tl_list *list, bool never_parks, tl_run *run) {
+tl_status tl_list_plan(tl_list *list) {
   if (!list->program) {
     TL_TRY(tl_program_create(list->device, &list->program));
   }
   if (!list->submitted) {
     // A refused submission may have left a snapshot that was checked against fewer commands.
-    forget_snapshot(list);
+    forget_bindings(list);
     TL_TRY(tl_program_plan(list->program));
   } else if (!tl_program_is_repeatable(list->program)) {
     return TL_FAIL(TL_INVALID_STATE, "the list cannot be submitted again, because %s",
@@ -327,15 +306,5 @@ static tl_status begin_locked(tl_list *list, bool never_parks, tl_run *run) {
   if (list->program->parameters && !list->bindings) {
     TL_TRY(tl_bindings_create(list->program, list->bound, &list->bindings));
   }
-  TL_TRY(never_parks ? check_never_parks(list) : TL_OK);
-  TL_TRY(tl_run_begin(run, list->program, list->bindings));
-  list->submitted = true;
   return TL_OK;
-}
-
-tl_status tl_list_begin_run(tl_list *list, bool never_parks, tl_run *run) {
-  tl_spin_lock(&list->lock);
-  const tl_status status = begin_locked(list, never_parks, run);
-  tl_spin_unlock(&list->lock);
-  return status;
 }

@@ -2,7 +2,7 @@
 #ifndef SCHEDULER_RECORD_LIST_H_
 #define SCHEDULER_RECORD_LIST_H_
 
-#include "scheduler/issue/run.h"
+#include "scheduler/program/bindings.h"
 #include "tideline/list.h"
 
 struct tl_list {
@@ -17,7 +17,7 @@ struct tl_list {
   tl_bindings *bindings;  // A snapshot of those, or NULL since they changed.
 };
 
-// One range that a command names.
+// One range that a command references.
 typedef struct tl_operand {
   const char *name;  // For messages.
   tl_buffer *buffer;
@@ -31,7 +31,7 @@ typedef struct tl_operand {
 tl_status tl_operand_resolve(const char *command, tl_operand *operand, uint64_t extent);
 
 // Appends a command with its checked operands, target first, or changes nothing. If `command` is
-// NULL there is nothing to run, and the list only names the buffers.
+// NULL there is nothing to run, and the list only references the buffers.
 tl_status tl_list_record(tl_list *list, const char *name, const tl_command *command,
                          const tl_operand *operands, size_t count);
 
@@ -92,7 +92,8 @@ static TL_ALWAYS_INLINE tl_status tl_reference_buffer(tl_program *program, const
   return TL_OK;
 }
 
-// Plans the list the first time, and begins a run of it. `never_parks` refuses one that would.
-tl_status tl_list_begin_run(tl_list *list, bool never_parks, tl_run *run);
+// Gets a locked list ready for a submission: plans it the first time, plans its replay the second,
+// and takes a snapshot of its bindings. The caller sets `submitted` if the submission is accepted.
+tl_status tl_list_plan(tl_list *list);
 
 #endif  // SCHEDULER_RECORD_LIST_H_

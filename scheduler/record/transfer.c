@@ -184,3 +184,20 @@ tl_status tl_list_delay(tl_list *list, uint64_t duration_ns) {
   const tl_command command = {.kind = TL_COMMAND_DELAY, .duration_ns = duration_ns};
   return tl_list_record(list, "delay", duration_ns ? &command : NULL, NULL, 0);
 }
+
+tl_status tl_list_prefetch(tl_list *list, tl_buffer *buffer, uint64_t offset, uint64_t size,
+                           tl_prefetch_target target) {
+  TL_REQUIRE(list);
+  if ((unsigned)target > TL_PREFETCH_TO_HOST) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "prefetch: %d is not a tl_prefetch_target", (int)target);
+  }
+  tl_operand operand = {.name = "the range",
+                        .buffer = buffer,
+                        .region = {offset, size, 1, size, 1, 0},
+                        .unused = size == 0};
+  TL_TRY(tl_operand_resolve("prefetch", &operand, size));
+  // As a write, it stays behind the commands that still read the range on the device.
+  operand.write = target == TL_PREFETCH_TO_HOST && (operand.buffer->traits & TL_TRAIT_MANAGED);
+  const tl_command command = {.kind = TL_COMMAND_PREFETCH, .prefetch_target = target};
+  return tl_list_record(list, "prefetch", size ? &command : NULL, &operand, 1);
+}

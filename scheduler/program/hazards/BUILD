@@ -16,7 +16,7 @@ tl_library(
     ),
     hdrs = _HEADERS,
     visibility = [
-        "//scheduler:__pkg__",
+        "//scheduler/program:__pkg__",
         "//tests/shim:__subpackages__",
     ],
     deps = ["//base"],

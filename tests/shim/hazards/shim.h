@@ -1,4 +1,4 @@
-// The hazard analysis, for C++ tests. See scheduler/hazards/ for what each call means.
+// The hazard analysis, for C++ tests. See scheduler/program/hazards/ for what each call means.
 #ifndef TESTS_SHIM_HAZARDS_SHIM_H_
 #define TESTS_SHIM_HAZARDS_SHIM_H_
 

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "scheduler/executable.h"
+#include "scheduler/executable/executable.h"
 
 typedef struct running_twin {
   tl_twin_call call;

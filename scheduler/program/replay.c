@@ -1,4 +1,4 @@
-#include "scheduler/issue/replay.h"
+#include "scheduler/program/replay.h"
 
 #include "base/alloc.h"
 #include "driver/graph.h"
@@ -16,7 +16,7 @@ static bool is_kernel(tl_command_kind kind) {
          kind == TL_COMMAND_DISPATCH;
 }
 
-// Writes the segments if there is room, and counts them. A repeatable list's allocs and frees are
+// Writes the ranges if there is room, and counts them. A repeatable list's allocs and frees are
 // its temporaries', which a replay does not issue.
 static size_t find_graph_ranges(const tl_program *program, tl_graph_range *graph_ranges) {
   size_t count = 0;
@@ -39,54 +39,55 @@ static size_t find_graph_ranges(const tl_program *program, tl_graph_range *graph
   return count;
 }
 
-static bool place_temporary(tl_replay *replay, tl_tlsf *fit, const tl_command *command,
+static bool place_temporary(tl_replay *replay, tl_tlsf *tlsf, const tl_command *command,
                             const tl_use *use, tl_block **out_block) {
   const uint64_t size = tl_round_up(use->buffer->size, TL_BUFFER_ALIGNMENT);
   if ((replay->pool && replay->pool != command->memory.pool) || size > TL_TLSF_MAX_SIZE ||
-      tl_tlsf_reserve(fit) != TL_OK ||
-      !(*out_block = tl_tlsf_alloc(fit, size, false, UINT64_MAX))) {
+      tl_tlsf_reserve(tlsf) != TL_OK ||
+      !(*out_block = tl_tlsf_alloc(tlsf, size, false, UINT64_MAX))) {
     return false;
   }
   replay->pool = command->memory.pool;
   replay->offsets[use->number] = (*out_block)->address;
-  replay->arena_bytes = tl_max(replay->arena_bytes, (*out_block)->address + size);
+  replay->block_bytes = tl_max(replay->block_bytes, (*out_block)->address + size);
   return true;
 }
 
-// Plays the allocs and frees on one endless slab, so that temporaries share memory by lifetime.
-static bool pack(const tl_program *program, tl_replay *replay, tl_tlsf *fit, tl_block **blocks) {
-  tl_tlsf_add_slab(fit, 0, TL_TLSF_MAX_SIZE);
+// Simulates the allocs and frees on an unbounded slab, so that temporaries share memory by
+// lifetime.
+static bool pack(const tl_program *program, tl_replay *replay, tl_tlsf *tlsf, tl_block **blocks) {
+  tl_tlsf_add_slab(tlsf, 0, TL_TLSF_MAX_SIZE);
   bool packed = true;
   for (size_t step = 0; step < program->step_count; ++step) {
     const tl_command *command = tl_program_command(program, &program->steps[step], 0);
-    // The block is held throughout, so it would keep memory from a growth that counts on a free.
+    // The block lasts for the whole run, and a resize may need the memory of a freed temporary.
     packed = packed && command->kind != TL_COMMAND_RESIZE;
     if (command->kind != TL_COMMAND_ALLOC && command->kind != TL_COMMAND_FREE) {
       continue;
     }
     const tl_use *use = tl_use_at(&program->uses, command->memory.use);
     if (command->kind == TL_COMMAND_ALLOC && use->buffer->size) {
-      packed = packed && place_temporary(replay, fit, command, use, &blocks[use->number]);
+      packed = packed && place_temporary(replay, tlsf, command, use, &blocks[use->number]);
     } else if (blocks[use->number]) {
       tl_tlsf_free(blocks[use->number]);
     }
   }
-  (void)tl_tlsf_remove_slab(fit, &(uint64_t){0}, &(uint64_t){0});
+  (void)tl_tlsf_remove_slab(tlsf, &(uint64_t){0}, &(uint64_t){0});
   return packed;
 }
 
 static bool pack_temporaries(const tl_program *program, tl_replay *replay) {
-  tl_tlsf *fit = tl_calloc(1, sizeof *fit);
+  tl_tlsf *tlsf = tl_calloc(1, sizeof *tlsf);
   tl_block **blocks = (tl_block **)tl_calloc(program->temporaries, sizeof(tl_block *));
   replay->offsets = tl_calloc(program->temporaries, sizeof *replay->offsets);
-  bool packed = fit && blocks && replay->offsets;
+  bool packed = tlsf && blocks && replay->offsets;
   if (packed) {
-    tl_tlsf_init(fit);
-    packed = tl_tlsf_reserve(fit) == TL_OK && pack(program, replay, fit, blocks);
-    tl_tlsf_destroy(fit);
+    tl_tlsf_init(tlsf);
+    packed = tl_tlsf_reserve(tlsf) == TL_OK && pack(program, replay, tlsf, blocks);
+    tl_tlsf_destroy(tlsf);
   }
   tl_free((void *)blocks);
-  tl_free(fit);
+  tl_free(tlsf);
   return packed;
 }
 

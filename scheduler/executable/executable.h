@@ -1,8 +1,8 @@
 // The caller's executables and their kernels, from the inside.
-#ifndef SCHEDULER_EXECUTABLE_H_
-#define SCHEDULER_EXECUTABLE_H_
+#ifndef SCHEDULER_EXECUTABLE_EXECUTABLE_H_
+#define SCHEDULER_EXECUTABLE_EXECUTABLE_H_
 
-#include "scheduler/device.h"
+#include "scheduler/state/device_state.h"
 #include "tideline/kernel.h"
 
 // The most arguments and ranges, together, of one dispatch or native command.
@@ -29,11 +29,12 @@ struct tl_kernel {
   tl_kernel_options options;
   uint32_t max_threads, max_shared_bytes;
 
-  // The signature: NULL until the driver or a first dispatch has told it. On the emulator it has
-  // one more size, for the declared ranges.
+  // The signature: NULL until the driver or a first dispatch has told it. It ends with one more
+  // size, for the declared ranges that a twin gets.
   size_t *sizes;
   size_t argument_count;
-  uint64_t witnesses;  // The driver, and the dispatches that fitted it and were not refused.
+  // What relies on it: the driver's answer counts 1, and so does each recorded dispatch.
+  uint64_t signature_refs;
   tl_twin twin;
   char name[];
 };
@@ -48,6 +49,11 @@ typedef struct tl_declared {
     bool write;
   } ranges[TL_CHECKED_RANGES];
 } tl_declared;
+
+// Whether the driver runs the kernel's twin in its place.
+static inline bool tl_kernel_needs_twin(const tl_kernel *kernel) {
+  return kernel->executable->device->context->driver->attach_twin != NULL;
+}
 
 // Drops a reference whose work all comes before `uses`, which may be NULL. Safe under any lock.
 void tl_executable_release_deferred(tl_executable *executable, const tl_fences *uses);
@@ -65,4 +71,4 @@ void tl_kernel_withdraw_arguments(tl_kernel *kernel);
 // What the emulator runs for a caller's kernel, whose `data` is the kernel.
 void tl_kernel_run_twin(const tl_twin_launch *launch);
 
-#endif  // SCHEDULER_EXECUTABLE_H_
+#endif  // SCHEDULER_EXECUTABLE_EXECUTABLE_H_

@@ -1,9 +1,9 @@
-// Replaying a list that is submitted again: its runs of kernels become CUDA graphs, and its
-// temporaries fixed places in one block, so that their addresses are known before the first launch.
-#ifndef SCHEDULER_ISSUE_REPLAY_H_
-#define SCHEDULER_ISSUE_REPLAY_H_
+// Replaying a list that is submitted again: consecutive kernels become a CUDA graph, and the
+// temporaries get offsets in one block, so that their addresses are known before the first launch.
+#ifndef SCHEDULER_PROGRAM_REPLAY_H_
+#define SCHEDULER_PROGRAM_REPLAY_H_
 
-#include "scheduler/issue/run.h"
+#include "scheduler/program/program.h"
 
 // Steps that one graph stands for.
 typedef struct tl_graph_range {
@@ -13,8 +13,8 @@ typedef struct tl_graph_range {
 // Immutable once its program has it.
 struct tl_replay {
   tl_pool *pool;  // Of all the temporaries. NULL if there are none.
-  uint64_t arena_bytes;
-  uint64_t *offsets;  // Of each temporary in the arena.
+  uint64_t block_bytes;
+  uint64_t *offsets;  // Of each temporary in the block.
   size_t graph_range_count;
   tl_graph_range graph_ranges[];
 };
@@ -23,4 +23,4 @@ struct tl_replay {
 tl_replay *tl_replay_plan(const tl_program *program);
 void tl_replay_destroy(tl_replay *replay);
 
-#endif  // SCHEDULER_ISSUE_REPLAY_H_
+#endif  // SCHEDULER_PROGRAM_REPLAY_H_

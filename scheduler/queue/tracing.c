@@ -1,11 +1,10 @@
-#include "scheduler/debug/tracing.h"
+#include "scheduler/queue/tracing.h"
 
 #include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "scheduler/issue/call.h"
 
 // ---- Queues ----
 
@@ -26,22 +25,22 @@ void tl_tracing_name_queue(tl_queue *queue) {
 
 // ---- Slices of a queue's track ----
 
-// Work on a stream. It is apart from its job, whose lifetime tracing must not change.
-typedef struct stretch {
+// Work on a stream. It does not refer to its job, so that tracing changes no job's lifetime.
+typedef struct slice {
   tl_completion completion;
   tl_lane *lane;
   uint32_t track;
   uint64_t submission, issued_at;
   bool is_wait;
   char name[2 * TL_LABEL_SIZE + 32];
-} stretch;
+} slice;
 
 // Viewers drop a slice that overlaps another once its times have been rounded.
 enum { GAP_NS = 10 };
 
 // A stream runs in order, so its work starts when it was issued or when the work before it ended.
-static void end_stretch(tl_completion *completion) {
-  stretch *work = TL_CONTAINER(completion, stretch, completion);
+static void end_slice(tl_completion *completion) {
+  slice *work = TL_CONTAINER(completion, slice, completion);
   tl_lane *lane = work->lane;
   uint64_t before = lane->track_end, start = 0, end = 0;
   do {
@@ -64,22 +63,22 @@ static void end_stretch(tl_completion *completion) {
 // Whatever fails here costs only a slice.
 static void watch_stream(const tl_job *job, tl_fence end, const char *name, bool is_wait) {
   tl_lane *lane = end.lane;
-  stretch *work = job->trace.id ? tl_malloc(sizeof *work) : NULL;
+  slice *work = job->trace.id ? tl_malloc(sizeof *work) : NULL;
   if (!work || tl_fence_record(end) != TL_OK) {
     tl_free(work);
     return;
   }
-  *work = (stretch){.completion = {.ticket = end.ticket, .run = end_stretch},
-                    .lane = lane,
-                    .track = lane->track,
-                    .submission = job->trace.id,
-                    .issued_at = job->trace.issued_at,
-                    .is_wait = is_wait};
+  *work = (slice){.completion = {.ticket = end.ticket, .run = end_slice},
+                  .lane = lane,
+                  .track = lane->track,
+                  .submission = job->trace.id,
+                  .issued_at = job->trace.issued_at,
+                  .is_wait = is_wait};
   (void)snprintf(work->name, sizeof work->name, "%.*s", (int)sizeof work->name - 1, name);
   if (tl_lane_add_completion(lane, &work->completion)) {
     (void)tl_fence_watch(end);
   } else {
-    end_stretch(&work->completion);
+    end_slice(&work->completion);
   }
 }
 
@@ -178,62 +177,4 @@ void tl_tracing_note_stream_wait(tl_job *job) {
 
 void tl_tracing_note_issued(tl_job *job, tl_fence end) {
   watch_stream(job, end, job_name(job), false);
-}
-
-// ---- Steps ----
-
-static void begin_batch(const tl_program *program, const tl_step *step) {
-  const tl_gemm *gemm = &program->gemms[tl_program_command(program, step, 0)->matmul.gemm];
-  char shape[64];
-  (void)snprintf(shape, sizeof shape, "m %u, n %u, k %u, batch %u", gemm->m, gemm->n, gemm->k,
-                 gemm->batch);
-  tl_profiler_begin("matmuls", NULL,
-                    TL_TRACE_FIELDS({"matmuls", .number = step->count}, {"first", .text = shape}));
-}
-
-void tl_tracing_begin_step(const tl_run *run) {
-  static const char *const names[] = {
-      [TL_COMMAND_ALLOC] = "alloc",       [TL_COMMAND_FREE] = "free",
-      [TL_COMMAND_FILL] = "fill",         [TL_COMMAND_COPY] = "copy",
-      [TL_COMMAND_UPLOAD] = "upload",     [TL_COMMAND_DOWNLOAD] = "download",
-      [TL_COMMAND_PREFETCH] = "prefetch", [TL_COMMAND_DELAY] = "delay"};
-  const tl_program *program = run->program;
-  const tl_step *step = &program->steps[run->next_step];
-  const tl_command *command = tl_program_command(program, step, 0);
-  if (command->kind == TL_COMMAND_MATMUL) {
-    begin_batch(program, step);
-  } else if (command->kind == TL_COMMAND_DISPATCH) {
-    tl_profiler_begin("dispatch", command->call->kernel->name, NULL);
-  } else if (command->kind == TL_COMMAND_NATIVE) {
-    tl_profiler_begin("native", command->call->label, NULL);
-    tl_profiler_flush();  // The function may hang or crash.
-  } else if (command->kind == TL_COMMAND_DELAY) {
-    tl_profiler_begin(names[command->kind], NULL, NULL);
-  } else if (command->kind == TL_COMMAND_RESIZE) {
-    tl_profiler_begin("resize", NULL, TL_TRACE_FIELDS({"bytes", .number = command->memory.size}));
-  } else if (command->kind == TL_COMMAND_ALLOC || command->kind == TL_COMMAND_FREE) {
-    const uint64_t size = tl_use_at(&program->uses, command->memory.use)->buffer->size;
-    tl_profiler_begin(names[command->kind], NULL, TL_TRACE_FIELDS({"bytes", .number = size}));
-  } else {
-    const tl_region *region = &program->accesses[command->first_access].region;
-    tl_profiler_begin(names[command->kind], NULL,
-                      TL_TRACE_FIELDS({"bytes", .number = region->width * region->rows}));
-  }
-}
-
-void tl_tracing_begin_replay(const tl_run *run, size_t steps) {
-  uint64_t matmuls = 0, dispatches = 0;
-  for (size_t i = 0; i < steps; ++i) {
-    const tl_step *step = &run->program->steps[run->next_step + i];
-    const tl_command_kind kind = tl_program_command(run->program, step, 0)->kind;
-    matmuls += kind == TL_COMMAND_MATMUL ? step->count : 0;
-    dispatches += kind == TL_COMMAND_DISPATCH;
-  }
-  tl_profiler_begin("replay", NULL,
-                    TL_TRACE_FIELDS({"steps", .number = steps}, {"matmuls", .number = matmuls},
-                                    {"dispatches", .number = dispatches}));
-}
-
-void tl_tracing_end_step(uint64_t launches) {
-  tl_profiler_end(launches ? TL_TRACE_FIELDS({"launches", .number = launches}) : NULL);
 }

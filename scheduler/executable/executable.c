@@ -1,4 +1,4 @@
-#include "scheduler/executable.h"
+#include "scheduler/executable/executable.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -57,7 +57,7 @@ static void destroy(tl_task *task) {
   tl_free(executable);
 }
 
-// Unloading stalls behind the device.
+// cuModuleUnload blocks until the device's running work ends, so a worker calls it.
 static void hand_over(tl_task *task) {
   const tl_executable *executable = TL_CONTAINER(task, tl_executable, task);
   tl_workers_post_serial(executable->device->lanes->workers, TL_SERIAL_CLEAN_UPS, task, destroy);
@@ -81,7 +81,7 @@ void tl_executable_release(tl_executable *executable) {
   }
 }
 
-// Room for the sizes, with the hidden one in place.
+// Room for the sizes, followed by that of the twin's hidden argument.
 static size_t *new_signature(size_t count) {
   size_t *sizes = tl_calloc(count + 1, sizeof *sizes);
   if (sizes) {
@@ -95,7 +95,7 @@ static tl_status adopt_signature(tl_kernel *kernel, size_t *sizes, size_t count)
   kernel->sizes = sizes;
   kernel->argument_count = count;
   kernel->twin = (tl_twin){tl_kernel_run_twin, kernel, count + 1, sizes};
-  return context->driver->attach_twin
+  return tl_kernel_needs_twin(kernel)
              ? tl_context_result(context,
                                  context->driver->attach_twin(kernel->function, &kernel->twin),
                                  "attaching a twin")
@@ -117,7 +117,7 @@ static tl_status ask_signature(tl_context *context, tl_kernel *kernel) {
   if (result != CUDA_ERROR_INVALID_VALUE) {  // Which is how the driver says that there are no more.
     TL_TRY(tl_context_result(context, result, tl_driver_names.func_get_parameter));
   }
-  kernel->witnesses = 1;
+  kernel->signature_refs = 1;
   size_t *sizes = new_signature(count);
   return sizes ? adopt_signature(kernel, memcpy(sizes, found, count * sizeof *sizes), count)
                : TL_NO_HOST_MEMORY("a kernel");
@@ -227,14 +227,14 @@ static tl_status check_locked(tl_kernel *kernel, const tl_argument *arguments, s
 tl_status tl_kernel_check_arguments(tl_kernel *kernel, const tl_argument *arguments, size_t count) {
   tl_spin_lock(&kernel->executable->uses_lock);
   const tl_status status = check_locked(kernel, arguments, count);
-  kernel->witnesses += status == TL_OK;
+  kernel->signature_refs += status == TL_OK;
   tl_spin_unlock(&kernel->executable->uses_lock);
   return status;
 }
 
 void tl_kernel_withdraw_arguments(tl_kernel *kernel) {
   tl_spin_lock(&kernel->executable->uses_lock);
-  if (--kernel->witnesses == 0) {
+  if (--kernel->signature_refs == 0) {
     tl_free(kernel->sizes);
     kernel->sizes = NULL;
   }

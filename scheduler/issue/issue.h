@@ -1,0 +1,12 @@
+// The loop that puts a run's steps on its stream.
+#ifndef SCHEDULER_ISSUE_ISSUE_H_
+#define SCHEDULER_ISSUE_ISSUE_H_
+
+#include "scheduler/issue/run.h"
+
+// Issues steps, inside a scope and with the lane's queue locked. It stops at the end, or at a
+// transfer that needs the host; then `out_transfer` has a size, and the caller carries it out and
+// adds one to `next_step`.
+tl_status tl_run_issue(tl_run *run, tl_transfer *out_transfer);
+
+#endif  // SCHEDULER_ISSUE_ISSUE_H_

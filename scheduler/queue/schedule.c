@@ -1,0 +1,383 @@
+#include "scheduler/queue/schedule.h"
+
+#include <assert.h>
+
+#include "scheduler/issue/issue.h"
+#include "scheduler/queue/job.h"
+#include "scheduler/queue/tracing.h"
+
+static void issue_ready(tl_queue *queue, tl_job *candidate);
+
+static void leave_pending(tl_job *job, tl_job_state state) {
+  assert(job->state == TL_JOB_PARKED);
+  tl_queue *queue = job->queue;
+  if (job->started) {
+    queue->last_issued = tl_lane_fence(queue->lane);
+  }
+  job->state = state;
+  tl_dlist_remove(&job->link);
+  if (queue->finishers) {
+    pthread_cond_broadcast(&queue->progress);
+  }
+}
+// ---- Failure ----
+
+// Leaves the job's error on its queue. Only once, since the caller may take it from there.
+static void note_failure(tl_job *job) {
+  if (tl_profiler_is_on() && !job->failure_noted) {
+    tl_tracing_note_failed(job);
+  }
+  if (!job->failure_noted && !job->queue->error) {
+    tl_spin_lock(&job->queue->issued_lock);
+    job->queue->error = tl_error_retain(job->error);
+    tl_spin_unlock(&job->queue->issued_lock);
+  }
+  job->failure_noted = true;
+}
+
+// A job that is with a transfer's thread stays in `pending` until that thread returns it.
+static void fail_pending(tl_job *job, tl_error *error) {
+  (void)tl_job_set_error(job, error);
+  note_failure(job);
+  if (job->state == TL_JOB_TRANSFERRING) {
+    tl_transfer_gate_close(&job->gate);
+    tl_job_break_signals(job);
+    return;
+  }
+  tl_job_cancel_waits(job);
+  tl_run_end(&job->run, job->error);
+  leave_pending(job, TL_JOB_FAILED);
+  tl_job_break_signals(job);
+  tl_job_release(job);
+}
+
+static void fail_pending_from(tl_queue *queue, uint64_t sequence, tl_error *error) {
+  tl_dlist *link = &queue->pending;
+  while (link->prev != &queue->pending &&
+         TL_CONTAINER(link->prev, tl_job, link)->sequence >= sequence) {
+    link = link->prev;
+  }
+  for (tl_dlist *next = NULL; link != &queue->pending; link = next) {
+    next = link->next;
+    fail_pending(TL_CONTAINER(link, tl_job, link), error);
+  }
+}
+
+void tl_queue_fail_pending(tl_queue *queue, tl_error *error) { fail_pending_from(queue, 0, error); }
+
+// Their work cannot be recalled, but their signals fail.
+static void fail_issued_after(tl_queue *queue, uint64_t sequence, tl_error *error) {
+  tl_spin_lock(&queue->issued_lock);
+  for (tl_dlist *link = queue->issued.prev; link != &queue->issued; link = link->prev) {
+    tl_job *job = TL_CONTAINER(link, tl_job, link);
+    if (job->sequence <= sequence) {
+      break;
+    }
+    (void)tl_job_set_error(job, error);
+    job->failure_noted = true;
+    tl_job_break_signals(job);
+  }
+  tl_spin_unlock(&queue->issued_lock);
+}
+
+// Fails a job that has an error, and on an in-order queue every later one. The caller has a
+// reference.
+static void fail(tl_job *job) {
+  tl_queue *queue = job->queue;
+  if (job->state != TL_JOB_ISSUED) {
+    fail_pending(job, job->error);
+  } else {
+    note_failure(job);
+    tl_job_break_signals(job);
+  }
+  if (queue->in_order) {
+    fail_issued_after(queue, job->sequence, job->error);
+    fail_pending_from(queue, job->sequence + 1, job->error);
+  }
+}
+
+static void fail_with_status(tl_job *job, tl_status status) {
+  tl_error *error = tl_error_capture(status);
+  (void)tl_job_set_error(job, error);
+  tl_error_release(error);
+  fail(job);
+}
+
+// ---- Issue ----
+
+static bool is_unreached(const tl_job_wait *wait) {
+  return wait->semaphore->value < wait->waiter.node.key;
+}
+
+static tl_status issue_waits(tl_job *job) {
+  tl_queue *queue = job->queue;
+  TL_TRY(tl_fence_record((tl_fence){queue->lane, queue->last_alloc_ticket}));
+  for (size_t i = 0; i < job->wait_count; ++i) {
+    const tl_fence fence = job->waits[i].waiter.fence;
+    if (is_unreached(&job->waits[i]) && !tl_lane_is_after(queue->lane, fence)) {
+      TL_TRY(tl_lane_stream_wait(queue->lane, fence));
+      ++queue->counters.stream_waits;
+    }
+  }
+  if (tl_profiler_is_on()) {
+    tl_tracing_note_stream_wait(job);
+  }
+  return TL_OK;
+}
+
+// Whether anything has to happen when its work completes, or could make it fail before then.
+static bool needs_completion(const tl_job *job) {
+  bool needed = job->signal_count > 0;
+  for (size_t i = 0; i < job->wait_count && !needed; ++i) {
+    needed = is_unreached(&job->waits[i]);
+  }
+  return needed;
+}
+
+// For a job whose work is all on the stream.
+static tl_status publish(tl_job *job) {
+  tl_queue *queue = job->queue;
+  const tl_fence end = tl_lane_fence(queue->lane);
+  if (job->run.program && job->run.program->allocs > job->run.program->temporaries) {
+    atomic_store_explicit(&queue->last_alloc_ticket, end.ticket, memory_order_relaxed);
+  }
+  // Before the promises, so that a free which waits for one finds this job's uses declared.
+  tl_run_end(&job->run, NULL);
+  leave_pending(job, TL_JOB_ISSUED);
+  if (tl_profiler_is_on()) {
+    tl_tracing_note_issued(job, end);
+  }
+  tl_status status = TL_OK;
+  const bool needed = needs_completion(job);
+  if (!needed || (status = tl_fence_record(end)) != TL_OK) {
+    tl_job_cancel_waits(job);
+    tl_job_release(job);
+    return status;
+  }
+  if (tl_device_is_legacy(queue->device) && job->signal_count) {
+    // Promises that are already kept release work on other GPUs within this call.
+    status = tl_fence_wait(end, TL_FOREVER);
+    status = status == TL_OK ? tl_error_report(job->error) : status;
+  }
+  for (size_t i = 0; i < job->signal_count && status == TL_OK; ++i) {
+    job->signals[i].promise.fence = end;
+    status = tl_semaphore_promise(job->signals[i].semaphore, &job->signals[i].promise);
+  }
+  tl_job_await_completion(job, end);
+  return status;
+}
+
+// It waits for the earlier work first: that may write a borrowed source, and holding pinned memory
+// meanwhile would starve other queues.
+static tl_status carry_out_transfer(const tl_job *job) {
+  TL_TRY(tl_fence_wait(job->transfer_after, TL_FOREVER));
+  if (!tl_profiler_is_on()) {
+    return tl_transfer_run(&job->transfer);
+  }
+  tl_profiler_begin(job->transfer.download ? "staged download" : "staged upload", job->label,
+                    TL_TRACE_FIELDS({"bytes", .number = job->transfer.size}));
+  const tl_status status = tl_transfer_run(&job->transfer);
+  tl_profiler_end_with(status);
+  return status;
+}
+
+// The queue is locked.
+static void resume(tl_job *job, tl_status transferred) {
+  job->state = TL_JOB_PARKED;
+  if (job->gate.closed) {
+    fail_pending(job, job->error);
+  } else if (transferred != TL_OK) {
+    fail_with_status(job, transferred);
+  } else {
+    ++job->run.next_step;
+  }
+  issue_ready(job->queue, job);
+}
+
+// One thread serves a queue's transfers in turn, since they share its stream anyway.
+static void serve_transfers(tl_task *task) {
+  tl_queue *queue = TL_CONTAINER(task, tl_queue, transfer_server);
+  for (;;) {
+    pthread_mutex_lock(&queue->lock);
+    tl_task *next = tl_task_pop(&queue->transfers);
+    queue->serving_transfers = next != NULL;
+    pthread_mutex_unlock(&queue->lock);
+    if (!next) {
+      break;
+    }
+    tl_job *job = TL_CONTAINER(next, tl_job, transfer_task);
+    const tl_status status = carry_out_transfer(job);
+    pthread_mutex_lock(&queue->lock);
+    resume(job, status);
+    tl_queue_unlock(queue);
+    tl_job_release(job);
+    tl_run_deferred();
+  }
+  tl_queue_release_deferred(queue);
+}
+
+static tl_status suspend(tl_job *job) {
+  tl_queue *queue = job->queue;
+  if (!queue->serving_transfers) {
+    TL_TRY(tl_workers_post(queue->lane->owner->workers, &queue->transfer_server, serve_transfers));
+    tl_ref(&queue->refs);
+    queue->serving_transfers = true;
+  }
+  tl_ref(&job->refs);
+  job->state = TL_JOB_TRANSFERRING;
+  tl_task_push(&queue->transfers, &job->transfer_task);
+  return TL_OK;
+}
+
+static tl_status issue_in_scope(tl_job *job) {
+  tl_queue *queue = job->queue;
+  if (!job->started) {
+    job->started = true;
+    TL_TRY(issue_waits(job));
+  }
+  while (job->run.program) {
+    job->transfer.size = 0;
+    TL_TRY(tl_run_issue(&job->run, &job->transfer));
+    if (!job->transfer.size) {
+      break;
+    }
+    job->transfer.gate = &job->gate;
+    job->transfer_after = tl_lane_fence(queue->lane);
+    if (!tl_device_is_legacy(queue->device)) {
+      return suspend(job);
+    }
+    // With the queue still locked, so that no other thread's ready work parks behind it.
+    TL_TRY(carry_out_transfer(job));
+    TL_TRY(tl_error_report(job->error));
+    ++job->run.next_step;
+  }
+  return publish(job);
+}
+
+static void issue(tl_job *job) {
+  tl_context *context = job->queue->device->context;
+  tl_scope scope = {0};
+  tl_ref(&job->refs);
+  const bool traced = tl_profiler_is_on();
+  if (traced) {
+    tl_tracing_begin_issue(job);
+  }
+  tl_status status = tl_context_check(context);
+  if (job->error) {
+    fail(job);
+  } else if (status != TL_OK || (status = tl_context_enter(context, &scope)) != TL_OK ||
+             (status = issue_in_scope(job)) != TL_OK) {
+    fail_with_status(job, status);
+  }
+  tl_context_leave(&scope);
+  if (traced) {
+    tl_profiler_end(NULL);
+  }
+  tl_job_release(job);
+}
+
+static bool is_ready(const tl_job *job) { return job->state == TL_JOB_PARKED && !job->blockers; }
+
+// Issues what can be: from the front of an in-order queue, or else the job that has just changed.
+static void issue_ready(tl_queue *queue, tl_job *candidate) {
+  if (!queue->in_order && is_ready(candidate)) {
+    issue(candidate);
+  }
+  while (queue->in_order && !tl_dlist_empty(&queue->pending) &&
+         is_ready(TL_CONTAINER(queue->pending.next, tl_job, link))) {
+    issue(TL_CONTAINER(queue->pending.next, tl_job, link));
+  }
+}
+
+// Ends a call that may have issued work. In legacy sync it waits for all that the queue has issued,
+// since another thread may have issued the job that this one made ready.
+static void unlock_and_retire(tl_queue *queue) {
+  const tl_fence issued = queue->last_issued;
+  tl_queue_unlock(queue);
+  if (tl_device_is_legacy(queue->device)) {
+    (void)tl_fence_wait(issued, TL_FOREVER);
+  }
+  tl_lane_retire(queue->lane);
+}
+
+// ---- Submission, and what unparks it ----
+
+static void defer(tl_job *job, tl_task *task, void (*run)(tl_task *task)) {
+  tl_ref(&job->refs);
+  tl_defer(task, run);
+}
+
+static void run_failed(tl_task *task) {
+  tl_job *job = TL_CONTAINER(task, tl_job, failed_task);
+  tl_queue *queue = job->queue;
+  pthread_mutex_lock(&queue->lock);
+  if (job->state != TL_JOB_NEW && !job->failure_noted) {
+    fail(job);
+  }
+  tl_queue_unlock(queue);
+  tl_job_release(job);
+}
+
+static void run_ready(tl_task *task) {
+  tl_job *job = TL_CONTAINER(task, tl_job, ready_task);
+  tl_queue *queue = job->queue;
+  pthread_mutex_lock(&queue->lock);
+  issue_ready(queue, job);
+  unlock_and_retire(queue);
+  tl_job_release(job);
+}
+
+// Under the lock of a semaphore or of a use set. The job is alive, since it takes that lock to
+// cancel the wait before it drops its reference.
+static void notify(tl_job *job, tl_error *error) {
+  if (error) {
+    if (tl_job_set_error(job, error)) {
+      defer(job, &job->failed_task, run_failed);
+    }
+    return;
+  }
+  const size_t blockers = atomic_fetch_sub(&job->blockers, 1);
+  assert(blockers > 0);
+  if (blockers == 1) {
+    defer(job, &job->ready_task, run_ready);
+  }
+}
+
+static void enqueue(tl_queue *queue, tl_job *job) {
+  job->sequence = queue->counters.submissions++;
+  job->state = TL_JOB_PARKED;
+  tl_dlist_append(&queue->pending, &job->link);
+  tl_error *inherited = queue->in_order && queue->error ? queue->error
+                        : queue->closed                 ? queue->closed
+                                                        : queue->device->context->lost;
+  if (inherited) {
+    (void)tl_job_set_error(job, inherited);
+  }
+  if (job->error) {
+    fail(job);
+    return;
+  }
+  --job->blockers;
+  issue_ready(queue, job);
+  queue->counters.parked += job->state == TL_JOB_PARKED || job->state == TL_JOB_TRANSFERRING;
+}
+
+tl_status tl_queue_schedule(tl_queue *queue, const tl_submission *submission) {
+  tl_job *job = NULL;
+  TL_TRY(tl_job_create(queue, submission, notify, &job));
+  const bool traced = tl_profiler_is_on();
+  if (traced) {
+    tl_tracing_begin_submit(job, submission);
+  }
+  pthread_mutex_lock(&queue->lock);
+  enqueue(queue, job);
+  if (traced && job->state == TL_JOB_PARKED) {
+    tl_tracing_note_parked(job);
+  }
+  unlock_and_retire(queue);
+  if (traced) {
+    tl_profiler_end(NULL);
+  }
+  tl_job_release(job);
+  return TL_OK;
+}
