@@ -76,7 +76,7 @@ tl_status tl_context_enter(tl_context *context, tl_scope *out_scope) {
   if (entered == context) {
     return TL_OK;
   }
-  // The two helpers only save work or errors: if either fails, the scope is still right.
+  // If the query fails, pushing is still right. If the mode cannot be set, it is not restored.
   CUcontext current = NULL;
   if (context->driver->ctx_get_current(&current) != CUDA_SUCCESS || current != context->handle) {
     TL_TRY(TL_CU(context, ctx_push_current, context->handle));

@@ -59,12 +59,12 @@ typedef struct tl_scope {
   bool pushed;
 } tl_scope;
 
-// Makes the context current, and shields this thread from other threads' stream captures. Scopes
+// Makes the context current, and puts this thread in the relaxed capture mode. Scopes
 // nest, and entering the same context again is free. Leaving after a failed enter does nothing.
 tl_status tl_context_enter(tl_context *context, tl_scope *out_scope);
 void tl_context_leave(tl_scope *scope);
 
-// For code that gives resources back, and so goes on whatever happens: tries twice.
+// For clean-up code, which cannot report a failure: it tries twice, and the caller goes on.
 void tl_context_enter_to_clean_up(tl_context *context, tl_scope *out_scope);
 
 // Whether the result leaves the context unusable for good. The driver's own exit counts too.
@@ -85,8 +85,8 @@ static inline tl_status tl_context_result(tl_context *context, CUresult result, 
 #define TL_CU(context, field, ...) \
   tl_context_result((context), (context)->driver->field(__VA_ARGS__), tl_driver_names.field)
 
-// A call that gives something back and has nobody to report to. It is tried twice, so that a
-// passing fault leaks nothing, and it leaves this thread's message alone.
+// A call that frees something and has nobody to report to. It is tried twice, so that a
+// transient fault leaks nothing, and it leaves this thread's message alone.
 #define TL_CU_UNDO(context, field, ...)                          \
   do {                                                           \
     if ((context)->driver->field(__VA_ARGS__) != CUDA_SUCCESS) { \

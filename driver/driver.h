@@ -59,36 +59,37 @@
   X(func_set_attribute, cuFuncSetAttribute, 9000)                    \
   X(launch_kernel, cuLaunchKernel, 4000)
 
-// NULL where the driver is too old.
-#define TL_DRIVER_OPTIONAL(X)                                  \
-  X(mem_prefetch_v1, cuMemPrefetchAsync, 8000)                 \
-  X(mem_prefetch_v2, cuMemPrefetchAsync, 12020)                \
-  X(pool_create, cuMemPoolCreate, 11020)                       \
-  X(pool_destroy, cuMemPoolDestroy, 11020)                     \
-  X(pool_set_attribute, cuMemPoolSetAttribute, 11020)          \
-  X(pool_get_attribute, cuMemPoolGetAttribute, 11020)          \
-  X(pool_trim_to, cuMemPoolTrimTo, 11020)                      \
-  X(mem_alloc_from_pool, cuMemAllocFromPoolAsync, 11020)       \
-  X(mem_free_async, cuMemFreeAsync, 11020)                     \
-  X(mem_granularity, cuMemGetAllocationGranularity, 10020)     \
-  X(mem_address_reserve, cuMemAddressReserve, 10020)           \
-  X(mem_address_free, cuMemAddressFree, 10020)                 \
-  X(mem_create, cuMemCreate, 10020)                            \
-  X(mem_release, cuMemRelease, 10020)                          \
-  X(mem_map, cuMemMap, 10020)                                  \
-  X(mem_unmap, cuMemUnmap, 10020)                              \
-  X(mem_set_access, cuMemSetAccess, 10020)                     \
-  X(graph_create, cuGraphCreate, 10000)                        \
-  X(graph_destroy, cuGraphDestroy, 10000)                      \
-  X(graph_add_kernel, cuGraphAddKernelNode, 12000)             \
-  X(graph_set_attribute, cuGraphKernelNodeSetAttribute, 11000) \
-  X(graph_add_edges, cuGraphAddDependencies, 12030)            \
-  X(graph_instantiate, cuGraphInstantiateWithFlags, 11040)     \
-  X(graph_exec_destroy, cuGraphExecDestroy, 10000)             \
-  X(graph_launch, cuGraphLaunch, 10000)                        \
-  X(func_get_parameter, cuFuncGetParamInfo, 12040)             \
-  X(tensor_map_encode, cuTensorMapEncodeTiled, 12000)          \
-  X(max_active_clusters, cuOccupancyMaxActiveClusters, 11070)  \
+// NULL where the driver is older than `version`.
+#define TL_DRIVER_OPTIONAL(X)                                     \
+  X(mem_prefetch_v1, cuMemPrefetchAsync, 8000)                    \
+  X(mem_prefetch_v2, cuMemPrefetchAsync, 12020)                   \
+  X(pool_create, cuMemPoolCreate, 11020)                          \
+  X(pool_destroy, cuMemPoolDestroy, 11020)                        \
+  X(pool_set_attribute, cuMemPoolSetAttribute, 11020)             \
+  X(pool_get_attribute, cuMemPoolGetAttribute, 11020)             \
+  X(pool_trim_to, cuMemPoolTrimTo, 11020)                         \
+  X(mem_alloc_from_pool, cuMemAllocFromPoolAsync, 11020)          \
+  X(mem_free_async, cuMemFreeAsync, 11020)                        \
+  X(mem_granularity, cuMemGetAllocationGranularity, 10020)        \
+  X(mem_address_reserve, cuMemAddressReserve, 10020)              \
+  X(mem_address_free, cuMemAddressFree, 10020)                    \
+  X(mem_create, cuMemCreate, 10020)                               \
+  X(mem_release, cuMemRelease, 10020)                             \
+  X(mem_map, cuMemMap, 10020)                                     \
+  X(mem_unmap, cuMemUnmap, 10020)                                 \
+  X(mem_set_access, cuMemSetAccess, 10020)                        \
+  X(graph_create, cuGraphCreate, 10000)                           \
+  X(graph_destroy, cuGraphDestroy, 10000)                         \
+  X(graph_add_kernel, cuGraphAddKernelNode, 12000)                \
+  X(graph_set_attribute, cuGraphKernelNodeSetAttribute, 11000)    \
+  X(graph_add_edges, cuGraphAddDependencies, 12030)               \
+  X(graph_instantiate, cuGraphInstantiateWithFlags, 11040)        \
+  X(graph_exec_destroy, cuGraphExecDestroy, 10000)                \
+  X(graph_exec_set_kernel, cuGraphExecKernelNodeSetParams, 12000) \
+  X(graph_launch, cuGraphLaunch, 10000)                           \
+  X(func_get_parameter, cuFuncGetParamInfo, 12040)                \
+  X(tensor_map_encode, cuTensorMapEncodeTiled, 12000)             \
+  X(max_active_clusters, cuOccupancyMaxActiveClusters, 11070)     \
   X(launch_kernel_ex, cuLaunchKernelEx, 11060)
 
 typedef struct tl_driver {

@@ -3,24 +3,31 @@
 #include <assert.h>
 
 #include "base/alloc.h"
+#include "base/math.h"
+
+typedef struct graph_node {
+  CUgraphNode handle;
+  uint32_t cluster;
+  bool overlaps;
+} graph_node;
 
 struct tl_graph {
   tl_context *context;
-  CUgraph draft;           // Until it is finished.
-  CUgraphNode last;        // Of the draft. NULL while that is empty.
+  CUgraph definition;      // Until it is finished, or for good if it is updatable.
   CUgraphExec executable;  // Once it is finished.
+  graph_node *nodes;       // Of the definition.
+  size_t node_count, node_capacity;
 };
 
 bool tl_graphs_supported(const tl_context *context) {
   const tl_driver *driver = context->driver;
   return driver->graph_create && driver->graph_destroy && driver->graph_add_kernel &&
          driver->graph_set_attribute && driver->graph_instantiate && driver->graph_exec_destroy &&
-         driver->graph_launch;
+         driver->graph_exec_set_kernel && driver->graph_launch;
 }
 
 static bool has_programmatic_edges(const tl_context *context) {
-  return context->driver->graph_add_edges && context->caps.driver_version >= 12030 &&
-         context->caps.compute_capability >= 90;
+  return context->driver->graph_add_edges && context->caps.compute_capability >= 90;
 }
 
 tl_status tl_graph_create(tl_context *context, tl_graph **out_graph) {
@@ -32,7 +39,7 @@ tl_status tl_graph_create(tl_context *context, tl_graph **out_graph) {
   if (!graph) {
     return TL_NO_HOST_MEMORY("a graph");
   }
-  const tl_status status = TL_CU(context, graph_create, &graph->draft, 0);
+  const tl_status status = TL_CU(context, graph_create, &graph->definition, 0);
   if (status != TL_OK) {
     tl_free(graph);
     return status;
@@ -42,10 +49,8 @@ tl_status tl_graph_create(tl_context *context, tl_graph **out_graph) {
   return TL_OK;
 }
 
-tl_status tl_graph_add(tl_graph *graph, const tl_launch *launch, bool may_overlap) {
-  assert(!graph->executable);
-  tl_context *context = graph->context;
-  const CUDA_KERNEL_NODE_PARAMS_v2 kernel = {
+static CUDA_KERNEL_NODE_PARAMS_v2 node_parameters(const tl_launch *launch) {
+  return (CUDA_KERNEL_NODE_PARAMS_v2){
       .func = launch->function,
       .gridDimX = launch->grid[0],
       .gridDimY = launch->grid[1],
@@ -56,31 +61,57 @@ tl_status tl_graph_add(tl_graph *graph, const tl_launch *launch, bool may_overla
       .sharedMemBytes = launch->shared_bytes,
       .kernelParams = tl_launch_parameters(launch),
   };
-  const bool early = graph->last && may_overlap && launch->pdl && has_programmatic_edges(context);
-  const CUgraphNode *after = graph->last && !early ? &graph->last : NULL;
+}
+
+tl_status tl_graph_add(tl_graph *graph, const tl_launch *launch, bool may_overlap) {
+  assert(!graph->executable);
+  tl_context *context = graph->context;
+  TL_TRY(TL_RESERVE(graph->nodes, graph->node_capacity, graph->node_count + 1));
+  const CUDA_KERNEL_NODE_PARAMS_v2 kernel = node_parameters(launch);
+  const CUgraphNode *last = graph->node_count ? &graph->nodes[graph->node_count - 1].handle : NULL;
+  const bool pdl = last && may_overlap && launch->pdl && has_programmatic_edges(context);
+  const CUgraphNode *after = pdl ? NULL : last;
   CUgraphNode node = NULL;
-  TL_TRY(TL_CU(context, graph_add_kernel, &node, graph->draft, after, after ? 1 : 0, &kernel));
+  TL_TRY(TL_CU(context, graph_add_kernel, &node, graph->definition, after, after ? 1 : 0, &kernel));
   if (launch->cluster > 1) {
     const CUkernelNodeAttrValue value = {.clusterDim = {launch->cluster, 1, 1}};
     TL_TRY(TL_CU(context, graph_set_attribute, node, CU_KERNEL_NODE_ATTRIBUTE_CLUSTER_DIMENSION,
                  &value));
   }
-  if (early) {
+  if (pdl) {
     const CUgraphEdgeData edge = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                   .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
-    TL_TRY(TL_CU(context, graph_add_edges, graph->draft, &graph->last, &node, &edge, 1));
+    TL_TRY(TL_CU(context, graph_add_edges, graph->definition, last, &node, &edge, 1));
   }
-  graph->last = node;
+  graph->nodes[graph->node_count++] = (graph_node){node, tl_max(launch->cluster, 1), pdl};
+  return TL_OK;
+}
+
+tl_status tl_graph_finish_updatable(tl_graph *graph) {
+  assert(!graph->executable);
+  CUgraphExec executable = NULL;
+  TL_TRY(TL_CU(graph->context, graph_instantiate, &executable, graph->definition, 0));
+  graph->executable = executable;
   return TL_OK;
 }
 
 tl_status tl_graph_finish(tl_graph *graph) {
-  assert(!graph->executable);
-  CUgraphExec executable = NULL;
-  TL_TRY(TL_CU(graph->context, graph_instantiate, &executable, graph->draft, 0));
-  TL_CU_UNDO(graph->context, graph_destroy, graph->draft);
-  *graph = (tl_graph){.context = graph->context, .executable = executable};
+  TL_TRY(tl_graph_finish_updatable(graph));
+  TL_CU_UNDO(graph->context, graph_destroy, graph->definition);
+  tl_free(graph->nodes);
+  *graph = (tl_graph){.context = graph->context, .executable = graph->executable};
   return TL_OK;
+}
+
+tl_status tl_graph_update(tl_graph *graph, size_t index, const tl_launch *launch) {
+  assert(graph->executable && graph->definition);
+  const graph_node *node = index < graph->node_count ? &graph->nodes[index] : NULL;
+  if (!node || node->cluster != tl_max(launch->cluster, 1) ||
+      (node->overlaps && !launch->pdl)) {
+    return TL_FAIL(TL_UNSUPPORTED, "launch %zu no longer fits its node of the graph", index);
+  }
+  const CUDA_KERNEL_NODE_PARAMS_v2 kernel = node_parameters(launch);
+  return TL_CU(graph->context, graph_exec_set_kernel, graph->executable, node->handle, &kernel);
 }
 
 tl_status tl_graph_launch(tl_graph *graph, CUstream stream) {
@@ -97,10 +128,12 @@ void tl_graph_destroy(tl_graph *graph) {
   tl_context_enter_to_clean_up(context, &scope);
   if (graph->executable) {
     TL_CU_UNDO(context, graph_exec_destroy, graph->executable);
-  } else {
-    TL_CU_UNDO(context, graph_destroy, graph->draft);
+  }
+  if (graph->definition) {
+    TL_CU_UNDO(context, graph_destroy, graph->definition);
   }
   tl_context_leave(&scope);
   tl_context_release(context);
+  tl_free(graph->nodes);
   tl_free(graph);
 }

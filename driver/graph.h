@@ -1,4 +1,4 @@
-// A chain of kernel launches that is built once and replayed as a CUDA graph.
+// A sequence of kernel launches that is built once and replayed as a CUDA graph.
 //
 // It is built node by node: a stream capture would make another thread's cuCtxSynchronize fail.
 // All but tl_graphs_supported() and tl_graph_destroy() run inside a scope of the context.
@@ -22,6 +22,14 @@ tl_status tl_graph_add(tl_graph *graph, const tl_launch *launch, bool may_overla
 
 // Ends the adding, and makes the graph ready to launch.
 tl_status tl_graph_finish(tl_graph *graph);
+
+// The same, but the driver's definition of the graph is kept, which updates need.
+tl_status tl_graph_finish_updatable(tl_graph *graph);
+
+// Replaces launch number `index` of an updatable graph. Launches of the graph that are already
+// issued keep the old one. A node's cluster size and PDL edge cannot change, so a launch that needs
+// that, or an index past the end, gives TL_UNSUPPORTED and changes nothing.
+tl_status tl_graph_update(tl_graph *graph, size_t index, const tl_launch *launch);
 
 // Allocates nothing. Launches of one graph run one after another, even on different streams.
 tl_status tl_graph_launch(tl_graph *graph, CUstream stream);

@@ -11,7 +11,7 @@ typedef struct fatbin_header {
   uint64_t body_bytes;
 } fatbin_header;
 
-// The body of a fatbin is a row of these, each followed by its code.
+// The body of a fatbin is a sequence of these, each followed by its code.
 typedef struct fatbin_entry {
   uint16_t kind, version;
   uint32_t header_bytes;

@@ -16,32 +16,46 @@ typedef struct entry {
   const char *symbol;
   size_t offset;
   int version;
-  bool required;
 } entry;
 
-#define REQUIRED(field, symbol, version) {#symbol, offsetof(tl_driver, field), version, true},
-#define OPTIONAL(field, symbol, version) {#symbol, offsetof(tl_driver, field), version, false},
-static const entry entries[] = {TL_DRIVER_REQUIRED(REQUIRED) TL_DRIVER_OPTIONAL(OPTIONAL)};
+#define ENTRY(field, symbol, version) {#symbol, offsetof(tl_driver, field), version},
+static const entry required[] = {TL_DRIVER_REQUIRED(ENTRY)};
+static const entry optional[] = {TL_DRIVER_OPTIONAL(ENTRY)};
+
+// Drivers report a missing symbol by an error, or by success with a null address.
+static bool fill_entry(lookup_function lookup, const entry *wanted, tl_driver *driver) {
+  void *address = NULL;
+  if (lookup(wanted->symbol, &address, wanted->version, CU_GET_PROC_ADDRESS_LEGACY_STREAM) !=
+      CUDA_SUCCESS) {
+    address = NULL;
+  }
+  memcpy((char *)driver + wanted->offset, (void *)&address, sizeof address);
+  return address != NULL;
+}
 
 static tl_status fill(const char *path, void *library, tl_driver *driver) {
   lookup_function lookup = (lookup_function)dlsym(library, "cuGetProcAddress");
   if (!lookup) {
     return TL_FAIL(TL_UNAVAILABLE, "no usable NVIDIA driver: %s is older than CUDA 11.3", path);
   }
-  for (size_t i = 0; i < TL_COUNT_OF(entries); ++i) {
-    const entry *wanted = &entries[i];
-    void *address = NULL;
-    const CUresult result =
-        lookup(wanted->symbol, &address, wanted->version, CU_GET_PROC_ADDRESS_LEGACY_STREAM);
-    if (result != CUDA_SUCCESS) {
-      address = NULL;
+  for (size_t i = 0; i < TL_COUNT_OF(required); ++i) {
+    if (!fill_entry(lookup, &required[i], driver)) {
+      return TL_FAIL(TL_UNAVAILABLE, "no usable NVIDIA driver: %s has no %s at version %d", path,
+                     required[i].symbol, required[i].version);
     }
-    if (!address && wanted->required) {
-      return TL_FAIL(TL_UNAVAILABLE,
-                     "no usable NVIDIA driver: %s has no %s at version %d (result %d)", path,
-                     wanted->symbol, wanted->version, (int)result);
+  }
+  int version = 0;
+  const CUresult result = driver->driver_get_version(&version);
+  if (result != CUDA_SUCCESS) {
+    return TL_FAIL(TL_UNAVAILABLE, "no usable NVIDIA driver: cuDriverGetVersion of %s gave %d",
+                   path, (int)result);
+  }
+  // Asked for a version above its own, a driver answers with the newest one that it has, whose
+  // signature may differ. So those entries are never asked for.
+  for (size_t i = 0; i < TL_COUNT_OF(optional); ++i) {
+    if (optional[i].version <= version) {
+      (void)fill_entry(lookup, &optional[i], driver);
     }
-    memcpy((char *)driver + wanted->offset, (void *)&address, sizeof address);
   }
   return TL_OK;
 }
@@ -80,7 +94,7 @@ void tl_stay_loaded(void) {
   Dl_info info;
   struct link_map *own = NULL;
   // The program itself has no name.
-  if (!atomic_exchange(&asked, true) && dladdr1(entries, &info, (void **)&own, RTLD_DL_LINKMAP) &&
+  if (!atomic_exchange(&asked, true) && dladdr1(required, &info, (void **)&own, RTLD_DL_LINKMAP) &&
       own->l_name[0]) {
     (void)dlopen(own->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
   }

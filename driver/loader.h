@@ -1,4 +1,4 @@
-// What is asked of the dynamic loader: libcuda's table, and that this library stays.
+// Loads libcuda into a driver table, and keeps this library from being unloaded.
 #ifndef DRIVER_LOADER_H_
 #define DRIVER_LOADER_H_
 

@@ -31,6 +31,7 @@ class Loader : public testing::Test {
     ASSERT_NE(library, nullptr) << dlerror();
     fake = static_cast<fake_cuda_state *>(dlsym(library, "fake_cuda"));
     ASSERT_NE(fake, nullptr) << dlerror();
+    fake->version = 13000;
     ASSERT_OK(LoadWithout(nullptr, 0));
   }
 
@@ -61,6 +62,9 @@ TEST_F(Loader, FillsEachFieldWithItsSymbolAtItsExactVersion) {
   constexpr uint64_t kLegacyStream = 1;
   EXPECT_EQ(fake->request_count, calls.size());
   for (const shim_driver_call &call : calls) {
+    if (std::string(call.symbol) == "cuDriverGetVersion") {
+      continue;  // Its field holds a function, which the load has called.
+    }
     const auto *request = static_cast<const fake_cuda_request *>(call.address);
     ASSERT_NE(request, nullptr) << call.symbol;
     EXPECT_STREQ(request->symbol, call.symbol);
@@ -104,6 +108,22 @@ TEST_F(Loader, LeavesAMissingOptionalCallNull) {
       }
     }
   }
+}
+
+// A 12.0 driver would answer a request for the second version of prefetch with the first.
+TEST_F(Loader, LeavesNullEveryCallThatIsNewerThanTheDriver) {
+  for (const int version : {11030, 12000, 12010, 12020, 12030, 12040}) {
+    fake->version = version;
+    ASSERT_OK(LoadWithout(nullptr, 0));
+    for (const shim_driver_call &call : calls) {
+      EXPECT_EQ(call.address != nullptr, call.version <= version) << call.symbol << " " << version;
+    }
+  }
+}
+
+TEST_F(Loader, RefusesADriverThatCannotTellItsVersion) {
+  fake->version = 0;
+  EXPECT_ERROR(LoadWithout(nullptr, 0), TL_UNAVAILABLE, "cuDriverGetVersion", "34");
 }
 
 TEST_F(Loader, WithNoLibrarySaysSoAndPointsToTheEmulator) {

@@ -1,4 +1,5 @@
 // The life of blocks, and whether an access falls within it.
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,8 +16,8 @@
 // What is needed to explain a bad access to a block that may be gone.
 typedef struct lifetime {
   emu_range range;
-  uint64_t born_serial, freed_serial;
-  emu_moment born;
+  uint64_t alloc_serial, free_serial;
+  emu_epoch allocated;
   uint32_t freed_by;
 } lifetime;
 
@@ -26,7 +27,7 @@ static lifetime recent_frees[FREES_KEPT];
 static uint64_t free_count;
 
 static lifetime lifetime_of(const emu_block *block) {
-  return (lifetime){block->live.range, block->born_serial, block->freed_serial, block->born,
+  return (lifetime){block->live.range, block->alloc_serial, block->free_serial, block->allocated,
                     block->freed_by};
 }
 
@@ -60,8 +61,8 @@ emu_block *tl_emu_block_create(emu_device *device, uint64_t address, uint64_t si
   block->is_host = backing == EMU_ON_HOST;
   block->is_reservation = backing == EMU_UNBACKED;
   block->device = device;
-  block->born_serial = ++tl_emu.serial;
-  block->freed_serial = UINT64_MAX;
+  block->alloc_serial = ++tl_emu.serial;
+  block->free_serial = UINT64_MAX;
   tl_emu_tree_insert(&live, &block->live);
   tl_dlist_append(&blocks, &block->link);
   count(block, 1);
@@ -75,6 +76,7 @@ void tl_emu_block_map(emu_block *block) {
 
 void tl_emu_block_release(emu_block *block) {
   if (--block->refs == 0) {
+    assert(!block->is_mapped && block->free_serial != UINT64_MAX);
     tl_dlist_remove(&block->link);
     free(block);
   }
@@ -82,16 +84,16 @@ void tl_emu_block_release(emu_block *block) {
 
 void tl_emu_block_free(emu_block *block, uint32_t slot) {
   tl_emu_tree_remove(&live, &block->live);
-  block->freed_serial = ++tl_emu.serial;
+  block->free_serial = ++tl_emu.serial;
   block->freed_by = slot;
   recent_frees[free_count++ % FREES_KEPT] = lifetime_of(block);
   count(block, -1);
 }
 
-void tl_emu_block_unmap(emu_block *block, const emu_stamp *stamp, const char *what) {
+void tl_emu_block_unmap(emu_block *block, const emu_timestamp *timestamp, const char *what) {
   if (block->is_mapped) {
-    if (stamp) {
-      tl_emu_history_check(&(emu_access){stamp, what, block->mapped.range, true}, true);
+    if (timestamp) {
+      tl_emu_history_check(&(emu_access){timestamp, what, block->mapped.range, true}, true);
     }
     tl_emu_history_forget(&block->mapped.range);
     tl_emu_tree_remove(&mapped, &block->mapped);
@@ -106,45 +108,46 @@ emu_block *tl_emu_block_find(const emu_range *range) {
 
 bool tl_emu_block_is_mapped(const emu_range *range) { return tl_emu_tree_find(mapped, range, 0); }
 
-// Keeps the block that an access of this serial meant: the last one at its address before it.
+// Keeps the block that an access with this serial was meant for: the last one at its address before
+// it.
 static void consider(lifetime candidate, uint64_t address, uint64_t serial, lifetime *best) {
   if (candidate.range.start <= address && address < candidate.range.end &&
-      candidate.born_serial < serial && candidate.born_serial > best->born_serial) {
+      candidate.alloc_serial < serial && candidate.alloc_serial > best->alloc_serial) {
     *best = candidate;
   }
 }
 
 // Reports why an access is not to valid memory. Only a faulty program pays for the search.
-static void explain(const char *what, const emu_stamp *stamp, uint64_t serial,
+static void explain(const char *what, const emu_timestamp *timestamp, uint64_t serial,
                     const emu_range *range) {
-  lifetime meant = {0};
+  lifetime intended = {0};
   TL_DLIST_EACH(link, &blocks) {
-    consider(lifetime_of(TL_CONTAINER(link, emu_block, link)), range->start, serial, &meant);
+    consider(lifetime_of(TL_CONTAINER(link, emu_block, link)), range->start, serial, &intended);
   }
   for (uint64_t i = 0; i < tl_min(free_count, FREES_KEPT); i++) {
-    consider(recent_frees[i], range->start, serial, &meant);
+    consider(recent_frees[i], range->start, serial, &intended);
   }
-  const char *who = tl_emu_slot_name(stamp->at.slot);
+  const char *who = tl_emu_slot_name(timestamp->at.slot);
   const emu_text touched = tl_emu_range_text(range);
-  if (meant.born_serial == 0) {
+  if (intended.alloc_serial == 0) {
     tl_emu_report(TL_FINDING_OUT_OF_BOUNDS, "%s on %s touches %s, which starts in no allocation",
                   what, who, touched.text);
     return;
   }
-  const emu_text block = tl_emu_range_text(&meant.range);
-  if (meant.freed_serial < serial) {
+  const emu_text block = tl_emu_range_text(&intended.range);
+  if (intended.free_serial < serial) {
     tl_emu_report(TL_FINDING_USE_AFTER_FREE,
                   "%s on %s touches %s, but was issued after %s freed the %s", what, who,
-                  touched.text, tl_emu_slot_name(meant.freed_by), block.text);
-  } else if (range->end > meant.range.end) {
+                  touched.text, tl_emu_slot_name(intended.freed_by), block.text);
+  } else if (range->end > intended.range.end) {
     tl_emu_report(TL_FINDING_OUT_OF_BOUNDS, "%s on %s touches %s, past the end of the %s", what,
                   who, touched.text, block.text);
   } else {
-    const bool early = !tl_emu_follows(stamp, meant.born);
+    const bool early = !tl_emu_is_after(timestamp, intended.allocated);
     tl_emu_report(early ? TL_FINDING_USE_BEFORE_ALLOC : TL_FINDING_UNORDERED_FREE,
                   "%s on %s touches %s, but is not ordered %s of the %s on %s", what, who,
                   touched.text, early ? "after the alloc" : "before the free", block.text,
-                  tl_emu_slot_name(early ? meant.born.slot : meant.freed_by));
+                  tl_emu_slot_name(early ? intended.allocated.slot : intended.freed_by));
   }
 }
 
@@ -162,7 +165,7 @@ CUresult tl_emu_check_device_range(const emu_stream *stream, uint64_t address, u
   return CUDA_ERROR_INVALID_VALUE;
 }
 
-static void poison_run(uint8_t *touched, const emu_range *whole, uint64_t start, uint64_t end) {
+static void poison_span(uint8_t *touched, const emu_range *whole, uint64_t start, uint64_t end) {
   static uint16_t pattern[GRANULE / 2];
   for (size_t i = 0; !pattern[TL_COUNT_OF(pattern) - 1]; i++) {
     pattern[i] = POISON;
@@ -181,26 +184,26 @@ static void poison_run(uint8_t *touched, const emu_range *whole, uint64_t start,
 
 void tl_emu_poison(uint8_t *touched, const emu_range *whole, const emu_range *range) {
   if (range->pitch - range->width < GRANULE) {
-    poison_run(touched, whole, range->start, range->end);
+    poison_span(touched, whole, range->start, range->end);
     return;
   }
   for (uint64_t row = range->start; row < range->end; row += range->pitch) {
-    poison_run(touched, whole, row, row + range->width);
+    poison_span(touched, whole, row, row + range->width);
   }
 }
 
-// A copy has been checked for these at its call.
-static bool kernel_may_touch(emu_op *op, const emu_block *block, const emu_range *range,
-                             bool write) {
-  const bool foreign =
-      block->device != op->device && !(block->host_flags & CU_MEMHOSTREGISTER_PORTABLE);
+// Copies may cross devices, and kernels may not.
+static bool has_permission(emu_op *op, const emu_block *block, const emu_range *range, bool write,
+                           bool is_kernel) {
+  const bool foreign = is_kernel && block->device != op->device &&
+                       !(block->host_flags & CU_MEMHOSTREGISTER_PORTABLE);
   if (!foreign && !(write && (block->host_flags & CU_MEMHOSTREGISTER_READ_ONLY))) {
     return true;
   }
   if (!op->reported) {
     const emu_text touched = tl_emu_range_text(range);
     tl_emu_report(foreign ? TL_FINDING_WRONG_CONTEXT : TL_FINDING_MISUSE,
-                  "%s on %s %s %s, which %s", op->what, tl_emu_slot_name(op->stamp.at.slot),
+                  "%s on %s %s %s, which %s", op->what, tl_emu_slot_name(op->timestamp.at.slot),
                   write ? "writes" : "reads", touched.text,
                   foreign ? "belongs to another device" : "is registered read-only");
   }
@@ -211,20 +214,20 @@ static bool kernel_may_touch(emu_op *op, const emu_block *block, const emu_range
 bool tl_emu_access(emu_op *op, const emu_range *range, bool write, bool is_kernel) {
   emu_node *node = tl_emu_tree_at(mapped, range->start);
   emu_block *block = node ? TL_CONTAINER(node, emu_block, mapped) : NULL;
-  if (!block || range->end > node->range.end || op->serial < block->born_serial ||
-      op->serial > block->freed_serial || !tl_emu_follows(&op->stamp, block->born)) {
+  if (!block || range->end > node->range.end || op->serial < block->alloc_serial ||
+      op->serial > block->free_serial || !tl_emu_is_after(&op->timestamp, block->allocated)) {
     if (!op->reported) {
-      explain(op->what, &op->stamp, op->serial, range);
+      explain(op->what, &op->timestamp, op->serial, range);
     }
     op->reported = true;
     return false;
   }
-  if (is_kernel && !kernel_may_touch(op, block, range, write)) {
+  if (!has_permission(op, block, range, write, is_kernel)) {
     return false;
   }
-  const emu_access access = {&op->stamp, op->what, *range, write};
+  const emu_access access = {&op->timestamp, op->what, *range, write};
   if (block->is_reservation) {
-    if (!tl_emu_virtual_check(op->reported ? NULL : op->what, op->stamp.at.slot, op->serial,
+    if (!tl_emu_virtual_check(op->reported ? NULL : op->what, op->timestamp.at.slot, op->serial,
                               range)) {
       op->reported = true;
       return false;
@@ -241,7 +244,7 @@ bool tl_emu_access(emu_op *op, const emu_range *range, bool write, bool is_kerne
 
 void tl_emu_note_host_access(const void *memory, size_t size, bool write) {
   EMU_LOCKED();
-  emu_access access = {.stamp = &tl_emu.host, .what = "an access", .write = write};
+  emu_access access = {.timestamp = &tl_emu.host, .what = "an access", .write = write};
   // No stream can reach memory that is not registered.
   if (tl_emu_strided((uintptr_t)memory, size, 1, 0, &access.range) &&
       tl_emu_block_is_mapped(&access.range)) {
@@ -251,14 +254,14 @@ void tl_emu_note_host_access(const void *memory, size_t size, bool write) {
   }
 }
 
-void tl_emu_blocks_sweep(emu_device *device, void (*drop)(emu_block *block)) {
+void tl_emu_blocks_sweep(emu_device *device, void (*destroy)(emu_block *block)) {
   TL_DLIST_EACH(link, &blocks) {
     emu_block *block = TL_CONTAINER(link, emu_block, link);
-    if (block->device == device && block->freed_serial == UINT64_MAX) {
+    if (block->device == device && block->free_serial == UINT64_MAX) {
       const emu_text leaked = tl_emu_range_text(&block->live.range);
       tl_emu_report(TL_FINDING_LEAK, "device %u was released with %s still %s", device->ordinal,
                     leaked.text, block->is_host ? "registered" : "allocated");
-      drop(block);
+      destroy(block);
     }
   }
 }

@@ -1,6 +1,7 @@
 // The table of calls, their counters, and the faults that are injected into them.
 #include <string.h>
 
+#include "driver/context.h"
 #include "driver/emulator/machine.h"
 
 #define ANY_CALL EMU_CALL_COUNT
@@ -15,7 +16,7 @@ typedef struct fault {
   uint64_t countdown;  // 0 when it is not armed.
   emu_call call;
   CUresult result;
-  emu_device *victim;  // To be lost before the call, in place of failing it.
+  emu_device *device_to_lose;  // To be lost before the call, in place of failing it.
   const char *fired_in;
 } fault;
 
@@ -24,36 +25,36 @@ static fault armed;
 
 _Thread_local const char *tl_emu_call_name;
 
+// Like the loader, this leaves NULL every call that is newer than the driver.
+static tl_driver table_for(int driver_version, bool prefetch_v1, bool prefetch_v2) {
+#define FILL(field, symbol, version) .field = (version) <= driver_version ? tl_emu_##field : NULL,
+  tl_driver table = {.attach_twin = tl_emu_attach_twin,
+                     .note_host_access = tl_emu_note_host_access,
+                     EMU_EACH_CALL(FILL)};
+  table.mem_prefetch_v1 = prefetch_v1 ? tl_emu_mem_prefetch_v1 : NULL;
+  table.mem_prefetch_v2 = prefetch_v2 ? tl_emu_mem_prefetch_v2 : NULL;
+  return table;
+}
+
 const tl_driver *tl_emulator_driver(void) {
-#define FILL(field, symbol, version) .field = tl_emu_##field,
-  static const tl_driver table = {.attach_twin = tl_emu_attach_twin,
-                                  .note_host_access = tl_emu_note_host_access,
-                                  EMU_EACH_CALL(FILL)};
-  // One table for each set of prefetch versions. Each is written once, before it is handed out.
-  static tl_driver variants[2][2];
+  // Each table is written once, before it is handed out. Its user may outlive a reset.
+  static tl_driver tables[EMU_PROFILE_COUNT][2][2];
+  static tl_driver unstarted;
   EMU_LOCKED();
-  if (!tl_emu_start()) {
-    return &table;
+  const bool started = tl_emu_start();
+  const bool v1 = started && tl_emu_has_prefetch(1);
+  const bool v2 = started && tl_emu_has_prefetch(2);
+  tl_driver *table =
+      started ? &tables[tl_emu.settings.profile - tl_emu_profiles][v1][v2] : &unstarted;
+  if (!table->init) {
+    *table = table_for(started ? tl_emu.settings.profile->driver_version : CUDA_VERSION, v1, v2);
   }
-  const bool v1 = tl_emu_has_prefetch(1);
-  const bool v2 = tl_emu_has_prefetch(2);
-  tl_driver *variant = &variants[v1][v2];
-  if (!variant->init) {
-    *variant = table;
-    variant->mem_prefetch_v1 = v1 ? table.mem_prefetch_v1 : NULL;
-    variant->mem_prefetch_v2 = v2 ? table.mem_prefetch_v2 : NULL;
-  }
-  return variant;
+  return table;
 }
 
 void tl_emu_calls_reset(void) {
   memset(counts, 0, sizeof counts);
   armed = (fault){0};
-}
-
-static bool is_fatal(int code) {
-  return code == 4 || code == 214 || code == 226 || code == 700 || code == 702 || code == 710 ||
-         (code >= 714 && code <= 719) || code == 721 || code == 810 || code == 911;
 }
 
 static CUresult default_result(emu_call call) {
@@ -90,17 +91,17 @@ static emu_device *device_at_risk(void) {
 }
 
 static CUresult fire(emu_call call) {
-  if (armed.victim && !armed.victim->ledger.context_references) {
+  if (armed.device_to_lose && !armed.device_to_lose->ledger.context_references) {
     armed.countdown = 1;  // There is nothing to lose yet.
     return CUDA_SUCCESS;
   }
   armed.fired_in = names[call];
-  if (armed.victim) {
-    tl_emu_lose(armed.victim, CUDA_ERROR_ILLEGAL_ADDRESS);
+  if (armed.device_to_lose) {
+    tl_emu_lose(armed.device_to_lose, CUDA_ERROR_ILLEGAL_ADDRESS);
     return CUDA_SUCCESS;
   }
   const CUresult result = armed.result ? armed.result : default_result(call);
-  emu_device *device = is_fatal(result) ? device_at_risk() : NULL;
+  emu_device *device = tl_result_is_fatal(result) ? device_at_risk() : NULL;
   if (device) {
     tl_emu_lose(device, result);
   }
@@ -221,7 +222,7 @@ tl_status tl_emulator_lose_device_at_call(uint32_t ordinal, const char *call, ui
   EMU_CONTROL();
   emu_device *device = NULL;
   TL_TRY(tl_emu_device_by_ordinal(ordinal, &device));
-  return arm(call, (fault){.countdown = nth, .victim = device});
+  return arm(call, (fault){.countdown = nth, .device_to_lose = device});
 }
 
 const char *tl_emulator_fault_fired(void) {

@@ -9,32 +9,32 @@ struct emu_clock {
   uint64_t ticks[];
 };
 
-uint64_t tl_emu_seen(const emu_stamp *stamp, uint32_t slot) {
-  if (slot == stamp->at.slot) {
-    return stamp->at.tick;
+uint64_t tl_emu_seen(const emu_timestamp *timestamp, uint32_t slot) {
+  if (slot == timestamp->at.slot) {
+    return timestamp->at.tick;
   }
-  return stamp->clock && slot < stamp->clock->count ? stamp->clock->ticks[slot] : 0;
+  return timestamp->clock && slot < timestamp->clock->count ? timestamp->clock->ticks[slot] : 0;
 }
 
-static uint32_t slots_of(const emu_stamp *stamp) {
-  return tl_max(stamp->at.slot + 1, stamp->clock ? stamp->clock->count : 0);
+static uint32_t slots_of(const emu_timestamp *timestamp) {
+  return tl_max(timestamp->at.slot + 1, timestamp->clock ? timestamp->clock->count : 0);
 }
 
-static bool has_news(const emu_stamp *stamp, const emu_stamp *other) {
+static bool is_behind(const emu_timestamp *timestamp, const emu_timestamp *other) {
   for (uint32_t slot = 0, count = slots_of(other); slot < count; slot++) {
-    if (tl_emu_seen(other, slot) > tl_emu_seen(stamp, slot)) {
+    if (tl_emu_seen(other, slot) > tl_emu_seen(timestamp, slot)) {
       return true;
     }
   }
   return false;
 }
 
-bool tl_emu_stamp_join(emu_stamp *stamp, const emu_stamp *other) {
-  if (!has_news(stamp, other)) {
+bool tl_emu_timestamp_join(emu_timestamp *timestamp, const emu_timestamp *other) {
+  if (!is_behind(timestamp, other)) {
     return true;
   }
-  const uint32_t count = tl_max(slots_of(stamp), slots_of(other));
-  emu_clock *clock = stamp->clock;
+  const uint32_t count = tl_max(slots_of(timestamp), slots_of(other));
+  emu_clock *clock = timestamp->clock;
   if (!clock || clock->refs > 1 || clock->count < count) {
     clock = malloc(sizeof *clock + count * sizeof clock->ticks[0]);
     if (!clock) {
@@ -44,25 +44,25 @@ bool tl_emu_stamp_join(emu_stamp *stamp, const emu_stamp *other) {
     clock->count = count;
   }
   for (uint32_t slot = 0; slot < count; slot++) {
-    clock->ticks[slot] = tl_max(tl_emu_seen(stamp, slot), tl_emu_seen(other, slot));
+    clock->ticks[slot] = tl_max(tl_emu_seen(timestamp, slot), tl_emu_seen(other, slot));
   }
-  if (clock != stamp->clock) {
-    tl_emu_stamp_release(stamp);
-    stamp->clock = clock;
+  if (clock != timestamp->clock) {
+    tl_emu_timestamp_release(timestamp);
+    timestamp->clock = clock;
   }
   return true;
 }
 
-emu_stamp tl_emu_stamp_copy(const emu_stamp *stamp) {
-  if (stamp->clock) {
-    stamp->clock->refs++;
+emu_timestamp tl_emu_timestamp_copy(const emu_timestamp *timestamp) {
+  if (timestamp->clock) {
+    timestamp->clock->refs++;
   }
-  return *stamp;
+  return *timestamp;
 }
 
-void tl_emu_stamp_release(emu_stamp *stamp) {
-  if (stamp->clock && --stamp->clock->refs == 0) {
-    free(stamp->clock);
+void tl_emu_timestamp_release(emu_timestamp *timestamp) {
+  if (timestamp->clock && --timestamp->clock->refs == 0) {
+    free(timestamp->clock);
   }
-  stamp->clock = NULL;
+  timestamp->clock = NULL;
 }

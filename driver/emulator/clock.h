@@ -1,4 +1,5 @@
-// Vector clocks. The host has slot 0, and each stream a slot that counts its operations in ticks.
+// Vector clocks, which decide whether one operation happens before another. The host has slot 0,
+// and each stream has a slot whose ticks count its operations.
 #ifndef DRIVER_EMULATOR_CLOCK_H_
 #define DRIVER_EMULATOR_CLOCK_H_
 
@@ -10,28 +11,28 @@
 // Shared by reference count, and copied when a shared one changes. NULL is all zeros.
 typedef struct emu_clock emu_clock;
 
-// One operation. The zero moment comes before everything.
-typedef struct emu_moment {
+// Names one operation, as in the FastTrack race detector. The zero epoch is before everything.
+typedef struct emu_epoch {
   uint32_t slot;
   uint64_t tick;
-} emu_moment;
+} emu_epoch;
 
 // An operation and all that happens before it. The clock's entry for its own slot is not used.
-typedef struct emu_stamp {
-  emu_moment at;
+typedef struct emu_timestamp {
+  emu_epoch at;
   emu_clock *clock;
-} emu_stamp;
+} emu_timestamp;
 
-// The last tick of `slot` that the stamp covers.
-uint64_t tl_emu_seen(const emu_stamp *stamp, uint32_t slot);
+// The last tick of `slot` that the timestamp covers.
+uint64_t tl_emu_seen(const emu_timestamp *timestamp, uint32_t slot);
 
-static inline bool tl_emu_follows(const emu_stamp *stamp, emu_moment moment) {
-  return tl_emu_seen(stamp, moment.slot) >= moment.tick;
+static inline bool tl_emu_is_after(const emu_timestamp *timestamp, emu_epoch epoch) {
+  return tl_emu_seen(timestamp, epoch.slot) >= epoch.tick;
 }
 
-// Makes `stamp` follow `other`. False, with no change, if there is no memory.
-bool tl_emu_stamp_join(emu_stamp *stamp, const emu_stamp *other);
-emu_stamp tl_emu_stamp_copy(const emu_stamp *stamp);
-void tl_emu_stamp_release(emu_stamp *stamp);
+// Orders `timestamp` after `other`. False, with no change, if there is no memory.
+bool tl_emu_timestamp_join(emu_timestamp *timestamp, const emu_timestamp *other);
+emu_timestamp tl_emu_timestamp_copy(const emu_timestamp *timestamp);
+void tl_emu_timestamp_release(emu_timestamp *timestamp);
 
 #endif  // DRIVER_EMULATOR_CLOCK_H_

@@ -170,8 +170,8 @@ static void close_device(emu_device *device) {
   tl_emu_memory_close(device);
   tl_emu_pools_close(device);
   tl_emu_graphs_close(device);
-  tl_emu_handles_sweep(device, EMU_EVENT, tl_emu_event_drop);
-  tl_emu_handles_sweep(device, EMU_MODULE, tl_emu_module_drop);
+  tl_emu_handles_sweep(device, EMU_EVENT, tl_emu_event_destroy_object);
+  tl_emu_handles_sweep(device, EMU_MODULE, tl_emu_module_destroy_object);
   device->lost = CUDA_SUCCESS;
   device->closing = false;
   pthread_cond_broadcast(&tl_emu.progress);

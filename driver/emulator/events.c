@@ -1,12 +1,13 @@
-// Events: each is the stamp of its latest record.
+// Events: each is the timestamp of its latest record.
 #include <stdlib.h>
 
 #include "driver/emulator/streams.h"
 
 typedef struct emu_event {
   emu_object object;
-  emu_stamp stamp;  // Zero until it is recorded, so it counts as complete, as it does on a GPU.
-  bool captured;    // Its latest record was made during a capture.
+  emu_timestamp
+      timestamp;  // Zero until it is recorded, so it counts as complete, as it does on a GPU.
+  bool captured;  // Its latest record was made during a capture.
 } emu_event;
 
 CUresult tl_emu_event_create(CUevent *out_event, unsigned flags) {
@@ -26,9 +27,9 @@ CUresult tl_emu_event_create(CUevent *out_event, unsigned flags) {
   return CUDA_SUCCESS;
 }
 
-void tl_emu_event_drop(void *event) {
+void tl_emu_event_destroy_object(void *event) {
   tl_emu_handle_close(event);
-  tl_emu_stamp_release(&((emu_event *)event)->stamp);
+  tl_emu_timestamp_release(&((emu_event *)event)->timestamp);
   free(event);
 }
 
@@ -37,7 +38,7 @@ CUresult tl_emu_event_destroy(CUevent handle) {
   EMU_RESOLVE(emu_event, event, handle, EMU_EVENT);
   const emu_device *device = event->object.device;
   EMU_TRY(tl_emu_need_context_of(device));
-  tl_emu_event_drop(event);
+  tl_emu_event_destroy_object(event);
   return device->lost;
 }
 
@@ -58,8 +59,8 @@ CUresult tl_emu_event_record(CUevent handle, CUstream stream_handle) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
   tl_emu_enqueue(stream, op);
-  tl_emu_stamp_release(&event->stamp);
-  event->stamp = tl_emu_stamp_copy(&stream->issued);
+  tl_emu_timestamp_release(&event->timestamp);
+  event->timestamp = tl_emu_timestamp_copy(&stream->issued);
   return CUDA_SUCCESS;
 }
 
@@ -69,7 +70,7 @@ static CUresult check_waitable(const emu_event *event, uint32_t waiter) {
     return EMU_REFUSE(CUDA_ERROR_CAPTURED_EVENT, TL_FINDING_MISUSE,
                       "event %p was recorded during a capture", event->object.handle);
   }
-  if (event->stamp.at.tick == 0) {
+  if (event->timestamp.at.tick == 0) {
     tl_emu_report(TL_FINDING_UNRECORDED_EVENT,
                   "%s: %s relies on event %p, which was never recorded and so counts as complete",
                   tl_emu_call_name, tl_emu_slot_name(waiter), event->object.handle);
@@ -82,10 +83,11 @@ CUresult tl_emu_event_query(CUevent handle) {
   EMU_CALL(event_query);
   EMU_RESOLVE(emu_event, event, handle, EMU_EVENT);
   EMU_TRY(check_waitable(event, EMU_HOST_SLOT));
-  if (!tl_emu_is_complete(event->stamp.at)) {
+  if (!tl_emu_is_complete(event->timestamp.at)) {
     return CUDA_ERROR_NOT_READY;
   }
-  return tl_emu_stamp_join(&tl_emu.host, &event->stamp) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+  return tl_emu_timestamp_join(&tl_emu.host, &event->timestamp) ? CUDA_SUCCESS
+                                                                : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult tl_emu_event_synchronize(CUevent handle) {
@@ -93,7 +95,7 @@ CUresult tl_emu_event_synchronize(CUevent handle) {
   EMU_RESOLVE(emu_event, event, handle, EMU_EVENT);
   EMU_TRY(tl_emu_need_context_of(event->object.device));
   EMU_TRY(check_waitable(event, EMU_HOST_SLOT));
-  return tl_emu_synchronize(event->object.device, &event->stamp);
+  return tl_emu_synchronize(event->object.device, &event->timestamp);
 }
 
 CUresult tl_emu_stream_wait_event(CUstream stream_handle, CUevent handle, unsigned flags) {
@@ -109,5 +111,5 @@ CUresult tl_emu_stream_wait_event(CUstream stream_handle, CUevent handle, unsign
     return CUDA_SUCCESS;
   }
   EMU_TRY(check_waitable(event, stream->issued.at.slot));
-  return tl_emu_enqueue_wait(stream, &event->stamp);
+  return tl_emu_enqueue_wait(stream, &event->timestamp);
 }

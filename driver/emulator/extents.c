@@ -32,7 +32,7 @@ static emu_range discard(emu_extents *set, extent *item) {
   return range;
 }
 
-bool tl_emu_extents_give(emu_extents *set, uint64_t start, uint64_t size, uint64_t tick) {
+bool tl_emu_extents_add(emu_extents *set, uint64_t start, uint64_t size, uint64_t tick) {
   extent *item = malloc(sizeof *item);
   if (!item) {
     return false;
@@ -52,7 +52,7 @@ bool tl_emu_extents_give(emu_extents *set, uint64_t start, uint64_t size, uint64
   return true;
 }
 
-uint64_t tl_emu_extents_take(emu_extents *set, uint64_t size, uint64_t tick) {
+uint64_t tl_emu_extents_alloc(emu_extents *set, uint64_t size, uint64_t tick) {
   extent *item = (extent *)tl_emu_tree_first(set->tree, size);
   if (!item || item->tick > tick) {
     return 0;
@@ -67,7 +67,7 @@ uint64_t tl_emu_extents_take(emu_extents *set, uint64_t size, uint64_t tick) {
   return range.start;
 }
 
-bool tl_emu_extents_take_oldest(emu_extents *set, uint64_t tick, emu_range *out_range) {
+bool tl_emu_extents_pop_oldest(emu_extents *set, uint64_t tick, emu_range *out_range) {
   if (tl_dlist_empty(&set->by_tick)) {
     return false;
   }

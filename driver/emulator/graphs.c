@@ -263,6 +263,30 @@ CUresult tl_emu_graph_instantiate(CUgraphExec *out_executable, CUgraph handle,
   return CUDA_SUCCESS;
 }
 
+CUresult tl_emu_graph_exec_set_kernel(CUgraphExec handle, CUgraphNode node_handle,
+                                      const CUDA_KERNEL_NODE_PARAMS_v2 *given) {
+  EMU_CALL(graph_exec_set_kernel);
+  EMU_REQUIRE(given);
+  EMU_RESOLVE(emu_executable, executable, handle, EMU_EXECUTABLE);
+  EMU_RESOLVE(graph_node, node, node_handle, EMU_NODE);
+  EMU_TRY(need_working(&executable->object));
+  if (node->index >= executable->count) {
+    return EMU_INVALID("node %zu is not in the executable graph", node->index);
+  }
+  graph_kernel *old = &executable->kernels[node->index];
+  graph_kernel kernel = {
+      .function = given->func,
+      .config = {given->gridDimX, given->gridDimY, given->gridDimZ, given->blockDimX,
+                 given->blockDimY, given->blockDimZ, given->sharedMemBytes, NULL, NULL, 0},
+      .cluster = old->cluster,
+      .parameters = given->kernelParams,
+  };
+  EMU_TRY(copy_kernel(kernel, &kernel));
+  free((void *)old->parameters);
+  *old = kernel;
+  return CUDA_SUCCESS;
+}
+
 // Queued kernels have their own copies of their parameters, so they outlive the executable.
 CUresult tl_emu_graph_exec_destroy(CUgraphExec handle) {
   EMU_CALL(graph_exec_destroy);

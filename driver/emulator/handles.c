@@ -100,13 +100,13 @@ CUresult tl_emu_handle_refuse(const void *handle, emu_kind kind) {
                     stale ? "has been destroyed" : "was never created");
 }
 
-void tl_emu_handles_sweep(emu_device *device, emu_kind kind, void (*drop)(void *object)) {
+void tl_emu_handles_sweep(emu_device *device, emu_kind kind, void (*destroy)(void *object)) {
   uint32_t leaked = 0;
   for (uint32_t i = 0; i < capacity; i++) {
     emu_object *object = entries[i].object;
     if (object && object->device == device && kind_of(object->handle) == kind) {
       leaked++;
-      drop(object);
+      destroy(object);
     }
   }
   if (leaked) {

@@ -42,7 +42,7 @@ CUresult tl_emu_handle_refuse(const void *handle, emu_kind kind);
     return tl_emu_handle_refuse(handle, kind);         \
   }
 
-// Reports the device's objects of this kind as leaks, and hands each to `drop`, which closes it.
-void tl_emu_handles_sweep(emu_device *device, emu_kind kind, void (*drop)(void *object));
+// Reports the device's objects of this kind as leaks, and hands each to `destroy`, which closes it.
+void tl_emu_handles_sweep(emu_device *device, emu_kind kind, void (*destroy)(void *object));
 
 #endif  // DRIVER_EMULATOR_HANDLES_H_

@@ -42,19 +42,19 @@ static void forget_until(access_log *log, uint64_t tick, uint32_t max_count) {
 }
 
 // The last tick of the slot that every access still to come will follow.
-static uint64_t horizon(uint32_t slot) {
+static uint64_t oldest_needed_tick(uint32_t slot) {
   uint64_t tick = tl_emu_seen(&tl_emu.host, slot);
   for (uint32_t other = 1; other < tl_emu_slot_end(); other++) {
     const emu_op *oldest = tl_emu_slot_stream(other)->first;
     if (oldest) {
-      tick = tl_min(tick, tl_emu_seen(&oldest->stamp, slot));
+      tick = tl_min(tick, tl_emu_seen(&oldest->timestamp, slot));
     }
   }
   return tick;
 }
 
 void tl_emu_history_record(const emu_access *access) {
-  const emu_moment at = access->stamp->at;
+  const emu_epoch at = access->timestamp->at;
   access_log *log = &logs[at.slot][access->write];
   if (log->count == 0) {
     tl_dlist_init(&log->by_tick);
@@ -70,7 +70,7 @@ void tl_emu_history_record(const emu_access *access) {
   }
   if (log->until_prune-- == 0) {
     log->until_prune = PRUNE_EVERY;
-    forget_until(log, horizon(at.slot), MAX_RECORDS);
+    forget_until(log, oldest_needed_tick(at.slot), MAX_RECORDS);
   }
   *item = (record){.node = {.range = access->range, .weight = at.tick}, .what = access->what};
   tl_emu_tree_insert(&log->tree, &item->node);
@@ -80,7 +80,7 @@ void tl_emu_history_record(const emu_access *access) {
 
 static void report(const emu_access *access, bool is_free, const record *other, uint32_t other_slot,
                    bool other_writes) {
-  const uint32_t slot = access->stamp->at.slot;
+  const uint32_t slot = access->timestamp->at.slot;
   const bool with_host = slot == EMU_HOST_SLOT || other_slot == EMU_HOST_SLOT;
   const tl_emulator_finding_kind race = with_host ? TL_FINDING_HOST_RACE : TL_FINDING_RACE;
   const char *verb = access->write ? "writes" : "reads";
@@ -97,7 +97,7 @@ static void report(const emu_access *access, bool is_free, const record *other, 
 
 bool tl_emu_history_check(const emu_access *access, bool is_free) {
   for (uint32_t slot = 0; slot < tl_emu_slot_end(); slot++) {
-    const uint64_t unseen = tl_emu_seen(access->stamp, slot) + 1;
+    const uint64_t unseen = tl_emu_seen(access->timestamp, slot) + 1;
     for (int writes = 1; writes >= !access->write; writes--) {
       const emu_node *other = tl_emu_tree_find(logs[slot][writes].tree, &access->range, unseen);
       if (other) {

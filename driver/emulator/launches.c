@@ -25,7 +25,7 @@ static emu_op *op_of(const tl_twin_launch *launch) {
 
 static void report_once(emu_op *op, tl_emulator_finding_kind kind, const char *message) {
   if (!op->reported) {
-    tl_emu_report(kind, "%s on %s: %s", op->what, tl_emu_slot_name(op->stamp.at.slot), message);
+    tl_emu_report(kind, "%s on %s: %s", op->what, tl_emu_slot_name(op->timestamp.at.slot), message);
   }
   op->reported = true;
 }

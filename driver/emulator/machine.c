@@ -66,7 +66,7 @@ static void restart(const emu_settings *settings) {
   tl_emu_kernel_names_reset();
   tl_emu_findings_reset();
   tl_emu_calls_reset();
-  tl_emu_stamp_release(&tl_emu.host);
+  tl_emu_timestamp_release(&tl_emu.host);
   tl_emu.host.at.tick = 0;
   tl_emu.serial = 0;
   tl_emu.settings = *settings;
@@ -155,7 +155,7 @@ tl_status tl_emulator_get_ledger(uint32_t ordinal, tl_emulator_ledger *out_ledge
   EMU_CONTROL();
   emu_device *device = NULL;
   TL_TRY(tl_emu_device_by_ordinal(ordinal, &device));
-  tl_emu_pools_settle(device, false);
+  tl_emu_pools_reclaim(device, false);
   *out_ledger = device->ledger;
   out_ledger->struct_size = size;
   return TL_OK;

@@ -38,8 +38,8 @@ typedef struct emu_machine {
   uint32_t device_count;
   emu_device devices[EMU_MAX_DEVICES];
 
-  emu_stamp host;   // What any host thread has seen complete. Its ticks count host accesses.
-  uint64_t serial;  // Numbers operations, allocs and frees in the order of their calls.
+  emu_timestamp host;  // What any host thread has seen complete. Its ticks count host accesses.
+  uint64_t serial;     // Numbers operations, allocs and frees in the order of their calls.
 
   uint32_t blocked;         // Threads that are waiting inside driver calls.
   pthread_cond_t blocking;  // `blocked` has risen.
@@ -152,7 +152,7 @@ void tl_emu_lose(emu_device *device, CUresult error);
 
 // ---- modules.c ----
 
-void tl_emu_module_drop(void *module);
+void tl_emu_module_destroy_object(void *module);
 void tl_emu_kernel_names_reset(void);
 
 // ---- graphs.c ----
@@ -166,6 +166,6 @@ bool tl_emu_has_prefetch(int version);
 
 // ---- events.c ----
 
-void tl_emu_event_drop(void *event);
+void tl_emu_event_destroy_object(void *event);
 
 #endif  // DRIVER_EMULATOR_MACHINE_H_

@@ -1,10 +1,16 @@
 // A device's address space, and the calls that allocate and register outside stream order.
 #include "driver/emulator/memory.h"
 
+#include <errno.h>
+#include <linux/futex.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 // A multiple of every page size.
 #define PAGE (64 * TL_KIB)
+
+#define MAX_PROBES 64
 
 static bool map_arena(emu_device *device) {
   // Room to spare, so that it is memory that runs out and not addresses.
@@ -14,7 +20,7 @@ static bool map_arena(emu_device *device) {
   if (arena == MAP_FAILED) {
     return false;
   }
-  if (!tl_emu_extents_give(&device->unused, (uintptr_t)arena, size, 0)) {
+  if (!tl_emu_extents_add(&device->unused, (uintptr_t)arena, size, 0)) {
     munmap(arena, size);
     return false;
   }
@@ -23,16 +29,16 @@ static bool map_arena(emu_device *device) {
   return true;
 }
 
-uint64_t tl_emu_addresses_take(emu_device *device, uint64_t size) {
-  return device->arena || map_arena(device) ? tl_emu_extents_take(&device->unused, size, 0) : 0;
+uint64_t tl_emu_addresses_alloc(emu_device *device, uint64_t size) {
+  return device->arena || map_arena(device) ? tl_emu_extents_alloc(&device->unused, size, 0) : 0;
 }
 
-void tl_emu_addresses_give(emu_device *device, uint64_t address, uint64_t size) {
+void tl_emu_addresses_free(emu_device *device, uint64_t address, uint64_t size) {
   if (size >= TL_MIB) {
     const uint64_t first = tl_round_up(address, PAGE);
     madvise((void *)first, (address + size) / PAGE * PAGE - first, MADV_DONTNEED);
   }
-  (void)tl_emu_extents_give(&device->unused, address, size, 0);  // At worst they stay unused.
+  (void)tl_emu_extents_add(&device->unused, address, size, 0);  // At worst they stay unused.
 }
 
 bool tl_emu_can_reserve(const emu_device *device, uint64_t size) {
@@ -46,17 +52,17 @@ void tl_emu_reserve(emu_device *device, uint64_t size) {
 }
 
 // Unmaps a block that the host has freed, and takes back its memory.
-static void reclaim(emu_block *block, const emu_stamp *stamp) {
+static void reclaim(emu_block *block, const emu_timestamp *timestamp) {
   if (block->is_reservation) {
     munmap((void *)block->live.range.start, block->live.range.width);
   } else if (block->pool) {
-    tl_emu_pool_take_back(block, (emu_moment){0});
+    tl_emu_pool_free_block(block, (emu_epoch){0});
   } else if (!block->is_host || block->is_host_alloc) {
-    const uint64_t size = tl_emu_footprint(block->live.range.width);
+    const uint64_t size = tl_emu_padded_size(block->live.range.width);
     block->device->ledger.reserved_bytes -= block->is_host || block->is_managed ? 0 : size;
-    tl_emu_addresses_give(block->device, block->live.range.start, size);
+    tl_emu_addresses_free(block->device, block->live.range.start, size);
   }
-  tl_emu_block_unmap(block, stamp, tl_emu_call_name);
+  tl_emu_block_unmap(block, timestamp, tl_emu_call_name);
 }
 
 void tl_emu_discard(emu_block *block) {
@@ -68,15 +74,15 @@ void tl_emu_discard(emu_block *block) {
 // by what the host had seen when it made the call.
 static CUresult free_from_host(emu_block *block) {
   emu_device *device = block->device;
-  emu_stamp stamp = tl_emu_stamp_copy(&tl_emu.host);
+  emu_timestamp timestamp = tl_emu_timestamp_copy(&tl_emu.host);
   tl_emu_block_free(block, EMU_HOST_SLOT);
   if (block->pool) {
-    tl_emu_await(block->born);
+    tl_emu_await(block->allocated);
   } else {
     tl_emu_await_device(device);
   }
-  reclaim(block, device->lost ? NULL : &stamp);
-  tl_emu_stamp_release(&stamp);
+  reclaim(block, device->lost ? NULL : &timestamp);
+  tl_emu_timestamp_release(&timestamp);
   return device->lost;
 }
 
@@ -101,14 +107,15 @@ CUresult tl_emu_block_to_free(emu_device *device, uint64_t address, emu_block **
   return find_to_free(device, address, false, out_block);
 }
 
-bool tl_emu_check_free_follows_alloc(const emu_block *block, const emu_stamp *stamp) {
-  if (tl_emu_follows(stamp, block->born)) {
+bool tl_emu_check_free_is_after_alloc(const emu_block *block, const emu_timestamp *timestamp) {
+  if (tl_emu_is_after(timestamp, block->allocated)) {
     return true;
   }
   const emu_text freed = tl_emu_range_text(&block->live.range);
   tl_emu_report(TL_FINDING_USE_BEFORE_ALLOC,
                 "%s on %s frees %s, but is not ordered after their alloc on %s", tl_emu_call_name,
-                tl_emu_slot_name(stamp->at.slot), freed.text, tl_emu_slot_name(block->born.slot));
+                tl_emu_slot_name(timestamp->at.slot), freed.text,
+                tl_emu_slot_name(block->allocated.slot));
   return false;
 }
 
@@ -116,7 +123,7 @@ CUresult tl_emu_mem_get_info(size_t *out_free, size_t *out_total) {
   EMU_CALL(mem_get_info);
   emu_device *device = NULL;
   EMU_TRY(tl_emu_need_working_context(&device));
-  tl_emu_pools_settle(device, false);
+  tl_emu_pools_reclaim(device, false);
   if (out_free) {
     *out_free = device->memory_bytes - device->ledger.reserved_bytes;
   }
@@ -129,14 +136,14 @@ CUresult tl_emu_mem_get_info(size_t *out_free, size_t *out_total) {
 // A mapped block of new addresses. NULL if there are none.
 static emu_block *allocate(emu_device *device, uint64_t size, bool is_host) {
   const uint64_t address =
-      size <= INT64_MAX ? tl_emu_addresses_take(device, tl_emu_footprint(size)) : 0;
+      size <= INT64_MAX ? tl_emu_addresses_alloc(device, tl_emu_padded_size(size)) : 0;
   emu_block *block =
       address ? tl_emu_block_create(device, address, size, is_host ? EMU_ON_HOST : EMU_ON_DEVICE)
               : NULL;
   if (block) {
     tl_emu_block_map(block);
   } else if (address) {
-    tl_emu_addresses_give(device, address, tl_emu_footprint(size));
+    tl_emu_addresses_free(device, address, tl_emu_padded_size(size));
   }
   return block;
 }
@@ -152,15 +159,15 @@ CUresult tl_emu_mem_alloc(CUdeviceptr *out_address, size_t size) {
   EMU_REQUIRE(out_address);
   emu_device *device = NULL;
   EMU_TRY(begin_alloc(size, &device));
-  tl_emu_pools_settle(device, false);
-  if (size > device->memory_bytes || !tl_emu_can_reserve(device, tl_emu_footprint(size))) {
+  tl_emu_pools_reclaim(device, false);
+  if (size > device->memory_bytes || !tl_emu_can_reserve(device, tl_emu_padded_size(size))) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
   const emu_block *block = allocate(device, size, false);
   if (!block) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  tl_emu_reserve(device, tl_emu_footprint(size));
+  tl_emu_reserve(device, tl_emu_padded_size(size));
   *out_address = block->live.range.start;
   return CUDA_SUCCESS;
 }
@@ -213,8 +220,30 @@ CUresult tl_emu_mem_free(CUdeviceptr address) {
   emu_block *block = NULL;
   EMU_TRY(tl_emu_need_context(&device));
   EMU_TRY(find_to_free(device, address, false, &block));
-  tl_emu_check_free_follows_alloc(block, &tl_emu.host);
+  tl_emu_check_free_is_after_alloc(block, &tl_emu.host);
   return free_from_host(block);
+}
+
+// Whether the process may write, or only read, the page at `address`. A futex call answers with an
+// error where a plain access would crash, and adding 0 atomically disturbs no other thread.
+static bool has_access(uint64_t address, bool write) {
+  uint32_t unused = 0;
+  const uint64_t word = address & ~(uint64_t)3;
+  const long result = write ? syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, 0, word,
+                                      FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 1))
+                            : syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, &unused, 0);
+  return result >= 0 || errno != EFAULT;
+}
+
+// A probe makes its page resident, so a large range is sampled: evenly, and at both ends.
+static bool can_pin(const emu_range *range, bool write) {
+  const uint64_t stride = tl_max(4 * TL_KIB, range->width / MAX_PROBES);
+  for (uint64_t offset = 0; offset < range->width; offset += stride) {
+    if (!has_access(range->start + offset, write)) {
+      return false;
+    }
+  }
+  return has_access(range->end - 1, write);
 }
 
 CUresult tl_emu_mem_host_register(void *memory, size_t size, unsigned flags) {
@@ -239,6 +268,10 @@ CUresult tl_emu_mem_host_register(void *memory, size_t size, unsigned flags) {
   // Not a finding: asking is how a program learns that someone else has pinned the memory.
   if (tl_emu_block_is_mapped(&range)) {
     return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+  }
+  // Nor is this: the driver is the only one who can tell.
+  if (!can_pin(&range, !(flags & CU_MEMHOSTREGISTER_READ_ONLY))) {
+    return CUDA_ERROR_INVALID_VALUE;
   }
   emu_block *block = tl_emu_block_create(device, range.start, size, EMU_ON_HOST);
   if (!block) {

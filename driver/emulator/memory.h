@@ -14,7 +14,7 @@ typedef struct emu_pool emu_pool;
 
 typedef struct emu_block {
   emu_node live, mapped;  // The same range, in the two trees.
-  tl_dlist link;          // In the chain of all blocks.
+  tl_dlist link;          // In the list of all blocks.
   uint32_t refs;          // One until its free has run, and one until its alloc has.
   bool is_mapped;
   bool is_host;
@@ -24,11 +24,11 @@ typedef struct emu_block {
   unsigned host_flags;
   emu_device *device;
   emu_pool *pool;  // While it is live, if it came from one.
-  emu_moment born;
-  uint64_t born_serial;
-  uint64_t freed_serial;  // UINT64_MAX while it is live.
-  uint32_t freed_by;      // A slot.
-  uint8_t poisoned[];     // Of device memory: a bit for each granule that has been touched.
+  emu_epoch allocated;
+  uint64_t alloc_serial;
+  uint64_t free_serial;  // UINT64_MAX while it is live.
+  uint32_t freed_by;     // A slot.
+  uint8_t poisoned[];    // Of device memory: a bit for each granule that has been touched.
 } emu_block;
 
 // ---- blocks.c ----
@@ -44,9 +44,9 @@ void tl_emu_block_release(emu_block *block);
 // Ends a block's life, and leaves the caller with that reference.
 void tl_emu_block_free(emu_block *block, uint32_t slot);
 
-// Unmaps a freed block and releases it. With a stamp, it reports the accesses that do not come
+// Unmaps a freed block and releases it. With a timestamp, it reports the accesses that do not come
 // before the free.
-void tl_emu_block_unmap(emu_block *block, const emu_stamp *stamp, const char *what);
+void tl_emu_block_unmap(emu_block *block, const emu_timestamp *timestamp, const char *what);
 
 // The lowest live block that shares a byte with the range, or NULL.
 emu_block *tl_emu_block_find(const emu_range *range);
@@ -63,17 +63,19 @@ bool tl_emu_access(emu_op *op, const emu_range *range, bool write, bool is_kerne
 size_t tl_emu_poison_bytes(uint64_t size);
 void tl_emu_poison(uint8_t *touched, const emu_range *whole, const emu_range *range);
 
-void tl_emu_blocks_sweep(emu_device *device, void (*drop)(emu_block *block));
+void tl_emu_blocks_sweep(emu_device *device, void (*destroy)(emu_block *block));
 void tl_emu_blocks_reset(void);
 
 // ---- memory.c ----
 
 // The address space that a block of device memory takes.
-static inline uint64_t tl_emu_footprint(uint64_t size) { return tl_round_up(size, EMU_ALIGNMENT); }
+static inline uint64_t tl_emu_padded_size(uint64_t size) {
+  return tl_round_up(size, EMU_ALIGNMENT);
+}
 
 // Addresses, and the device's memory, are handed out apart, as they are behind page tables.
-uint64_t tl_emu_addresses_take(emu_device *device, uint64_t size);  // 0 if there are none.
-void tl_emu_addresses_give(emu_device *device, uint64_t address, uint64_t size);
+uint64_t tl_emu_addresses_alloc(emu_device *device, uint64_t size);  // 0 if there are none.
+void tl_emu_addresses_free(emu_device *device, uint64_t address, uint64_t size);
 bool tl_emu_can_reserve(const emu_device *device, uint64_t size);
 void tl_emu_reserve(emu_device *device, uint64_t size);
 
@@ -84,7 +86,7 @@ void tl_emu_discard(emu_block *block);
 CUresult tl_emu_block_to_free(emu_device *device, uint64_t address, emu_block **out_block);
 
 // Reports a free that does not follow its alloc. True if it does.
-bool tl_emu_check_free_follows_alloc(const emu_block *block, const emu_stamp *stamp);
+bool tl_emu_check_free_is_after_alloc(const emu_block *block, const emu_timestamp *timestamp);
 
 void tl_emu_memory_close(emu_device *device);
 void tl_emu_memory_reset(void);
@@ -92,16 +94,16 @@ void tl_emu_memory_reset(void);
 // ---- pools.c ----
 
 // Takes back a block that is being freed at `when`.
-void tl_emu_pool_take_back(emu_block *block, emu_moment when);
+void tl_emu_pool_free_block(emu_block *block, emu_epoch when);
 
 // Counts the frees that the host has seen. At a synchronise, also applies release thresholds.
-void tl_emu_pools_settle(emu_device *device, bool synchronised);
+void tl_emu_pools_reclaim(emu_device *device, bool synchronised);
 void tl_emu_pools_close(emu_device *device);
 
 // ---- history.c ----
 
 typedef struct emu_access {
-  const emu_stamp *stamp;
+  const emu_timestamp *timestamp;
   const char *what;
   emu_range range;
   bool write;
@@ -122,6 +124,9 @@ bool tl_emu_virtual_check(const char *what, uint32_t slot, uint64_t serial, cons
 // For a running access to such a range: checks it against those made through other mappings of the
 // same memory, and poisons. True if it reported a race.
 bool tl_emu_virtual_touch(const emu_access *access, bool quietly);
+
+// The mapping at an address of a reservation. All zero if there is none.
+emu_range tl_emu_mapping_at(uint64_t address, bool *out_accessible);
 
 void tl_emu_virtual_close(emu_device *device);
 

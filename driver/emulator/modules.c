@@ -93,7 +93,7 @@ CUresult tl_emu_module_load_data(CUmodule *out_module, const void *image, unsign
 }
 
 // Blocks until the module's launches have ended, since their twins need only outlive the module.
-void tl_emu_module_drop(void *module) {
+void tl_emu_module_destroy_object(void *module) {
   emu_module *dropped = module;
   tl_emu_handle_close(&dropped->object);
   TL_DLIST_EACH(link, &dropped->functions) {
@@ -113,7 +113,7 @@ CUresult tl_emu_module_unload(CUmodule handle) {
   EMU_RESOLVE(emu_module, module, handle, EMU_MODULE);
   const emu_device *device = module->object.device;
   EMU_TRY(tl_emu_need_context_of(device));
-  tl_emu_module_drop(module);
+  tl_emu_module_destroy_object(module);
   return device->lost;
 }
 

@@ -20,9 +20,40 @@ CUresult tl_emu_mem_host_get_device_pointer(CUdeviceptr *out_address, void *memo
   return CUDA_SUCCESS;
 }
 
-// An unknown pointer has null values, and is not an error.
-static CUresult read_attribute(const emu_block *block, CUpointer_attribute attribute, void *out) {
+static CUDA_POINTER_ATTRIBUTE_ACCESS_FLAGS access_to(const emu_block *block, bool accessible) {
+  if (!accessible) {
+    return CU_POINTER_ATTRIBUTE_ACCESS_FLAG_NONE;
+  }
+  return block->host_flags & CU_MEMHOSTREGISTER_READ_ONLY
+             ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ
+             : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE;
+}
+
+// An unknown pointer has null values, and is not an error. In a reservation, the range is the whole
+// reservation, however little of it is mapped.
+static CUresult read_attribute(uint64_t address, CUpointer_attribute attribute, void *out) {
+  const emu_block *block = block_at(address);
+  bool accessible = block != NULL;
+  emu_range mapping = block ? block->live.range : (emu_range){0};
+  if (block && block->is_reservation) {
+    mapping = tl_emu_mapping_at(address, &accessible);
+  }
   switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_MAPPED:
+      *(bool *)out = mapping.width != 0;
+      return CUDA_SUCCESS;
+    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+      *(CUdeviceptr *)out = mapping.start;
+      return CUDA_SUCCESS;
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+      *(size_t *)out = mapping.width;
+      return CUDA_SUCCESS;
+    case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
+      *(unsigned *)out = access_to(block, accessible);
+      return CUDA_SUCCESS;
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+      *(unsigned *)out = block && block->is_managed;
+      return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
       *(unsigned *)out = !block ? 0 : block->is_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
       return CUDA_SUCCESS;
@@ -47,7 +78,7 @@ CUresult tl_emu_pointer_get_attributes(unsigned count, CUpointer_attribute *attr
   EMU_REQUIRE(attributes);
   EMU_REQUIRE(out_values);
   for (unsigned i = 0; i < count; i++) {
-    EMU_TRY(read_attribute(block_at(address), attributes[i], out_values[i]));
+    EMU_TRY(read_attribute(address, attributes[i], out_values[i]));
   }
   return CUDA_SUCCESS;
 }

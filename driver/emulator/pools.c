@@ -23,7 +23,7 @@ struct emu_pool {
   bool destroyed;
   uint64_t limit, threshold;
   uint64_t used, used_high;  // As asked for.
-  uint64_t busy;             // The footprints of live and pending blocks.
+  uint64_t busy;             // The padded sizes of live and pending blocks.
   uint64_t unsynchronised;   // The most that has been busy since the host last synchronised.
   uint64_t reserved, reserved_high;
   int policies[3];  // The three reuse attributes, from the first.
@@ -35,18 +35,18 @@ typedef struct block_op {
   bool pooled, ran;
 } block_op;
 
-static void give_addresses(emu_pool *pool, uint64_t address, uint64_t size) {
+static void free_addresses(emu_pool *pool, uint64_t address, uint64_t size) {
   pool->unsynchronised = tl_max(pool->unsynchronised, pool->busy);
   pool->busy -= size;
-  tl_emu_addresses_give(pool->object.device, address, size);
+  tl_emu_addresses_free(pool->object.device, address, size);
 }
 
-static void settle(emu_pool *pool, bool everything) {
+static void reclaim(emu_pool *pool, bool everything) {
   TL_DLIST_EACH(link, &pool->pending) {
     pending_frees *frees = TL_CONTAINER(link, pending_frees, link);
     const uint64_t seen = everything ? UINT64_MAX : tl_emu_seen(&tl_emu.host, frees->slot);
-    for (emu_range range; tl_emu_extents_take_oldest(&frees->extents, seen, &range);) {
-      give_addresses(pool, range.start, range.width);
+    for (emu_range range; tl_emu_extents_pop_oldest(&frees->extents, seen, &range);) {
+      free_addresses(pool, range.start, range.width);
     }
     if (!frees->extents.tree) {
       tl_dlist_remove(link);
@@ -61,10 +61,10 @@ static void trim(emu_pool *pool, uint64_t keep) {
   pool->reserved = target;
 }
 
-void tl_emu_pools_settle(emu_device *device, bool synchronised) {
+void tl_emu_pools_reclaim(emu_device *device, bool synchronised) {
   TL_DLIST_EACH(link, &device->pools) {
     emu_pool *pool = TL_CONTAINER(link, emu_pool, link);
-    settle(pool, device->closing);
+    reclaim(pool, device->closing);
     if (pool->destroyed || synchronised) {
       pool->unsynchronised = 0;
       trim(pool, pool->destroyed ? 0 : pool->threshold / GROWTH * GROWTH);
@@ -92,30 +92,30 @@ static pending_frees *pending_of(emu_pool *pool, uint32_t slot) {
   return frees;
 }
 
-void tl_emu_pool_take_back(emu_block *block, emu_moment when) {
+void tl_emu_pool_free_block(emu_block *block, emu_epoch when) {
   emu_pool *pool = block->pool;
   const uint64_t address = block->live.range.start;
-  const uint64_t size = tl_emu_footprint(block->live.range.width);
+  const uint64_t size = tl_emu_padded_size(block->live.range.width);
   block->pool = NULL;
   pool->used -= block->live.range.width;
   if (when.slot == EMU_HOST_SLOT) {
-    give_addresses(pool, address, size);
+    free_addresses(pool, address, size);
     return;
   }
-  settle(pool, false);  // Or a free that the host has seen could merge with this one.
+  reclaim(pool, false);  // Or a free that the host has seen could merge with this one.
   pending_frees *frees = pending_of(pool, when.slot);
-  if (!frees || !tl_emu_extents_give(&frees->extents, address, size, when.tick)) {
+  if (!frees || !tl_emu_extents_add(&frees->extents, address, size, when.tick)) {
     pool->unsynchronised = tl_max(pool->unsynchronised, pool->busy);
     pool->busy -= size;  // The addresses stay unused.
   }
 }
 
 // The address of `size` more busy bytes, or 0.
-static uint64_t take(emu_pool *pool, const emu_stamp *stamp, uint64_t size) {
+static uint64_t alloc_addresses(emu_pool *pool, const emu_timestamp *timestamp, uint64_t size) {
   TL_DLIST_EACH(link, &pool->pending) {
     pending_frees *frees = TL_CONTAINER(link, pending_frees, link);
     const uint64_t address =
-        tl_emu_extents_take(&frees->extents, size, tl_emu_seen(stamp, frees->slot));
+        tl_emu_extents_alloc(&frees->extents, size, tl_emu_seen(timestamp, frees->slot));
     if (address) {
       return address;
     }
@@ -125,7 +125,7 @@ static uint64_t take(emu_pool *pool, const emu_stamp *stamp, uint64_t size) {
   if (reserved > pool->limit || !tl_emu_can_reserve(device, reserved - pool->reserved)) {
     return 0;
   }
-  const uint64_t address = tl_emu_addresses_take(device, size);
+  const uint64_t address = tl_emu_addresses_alloc(device, size);
   if (address) {
     tl_emu_reserve(device, reserved - pool->reserved);
     pool->busy += size;
@@ -145,7 +145,7 @@ CUresult tl_emu_mem_alloc_from_pool(CUdeviceptr *out_address, size_t size, CUmem
   emu_stream *stream = NULL;
   EMU_TRY(tl_emu_stream_for_work(stream_handle, &stream));
   emu_device *device = stream->object.device;
-  tl_emu_pools_settle(device, false);
+  tl_emu_pools_reclaim(device, false);
   EMU_RESOLVE(emu_pool, pool, handle, EMU_POOL);
   EMU_TRY(tl_emu_need_context_of(pool->object.device));
   if (size == 0) {
@@ -153,10 +153,11 @@ CUresult tl_emu_mem_alloc_from_pool(CUdeviceptr *out_address, size_t size, CUmem
     return EMU_REFUSE(CUDA_SUCCESS, TL_FINDING_ZERO_SIZE, "the size is 0, so the address is null");
   }
   block_op *alloc = size <= device->memory_bytes ? tl_emu_op_create(stream, sizeof *alloc) : NULL;
-  const uint64_t address = alloc ? take(pool, &stream->issued, tl_emu_footprint(size)) : 0;
+  const uint64_t address =
+      alloc ? alloc_addresses(pool, &stream->issued, tl_emu_padded_size(size)) : 0;
   emu_block *block = address ? tl_emu_block_create(device, address, size, EMU_ON_DEVICE) : NULL;
   if (!block) {
-    pool->busy -= address ? tl_emu_footprint(size) : 0;  // The addresses stay unused.
+    pool->busy -= address ? tl_emu_padded_size(size) : 0;  // The addresses stay unused.
     free(alloc);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
@@ -166,7 +167,7 @@ CUresult tl_emu_mem_alloc_from_pool(CUdeviceptr *out_address, size_t size, CUmem
   tl_emu_enqueue(stream, &alloc->op);
   block->refs++;
   block->pool = pool;
-  block->born = stream->issued.at;
+  block->allocated = stream->issued.at;
   pool->used += size;
   pool->used_high = tl_max(pool->used_high, pool->used);
   *out_address = address;
@@ -178,10 +179,10 @@ static void run_free(emu_op *op) { ((block_op *)op)->ran = true; }
 static void end_free(emu_op *op) {
   const block_op *freeing = (block_op *)op;
   const emu_range range = freeing->block->live.range;
-  tl_emu_block_unmap(freeing->block, freeing->ran ? &op->stamp : NULL, op->what);
+  tl_emu_block_unmap(freeing->block, freeing->ran ? &op->timestamp : NULL, op->what);
   if (!freeing->pooled) {
-    op->device->ledger.reserved_bytes -= tl_emu_footprint(range.width);
-    tl_emu_addresses_give(op->device, range.start, tl_emu_footprint(range.width));
+    op->device->ledger.reserved_bytes -= tl_emu_padded_size(range.width);
+    tl_emu_addresses_free(op->device, range.start, tl_emu_padded_size(range.width));
   }
 }
 
@@ -190,8 +191,8 @@ static CUresult enqueue_free(emu_stream *stream, emu_block *block) {
   if (!freeing) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  if (!tl_emu_check_free_follows_alloc(block, &stream->issued)) {
-    freeing->op.after = block->born;  // The emulator's own books need the order.
+  if (!tl_emu_check_free_is_after_alloc(block, &stream->issued)) {
+    freeing->op.after = block->allocated;  // The emulator's own books need the order.
   }
   freeing->op.run = run_free;
   freeing->op.end = end_free;
@@ -200,7 +201,7 @@ static CUresult enqueue_free(emu_stream *stream, emu_block *block) {
   tl_emu_block_free(block, stream->issued.at.slot);
   tl_emu_enqueue(stream, &freeing->op);
   if (block->pool) {
-    tl_emu_pool_take_back(block, stream->issued.at);
+    tl_emu_pool_free_block(block, stream->issued.at);
   }
   return CUDA_SUCCESS;
 }
@@ -269,20 +270,20 @@ CUresult tl_emu_pool_destroy(CUmemoryPool handle) {
   EMU_RESOLVE(emu_pool, pool, handle, EMU_POOL);
   emu_device *device = pool->object.device;
   destroy(pool);
-  tl_emu_pools_settle(device, false);
+  tl_emu_pools_reclaim(device, false);
   return device->lost;
 }
 
 void tl_emu_pools_close(emu_device *device) {
   tl_emu_handles_sweep(device, EMU_POOL, destroy);
-  tl_emu_pools_settle(device, false);
+  tl_emu_pools_reclaim(device, false);
 }
 
 CUresult tl_emu_pool_trim_to(CUmemoryPool handle, size_t keep) {
   EMU_CALL(pool_trim_to);
   EMU_RESOLVE(emu_pool, pool, handle, EMU_POOL);
   EMU_TRY(pool->object.device->lost);
-  settle(pool, false);
+  reclaim(pool, false);
   // As measured: a free that the host has only polled does not count yet.
   trim(pool, tl_max(keep, pool->unsynchronised));
   return CUDA_SUCCESS;

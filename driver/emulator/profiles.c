@@ -56,7 +56,7 @@ static const emu_model turing = {
     .read_only_registration = true,
 };
 
-static const emu_profile profiles[] = {
+const emu_profile tl_emu_profiles[EMU_PROFILE_COUNT] = {
     [TL_EMULATOR_PROFILE_DEFAULT] = {13000, {&hopper}},
     [TL_EMULATOR_HOPPER] = {13000, {&hopper}},
     [TL_EMULATOR_MAXWELL] = {12000, {&maxwell}},
@@ -114,7 +114,7 @@ bool tl_emu_settings_resolve(const tl_emulator_options *options, emu_settings *o
   unsigned schedule = options->schedule;
   unsigned report = EMU_REPORT_LOG;
   uint64_t seed = options->seed;
-  if (profile >= TL_COUNT_OF(profiles)) {
+  if (profile >= EMU_PROFILE_COUNT) {
     snprintf(out_error, EMU_ERROR_SIZE, "%u is not a tl_emulator_profile", profile);
     return false;
   }
@@ -141,8 +141,8 @@ bool tl_emu_settings_resolve(const tl_emulator_options *options, emu_settings *o
   if (schedule == TL_EMULATOR_SCHEDULE_DEFAULT) {
     schedule = seed ? TL_EMULATOR_HOSTILE : TL_EMULATOR_EAGER;
   }
-  *out_settings = (emu_settings){&profiles[profile],    schedule, seed,
-                                 options->memory_bytes, report,   options->prefetch};
+  *out_settings = (emu_settings){&tl_emu_profiles[profile], schedule, seed,
+                                 options->memory_bytes,     report,   options->prefetch};
   return true;
 }
 

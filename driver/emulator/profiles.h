@@ -25,6 +25,9 @@ typedef struct emu_profile {
   const emu_model *models[EMU_MAX_DEVICES];  // NULL after the last.
 } emu_profile;
 
+enum { EMU_PROFILE_COUNT = TL_EMULATOR_NO_GPU + 1 };
+extern const emu_profile tl_emu_profiles[EMU_PROFILE_COUNT];
+
 typedef struct emu_settings {
   const emu_profile *profile;
   tl_emulator_schedule schedule;  // Never the default.

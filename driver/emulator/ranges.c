@@ -1,5 +1,6 @@
 #include "driver/emulator/ranges.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -133,6 +134,7 @@ void tl_emu_tree_insert(emu_node **tree, emu_node *node) {
 
 void tl_emu_tree_remove(emu_node **tree, emu_node *node) {
   emu_node *root = *tree;
+  assert(root);  // The node is in the tree, and its range has not changed.
   if (root == node) {
     *tree = merge(node->left, node->right);
     return;

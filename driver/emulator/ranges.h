@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-// Runs of `width` bytes, `pitch` apart, from `start` to `end`. A dense range is one run. Not empty.
+// Rows of `width` bytes, `pitch` apart, from `start` to `end`. A dense range is one row. Not empty.
 typedef struct emu_range {
   uint64_t start, end, width, pitch;
 } emu_range;
@@ -45,7 +45,7 @@ emu_node *tl_emu_tree_find(emu_node *tree, const emu_range *range, uint64_t min_
 emu_node *tl_emu_tree_at(emu_node *tree, uint64_t address);
 emu_node *tl_emu_tree_first(emu_node *tree, uint64_t min_weight);
 
-// Spreads the bits of a number.
+// A 64-bit integer hash.
 uint64_t tl_emu_mix(uint64_t value);
 
 #endif  // DRIVER_EMULATOR_RANGES_H_

@@ -34,7 +34,7 @@ void tl_emu_schedule(const emu_stream *stream, emu_op *op) {
   if (stream->schedule == TL_EMULATOR_EAGER) {
     return;
   }
-  const uint64_t random = draw(op->stamp.at.slot, op->stamp.at.tick);
+  const uint64_t random = draw(op->timestamp.at.slot, op->timestamp.at.tick);
   if (stream->schedule == TL_EMULATOR_STALLS) {
     op->stall_ns = random % 8 == 0 ? random / 8 % (200 * MICROSECOND) : 0;
   } else if (stream->schedule == TL_EMULATOR_LATE) {

@@ -26,16 +26,16 @@ const char *tl_emu_slot_name(uint32_t slot) {
   return slot == EMU_HOST_SLOT ? "the host" : slots[slot]->name;
 }
 
-bool tl_emu_is_complete(emu_moment moment) {
-  return moment.slot == EMU_HOST_SLOT || slots[moment.slot]->completed >= moment.tick;
+bool tl_emu_is_complete(emu_epoch epoch) {
+  return epoch.slot == EMU_HOST_SLOT || slots[epoch.slot]->completed >= epoch.tick;
 }
 
 // Hurries the stream, and has it signal progress when it gets there.
-static void ask_for(emu_moment moment) {
-  emu_stream *stream = slots[moment.slot];
-  stream->wake_at = tl_min(stream->wake_at, moment.tick);
-  if (stream->needed < moment.tick) {
-    stream->needed = moment.tick;
+static void request_completion(emu_epoch epoch) {
+  emu_stream *stream = slots[epoch.slot];
+  stream->wake_at = tl_min(stream->wake_at, epoch.tick);
+  if (stream->needed < epoch.tick) {
+    stream->needed = epoch.tick;
     pthread_cond_signal(&stream->wake);
   }
 }
@@ -46,9 +46,9 @@ static void end_first(emu_stream *stream) {
     op->end(op);
   }
   stream->first = op->next;
-  stream->completed = op->stamp.at.tick;
+  stream->completed = op->timestamp.at.tick;
   op->device->ledger.queued_operations--;
-  tl_emu_stamp_release(&op->stamp);
+  tl_emu_timestamp_release(&op->timestamp);
   free(op);
   if (stream->completed >= stream->wake_at) {
     stream->wake_at = UINT64_MAX;
@@ -62,9 +62,9 @@ static void step(emu_stream *stream) {
   if (stream->held || op->device->dying) {
     tl_emu_sleep(&stream->wake, TL_FOREVER);
   } else if (!tl_emu_is_complete(op->after)) {
-    ask_for(op->after);
+    request_completion(op->after);
     tl_emu_sleep(&tl_emu.progress, TL_FOREVER);
-  } else if (op->not_before && stream->needed < op->stamp.at.tick &&
+  } else if (op->not_before && stream->needed < op->timestamp.at.tick &&
              tl_emu_now() < op->not_before) {
     tl_emu_sleep(&stream->wake, op->not_before);
   } else if (op->stall_ns) {
@@ -117,13 +117,13 @@ CUresult tl_emu_stream_for_work(CUstream handle, emu_stream **out_stream) {
       *out_stream = stream;
       return CUDA_SUCCESS;
     }
-    tl_emu_await((emu_moment){stream->issued.at.slot, stream->completed + 1});
+    tl_emu_await((emu_epoch){stream->issued.at.slot, stream->completed + 1});
   }
 }
 
 void *tl_emu_op_create(emu_stream *stream, size_t size) {
   // What the host has seen complete comes before all that it issues afterwards.
-  emu_op *op = tl_emu_stamp_join(&stream->issued, &tl_emu.host) ? calloc(1, size) : NULL;
+  emu_op *op = tl_emu_timestamp_join(&stream->issued, &tl_emu.host) ? calloc(1, size) : NULL;
   if (op) {
     op->what = tl_emu_call_name;
   }
@@ -132,7 +132,7 @@ void *tl_emu_op_create(emu_stream *stream, size_t size) {
 
 void tl_emu_enqueue(emu_stream *stream, emu_op *op) {
   stream->issued.at.tick++;
-  op->stamp = tl_emu_stamp_copy(&stream->issued);
+  op->timestamp = tl_emu_timestamp_copy(&stream->issued);
   op->serial = ++tl_emu.serial;
   op->device = stream->object.device;
   op->device->ledger.queued_operations++;
@@ -145,20 +145,20 @@ void tl_emu_enqueue(emu_stream *stream, emu_op *op) {
   }
 }
 
-CUresult tl_emu_enqueue_wait(emu_stream *stream, const emu_stamp *stamp) {
+CUresult tl_emu_enqueue_wait(emu_stream *stream, const emu_timestamp *timestamp) {
   emu_op *op = tl_emu_op_create(stream, sizeof *op);
-  if (!op || !tl_emu_stamp_join(&stream->issued, stamp)) {
+  if (!op || !tl_emu_timestamp_join(&stream->issued, timestamp)) {
     free(op);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  op->after = stamp->at;
+  op->after = timestamp->at;
   tl_emu_enqueue(stream, op);
   return CUDA_SUCCESS;
 }
 
-void tl_emu_await(emu_moment moment) {
-  while (!tl_emu_is_complete(moment)) {
-    ask_for(moment);
+void tl_emu_await(emu_epoch epoch) {
+  while (!tl_emu_is_complete(epoch)) {
+    request_completion(epoch);
     tl_emu_block();
   }
 }
@@ -171,21 +171,21 @@ void tl_emu_await_device(emu_device *device) {
   }
   device->ledger.device_waits++;
   for (uint32_t slot = 1; slot < end; slot++) {
-    tl_emu_await((emu_moment){slot, ticks[slot]});
+    tl_emu_await((emu_epoch){slot, ticks[slot]});
   }
 }
 
-CUresult tl_emu_synchronize(emu_device *device, const emu_stamp *stamp) {
-  emu_stamp target = tl_emu_stamp_copy(stamp);
+CUresult tl_emu_synchronize(emu_device *device, const emu_timestamp *timestamp) {
+  emu_timestamp target = tl_emu_timestamp_copy(timestamp);
   tl_emu_await(target.at);
-  const bool joined = tl_emu_stamp_join(&tl_emu.host, &target);
-  tl_emu_stamp_release(&target);
+  const bool joined = tl_emu_timestamp_join(&tl_emu.host, &target);
+  tl_emu_timestamp_release(&target);
   EMU_TRY(device->lost);
-  tl_emu_pools_settle(device, true);
+  tl_emu_pools_reclaim(device, true);
   return joined ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-static void await_pause(emu_stream *stream) {
+static void await_running_op(emu_stream *stream) {
   for (const uint64_t tick = stream->completed + 1; stream->running && stream->completed < tick;) {
     stream->wake_at = tl_min(stream->wake_at, tick);
     tl_emu_sleep(&tl_emu.progress, TL_FOREVER);
@@ -195,7 +195,7 @@ static void await_pause(emu_stream *stream) {
 void tl_emu_streams_abandon(emu_device *device) {
   for (uint32_t slot = 1; slot < slot_end; slot++) {
     if (slots[slot]->object.device == device) {
-      await_pause(slots[slot]);
+      await_running_op(slots[slot]);
     }
   }
   for (uint32_t slot = 1; slot < slot_end; slot++) {
@@ -208,7 +208,7 @@ void tl_emu_streams_abandon(emu_device *device) {
     }
     // Nothing of this stream will touch memory again, and the host may rely on that. What the
     // dropped work was waiting for is another matter, so the clock stays out.
-    (void)tl_emu_stamp_join(&tl_emu.host, &(emu_stamp){.at = stream->issued.at});
+    (void)tl_emu_timestamp_join(&tl_emu.host, &(emu_timestamp){.at = stream->issued.at});
     pthread_cond_signal(&stream->wake);
   }
 }
@@ -248,9 +248,9 @@ void tl_emu_streams_close(emu_device *device) {
   }
   for (uint32_t slot = 1; slot < slot_end; slot++) {
     if (slots[slot]->object.device == device) {
-      const emu_stamp end = {.at = slots[slot]->issued.at};
+      const emu_timestamp end = {.at = slots[slot]->issued.at};
       await_exit(slots[slot]);
-      (void)tl_emu_stamp_join(&tl_emu.host, &end);
+      (void)tl_emu_timestamp_join(&tl_emu.host, &end);
     }
   }
 }
@@ -258,7 +258,7 @@ void tl_emu_streams_close(emu_device *device) {
 void tl_emu_streams_reset(void) {
   while (slot_end > 1) {
     emu_stream *stream = slots[--slot_end];
-    tl_emu_stamp_release(&stream->issued);
+    tl_emu_timestamp_release(&stream->issued);
     pthread_cond_destroy(&stream->wake);
     free(stream);
   }
@@ -272,8 +272,8 @@ static emu_stream *vacant_slot(void) {
     emu_stream *stream = slots[slot];
     join_if_exited(stream);
     if (stream->joined &&
-        (slot_end > PLENTY_OF_SLOTS || tl_emu_follows(&tl_emu.host, stream->issued.at))) {
-      tl_emu_stamp_release(&stream->issued);
+        (slot_end > PLENTY_OF_SLOTS || tl_emu_is_after(&tl_emu.host, stream->issued.at))) {
+      tl_emu_timestamp_release(&stream->issued);
       return stream;
     }
   }
@@ -384,7 +384,7 @@ tl_status tl_emulator_hold_stream(void *native_stream) {
   emu_stream *stream = NULL;
   TL_TRY(find_native(native_stream, &stream));
   stream->held = true;
-  await_pause(stream);
+  await_running_op(stream);
   return TL_OK;
 }
 

@@ -13,14 +13,14 @@ typedef struct emu_op {
   // Called last, also when the operation is dropped and does not run. May be NULL.
   void (*end)(struct emu_op *op);
   const char *what;  // For findings. It lives until the machine is reset.
-  emu_moment after;  // Another stream's operation that must finish first.
+  emu_epoch after;   // Another stream's operation that must finish first.
   bool faults;       // It loses the device.
   bool reported;     // It has had its one finding.
 
   // Set by tl_emu_enqueue().
   struct emu_op *next;
   emu_device *device;
-  emu_stamp stamp;
+  emu_timestamp timestamp;
   uint64_t serial;
   uint64_t not_before;  // A time, which holds it back unless someone needs it.
   uint64_t stall_ns;    // A pause before it.
@@ -30,7 +30,7 @@ typedef struct emu_op {
 typedef struct emu_stream {
   emu_object object;
   char name[TL_LABEL_SIZE + 16];
-  emu_stamp issued;  // Of the newest operation.
+  emu_timestamp issued;  // Of the newest operation.
   uint64_t completed;
   emu_op *first, *last;  // The first stays in the queue while it runs.
 
@@ -58,17 +58,17 @@ CUresult tl_emu_stream_for_work(CUstream handle, emu_stream **out_stream);
 void *tl_emu_op_create(emu_stream *stream, size_t size);
 void tl_emu_enqueue(emu_stream *stream, emu_op *op);
 
-// Makes the stream's later work follow `stamp`.
-CUresult tl_emu_enqueue_wait(emu_stream *stream, const emu_stamp *stamp);
+// Makes the stream's later work follow `timestamp`.
+CUresult tl_emu_enqueue_wait(emu_stream *stream, const emu_timestamp *timestamp);
 
-bool tl_emu_is_complete(emu_moment moment);
+bool tl_emu_is_complete(emu_epoch epoch);
 
 // These block, and order nothing: the checker gives no credit for a wait that is a side effect.
-void tl_emu_await(emu_moment moment);
+void tl_emu_await(emu_epoch epoch);
 void tl_emu_await_device(emu_device *device);
 
-// Blocks until the stamp's operation has finished, and lets the host follow it.
-CUresult tl_emu_synchronize(emu_device *device, const emu_stamp *stamp);
+// Blocks until the timestamp's operation has finished, and lets the host follow it.
+CUresult tl_emu_synchronize(emu_device *device, const emu_timestamp *timestamp);
 
 // Blocks until nothing runs on a dying device, and drops what is queued.
 void tl_emu_streams_abandon(emu_device *device);
@@ -81,7 +81,7 @@ void tl_emu_streams_reset(void);
 
 tl_emulator_schedule tl_emu_schedule_for(uint64_t stream_number);
 
-// Sets the delays of an operation that has its stamp and serial.
+// Sets the delays of an operation that has its timestamp and serial.
 void tl_emu_schedule(const emu_stream *stream, emu_op *op);
 
 #endif  // DRIVER_EMULATOR_STREAMS_H_

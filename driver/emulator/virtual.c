@@ -10,7 +10,7 @@
 #include "driver/emulator/memory.h"
 
 #define GRANULARITY (2 * TL_MIB)
-#define MOST_RESERVED ((uint64_t)1 << 46)
+#define MAX_RESERVATION ((uint64_t)1 << 46)
 
 // It lasts until its handle has been released and its last mapping has gone.
 typedef struct physical {
@@ -57,7 +57,7 @@ static CUresult check_location(const CUmemLocation *location, emu_device **out_d
 }
 
 // Reserved addresses stay writable, so that a faulty program gets a finding and not a crash.
-static void *map_nothing(uint64_t address, uint64_t size) {
+static void *map_anonymous(uint64_t address, uint64_t size) {
   return mmap((void *)address, size, PROT_READ | PROT_WRITE,
               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address ? MAP_FIXED : 0), -1, 0);
 }
@@ -85,7 +85,7 @@ CUresult tl_emu_mem_address_reserve(CUdeviceptr *out_address, size_t size, size_
   }
   alignment = tl_max(alignment, GRANULARITY);
   char *raw =
-      tl_max(size, alignment) <= MOST_RESERVED ? map_nothing(0, size + alignment) : MAP_FAILED;
+      tl_max(size, alignment) <= MAX_RESERVATION ? map_anonymous(0, size + alignment) : MAP_FAILED;
   if (raw == MAP_FAILED) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
@@ -152,7 +152,7 @@ CUresult tl_emu_mem_create(CUmemGenericAllocationHandle *out_handle, size_t size
   if (flags || properties->type != CU_MEM_ALLOCATION_TYPE_PINNED) {
     return EMU_INVALID("the flags must be 0, and the type pinned");
   }
-  tl_emu_pools_settle(device, false);
+  tl_emu_pools_reclaim(device, false);
   if (!tl_emu_can_reserve(device, size) ||
       (file < 0 && (file = memfd_create("tideline-emulator", MFD_CLOEXEC)) < 0)) {
     return CUDA_ERROR_OUT_OF_MEMORY;
@@ -230,6 +230,12 @@ static mapping *mapping_at(uint64_t address) {
   return (mapping *)tl_emu_tree_at(mappings, address);
 }
 
+emu_range tl_emu_mapping_at(uint64_t address, bool *out_accessible) {
+  const mapping *found = mapping_at(address);
+  *out_accessible = found && found->access_serial != UINT64_MAX;
+  return found ? found->node.range : (emu_range){0};
+}
+
 static bool is_whole_mappings(uint64_t address, uint64_t end) {
   for (const mapping *next = NULL;
        address < end && (next = mapping_at(address)) && next->node.range.start == address;) {
@@ -262,7 +268,7 @@ CUresult tl_emu_mem_set_access(CUdeviceptr address, size_t size, const CUmemAcce
 static void unmap(mapping *old) {
   physical *memory = old->memory;
   tl_emu_history_forget(&old->node.range);
-  (void)map_nothing(old->node.range.start, old->node.range.width);
+  (void)map_anonymous(old->node.range.start, old->node.range.width);
   tl_emu_tree_remove(&mappings, &old->node);
   tl_dlist_remove(&old->link);
   free(old);

@@ -1,4 +1,6 @@
 // The emulator's rules for managed memory, pinned allocations and prefetch.
+#include <sys/mman.h>
+
 #include "tests/emulator/machine.h"
 
 namespace {
@@ -51,6 +53,37 @@ TEST_F(HostMemory, FreeingPinnedMemoryAndCopyingWithinItBlock) {
     thread.join();
     Sync(a);
   }
+}
+
+TEST_F(HostMemory, AReadOnlyMappingIsPinnedOnlyWithTheFlagAndNeverWritten) {
+  auto *pages = static_cast<char *>(
+      mmap(nullptr, 3 * kSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  OK(mprotect(pages + kSize, kSize, PROT_READ));
+  EXPECT_EQ(CU(cuMemHostRegister)(pages, 3 * kSize, 0), CUDA_ERROR_INVALID_VALUE);
+  OK(CU(cuMemHostRegister)(pages, 3 * kSize, CU_MEMHOSTREGISTER_READ_ONLY));
+  const auto address = reinterpret_cast<CUdeviceptr>(pages + kSize);
+  EXPECT_EQ(PointerAttribute(address, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS),
+            CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ);
+  EXPECT_EQ(PointerAttribute(memory, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS),
+            CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
+  Write(a, address);
+  Sync(a);
+  ExpectFinding("MISUSE", {"touch", "read-only"});
+  OK(CU(cuMemcpyDtoDAsync)(address, memory, kSize, a));
+  Sync(a);
+  ExpectFinding("MISUSE", {"cuMemcpyDtoDAsync", "read-only"});
+  OK(CU(cuMemHostUnregister)(pages));
+  OK(mprotect(pages + kSize, kSize, PROT_NONE));
+  EXPECT_EQ(CU(cuMemHostRegister)(pages, 3 * kSize, CU_MEMHOSTREGISTER_READ_ONLY),
+            CUDA_ERROR_INVALID_VALUE);
+  OK(munmap(pages, 3 * kSize));
+}
+
+TEST_F(HostMemory, CallsNewerThanTheDriverAreMissing) {
+  EXPECT_NE(shim_emulator_entry("cuFuncGetParamInfo"), nullptr);
+  Open(Options(TL_EMULATOR_MAXWELL));
+  EXPECT_EQ(shim_emulator_entry("cuFuncGetParamInfo"), nullptr);
+  EXPECT_EQ(shim_emulator_entry("cuGraphAddDependencies"), nullptr);
 }
 
 }  // namespace

@@ -135,6 +135,13 @@ class Machine : public testing::Test {
     Touch(stream, {address, size, 1, 0, false, 0});
   }
 
+  static uint64_t PointerAttribute(CUdeviceptr address, CUpointer_attribute attribute) {
+    uint64_t value = 0;
+    void *out = &value;
+    OK(CU(cuPointerGetAttributes)(1, &attribute, &out, address));
+    return value;
+  }
+
   void Order(CUstream first, CUstream then) { OK(CU(cuStreamWaitEvent)(then, Record(first), 0)); }
   static void Sync(CUstream stream) { OK(CU(cuStreamSynchronize)(stream)); }
 
