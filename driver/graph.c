@@ -8,7 +8,7 @@
 typedef struct graph_node {
   CUgraphNode handle;
   uint32_t cluster;
-  bool overlaps;
+  bool pdl;
 } graph_node;
 
 struct tl_graph {
@@ -106,8 +106,7 @@ tl_status tl_graph_finish(tl_graph *graph) {
 tl_status tl_graph_update(tl_graph *graph, size_t index, const tl_launch *launch) {
   assert(graph->executable && graph->definition);
   const graph_node *node = index < graph->node_count ? &graph->nodes[index] : NULL;
-  if (!node || node->cluster != tl_max(launch->cluster, 1) ||
-      (node->overlaps && !launch->pdl)) {
+  if (!node || node->cluster != tl_max(launch->cluster, 1) || (node->pdl && !launch->pdl)) {
     return TL_FAIL(TL_UNSUPPORTED, "launch %zu no longer fits its node of the graph", index);
   }
   const CUDA_KERNEL_NODE_PARAMS_v2 kernel = node_parameters(launch);

@@ -103,12 +103,13 @@ void tl_launches_count(const tl_launches *launches, const tl_step *step,
 }
 
 // PDL launches inherit uneven SM occupancy from each other. One launch in `pdl_period` waits for an
-// empty GPU instead, which evens it out again.
-static bool uses_pdl(const tl_run *run, const tl_batch *batch, const tl_launch *launch) {
-  const bool due = launch->pdl_period && *run->pdl_streak + 1 >= launch->pdl_period;
-  const bool pdl = launch->pdl && !batch->just_uploaded && !due;
-  *run->pdl_streak = pdl ? *run->pdl_streak + 1 : 0;
-  return pdl;
+// empty GPU instead, which evens it out again. It is the first of its batch, so that the batch's
+// launches still run side by side.
+static bool skips_pdl(const tl_run *run, const tl_batch *batch, uint32_t period) {
+  const size_t count = tl_gemm_batch_launch_count(batch->plan);
+  const uint64_t before = *run->matmul_launches;
+  *run->matmul_launches += count;
+  return batch->just_uploaded || (period && before % period + count >= period);
 }
 
 tl_status tl_launches_issue(const tl_run *run, const tl_step *step) {
@@ -119,7 +120,8 @@ tl_status tl_launches_issue(const tl_run *run, const tl_step *step) {
   tl_batch *batch = &launches->batches[step->batch];
   for (size_t i = 0; i < tl_gemm_batch_launch_count(batch->plan); ++i) {
     const tl_launch *launch = tl_batch_launch(batch, i);
-    TL_TRY(tl_launch_issue(lane->context, launch, lane->stream, uses_pdl(run, batch, launch)));
+    const bool pdl = i > 0 || !skips_pdl(run, batch, launch->pdl_period);
+    TL_TRY(tl_launch_issue(lane->context, launch, lane->stream, pdl));
     batch->just_uploaded = false;
   }
   tl_launches_count(launches, step, run->counters);

@@ -26,7 +26,7 @@ typedef struct tl_run {
   bool in_order;
   const char *label;  // The submission's.
   tl_queue_counters *counters;
-  uint32_t *pdl_streak;  // The lane's matmul launches since the last one without PDL.
+  uint64_t *matmul_launches;  // Of its queue, outside graphs. It times the launches without PDL.
 
   tl_program *program;      // Retained. NULL before it has begun, and once it has ended.
   tl_bindings *bindings;    // Retained. NULL if the program has no parameters.

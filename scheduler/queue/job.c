@@ -141,7 +141,7 @@ tl_status tl_job_create(tl_queue *queue, const tl_submission *submission,
   run->in_order = queue->in_order;
   run->label = job->label;
   run->counters = &queue->counters;
-  run->pdl_streak = &queue->pdl_streak;
+  run->matmul_launches = &queue->matmul_launches;
   run->buffers.notify = notify_buffers;
   run->bound_buffers.notify = notify_bound_buffers;
   const tl_status status = begin(job, submission);

@@ -36,7 +36,7 @@ struct tl_queue {
   tl_error *error;           // Changed with `issued_lock` held too, so either lock allows a read.
   tl_error *_Atomic closed;  // What cancels its jobs, once the device has been closed.
   tl_queue_counters counters;
-  uint32_t pdl_streak;  // See tl_run.
+  uint64_t matmul_launches;  // See tl_run.
 
   // Guards the rest. It is never held across a call that blocks, so a completion never waits for a
   // thread that is stuck in the driver. Taken after `lock`.

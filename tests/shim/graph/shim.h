@@ -12,7 +12,7 @@ struct tl_graph;
 typedef struct shim_node {
   void *parameter;
   uint32_t cluster;
-  bool overlaps, may_overlap;
+  bool pdl, may_overlap;
 } shim_node;
 
 // A failure leaves no graph. The caller has the primary context current for a launch.
