@@ -2,6 +2,7 @@
 #ifndef KERNELS_KERNELS_H_
 #define KERNELS_KERNELS_H_
 
+#include "kernels/experts/experts.h"
 #include "kernels/plan/batch.h"
 #include "kernels/utility/utility.h"
 

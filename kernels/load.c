@@ -1,85 +1,111 @@
 // Chooses the families that a device can run, and loads their images.
 #include <stdio.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "base/math.h"
 #include "kernels/kernels.h"
 #include "kernels/plan/registry.h"
 
-extern const tl_family tl_skinny_family, tl_hopper_family, tl_tiled_family, tl_portable_family;
+extern const tl_family tl_few_rows_family, tl_hopper_family, tl_tiled_family,
+    tl_native_portable_family, tl_portable_family;
 
-// The most specialised first.
-static const tl_family *const families[] = {
-    &tl_skinny_family,
-    &tl_hopper_family,
-    &tl_tiled_family,
-    &tl_portable_family,
-};
+// The most specialised first. The last needs nothing from nvcc.
+static const tl_family *const automatic[] = {&tl_hopper_family, &tl_tiled_family,
+                                             &tl_native_portable_family, &tl_portable_family};
 
-static bool leaves_nothing(const tl_loaded_family *loaded) {
-  return !loaded->family->takes && (loaded->forced || !loaded->family->prefers);
+static const tl_family *const by_id[] = {[TL_KERNELS_HOPPER] = &tl_hopper_family,
+                                         [TL_KERNELS_FEW_ROWS] = &tl_few_rows_family,
+                                         [TL_KERNELS_TILED] = &tl_tiled_family,
+                                         [TL_KERNELS_PORTABLE] = &tl_portable_family};
+
+_Static_assert(TL_COUNT_OF(automatic) < TL_MOST_FAMILIES, "a forced family may come before them");
+
+static bool is_complete(const tl_kernels *kernels) {
+  const tl_family *last = kernels->family_count ? kernels->families[kernels->family_count - 1].family : NULL;
+  return last && !last->takes && !last->only_plain;
 }
 
-// Lists the forced family, then the others, up to the first that leaves nothing for the next.
-static tl_status choose_families(tl_kernels *kernels, tl_kernel_family forced) {
+static void unload_family(tl_context *context, const tl_loaded_family *loaded) {
+  loaded->family->unload(context, loaded->state);
+  tl_free(loaded->state);
+}
+
+// TL_UNSUPPORTED if the device cannot run the family, or its driver refuses the images.
+static tl_status add_family(tl_kernels *kernels, const tl_family *family, bool forced) {
   const tl_capabilities *caps = &kernels->context->caps;
-  const char *refused = forced == TL_KERNELS_AUTO ? "portable" : "forced";
-  for (int pass = forced == TL_KERNELS_AUTO; pass < 2; pass++) {
-    for (size_t i = 0; i < TL_COUNT_OF(families); i++) {
-      const tl_loaded_family entry = {families[i], NULL, families[i]->id == forced};
-      if (entry.forced != (pass == 0)) {
-        continue;
-      }
-      refused = entry.family->name;
-      if (entry.family->runs_on(kernels->context)) {
-        kernels->families[kernels->family_count++] = entry;
-        if (leaves_nothing(&entry)) {
-          return TL_OK;
-        }
-      }
-    }
-    if (kernels->family_count == 0) {
-      break;
-    }
+  if (!family->runs_on(kernels->context)) {
+    return TL_FAIL(TL_UNSUPPORTED,
+                   "the %s kernels cannot run on %s, which is sm_%u with a driver for CUDA %u.%u",
+                   family->name, caps->name, caps->compute_capability, caps->driver_version / 1000,
+                   caps->driver_version % 1000 / 10);
   }
-  return TL_FAIL(TL_UNSUPPORTED,
-                 "the %s kernels cannot run on %s, which is sm_%u with a driver for CUDA %u.%u",
-                 refused, caps->name, caps->compute_capability, caps->driver_version / 1000,
-                 caps->driver_version % 1000 / 10);
+  const tl_loaded_family loaded = {family, tl_calloc(1, family->state_bytes), forced};
+  if (!loaded.state) {
+    return TL_NO_HOST_MEMORY("the kernels");
+  }
+  const tl_status status = family->load(kernels->context, loaded.state);
+  if (status == TL_OK) {
+    kernels->families[kernels->family_count++] = loaded;
+  } else {
+    unload_family(kernels->context, &loaded);
+  }
+  return status;
 }
 
-static void explain_families(tl_kernels *kernels) {
-  char *text = kernels->reason;
-  const char *end = text + sizeof kernels->reason;
+#define APPEND(text, ...) (void)snprintf((text) + strlen(text), sizeof(text) - strlen(text), __VA_ARGS__)
+
+static void explain(tl_kernels *kernels, const char *refusals) {
   for (size_t i = 0; i < kernels->family_count; i++) {
-    text += snprintf(text, end - text, "%s%s", i ? ", " : "", kernels->families[i].family->name);
+    APPEND(kernels->reason, "%s%s", i ? ", " : "", kernels->families[i].family->name);
   }
   if (kernels->families[0].forced) {
-    (void)snprintf(text, end - text, ": %s is forced", kernels->families[0].family->name);
+    APPEND(kernels->reason, ": %s is forced", kernels->families[0].family->name);
   } else if (tl_module_nvcc_runs_on(kernels->context)) {
-    (void)snprintf(text, end - text, ": chosen for each matmul, from those that sm_%u can run",
-                   kernels->context->caps.compute_capability);
+    APPEND(kernels->reason, ": chosen for each matmul, from those that sm_%u can run",
+           kernels->context->caps.compute_capability);
   } else {
-    (void)snprintf(text, end - text, ": the others need sm_%d and a driver for CUDA %d",
-                   TL_NVCC_MIN_CAPABILITY, TL_NVCC_MIN_DRIVER / 1000);
+    APPEND(kernels->reason, ": the others need sm_%d and a driver for CUDA %d", TL_NVCC_MIN_CAPABILITY,
+           TL_NVCC_MIN_DRIVER / 1000);
   }
+  APPEND(kernels->reason, "%s", refusals);
+}
+
+// The forced family, then the others, up to the first that leaves nothing for the next.
+static tl_status load_families(tl_kernels *kernels, const tl_family *forced) {
+  char refusals[sizeof kernels->reason / 4 * 3] = "";
+  TL_TRY(forced ? add_family(kernels, forced, true) : TL_OK);
+  for (size_t i = 0; i < TL_COUNT_OF(automatic) && !is_complete(kernels); i++) {
+    const tl_family *family = automatic[i];
+    const bool last = i + 1 == TL_COUNT_OF(automatic);
+    if (family == forced || (!last && !family->runs_on(kernels->context))) {
+      continue;
+    }
+    const tl_status status = add_family(kernels, family, false);
+    if (status == TL_UNSUPPORTED && !last) {
+      APPEND(refusals, "; %s did not load: %.110s", family->name, tl_last_error());
+    } else {
+      TL_TRY(status);
+    }
+  }
+  explain(kernels, refusals);
+  return TL_OK;
+}
+
+// Loads nvcc's image if the device has any of those, and otherwise clang's.
+static tl_status load_either(tl_kernels *kernels, tl_status (*load)(tl_kernels *kernels, bool portable)) {
+  const bool portable = kernels->families[0].family == &tl_portable_family;
+  const tl_status status = load(kernels, portable);
+  return status == TL_UNSUPPORTED && !portable ? load(kernels, true) : status;
+}
+
+static tl_status load_all(tl_kernels *kernels, tl_kernel_family forced) {
+  TL_TRY(load_families(kernels, by_id[forced]));
+  TL_TRY(load_either(kernels, tl_kernels_load_utility));
+  return load_either(kernels, tl_kernels_load_experts);
 }
 
 const char *tl_kernels_reason(const tl_kernels *kernels) { return kernels->reason; }
-
-static tl_status load_all(tl_kernels *kernels, tl_kernel_family forced) {
-  TL_TRY(choose_families(kernels, forced));
-  explain_families(kernels);
-  TL_TRY(tl_kernels_load_utility(kernels, kernels->families[0].family == &tl_portable_family));
-  for (size_t i = 0; i < kernels->family_count; i++) {
-    tl_loaded_family *loaded = &kernels->families[i];
-    if (!(loaded->state = tl_calloc(1, loaded->family->state_bytes))) {
-      return TL_NO_HOST_MEMORY("the kernels");
-    }
-    TL_TRY(loaded->family->load(kernels->context, loaded->state));
-  }
-  return TL_OK;
-}
 
 tl_status tl_kernels_load(tl_context *context, tl_kernel_family forced, bool batch_invariant,
                           tl_kernels **out_kernels) {
@@ -104,17 +130,14 @@ tl_status tl_kernels_load(tl_context *context, tl_kernel_family forced, bool bat
 }
 
 void tl_kernels_unload(tl_kernels *kernels) {
-  if (!kernels) {
-    return;
-  }
-  // It is loaded first, so without it there is nothing to give back.
-  if (kernels->utility) {
+  // The families are loaded first, so without one there is nothing to give back.
+  if (kernels && kernels->family_count) {
     tl_scope scope;
     tl_context_enter_to_clean_up(kernels->context, &scope);
     tl_module_unload(kernels->context, kernels->utility);
-    for (size_t i = 0; i < kernels->family_count && kernels->families[i].state; i++) {
-      kernels->families[i].family->unload(kernels->context, kernels->families[i].state);
-      tl_free(kernels->families[i].state);
+    tl_module_unload(kernels->context, kernels->experts);
+    for (size_t i = 0; i < kernels->family_count; i++) {
+      unload_family(kernels->context, &kernels->families[i]);
     }
     tl_context_leave(&scope);
   }

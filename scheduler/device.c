@@ -12,6 +12,7 @@
 #include "pool/buffer/import.h"
 #include "scheduler/queue/queue.h"
 #include "semaphores/semaphore.h"
+#include "tideline/interop.h"
 
 // An empty variable counts as unset.
 static const char *variable(const char *name) {
@@ -135,6 +136,9 @@ static tl_status start(tl_device *device, tl_device_options options) {
                          .flags = options.flags & TL_DEVICE_ELASTIC ? TL_POOL_ELASTIC : 0},
       &device->pool));
   device->pool_set->own_pool = device->pool;
+  if (!(device->address_space = tl_buffer_new_address_space(device->lanes))) {
+    return TL_NO_HOST_MEMORY("a device");
+  }
   device->on_leak = options.on_leak;
   device->on_leak_data = options.on_leak_data;
   TL_TRY(tl_kernels_load(device->context, options.kernels,
@@ -240,6 +244,10 @@ tl_status tl_device_check(tl_device *device) {
 }
 
 tl_pool *tl_device_pool(tl_device *device) { return device ? device->pool : NULL; }
+
+tl_buffer *tl_device_address_space(tl_device *device) {
+  return device ? device->address_space : NULL;
+}
 
 tl_status tl_semaphore_create(tl_device *device, const tl_semaphore_options *options,
                               tl_semaphore **out_semaphore) {

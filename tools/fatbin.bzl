@@ -45,6 +45,9 @@ def _cuda_ptx_impl(ctx):
 
     # A path with no toolkit in it keeps the PTX version from following the machine's.
     args.add_all(["-nocudainc", "-nocudalib", "--cuda-path=/nonexistent", "-ffreestanding"])
+
+    # PTX 6.0 is the first to have the warp instructions that name their lanes.
+    args.add_all(["-Xclang", "-target-feature", "-Xclang", "+ptx60"])
     args.add_all(["-std=c++17", "-fno-strict-aliasing", "-Wall", "-Wextra", "-Werror"])
     args.add("-I" + (ctx.label.workspace_root or "."))
     args.add("-o", ptx)

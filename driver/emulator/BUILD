@@ -13,6 +13,7 @@ tl_library(
     visibility = [
         "//scheduler:__subpackages__",
         "//tests/shim:__subpackages__",
+        "//tools/tune:__pkg__",
     ],
     deps = [
         "//base",

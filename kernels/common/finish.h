@@ -5,7 +5,7 @@
 #include "kernels/common/table.h"
 
 // The values of tl_activation.
-enum { TL_GEMM_RELU = 1, TL_GEMM_GELU = 2, TL_GEMM_GELU_TANH = 3, TL_GEMM_SILU = 4 };
+enum { TL_GEMM_RELU = 1, TL_GEMM_GELU = 2, TL_GEMM_GELU_TANH = 3, TL_GEMM_SILU = 4, TL_GEMM_RELU_SQUARED = 5, TL_GEMM_CLAMPED_SILU = 6, };
 
 #ifdef TL_ON_DEVICE
 // Both are within two units in the last place.
@@ -39,6 +39,10 @@ TL_INLINE float tl_gemm_phi(float x) {
   return x < 0 ? density * series : TL_FMA(-density, series, 1.0F);
 }
 
+TL_INLINE float tl_logistic(float slope, float x) {
+  return tl_reciprocal(1 + tl_exp2(-TL_LOG2_E * slope * x));
+}
+
 TL_INLINE uint32_t tl_gemm_activation(uint32_t flags) {
   return flags >> TL_GEMM_ACTIVATION_SHIFT & 7;
 }
@@ -48,12 +52,37 @@ TL_INLINE float tl_gemm_activate(float x, uint32_t flags) {
   if (activation <= TL_GEMM_RELU) {
     return activation == TL_GEMM_RELU && x < 0 ? 0 : x;
   }
+  if (activation == TL_GEMM_RELU_SQUARED) {
+    return x < 0 ? 0 : x * x;
+  }
   if (activation == TL_GEMM_GELU) {
     return x * tl_gemm_phi(x);
   }
   // (1 + tanh(u)) / 2 is the logistic function of 2u.
   const float slope = activation == TL_GEMM_SILU ? 1 : TL_FMA(0.0713548163F * x, x, 1.59576912F);
-  return x * tl_reciprocal(1 + tl_exp2(-TL_LOG2_E * slope * x));
+  return x * tl_logistic(slope, x);
+}
+
+// A gated result is the product of these two. The clamps keep a NaN.
+TL_INLINE float tl_gemm_gate(float x, uint32_t flags, float alpha, float limit) {
+  if (tl_gemm_activation(flags) != TL_GEMM_CLAMPED_SILU) {
+    return tl_gemm_activate(x, flags);
+  }
+  x = x > limit ? limit : x;
+  return x * tl_logistic(alpha, x);
+}
+
+TL_INLINE float tl_gemm_up(float x, uint32_t flags, float limit) {
+  if (tl_gemm_activation(flags) != TL_GEMM_CLAMPED_SILU) {
+    return x;
+  }
+  return (x > limit ? limit : x < -limit ? -limit : x) + 1;
+}
+
+// Both arguments have their alpha and their bias.
+TL_INLINE float tl_gemm_finish_gated(float gate, float up, uint32_t flags, const tl_gemm_extras *extras) {
+  return tl_gemm_gate(gate, flags, extras->gate_alpha, extras->gate_limit) *
+         tl_gemm_up(up, flags, extras->gate_limit);
 }
 
 // `scaled` is alpha times the sum. `old` is the element of C, and is ignored if `beta` is 0; `bias`

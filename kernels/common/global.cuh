@@ -34,6 +34,26 @@ TL_INLINE void store_global(uint64_t address, T value) {
   *global_at<T>(address) = value;
 }
 
+TL_INLINE float float_of(uint32_t bits) {
+  float value;
+  asm("mov.b32 %0, %1;" : "=f"(value) : "r"(bits));
+  return value;
+}
+
+TL_INLINE uint32_t bits_of(float value) {
+  uint32_t bits;
+  asm("mov.b32 %0, %1;" : "=r"(bits) : "f"(value));
+  return bits;
+}
+
+// The end offsets of a grouped matmul, or NULL for any other.
+TL_INLINE const int32_t *group_offsets(const tl_gemm_header &header, const char *table) {
+  uint64_t address = header.has_extras ? tl_gemm_extras_of(&header, table)->offsets : 0;
+  // Without this, nvcc 13.0 never finishes inferring the pointer's address space.
+  asm("" : "+l"(address));
+  return reinterpret_cast<const int32_t *>(address);
+}
+
 // Programmatic dependent launch. A thread waits before it touches anything but its parameter and
 // its table, or a B that is ready. Before sm_90 launches do not overlap, and these do nothing.
 TL_INLINE void launch_dependents() {

@@ -27,6 +27,12 @@ TL_INLINE void wait_for_operands(const tl_gemm_header &header) {
 #endif
 }
 
+TL_INLINE void wait_for_offsets(const tl_gemm_header &header) {
+  if (!(header.order & TL_GEMM_OFFSETS_READY)) {
+    wait_for_operands(header);
+  }
+}
+
 // Later work waits only for a batch's last launch, so none may end before the one that it joined.
 // One block is enough to hold it, and the last is the least in the way.
 TL_INLINE void outlast_joined_grid(const tl_gemm_header &header) {

@@ -35,7 +35,11 @@ enum {
   TL_GEMM_BIAS_PER_ROW = 1 << 17,
   TL_GEMM_F32_BIAS = 1 << 18,
   TL_GEMM_ACTIVATION_SHIFT = 20,  // Three bits: a tl_activation.
-  TL_GEMM_FUSED = TL_GEMM_BIAS | 7 << TL_GEMM_ACTIVATION_SHIFT,
+  // B has a gate column and an up column for each column of C: n gates and then n ups, or in pairs.
+  TL_GEMM_CONCATENATED = 1 << 23,
+  TL_GEMM_INTERLEAVED = 1 << 24,
+  TL_GEMM_GATED = TL_GEMM_CONCATENATED | TL_GEMM_INTERLEAVED,
+  TL_GEMM_FUSED = TL_GEMM_BIAS | 7 << TL_GEMM_ACTIVATION_SHIFT | TL_GEMM_GATED,
 };
 
 typedef struct TL_TABLE_ALIGNED tl_gemm_problem {
@@ -61,15 +65,24 @@ typedef struct tl_gemm_extension {
   uint32_t batch;
 } tl_gemm_extension;
 
+// What only a grouped or a gated matmul needs. Such a one is alone in its table. See tl_gemm.
+typedef struct tl_gemm_extras {
+  uint64_t offsets, rows;
+  uint64_t stride_bias;
+  uint32_t groups, source_rows;
+  float gate_alpha, gate_limit;
+} tl_gemm_extras;
+
 // The bits of tl_gemm_header.order: what a launch knows of its neighbours on the stream.
 enum {
   TL_GEMM_JOINS = 1,    // The launch before it is of the same batch.
   TL_GEMM_B_READY = 2,  // No launch that can still be running when it starts writes any B.
+  TL_GEMM_OFFSETS_READY = 4,  // The same for the offsets of a grouped matmul.
 };
 
-// The start of a kernel's only parameter. A table is up to four arrays of `count` items: problems,
-// compact or full; their extensions, if `extended`; their biases' addresses, if `biased`; and their
-// first tiles, if `tiles_each` is 0.
+// The start of a kernel's only parameter. A table is, in this order: `count` problems, compact or
+// full; their extensions, if `extended`; their biases' addresses, if `biased`; the extras, if it has
+// them; and the problems' first tiles, if `tiles_each` is 0.
 typedef struct TL_TABLE_ALIGNED tl_gemm_header {
   uint64_t table;  // In device memory; or 0, and the table follows this header.
   uint32_t count;
@@ -77,7 +90,8 @@ typedef struct TL_TABLE_ALIGNED tl_gemm_header {
   float alpha, beta;    // Of compact problems.
   uint8_t compact, extended, biased;
   uint8_t splits;  // How many blocks divide each tile's k.
-  uint32_t order;
+  uint8_t has_extras;
+  uint8_t order;
 } tl_gemm_header;
 
 // A launch costs more the larger its parameter is, so a kernel has an entry for each size class.
@@ -98,8 +112,16 @@ TL_INLINE uint64_t tl_gemm_biases_offset(const tl_gemm_header *header) {
          (header->extended ? header->count * sizeof(tl_gemm_extension) : 0);
 }
 
-TL_INLINE uint64_t tl_gemm_starts_offset(const tl_gemm_header *header) {
+TL_INLINE uint64_t tl_gemm_extras_offset(const tl_gemm_header *header) {
   return tl_gemm_biases_offset(header) + (header->biased ? header->count * sizeof(uint64_t) : 0);
+}
+
+TL_INLINE uint64_t tl_gemm_starts_offset(const tl_gemm_header *header) {
+  return tl_gemm_extras_offset(header) + (header->has_extras ? sizeof(tl_gemm_extras) : 0);
+}
+
+TL_INLINE const tl_gemm_extras *tl_gemm_extras_of(const tl_gemm_header *header, const char *table) {
+  return (const tl_gemm_extras *)(table + tl_gemm_extras_offset(header));
 }
 
 TL_INLINE uint64_t tl_gemm_table_bytes(const tl_gemm_header *header) {
@@ -114,6 +136,14 @@ TL_INLINE uint32_t tl_gemm_alignment(uint32_t flags, int shift) {
 TL_INLINE uint32_t tl_gemm_at_most(uint32_t value, uint32_t limit) {
   return value < limit ? value : limit;
 }
+
+TL_INLINE uint32_t tl_gemm_at_least(uint32_t value, uint32_t limit) {
+  return value > limit ? value : limit;
+}
+
+// Both are for values below 2^31.
+TL_INLINE uint32_t tl_gemm_ceil_div(uint32_t value, uint32_t unit) { return (value + unit - 1) / unit; }
+TL_INLINE uint32_t tl_gemm_round_up(uint32_t value, uint32_t unit) { return tl_gemm_ceil_div(value, unit) * unit; }
 
 TL_INLINE tl_gemm_problem tl_gemm_problem_at(const tl_gemm_header *header, const char *table,
                                              uint32_t index) {

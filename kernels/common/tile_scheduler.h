@@ -3,7 +3,7 @@
 #ifndef KERNELS_COMMON_TILE_SCHEDULER_H_
 #define KERNELS_COMMON_TILE_SCHEDULER_H_
 
-#include "kernels/common/table.h"
+#include "kernels/common/groups.h"
 
 // One round of the search looks at 256 problems, with independent loads spread over a warp.
 enum { TL_GEMM_PROBE_BITS = 8, TL_GEMM_LANES = 32 };
@@ -57,82 +57,132 @@ TL_INLINE uint32_t tl_gemm_find(const tl_gemm_header *header, const char *table,
 }
 
 // How a launch cuts each C into tiles. Tiles are numbered down the columns of a swizzle group,
-// `group_height` tiles high, so that blocks which run together share operands in L2.
+// `swizzle_height` tiles high, so that blocks which run together share operands in L2.
 typedef struct tl_tiling {
-  uint32_t m, n, group_height;
+  uint32_t m, n, swizzle_height;
+  uint32_t row_unit;  // Unless it is 0, the rows are dealt evenly, in multiples of this.
 } tl_tiling;
+
+// The rows from one tile to the next.
+TL_INLINE uint32_t tl_tile_row_step(uint32_t rows, tl_tiling tiling) {
+  const uint32_t tiles = tl_gemm_ceil_div(rows, tiling.m);
+  return tiling.row_unit ? tl_gemm_round_up(tl_gemm_ceil_div(rows, tiles), tiling.row_unit) : tiling.m;
+}
+
+// What a block's walk over the tiles of a grouped matmul keeps. `offsets` is NULL for any other.
+typedef struct tl_tile_walk {
+  const int32_t *offsets;
+  tl_group_cursor cursor;
+} tl_tile_walk;
 
 typedef struct tl_tile_place {
   tl_gemm_problem problem;
   tl_gemm_extension extension;  // Zeros if the table has none.
-  uint64_t bias;                // Of the problem, or 0.
-  uint32_t entry, row, column;  // The batch entry, and the tile's first element in it.
+  uint64_t bias;                // Of the entry, or 0.
+  uint32_t entry, row, column;  // The batch entry or the group, and the tile's first element.
+  uint32_t row_step;
+  uint32_t row_end;  // Of the entry. 0 if a grouped matmul has no such tile.
 } tl_tile_place;
 
 // `index` is that of the problem that owns the tile.
 TL_INLINE tl_tile_place tl_tile_place_in(const tl_gemm_header *header, const char *table,
-                                         uint32_t index, uint32_t tile_index, tl_tiling tiling) {
-  tl_tile_place place = {
-      tl_gemm_problem_at(header, table, index), {0, 0, 0, 0, 0, 0, 0}, 0, 0, 0, 0};
+                                         uint32_t index, uint32_t tile_index, tl_tiling tiling,
+                                         tl_tile_walk *walk) {
+  tl_tile_place place = {tl_gemm_problem_at(header, table, index), {0, 0, 0, 0, 0, 0, 0}, 0, 0, 0, 0, 0, 0};
   if (header->biased) {
     place.bias = ((const uint64_t *)(table + tl_gemm_biases_offset(header)))[index];
   }
-  const uint32_t tiles_m = (place.problem.m + tiling.m - 1) / tiling.m;
-  const uint32_t tiles_n = (place.problem.n + tiling.n - 1) / tiling.n;
-  uint32_t rest = tile_index - place.problem.first_tile;
   if (header->extended) {
-    place.extension =
-        ((const tl_gemm_extension *)(table + tl_gemm_extensions_offset(header)))[index];
+    place.extension = ((const tl_gemm_extension *)(table + tl_gemm_extensions_offset(header)))[index];
+  }
+  const uint32_t tiles_n = tl_gemm_ceil_div(place.problem.n, tiling.n);
+  uint32_t rows = place.problem.m, rest = tile_index - place.problem.first_tile;
+  if (walk->offsets) {
+    const tl_gemm_extras *extras = tl_gemm_extras_of(header, table);
+    const tl_groups groups = {walk->offsets, extras->groups, rows, tiling.m, tiles_n};
+    rows = tl_groups_seek(&groups, tile_index, &walk->cursor);
+    if (rows == 0) {
+      return place;
+    }
+    place.entry = walk->cursor.group;
+    place.row = walk->cursor.row;
+    place.bias += place.entry * extras->stride_bias * (place.problem.flags & TL_GEMM_F32_BIAS ? 4 : 2);
+    rest = tile_index - walk->cursor.tile;
+  }
+  const uint32_t tiles_m = tl_gemm_ceil_div(rows, tiling.m);
+  if (header->extended && !walk->offsets) {
     place.entry = rest / (tiles_m * tiles_n);
     rest -= place.entry * tiles_m * tiles_n;
   }
   uint32_t top = 0;
-  if (tiles_m > tiling.group_height) {
-    top = rest / (tiling.group_height * tiles_n) * tiling.group_height;
+  if (tiles_m > tiling.swizzle_height) {
+    top = rest / (tiling.swizzle_height * tiles_n) * tiling.swizzle_height;
     rest -= top * tiles_n;
   }
-  const uint32_t height = tl_gemm_at_most(tiles_m - top, tiling.group_height);
-  place.row = (top + rest % height) * tiling.m;
+  const uint32_t height = tl_gemm_at_most(tiles_m - top, tiling.swizzle_height);
+  place.row_end = place.row + rows;
+  place.row_step = tl_tile_row_step(rows, tiling);
+  place.row += (top + rest % height) * place.row_step;
   place.column = rest / height * tiling.n;
   return place;
+}
+
+// The column of B and of the bias that is the gate of a column of C, or its only one.
+TL_INLINE uint32_t tl_gemm_gate_column(uint32_t flags, uint32_t column) {
+  return flags & TL_GEMM_INTERLEAVED ? 2 * column : column;
+}
+
+// The columns from a gate to its up.
+TL_INLINE uint32_t tl_gemm_up_distance(uint32_t flags, uint32_t n) {
+  return flags & TL_GEMM_INTERLEAVED ? 1 : n;
 }
 
 // One block's work: a matmul of its own, no larger than the tile shape.
 typedef struct tl_gemm_tile {
   uint64_t a, b, c;
   uint64_t a_pitch, b_pitch, c_pitch;  // In bytes.
-  uint32_t m, n, k;
+  uint32_t m, n, k;                    // m is 0 if there is no such tile.
   float alpha, beta;
   uint32_t flags;
   uint64_t bias;  // With TL_GEMM_BIAS: the element for the tile's first column, or its first row.
+  uint64_t rows;  // If A is gathered: the index of the tile's first row. Then `a` is A's row 0.
+  uint32_t up_distance;
 } tl_gemm_tile;
 
-// Where the bias of an element of the tile is.
+// Where the bias of an element of the tile is. `column` is one of B.
 TL_INLINE uint64_t tl_gemm_bias_at(uint64_t bias, uint32_t flags, uint32_t row, uint32_t column) {
   const uint64_t index = flags & TL_GEMM_BIAS_PER_ROW ? row : column;
   return bias + index * (flags & TL_GEMM_F32_BIAS ? 4 : 2);
 }
 
-enum { TL_GEMM_GROUP_HEIGHT = 16 };
+// The row of A that a gathered index stands for. An index is data, so it is clamped.
+TL_INLINE uint32_t tl_gemm_source_row(const tl_gemm_extras *extras, uint32_t index) {
+  return tl_gemm_at_most(index, extras->source_rows - 1);
+}
 
-// A tile by its addresses, for kernels without TMA.
-TL_INLINE tl_gemm_tile tl_gemm_locate_in(const tl_gemm_header *header, const char *table,
-                                         uint32_t index, uint32_t tile_index, uint32_t tile_m,
-                                         uint32_t tile_n, uint32_t input_bytes) {
-  const tl_tiling tiling = {tile_m, tile_n, TL_GEMM_GROUP_HEIGHT};
-  const tl_tile_place place = tl_tile_place_in(header, table, index, tile_index, tiling);
+enum { TL_GEMM_SWIZZLE_HEIGHT = 16 };
+
+// A tile by its addresses, for kernels without TMA. Those that neither gather nor gate say so with
+// `general`, which saves them the code.
+TL_INLINE tl_gemm_tile tl_gemm_locate(const tl_gemm_header *header, const char *table,
+                                      uint32_t index, uint32_t tile_index, uint32_t tile_m,
+                                      uint32_t tile_n, uint32_t input_bytes, const int32_t *offsets,
+                                      bool general) {
+  const tl_tiling tiling = {tile_m, tile_n, TL_GEMM_SWIZZLE_HEIGHT, 0};
+  tl_tile_walk walk = {offsets, {0, 0, 0}};
+  const tl_tile_place place = tl_tile_place_in(header, table, index, tile_index, tiling, &walk);
   const tl_gemm_problem problem = place.problem;
   const tl_gemm_extension more = place.extension;
-  const uint32_t row = place.row, column = place.column;
+  const uint64_t rows = general && offsets ? tl_gemm_extras_of(header, table)->rows : 0;
+  const uint32_t row = place.row, a_row = rows ? 0 : row;
+  const uint32_t column = general ? tl_gemm_gate_column(problem.flags, place.column) : place.column;
   const uint64_t lda = problem.lda | (uint64_t)more.lda_high << 32;
   const uint64_t ldb = problem.ldb | (uint64_t)more.ldb_high << 32;
   const uint64_t ldc = problem.ldc | (uint64_t)more.ldc_high << 32;
   // Offsets in elements.
-  const uint64_t a =
-      place.entry * more.stride_a + (problem.flags & TL_GEMM_A_TRANSPOSED ? row : row * lda);
-  const uint64_t b =
-      place.entry * more.stride_b + (problem.flags & TL_GEMM_B_TRANSPOSED ? column * ldb : column);
-  const uint64_t c = place.entry * more.stride_c + row * ldc + column;
+  const uint64_t a = place.entry * more.stride_a + (problem.flags & TL_GEMM_A_TRANSPOSED ? a_row : a_row * lda);
+  const uint64_t b = place.entry * more.stride_b + (problem.flags & TL_GEMM_B_TRANSPOSED ? column * ldb : column);
+  const uint64_t c = place.entry * more.stride_c + row * ldc + place.column;
 
   const uint32_t output_bytes = problem.flags & TL_GEMM_F32_OUTPUT ? 4 : input_bytes;
   const tl_gemm_tile tile = {problem.a + a * input_bytes,
@@ -141,21 +191,16 @@ TL_INLINE tl_gemm_tile tl_gemm_locate_in(const tl_gemm_header *header, const cha
                              lda * input_bytes,
                              ldb * input_bytes,
                              ldc * output_bytes,
-                             tl_gemm_at_most(problem.m - row, tile_m),
-                             tl_gemm_at_most(problem.n - column, tile_n),
-                             problem.k,
+                             tl_gemm_at_most(place.row_end - row, tile_m),
+                             tl_gemm_at_most(problem.n - place.column, tile_n),
+                             place.row_end ? problem.k : 0,
                              problem.alpha,
                              problem.beta,
                              problem.flags,
-                             tl_gemm_bias_at(place.bias, problem.flags, row, column)};
+                             tl_gemm_bias_at(place.bias, problem.flags, row, column),
+                             rows ? rows + row * sizeof(int32_t) : 0,
+                             tl_gemm_up_distance(problem.flags, problem.n)};
   return tile;
-}
-
-TL_INLINE tl_gemm_tile tl_gemm_locate(const tl_gemm_header *header, const char *table,
-                                      uint32_t tile_index, uint32_t tile_m, uint32_t tile_n,
-                                      uint32_t input_bytes) {
-  return tl_gemm_locate_in(header, table, tl_gemm_find(header, table, tile_index), tile_index,
-                           tile_m, tile_n, input_bytes);
 }
 
 #endif  // KERNELS_COMMON_TILE_SCHEDULER_H_

@@ -3,6 +3,7 @@ load("//tools:build_defs.bzl", "tl_cuda_fatbin", "tl_library")
 package(default_visibility = [
     "//kernels:__subpackages__",
     "//tests/shim:__subpackages__",
+    "//tools/tune:__pkg__",
 ])
 
 filegroup(

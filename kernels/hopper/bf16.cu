@@ -1,5 +1,5 @@
-// The Hopper kernels for bf16.
+// The Hopper kernel for bf16.
 #include "kernels/hopper/hopper.cuh"
 
-#define KERNEL(n, ...) TL_HOPPER_KERNEL(tl_hopper_bf16, Bf16, n)
-TL_HOPPER_SHAPES(KERNEL)
+#define KERNEL(...) TL_HOPPER_KERNEL(tl_hopper_bf16, Bf16, __VA_ARGS__)
+TL_HOPPER_ENTRIES(KERNEL)

@@ -1,240 +1,301 @@
-// The Hopper kernel's two ways out. A warp has 16 rows of accumulators, and sends them 64 columns
-// at a time through shared memory of its own, so warps never wait for each other.
+// The Hopper kernel's epilogue. A consumer sends its results through shared memory in chunks of 64 x 64,
+// which lie there as they do in C whichever side B is on.
 //
-// Lane l holds, for each 8 columns j, accumulators[4j] and accumulators[4j + 1] at row l / 4 and
-// columns 8j + 2(l % 4) and the next, and accumulators[4j + 2] and accumulators[4j + 3] eight rows
-// below.
+// For each 8 lines j of the N side, lane l of warp w holds acc[4j] and acc[4j + 1] at line 16w + l / 4
+// of the M side and lines 8j + 2(l % 4) and the next, and acc[4j + 2] and acc[4j + 3] eight lines on.
 #ifndef KERNELS_HOPPER_EPILOGUE_CUH_
 #define KERNELS_HOPPER_EPILOGUE_CUH_
 
 #include "kernels/common/epilogue.cuh"
-#include "kernels/common/finish.h"
-#include "kernels/hopper/ptx.cuh"
-#include "kernels/hopper/table.h"
+#include "kernels/hopper/split_k.cuh"
 
 namespace hopper {
 
-constexpr uint32_t kChunk = TL_HOPPER_SPAN, kWarpRows = TL_HOPPER_STORE_ROWS;
+// The lines of the M side that a tile has. Concatenated gates and ups count once, since they are the two
+// slices of the same consumer.
+TL_INLINE uint32_t m_side_lines(const Block &block, const tl_hopper_tile &tile) {
+  return block.plan.swapped ? tl_gemm_gate_column(tile.flags, tile.n) : tile.m;
+}
 
-// Asks for what a warp's epilogue will read, so that it arrives during the products.
-TL_INLINE void prefetch_epilogue(const tl_hopper_tile &tile, uint32_t top) {
-  const uint32_t lane = threadIdx.x % 32;
-  if (tile.flags & TL_GEMM_BIAS && lane * 8 < tile.n) {
-    prefetch_to_l1(tl_gemm_bias_at(tile.bias, tile.flags, top, lane * 8));
+// Asks for what the epilogue will read, so that it arrives during the mainloop.
+TL_INLINE void prefetch_epilogue(const Block &block, const tl_hopper_tile &tile) {
+  const uint32_t thread = threadIdx.x, flags = tile.flags;
+  if (flags & TL_GEMM_BIAS && thread * 8 < (flags & TL_GEMM_BIAS_PER_ROW ? tile.m : tile.n)) {
+    prefetch_to_l1(tl_gemm_bias_at(tile.bias, flags, thread * 8, thread * 8));
   }
-  const uint32_t row = top + lane / 2, bytes = tile.n * (tile.flags & TL_GEMM_F32_OUTPUT ? 4 : 2);
-  if (tile.beta != 0 && row < tile.m) {
+  if (tile.beta != 0 && thread < tile.m) {
+    const uint32_t bytes = tile.n * (flags & TL_GEMM_F32_OUTPUT ? 4 : 2);
 #pragma unroll 1
-    for (uint32_t byte = lane % 2 * 64; byte < bytes; byte += 128) {
-      prefetch_to_l2(tile.c + row * tile.c_pitch + byte);
+    for (uint32_t byte = 0; byte < bytes; byte += 128) {
+      prefetch_to_l2(tile.c + thread * tile.c_pitch + byte);
     }
   }
 }
 
-// A last chunk that would reach into the next tile repeats some columns instead.
-template <int kN>
-TL_INLINE uint32_t chunk_start(uint32_t chunk) {
-  return min(chunk * kChunk, kN - kChunk);
-}
+template <class Input, int kAccumulators, int kSlices>
+class Epilogue {
+ public:
+  TL_INLINE Epilogue(const Block &block, uint32_t consumer) : block_(block), consumer_(consumer) {}
 
-template <uint32_t kActivation>
-TL_INLINE void activate_if(uint32_t flags, float (&values)[kChunk / 2]) {
-  if (tl_gemm_activation(flags) == kActivation) {
+  // `range` is the lines of the N side that the accumulators hold. It spoils them.
+  TL_INLINE void store(float (&acc)[kAccumulators], const tl_hopper_tile &tile, Range range) {
+    const uint32_t flags = uniform(tile.flags), lines = uniform(m_side_lines(block_, tile));
+    if ((flags & (TL_HOPPER_PACKED | TL_GEMM_FUSED)) == TL_HOPPER_PACKED) {
+      const float alpha = tile.alpha;
 #pragma unroll
-    for (float &value : values) {
-      value = tl_gemm_activate(value, kActivation << TL_GEMM_ACTIVATION_SHIFT);
-    }
-  }
-}
-
-// Adds the bias of the columns from `left` on, of which each lane loads two, and activates.
-template <class Input>
-TL_INLINE void fuse_chunk(const tl_hopper_tile &tile, uint32_t left, float (&values)[kChunk / 2]) {
-  const uint32_t lane = threadIdx.x % 32, flags = tile.flags;
-  if (flags & TL_GEMM_BIAS) {
-    const uint32_t column = min(left + 2 * lane, tile.n - 2);
-    const float own[] = {load_bias<Input>(tile.bias, flags, 0, column),
-                         load_bias<Input>(tile.bias, flags, 0, column + 1)};
-#pragma unroll
-    for (uint32_t i = 0; i < kChunk / 4; i++) {
-      const uint32_t at = i / 2 * 4 + i % 2;
-      const float bias = __shfl_sync(~0U, own[i % 2], i / 2 * 4 + lane % 4);
-      // Never contracted with the scaling, so that every tile width gives the same bits.
-      values[at] = __fadd_rn(values[at], bias);
-      values[at + 2] = __fadd_rn(values[at + 2], bias);
-    }
-  }
-  activate_if<TL_GEMM_RELU>(flags, values);
-  activate_if<TL_GEMM_GELU>(flags, values);
-  activate_if<TL_GEMM_GELU_TANH>(flags, values);
-  activate_if<TL_GEMM_SILU>(flags, values);
-}
-
-// Finishes the accumulators in registers, and leaves the stores and the edges to TMA. The two
-// halves of the staging take turns. With `kFused`, all chunks share one copy of the code.
-template <class Input, int kN, bool kFused>
-TL_INLINE void store_by_map(const float (&acc)[kN / 2], const tl_hopper_tile &tile, uint64_t map,
-                            uint32_t top, uint32_t staging) {
-  constexpr uint32_t kChunks = (kN + kChunk - 1) / kChunk;
-  const uint32_t lane = threadIdx.x % 32;
-  const float alpha = tile.alpha;
-  const uint32_t row = tile.row + top, column = tile.column, entry = tile.entry, n = tile.n;
-#pragma unroll(kFused ? 1 : kChunks)
-  for (uint32_t chunk = 0; chunk < kChunks; chunk++) {
-    const uint32_t left = chunk_start<kN>(chunk);
-    const uint32_t buffer = staging + chunk % 2 * (TL_HOPPER_STAGING_BYTES / 2);
-    if (chunk * kChunk >= n) {
-      break;
-    }
-    float values[kChunk / 2];
-#pragma unroll
-    for (uint32_t source = 0; source < kChunks; source++) {
-      if (source == 0 || source == chunk) {
-#pragma unroll
-        for (uint32_t i = 0; i < kChunk / 2; i++) {
-          values[i] = acc[chunk_start<kN>(source) / 2 + i];
+      for (uint32_t i = 0; i < kChunks; i++) {
+        const Chunk chunk = chunk_at(i, lines, range);
+        if (chunk.exists()) {
+          store_packed(acc + i * kValues, alpha, tile, chunk);
         }
       }
+      return;
     }
-#pragma unroll
-    for (float &value : values) {
-      value *= alpha;
-    }
-    if constexpr (kFused) {
-      fuse_chunk<Input>(tile, left, values);
-    }
-    if (chunk == 0) {
-      wait_for_box_reads<0>();
-    } else {
-      wait_for_box_reads<1>();
-    }
-    __syncwarp();
-#pragma unroll
-    for (uint32_t part = 0; part < kChunk / 16; part++) {
-      uint32_t words[4];
-#pragma unroll
-      for (uint32_t i = 0; i < 4; i++) {
-        words[i] = Input::narrow(values[part * 8 + i * 2], values[part * 8 + i * 2 + 1]);
+    // One copy of this code serves every chunk: they move to the front in turn.
+    const uint32_t chunks = flags & TL_GEMM_CONCATENATED ? kChunks / 2 : kChunks;
+#pragma unroll 1
+    for (uint32_t i = 0; i < chunks; i++) {
+      const Chunk chunk = chunk_at(i, lines, range);
+      if (chunk.exists()) {
+        scale(acc, tile.alpha);
+        if (flags & (TL_HOPPER_PACKED | TL_GEMM_GATED)) {
+          fuse(acc, tile, flags, chunk);
+        }
+        if (flags & TL_HOPPER_PACKED) {
+          store_packed(acc, 1, tile, chunk);
+        } else {
+          store_unpacked(acc, tile, flags, chunk);
+        }
       }
-      store_matrices(buffer + lane % 16 * 128 + ((part * 2 + lane / 16) ^ lane % 8) * 16, words);
-    }
-    fence_for_tma();
-    __syncwarp();
-    if (lane == 0) {
-      store_box(buffer, map, column + left, row, entry);
+#pragma unroll
+      for (uint32_t j = kValues; j < kAccumulators; j++) {
+        acc[j - kValues] = acc[j];
+      }
     }
   }
-}
 
-// Where four f32 accumulators lie in the staging. The swizzle spreads a warp's writes over the
-// banks.
-TL_INLINE uint32_t staged_at(uint32_t staging, uint32_t row, uint32_t four) {
-  return staging + row * kChunk * 4 + (four ^ row % 4 * 2) * 16;
-}
+  TL_INLINE void finish() const { wait_for_box_reads<0>(); }
 
-// A lane finishes four columns of every other row. Without `whole`, it takes them one at a time.
-template <class Input, class Type>
-TL_INLINE void finish_chunk(const tl_hopper_tile &tile, uint32_t top, uint32_t left,
-                            uint32_t staging) {
-  using C = Output<Type>;
-  const uint32_t four = threadIdx.x % 16, first_row = threadIdx.x % 32 / 16;
-  const uint32_t column = left + four * 4;
-  if (column >= tile.n) {
-    return;
-  }
-  const uint32_t rows = min(tile.m - top, kWarpRows), columns = min(tile.n - column, 4U);
-  const uint32_t flags = tile.flags;
-  const uint64_t pitch = tile.c_pitch, bias = tile.bias;
-  const uint64_t corner = tile.c + top * pitch + column * Type::kBytes;
-  const float alpha = tile.alpha, beta = tile.beta;
-  const bool biased = flags & TL_GEMM_BIAS;
-  const bool whole =
-      columns == 4 && tl_gemm_alignment(flags, TL_GEMM_C_ALIGNMENT_SHIFT) >= 4 * Type::kBytes;
-  const auto bias_at = [&](uint32_t row, uint32_t i) {
-    return load_bias<Input>(bias, flags, top + row, column + i);
+ private:
+  static constexpr uint32_t kValues = kSlice / 2;  // Of a chunk, in each thread.
+  static constexpr uint32_t kChunks = kAccumulators / kValues, kChunksEach = kChunks / kSlices;
+
+  // Its first line on each side of the tile, and how many it has.
+  struct Chunk {
+    uint32_t m_first, n_first;
+    int m_lines, n_lines;
+    TL_INLINE bool exists() const { return m_lines > 0 && n_lines > 0; }
   };
-  // Or the compiler would keep every row's address in a register for the whole kernel, and spill.
-  asm volatile("" : "+r"(staging));
-  if (!whole || flags & TL_GEMM_BIAS_PER_ROW) {
-#pragma unroll 1
-    for (uint32_t row = first_row; row < rows; row += 2) {
-#pragma unroll 1
-      for (uint32_t i = 0; i < columns; i++) {
-        const uint64_t at = corner + row * pitch + i * Type::kBytes;
-        const float sum = shared_at<float>(staged_at(staging, row, four) + i * 4);
-        C::store(at, tl_gemm_finish(alpha * sum, beta, beta != 0 ? C::load(at) : 0,
-                                    biased ? bias_at(row, i) : 0, flags));
-      }
-    }
-    return;
-  }
-  const float4 added =
-      biased ? float4{bias_at(0, 0), bias_at(0, 1), bias_at(0, 2), bias_at(0, 3)} : float4{};
-  // All of the old values are asked for at once, since nothing else hides their latency.
-  float4 values[kWarpRows / 2];
-#pragma unroll
-  for (uint32_t i = 0; i < kWarpRows / 2; i++) {
-    const uint32_t row = first_row + 2 * i;
-    values[i] = beta != 0 && row < rows ? C::load_four(corner + row * pitch) : float4{};
-  }
-#pragma unroll
-  for (uint32_t i = 0; i < kWarpRows / 2; i++) {
-    const float4 sum = shared_at<float4>(staged_at(staging, first_row + 2 * i, four));
-    const float4 old = values[i];
-    values[i] = {tl_gemm_finish(alpha * sum.x, beta, old.x, added.x, flags & TL_GEMM_BIAS),
-                 tl_gemm_finish(alpha * sum.y, beta, old.y, added.y, flags & TL_GEMM_BIAS),
-                 tl_gemm_finish(alpha * sum.z, beta, old.z, added.z, flags & TL_GEMM_BIAS),
-                 tl_gemm_finish(alpha * sum.w, beta, old.w, added.w, flags & TL_GEMM_BIAS)};
-  }
-  if (flags & TL_GEMM_FUSED & ~TL_GEMM_BIAS) {
-    // One copy of the activations' code serves all rows: the values pass by it in turn.
-#pragma unroll 1
-    for (uint32_t turn = 0; turn < kWarpRows / 2; turn++) {
-      const float4 next = values[0];
-#pragma unroll
-      for (uint32_t i = 1; i < kWarpRows / 2; i++) {
-        values[i - 1] = values[i];
-      }
-      values[kWarpRows / 2 - 1] = {tl_gemm_activate(next.x, flags), tl_gemm_activate(next.y, flags),
-                                   tl_gemm_activate(next.z, flags),
-                                   tl_gemm_activate(next.w, flags)};
-    }
-  }
-#pragma unroll
-  for (uint32_t i = 0; i < kWarpRows / 2; i++) {
-    if (first_row + 2 * i < rows) {
-      C::store_four(corner + (first_row + 2 * i) * pitch, values[i]);
-    }
-  }
-}
 
-// Every other case: f32 output, beta, a bias for each row, or a C that a map cannot describe.
-template <class Input, int kN>
-TL_INLINE void store_by_lanes(const float (&acc)[kN / 2], const tl_hopper_tile &tile, uint32_t top,
-                              uint32_t staging) {
-  const uint32_t lane = threadIdx.x % 32;
-  wait_for_box_reads<0>();
-#pragma unroll 1
-  for (uint32_t left = 0; left < tile.n; left += kChunk) {
+  // The same in rows and columns.
+  struct Window {
+    uint32_t row, column, rows, columns;
+  };
+
+  TL_INLINE Chunk chunk_at(uint32_t index, uint32_t m_lines, Range range) const {
+    const uint32_t m_first = index / kChunksEach * block_.plan.second_slice + consumer_ * kSlice;
+    const uint32_t n_first = range.first + index % kChunksEach * kSlice;
+    return {m_first, n_first, min(static_cast<int>(m_lines - m_first), int{kSlice}),
+            min(static_cast<int>(range.end - n_first), int{kSlice})};
+  }
+
+  TL_INLINE Window window_of(Chunk chunk) const {
+    const uint32_t m_lines = chunk.m_lines, n_lines = chunk.n_lines;
+    return block_.plan.swapped ? Window{chunk.n_first, chunk.m_first, n_lines, m_lines}
+                               : Window{chunk.m_first, chunk.n_first, m_lines, n_lines};
+  }
+
+  TL_INLINE uint32_t staging() const {
+    return block_.stages() + (block_.plan.staging_line + consumer_ * block_.plan.staging_lines) * kLine;
+  }
+
+  static TL_INLINE uint32_t thread() { return threadIdx.x % 128; }
+  static TL_INLINE uint32_t own_m_line() { return thread() / 32 * 16 + thread() % 32 / 4; }
+
+  // The product and the sum of the bias are never contracted, so that every path gives the same bits.
+  static TL_INLINE void scale(float *values, float alpha) {
+#pragma unroll
+    for (uint32_t i = 0; i < kValues; i++) {
+      values[i] = __fmul_rn(values[i], alpha);
+    }
+  }
+
+  TL_INLINE void add_bias(float *values, uint64_t bias, uint32_t flags, Chunk chunk) const {
+    const auto load = [&](uint32_t first, int lines, uint32_t line) {
+      const uint32_t index = first + min(line, static_cast<uint32_t>(lines - 1));
+      return load_bias<Input>(bias, flags, index, index);
+    };
+    if (block_.plan.swapped == !(flags & TL_GEMM_BIAS_PER_ROW)) {
+      const float own[] = {load(chunk.m_first, chunk.m_lines, own_m_line()),
+                           load(chunk.m_first, chunk.m_lines, own_m_line() + 8)};
+#pragma unroll
+      for (uint32_t i = 0; i < kValues; i++) {
+        values[i] = __fadd_rn(values[i], own[i / 2 % 2]);
+      }
+      return;
+    }
+    const uint32_t lane = threadIdx.x % 32;
+    const float own[] = {load(chunk.n_first, chunk.n_lines, 2 * lane), load(chunk.n_first, chunk.n_lines, 2 * lane + 1)};
+#pragma unroll
+    for (uint32_t i = 0; i < kValues / 2; i++) {
+      const uint32_t at = i / 2 * 4 + i % 2;
+      const float added = __shfl_sync(~0U, own[i % 2], i / 2 * 4 + lane % 4);
+      values[at] = __fadd_rn(values[at], added);
+      values[at + 2] = __fadd_rn(values[at + 2], added);
+    }
+  }
+
+  template <uint32_t kActivation>
+  TL_INLINE void activate_if(float *values, uint32_t flags, int n_lines) const {
+    if (tl_gemm_activation(flags) != kActivation) {
+      return;
+    }
+    const bool clamped = kActivation == TL_GEMM_CLAMPED_SILU;
+    const float alpha = clamped ? block_.extras().gate_alpha : 0, limit = clamped ? block_.extras().gate_limit : 0;
+#pragma unroll
+    for (uint32_t i = 0; i < kValues; i++) {
+      if (i == 8 && n_lines <= 16) {
+        break;
+      }
+      values[i] = tl_gemm_gate(values[i], kActivation << TL_GEMM_ACTIVATION_SHIFT, alpha, limit);
+    }
+  }
+
+  TL_INLINE void prepare_ups(float *values, uint32_t flags) const {
+    if (tl_gemm_activation(flags) == TL_GEMM_CLAMPED_SILU) {
+      const float limit = block_.extras().gate_limit;
+#pragma unroll
+      for (uint32_t i = 0; i < kValues; i++) {
+        values[i] = tl_gemm_up(values[i], flags, limit);
+      }
+    }
+  }
+
+  // Applies the bias, the activation and the gate to the first chunk. Of interleaved weights, the lanes
+  // with even lines of the M side hold the gates, and get the results.
+  TL_INLINE void fuse(float (&acc)[kAccumulators], const tl_hopper_tile &tile, uint32_t flags, Chunk chunk) const {
+    if (flags & TL_GEMM_BIAS) {
+      add_bias(acc, tile.bias, flags, chunk);
+    }
+    if (flags & TL_GEMM_INTERLEAVED && own_m_line() % 2) {
+      prepare_ups(acc, flags);
+    } else {
+      activate_if<TL_GEMM_RELU>(acc, flags, chunk.n_lines);
+      activate_if<TL_GEMM_GELU>(acc, flags, chunk.n_lines);
+      activate_if<TL_GEMM_GELU_TANH>(acc, flags, chunk.n_lines);
+      activate_if<TL_GEMM_SILU>(acc, flags, chunk.n_lines);
+      activate_if<TL_GEMM_RELU_SQUARED>(acc, flags, chunk.n_lines);
+      activate_if<TL_GEMM_CLAMPED_SILU>(acc, flags, chunk.n_lines);
+    }
     __syncwarp();
+    if (flags & TL_GEMM_INTERLEAVED) {
 #pragma unroll
-    for (uint32_t chunk = 0; chunk < kN; chunk += kChunk) {
-      if (chunk == left) {
+      for (uint32_t i = 0; i < kValues; i++) {
+        acc[i] *= __shfl_xor_sync(~0U, acc[i], 4);
+      }
+    } else if (kSlices == 2 && flags & TL_GEMM_CONCATENATED) {
+      float *ups = acc + kAccumulators / 2;
+      scale(ups, tile.alpha);
+      if (flags & TL_GEMM_BIAS) {
+        add_bias(ups, tl_gemm_bias_at(tile.bias, flags, 0, tile.up_distance), flags, chunk);
+      }
+      prepare_ups(ups, flags);
 #pragma unroll
-        for (uint32_t i = 0; i < min(kChunk, kN - chunk) / 2; i += 2) {
-          const uint32_t at = staged_at(staging, lane / 4 + i % 4 * 4, i / 4 * 2 + lane % 4 / 2);
-          shared_at<float2>(at + lane % 2 * 8) = {acc[chunk / 2 + i], acc[chunk / 2 + i + 1]};
+      for (uint32_t i = 0; i < kValues; i++) {
+        acc[i] *= ups[i];
+      }
+    }
+  }
+
+  // Rounds in registers. The two halves of the staging take turns, and TMA stores the whole chunks.
+  TL_INLINE void store_packed(const float *values, float alpha, const tl_hopper_tile &tile, Chunk chunk) {
+    const bool swapped = block_.plan.swapped;
+    const uint32_t buffer = staging() + half_ * block_.plan.staging_lines * (kLine / 2);
+    const uint32_t warp = thread() / 32, line = thread() % 8, low = thread() / 8 % 2, high = thread() / 16 % 2;
+    const uint32_t first = swapped ? (high * 8 + line) * kLine + ((2 * warp + low) ^ line) * 16
+                                   : (warp * 16 + low * 8 + line) * kLine + (high ^ line) * 16;
+    half_ ^= 1;
+    wait_for_box_reads<1>();
+    sync_warpgroup(consumer_);
+#pragma unroll
+    for (int part = 0; part < 4; part++) {
+      if (part * 16 < chunk.n_lines) {
+        uint32_t words[4];
+#pragma unroll
+        for (uint32_t i = 0; i < 4; i++) {
+          words[i] = Input::narrow(alpha * values[part * 8 + i * 2], alpha * values[part * 8 + i * 2 + 1]);
+        }
+        store_matrices(buffer + (swapped ? first + part * 16 * kLine : first ^ part * 32), words, swapped);
+      }
+    }
+    const Window window = window_of(chunk);
+    const bool by_map = block_.plan.maps_c && window.rows == kSlice && window.columns == kSlice;
+    if (by_map) {
+      fence_async_proxy();
+    }
+    sync_warpgroup(consumer_);
+    if (by_map) {
+      if (thread() == 0) {
+        store_box(buffer, {block_.map(tile.maps, TL_HOPPER_MAP_C), tile.column + window.column,
+                           tile.a.first + window.row, tile.c_entry});
+      }
+    } else if (line * 8 < window.columns) {
+      const uint32_t row = thread() / 8, from = buffer + row * kLine + (line ^ row % 8) * 16;
+      const uint64_t pitch = tile.c_pitch;
+      const uint64_t to = tile.c + (window.row + row) * pitch + (window.column + line * 8) * 2;
+#pragma unroll
+      for (uint32_t more = 0; more < kSlice; more += 16) {
+        if (row + more < window.rows) {
+          store_global(to + more * pitch, shared_at<uint4>(from + more * kLine));
         }
       }
     }
+    commit_box_stores();
     __syncwarp();
-    if (tile.flags & TL_GEMM_F32_OUTPUT) {
-      finish_chunk<Input, F32>(tile, top, left, staging);
-    } else {
-      finish_chunk<Input, Input>(tile, top, left, staging);
-    }
   }
-}
+
+  // Where an f32 value of a chunk lies in the staging. The swizzle spreads the writes over the banks.
+  static TL_INLINE uint32_t unpacked_offset(uint32_t row, uint32_t column) {
+    return row * 2 * kLine + (column * 4 ^ row % 8 * 16);
+  }
+
+  // Every other case: f32 output, beta, interleaved weights, or a C that is not aligned.
+  TL_INLINE void store_unpacked(const float *values, const tl_hopper_tile &tile, uint32_t flags, Chunk chunk) const {
+    const bool swapped = block_.plan.swapped;
+    const uint32_t shift = flags & TL_GEMM_INTERLEAVED ? 1 : 0, base = staging();
+    wait_for_box_reads<0>();
+    sync_warpgroup(consumer_);
+#pragma unroll
+    for (uint32_t i = 0; i < 4; i++) {
+      const uint32_t m_line = own_m_line() + i / 2 * 8, n_line = thread() % 4 * 2 + i % 2;
+      const uint32_t first = swapped ? unpacked_offset(n_line, m_line >> shift) : unpacked_offset(m_line, n_line);
+#pragma unroll
+      for (int unit = 0; unit < 8; unit++) {
+        if (unit * 8 < chunk.n_lines && !(m_line & shift)) {
+          shared_at<float>(base + (swapped ? first + unit * 16 * kLine : first ^ unit * 32)) = values[unit * 4 + i];
+        }
+      }
+    }
+    sync_warpgroup(consumer_);
+    const Window window = window_of(chunk);
+    const uint32_t left = window.column >> shift, column = thread() % 16 * 4;
+    tl_gemm_tile part = {};
+    part.c = tile.c + window.row * tile.c_pitch + left * (flags & TL_GEMM_F32_OUTPUT ? 4 : 2);
+    part.c_pitch = tile.c_pitch;
+    part.m = window.rows;
+    part.n = window.columns >> shift;
+    part.beta = tile.beta;
+    part.flags = flags & TL_GEMM_GATED ? flags & ~TL_GEMM_FUSED : flags;
+    part.bias = tl_gemm_bias_at(tile.bias, flags, window.row, left);
+    store_columns<Input, kAccumulators / 64>(part, column, thread() / 16, 8, [=](uint32_t row) {
+      return shared_at<float4>(base + unpacked_offset(row, column));
+    });
+    __syncwarp();
+  }
+
+  const Block &block_;
+  uint32_t consumer_, half_ = 0;
+};
 
 }  // namespace hopper
 

@@ -1,5 +1,5 @@
-// The Hopper kernels for f16.
+// The Hopper kernel for f16.
 #include "kernels/hopper/hopper.cuh"
 
-#define KERNEL(n, ...) TL_HOPPER_KERNEL(tl_hopper_f16, F16, n)
-TL_HOPPER_SHAPES(KERNEL)
+#define KERNEL(...) TL_HOPPER_KERNEL(tl_hopper_f16, F16, __VA_ARGS__)
+TL_HOPPER_ENTRIES(KERNEL)

@@ -1,242 +1,146 @@
-// The Hopper family: which matmuls it wants, and their tile shape.
-#include <float.h>
-#include <math.h>
+// The Hopper family: loading it, and which matmuls it wants.
+#include "kernels/hopper/hopper.h"
+
 #include <stdio.h>
+#include <string.h>
 
 #include "base/math.h"
-#include "kernels/hopper/maps.h"
-
-// The borders with the tiled family. Work is in multiply-adds, with n and k rounded up to 64: thin
-// matmuls are bound by memory, which this family moves faster.
-#define MIN_WORK 0x1p28       // Of a launch, which takes longer to start.
-#define MIN_WORK_EACH 0x1p24  // Of an average matmul, to pay for encoding its maps.
-#define MIN_FILL 0.5          // The part of the tiles' rows that is not padding.
-#define MIN_BUSY 0.3          // The part of the multiprocessors that get a tile, or a share of one.
-#define MIN_SHARE 512         // Of k, for that count.
-
-// The cost model, in cycles and in bytes for each cycle.
-#define TILE_CYCLES 400
-#define COLUMN_CYCLES 4       // Of the epilogue.
-#define PAIR_CYCLES 500       // Once in a launch.
-#define PAIR_STEP_CYCLES 360  // The least for a step that two blocks take together.
-#define SPLIT_CYCLES 3000
-#define L2_RATE 54.0    // For each multiprocessor, when all of them load.
-#define PORT_RATE 85.0  // The most that one of them gets.
 
 extern const unsigned char tl_hopper_f16_image[], tl_hopper_bf16_image[];
 
-#define SHAPE_MARK(...) 0,
-enum { SHAPE_COUNT = sizeof(char[]){TL_HOPPER_SHAPES(SHAPE_MARK)} };
+enum { LEAST_SHARED_BYTES = 227 << 10, FEW_ROWS = 64 };
 
-typedef struct hopper_kernel {
-  tl_type type;
-  uint32_t tile_n, step_cycles;
-  CUfunction function;
-  tl_twin twin;
-} hopper_kernel;
-
-typedef struct hopper_state {
-  tl_context *context;
-  // How many clusters of each size run at once. They may leave gaps, since none can span two GPCs.
-  uint32_t resident[TL_HOPPER_MAX_SPLITS + 1];
-  CUmodule modules[2];  // f16, then bf16.
-  hopper_kernel kernels[2][SHAPE_COUNT];
-} hopper_state;
-
-// How to run a set. Only `splits` changes the order in which an element's products are added.
-typedef struct hopper_choice {
-  const hopper_kernel *kernel;
-  uint32_t pairing, splits;
-} hopper_choice;
-
-static void run_twin(const tl_twin_launch *launch) {
-  const hopper_kernel *kernel = launch->data;
-  const tl_hopper_header *header = launch->parameters[0];
-  const uint32_t splits = header->common.splits;
-  if (launch->block[0] != TL_HOPPER_THREADS || launch->shared_bytes < TL_HOPPER_SHARED_BYTES ||
-      (splits > 1 &&
-       (kernel->tile_n > TL_HOPPER_MAX_SPLIT_N || launch->grid[0] != header->tiles * splits))) {
-    launch->fault(launch, "matmul: the grid or the block does not suit the kernel");
-    return;
-  }
-  tl_hopper_twin_run_tiles(launch, (tl_hopper_twin_kernel){kernel->type, TL_HOPPER_M,
-                                                           kernel->tile_n, .takes_b_across = true});
-}
+// ---- Loading ----
 
 static bool runs_on(const tl_context *context) {
-  return tl_hopper_maps_run_on(context) && context->caps.shared_bytes >= TL_HOPPER_SHARED_BYTES &&
-         context->driver->max_active_clusters;
+  return context->caps.compute_capability == 90 && tl_module_nvcc_runs_on(context) &&
+         context->caps.shared_bytes >= LEAST_SHARED_BYTES && context->driver->launch_kernel_ex &&
+         context->driver->tensor_map_encode;
 }
 
-static tl_status load_type(hopper_state *hopper, tl_type type) {
-#define SHAPE(columns, cycles) {.tile_n = (columns), .step_cycles = (cycles)},
-  static const hopper_kernel shapes[] = {TL_HOPPER_SHAPES(SHAPE)};
+static tl_status load_type(tl_hopper_state *hopper, tl_type type) {
+#define ENTRY(count, each) {.accumulators = (count), .slices = (each)},
+  static const tl_hopper_entry entries[] = {TL_HOPPER_ENTRIES(ENTRY)};
   static const size_t parameter_bytes = sizeof(tl_hopper_parameter);
+  tl_context *context = hopper->context;
   const bool bf16 = type == TL_BF16;
-  TL_TRY(tl_module_load(hopper->context, bf16 ? tl_hopper_bf16_image : tl_hopper_f16_image,
-                        &hopper->modules[bf16]));
-  for (size_t i = 0; i < SHAPE_COUNT; i++) {
-    hopper_kernel *kernel = &hopper->kernels[bf16][i];
-    *kernel = shapes[i];
-    kernel->type = type;
-    kernel->twin = (tl_twin){run_twin, kernel, 1, &parameter_bytes};
-    char name[32];
-    (void)snprintf(name, sizeof name, "tl_hopper_%s_%u", bf16 ? "bf16" : "f16", kernel->tile_n);
-    TL_TRY(tl_module_resolve(hopper->context, hopper->modules[bf16], name, &kernel->twin,
-                             TL_HOPPER_SHARED_BYTES, &kernel->function));
+  TL_TRY(tl_module_load(context, bf16 ? tl_hopper_bf16_image : tl_hopper_f16_image, &hopper->modules[bf16]));
+  for (size_t i = 0; i < TL_HOPPER_ENTRY_COUNT; i++) {
+    tl_hopper_entry *entry = &hopper->entries[bf16][i];
+    *entry = entries[i];
+    entry->type = type;
+    entry->twin = (tl_twin){tl_hopper_run_twin, entry, 1, &parameter_bytes};
+    char name[48];
+    (void)snprintf(name, sizeof name, "tl_hopper_%s_%u_%u", tl_types[type].name, entry->accumulators, entry->slices);
+    TL_TRY(tl_module_resolve(context, hopper->modules[bf16], name, &entry->twin, context->caps.shared_bytes, &entry->function));
+    // A launch can move in beside another only if both divide L1 and shared memory alike.
+    TL_TRY(TL_CU(context, func_set_attribute, entry->function,
+                 CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, CU_SHAREDMEM_CARVEOUT_MAX_SHARED));
   }
   return TL_OK;
 }
 
 static tl_status load(tl_context *context, void *state) {
-  hopper_state *hopper = state;
+  tl_hopper_state *hopper = state;
+  const tl_capabilities *caps = &context->caps;
   hopper->context = context;
+  hopper->card = (tl_hopper_card){tl_tuning_for(caps), caps->multiprocessors, caps->shared_bytes, {{0}}};
   TL_TRY(load_type(hopper, TL_F16));
   TL_TRY(load_type(hopper, TL_BF16));
-  // Every shape fills a multiprocessor, so one answer serves them all.
-  hopper->resident[1] = context->caps.multiprocessors;
-  for (uint32_t size = 2; size <= TL_HOPPER_MAX_SPLITS; size++) {
-    CUlaunchAttribute cluster = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
-                                 .value.clusterDim = {size, 1, 1}};
-    const CUlaunchConfig config = {
-        size, 1, 1, TL_HOPPER_THREADS, 1, 1, TL_HOPPER_SHARED_BYTES, NULL, &cluster, 1};
-    int count = 0;
-    TL_TRY(TL_CU(context, max_active_clusters, &count, hopper->kernels[0][0].function, &config));
-    hopper->resident[size] = (uint32_t)count;
+  // The first entry is a small one, so its shared memory decides how many blocks fit.
+  for (uint32_t doubled = 0; doubled < 2; doubled++) {
+    hopper->card.clusters[doubled][1] = caps->multiprocessors << doubled;
+    for (uint32_t size = 2; size <= TL_HOPPER_MAX_CLUSTER; size++) {
+      TL_TRY(tl_module_count_clusters(context, hopper->entries[0][0].function, TL_HOPPER_THREADS,
+                                      doubled ? caps->shared_bytes / 3 : caps->shared_bytes, size,
+                                      &hopper->card.clusters[doubled][size]));
+    }
   }
   return TL_OK;
 }
 
 static void unload(tl_context *context, void *state) {
-  const hopper_state *hopper = state;
+  const tl_hopper_state *hopper = state;
   tl_module_unload(context, hopper->modules[0]);
   tl_module_unload(context, hopper->modules[1]);
 }
 
+// ---- The border with the tiled family ----
+
 static bool takes(const void *state, const tl_gemm *gemm) {
   (void)state;
-  return tl_hopper_maps_take(gemm);
+  return tl_hopper_can_map(gemm);
 }
 
-// Sizes are below 2^30 here, so neither product overflows.
-static inline double work_of(const tl_gemm *gemm, uint64_t rows) {
-  const uint64_t each = tl_round_up(gemm->n, TL_HOPPER_SPAN) * tl_round_up(gemm->k, TL_HOPPER_K);
-  return (double)(int64_t)each * (double)(int64_t)(rows * gemm->batch);
+static bool takes_few_rows(const void *state, const tl_gemm *gemm) {
+  return gemm->m <= FEW_ROWS && !gemm->a_transposed && takes(state, gemm);
 }
+
+// Work is in multiply-adds, with every size rounded up to 64: thin matmuls are bound by memory,
+// which this family moves faster.
+#define LEAST_WORK 0x1p28       // Of a launch, which takes longer to start than a tiled one.
+#define LEAST_WORK_EACH 0x1p24  // Of an average matmul, to pay for encoding its maps.
+
+// A few matmuls with a long k are a stream of weights, however small they are.
+enum { FEW_MATMULS = 4, STREAM_K = 256 };
 
 // Not by whether the set is repeated: a list must give the same bits at every submission.
 static bool prefers(const void *state, const tl_gemm_set *set) {
-  const hopper_state *hopper = state;
-  double work = 0, padded = 0, tiles = 0;
-  for (size_t i = 0; i < set->count; i++) {
-    work += work_of(set->gemms[i], set->gemms[i]->m);
+  (void)state;
+  const tl_gemm *first = set->gemms[0];
+  if (tl_gemm_has_extras(first) || (set->count <= FEW_MATMULS && !set->others &&
+                                    first->batch == 1 && first->k >= STREAM_K)) {
+    return true;
   }
-  // Sets of small matmuls, whose time is mostly the host's, leave before the dearer questions.
-  if (work < MIN_WORK || work < MIN_WORK_EACH * (double)set->count) {
-    return false;
-  }
+  double work = 0;
   for (size_t i = 0; i < set->count; i++) {
+    // Sizes are below 2^30 here, so neither product overflows.
     const tl_gemm *gemm = set->gemms[i];
-    const uint64_t shares = set->invariant ? 1 : tl_ceil_div(gemm->k, MIN_SHARE);
-    padded += work_of(gemm, tl_round_up(gemm->m, TL_HOPPER_M / 2));
-    tiles += (double)(tl_ceil_div(gemm->n, TL_HOPPER_SPAN) * gemm->batch) *
-             (double)(tl_ceil_div(gemm->m, TL_HOPPER_M) * tl_min(shares, TL_HOPPER_MAX_SPLITS));
+    const uint64_t weights = tl_round_up(gemm->n, TL_HOPPER_SLICE) * tl_round_up(gemm->k, TL_HOPPER_K);
+    work += (double)(int64_t)weights * (double)(int64_t)(tl_round_up(gemm->m, TL_HOPPER_SLICE) * gemm->batch);
   }
-  return work > MIN_FILL * padded && tiles >= MIN_BUSY * hopper->context->caps.multiprocessors;
+  return work >= LEAST_WORK && work >= LEAST_WORK_EACH * (double)set->count * first->batch;
 }
 
-// What a set amounts to, in the tiles of clusters.
-typedef struct tiling {
-  double tiles, steps;
-  uint64_t most_steps;  // Of one tile.
-} tiling;
+// ---- Planning ----
 
-static tiling tile_with(const tl_gemm_set *set, uint32_t tile_n, uint32_t pairing) {
-  const uint32_t cluster_m = tl_hopper_cluster_m(pairing);
-  const uint32_t cluster_n = tl_hopper_cluster_n(pairing, tile_n);
-  tiling total = {0};
-  for (size_t i = 0; i < set->count; i++) {
-    const tl_gemm *gemm = set->gemms[i];
-    const uint32_t down = (gemm->m - 1) / cluster_m + 1, along = (gemm->n - 1) / cluster_n + 1;
-    const uint64_t steps = tl_ceil_div(gemm->k, TL_HOPPER_K);
-    const double tiles = (double)down * along * gemm->batch;
-    total.tiles += tiles;
-    total.steps += tiles * (double)steps;
-    total.most_steps = tl_max(total.most_steps, steps);
+// Never 0, which marks an empty place.
+static uint64_t hash_of(const tl_hopper_work *work) {
+  uint32_t words[sizeof *work / sizeof(uint32_t)];
+  memcpy(words, work, sizeof words);
+  const size_t used = offsetof(tl_hopper_work, classes) + work->class_count * sizeof(tl_hopper_class);
+  uint64_t hash = 0;
+  for (size_t i = 0; i < used / sizeof words[0]; i++) {
+    hash = (hash ^ hash >> 29 ^ words[i]) * UINT64_C(0x9E3779B97F4A7C15) + 1;
   }
-  return total;
+  return hash | 1;
 }
 
-static uint32_t cluster_blocks(hopper_choice choice) {
-  return tl_hopper_cluster_blocks(choice.pairing) * choice.splits;
-}
-
-// The cycles of the busiest cluster. A step takes as long as its products or its loads.
-static double estimate(const hopper_state *hopper, tiling work, hopper_choice choice) {
-  const uint32_t tile_n = choice.kernel->tile_n, sharers = tl_hopper_cluster_blocks(choice.pairing);
-  const double clusters = hopper->resident[cluster_blocks(choice)];
-  if (clusters == 0 || (choice.splits > 1 && work.tiles > clusters)) {
-    return INFINITY;
+static tl_hopper_choice recall_or_choose(tl_hopper_state *hopper, const tl_hopper_work *work) {
+  const uint64_t hash = hash_of(work);
+  const size_t at = (hash >> 40) % TL_HOPPER_REMEMBERED;
+  tl_spin_lock(&hopper->lock);
+  const bool known = hopper->remembered[at].hash == hash;
+  tl_hopper_choice choice = hopper->remembered[at].choice;
+  tl_spin_unlock(&hopper->lock);
+  if (!known) {
+    choice = tl_hopper_choose(&hopper->card, work);
+    tl_spin_lock(&hopper->lock);
+    hopper->remembered[at].hash = hash;
+    hopper->remembered[at].choice = choice;
+    tl_spin_unlock(&hopper->lock);
   }
-  const double busy = fmin(work.tiles, clusters) * cluster_blocks(choice);
-  const double rate = fmin(PORT_RATE, L2_RATE * hopper->resident[1] / busy);
-  const double bytes =
-      2.0 * TL_HOPPER_K *
-      (tl_hopper_cluster_m(choice.pairing) + tl_hopper_cluster_n(choice.pairing, tile_n)) / sharers;
-  const double step =
-      fmax(choice.kernel->step_cycles, fmax(bytes / rate, (sharers - 1) * PAIR_STEP_CYCLES));
-  const double ends = TILE_CYCLES + COLUMN_CYCLES * tile_n;
-  if (choice.splits > 1) {
-    return ends + SPLIT_CYCLES + step * (double)tl_ceil_div(work.most_steps, choice.splits);
-  }
-  const double share = ceil(work.tiles / clusters) * (ends + step * work.steps / work.tiles);
-  return fmax(share, ends + step * (double)work.most_steps) + (sharers - 1) * PAIR_CYCLES;
+  return choice;
 }
 
-static hopper_choice choose(const hopper_state *hopper, const tl_gemm_set *set) {
-  const hopper_kernel *kernels = hopper->kernels[set->arithmetic == TL_ARITHMETIC_BF16];
-  hopper_choice best = {kernels, TL_HOPPER_ALONE, 1};
-  double best_cycles = DBL_MAX;
-  for (const hopper_kernel *kernel = kernels; kernel < kernels + SHAPE_COUNT; kernel++) {
-    for (uint32_t pairing = 0; pairing < TL_HOPPER_PAIRING_COUNT; pairing++) {
-      const tiling work = tile_with(set, kernel->tile_n, pairing);
-      const bool may_split =
-          pairing == TL_HOPPER_ALONE && kernel->tile_n <= TL_HOPPER_MAX_SPLIT_N && !set->invariant;
-      for (uint32_t splits = may_split ? TL_HOPPER_MAX_SPLITS : 1; splits; splits--) {
-        const hopper_choice choice = {kernel, pairing, splits};
-        const double cycles = estimate(hopper, work, choice);
-        // Of equals the last wins, which loads the least.
-        if (cycles <= best_cycles) {
-          best = choice;
-          best_cycles = cycles;
-        }
-      }
-    }
-  }
-  return best;
+static tl_status plan(void *state, const tl_gemm_set *set, tl_gemm_batch *batch) {
+  const tl_hopper_work work = tl_hopper_work_of(set);
+  const tl_hopper_choice choice = recall_or_choose(state, &work);
+  return tl_hopper_add_launch(state, set, &work, &choice, batch);
 }
 
-static tl_status plan(const void *state, const tl_gemm_set *set, tl_gemm_batch *batch) {
-  const hopper_state *hopper = state;
-  const hopper_choice choice = choose(hopper, set);
-  const uint32_t tile_n = choice.kernel->tile_n, blocks = cluster_blocks(choice);
-  tl_hopper_header header = {.pairing = choice.pairing, .maps_c = choice.splits == 1};
-  TL_TRY(tl_hopper_maps_measure(set, tile_n, choice.splits, &header));
-  const uint32_t clusters = (uint32_t)tl_min(header.tiles, hopper->resident[blocks]);
-  const tl_launch launch = {.function = choice.kernel->function,
-                            .grid = {clusters * blocks, 1, 1},
-                            .block = {TL_HOPPER_THREADS, 1, 1},
-                            .shared_bytes = TL_HOPPER_SHARED_BYTES,
-                            .cluster = blocks,
-                            .pdl = true};
-  const tl_hopper_boxes boxes = {.m = TL_HOPPER_M, .n = tile_n, .fetch_ahead = true};
-  return tl_hopper_maps_add_launch(hopper->context, set, boxes, &header, sizeof header, &launch,
-                                   batch);
-}
-
-const tl_family tl_hopper_family = {.id = TL_KERNELS_HOPPER,
-                                    .name = "hopper",
-                                    .state_bytes = sizeof(hopper_state),
+const tl_family tl_hopper_family = {.name = "hopper",
+                                    .state_bytes = sizeof(tl_hopper_state),
                                     .runs_on = runs_on,
                                     .load = load,
                                     .unload = unload,
@@ -244,3 +148,13 @@ const tl_family tl_hopper_family = {.id = TL_KERNELS_HOPPER,
                                     .takes = takes,
                                     .prefers = prefers,
                                     .plan = plan};
+
+// The same kernel, for callers that force it on skinny GEMMs only.
+const tl_family tl_few_rows_family = {.name = "few-rows",
+                                      .state_bytes = sizeof(tl_hopper_state),
+                                      .runs_on = runs_on,
+                                      .load = load,
+                                      .unload = unload,
+                                      .only_16_bit = true,
+                                      .takes = takes_few_rows,
+                                      .plan = plan};

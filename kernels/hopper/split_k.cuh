@@ -1,78 +1,95 @@
-// The epilogue of sm_90 blocks that divide a tile's k. Each has left its accumulators in its shared
-// memory, and finishes a run of the tile's rows.
+// Split-K within a cluster. The N side of a tile is dealt to the blocks in units of 8 lines. Each block
+// sends its partial sums to their owners through distributed shared memory, where they replace the
+// stages. An owner adds them in order of k, so results repeat.
 #ifndef KERNELS_HOPPER_SPLIT_K_CUH_
 #define KERNELS_HOPPER_SPLIT_K_CUH_
 
-#include "kernels/common/epilogue.cuh"
-#include "kernels/hopper/ptx.cuh"
+#include "kernels/hopper/block.cuh"
 
 namespace hopper {
 
-constexpr uint32_t kSumThreads = 256;
+// Lines of the N side.
+struct Range {
+  uint32_t first, end;
+};
 
-// Replaces `count` fours of accumulators, `kStep` bytes apart, by the cluster's totals, added in
-// rank order.
-template <uint32_t kStep>
-TL_INLINE void gather_sums(uint32_t first, int count, uint32_t splits) {
-  constexpr int kAtOnce = 4;  // Another block's memory is slow to answer.
-#pragma unroll 1
-  for (; count > 0; count -= kAtOnce, first += kAtOnce * kStep) {
-    float4 totals[kAtOnce] = {};
-#pragma unroll 1
-    for (uint32_t rank = 0; rank < splits; rank += 2) {
-      float4 parts[2 * kAtOnce] = {};
+// Waits until the stages can be reused, in this block and in those that have the other shares of k.
+TL_INLINE void drain_stages(const Block &block, uint32_t own_split) {
+  const uint32_t lane = threadIdx.x % 32;
+  if (lane < block.plan.splits) {
+    arrive_in_cluster(in_block(block.block_of_split(lane, own_split), block.drained()));
+  }
+  wait_for_phase(block.drained(), 0);
+  __syncwarp();
+}
+
+// Gives this block's part of `lines`, whose sums it leaves at the start of each slice's accumulators.
+template <int kAccumulators, int kSlices>
+TL_INLINE Range add_splits(float (&acc)[kAccumulators], const Block &block, uint32_t consumer,
+                           uint32_t own_split, uint32_t lines) {
+  constexpr uint32_t kEach = kAccumulators / kSlices, kSliceBytes = 128 * sizeof(float4);
+  constexpr uint32_t kUnitBytes = kSlices * kSliceBytes;
+  const uint32_t splits = block.plan.splits, units = (lines + 7) / 8;
+  const uint32_t share = (units + splits - 1) / splits, first = min(own_split * share, units);
+  const uint32_t owned = min(units - first, share);
+  // The memory is [consumer][sender][unit][slice][thread].
+  const uint32_t inbox = block.stages() + consumer * splits * share * kUnitBytes + threadIdx.x % 128 * sizeof(float4);
+  if (owned && threadIdx.x % 128 == 0) {
+    arrive_expecting(block.received(consumer), (splits - 1) * owned * kUnitBytes);
+  }
+
+  uint32_t owner = 0, position = 0;
 #pragma unroll
-      for (int i = 0; i < 2 * kAtOnce; i++) {
-        if (i % kAtOnce < count && rank + i / kAtOnce < splits) {
-          parts[i] = load_from_block(rank + i / kAtOnce, first + i % kAtOnce * kStep);
+  for (uint32_t unit = 0; unit < kEach / 4; unit++) {
+    if (unit >= units) {
+      break;
+    }
+    const uint32_t at = inbox + (own_split * share + position) * kUnitBytes;
+    const uint32_t rank = block.block_of_split(owner, own_split);
+#pragma unroll
+    for (uint32_t slice = 0; slice < kSlices; slice++) {
+      const float *from = acc + slice * kEach + unit * 4;
+      const float4 value = {from[0], from[1], from[2], from[3]};
+      if (owner == own_split) {
+        shared_at<float4>(at + slice * kSliceBytes) = value;
+      } else {
+        send(in_block(rank, at) + slice * kSliceBytes, value, in_block(rank, block.received(consumer)));
+      }
+    }
+    if (++position == share) {
+      position = 0;
+      owner++;
+    }
+  }
+  if (!owned) {
+    return {0, 0};
+  }
+
+#pragma unroll
+  for (float &sum : acc) {
+    sum = 0;
+  }
+  wait_for_phase(block.received(consumer), 0);
+  __syncwarp();
+#pragma unroll 1
+  for (uint32_t sender = 0; sender < splits; sender++) {
+    const uint32_t at = inbox + sender * share * kUnitBytes;
+#pragma unroll
+    for (uint32_t unit = 0; unit < kEach / 8; unit++) {
+#pragma unroll
+      for (uint32_t slice = 0; slice < kSlices; slice++) {
+        if (unit < owned) {
+          const float4 part = shared_at<float4>(at + unit * kUnitBytes + slice * kSliceBytes);
+          float *sums = acc + slice * kEach + unit * 4;
+          sums[0] += part.x;
+          sums[1] += part.y;
+          sums[2] += part.z;
+          sums[3] += part.w;
         }
       }
-#pragma unroll
-      for (int i = 0; i < 2 * kAtOnce; i++) {
-        add_to(totals[i % kAtOnce], parts[i]);
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < kAtOnce; i++) {
-      if (i < count) {
-        shared_at<float4>(first + i * kStep) = totals[i];
-      }
     }
   }
-}
-
-// The block's first kSumThreads threads call this; with `splits` above 1, any others call
-// skip_sums(). Rows of accumulators are `kPitch` floats apart.
-template <class Input, uint32_t kColumns, uint32_t kPitch>
-TL_INLINE void store_sums(tl_gemm_tile tile, uint32_t acc, uint32_t splits, uint32_t rank) {
-  constexpr uint32_t kFours = kColumns / 4, kRowStep = kSumThreads / kFours;
-  const uint32_t each = (tile.m + splits - 1) / splits;
-  const uint32_t first_row = rank * each + threadIdx.x / kFours, column = threadIdx.x % kFours * 4;
-  tile.m = min(tile.m, (rank + 1) * each);
-  acc += column * 4;
-  if (splits > 1) {
-    publish_to_cluster();
-    if (column < tile.n && first_row < tile.m) {
-      gather_sums<kRowStep * kPitch * 4>(acc + first_row * kPitch * 4,
-                                         (tile.m - first_row - 1) / kRowStep + 1, splits);
-    }
-    arrive_in_cluster();
-  }
-  const float alpha = tile.alpha;
-  store_columns<Input, 4>(tile, column, first_row, kRowStep, [=](uint32_t row) {
-    const float4 four = shared_at<float4>(acc + row * kPitch * 4);
-    return float4{alpha * four.x, alpha * four.y, alpha * four.z, alpha * four.w};
-  });
-  // A block's shared memory must outlast the reads of it.
-  if (splits > 1) {
-    wait_for_cluster();
-  }
-}
-
-TL_INLINE void skip_sums() {
-  publish_to_cluster();
-  arrive_in_cluster();
-  wait_for_cluster();
+  return {first * 8, min((first + owned) * 8, lines)};
 }
 
 }  // namespace hopper

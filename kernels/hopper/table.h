@@ -1,48 +1,75 @@
-// The shapes and the parameter of the Hopper kernels, and how they and the skinny kernels find a
-// tile. This file is both C and CUDA C++.
+// The Hopper kernel's parameter, and its view of a tile. This file is both C and CUDA C++.
+//
+// wgmma multiplies 64 lines of one operand (its M side) by 8 to 256 of the other (its N side). A line
+// is a row of A or a column of B. A plan that is *swapped* puts B on the M side, so that the rows of
+// a batch pad only to 8.
+//
+// A *team* is the blocks of a cluster that work on neighbouring tiles, and multicast the operands
+// that they share; with split-K, it has such blocks for each share of k.
 #ifndef KERNELS_HOPPER_TABLE_H_
 #define KERNELS_HOPPER_TABLE_H_
 
 #include "kernels/common/tile_scheduler.h"
 
-// X(columns, step_cycles): a tile is 128 rows by `columns`, and one stage of it takes about
-// `step_cycles` if its operands arrive in time. Each width has its wgmma in hopper_ptx.cuh.
-#define TL_HOPPER_SHAPES(X) X(64, 280) X(128, 560) X(176, 735) X(192, 795) X(256, 1030)
+// X(accumulators, slices): a kernel's entry. A consumer thread has so many accumulators, divided among
+// so many 64-line slices of the M side. Two blocks of the small entries fit a multiprocessor.
+#define TL_HOPPER_ENTRIES(X) X(64, 1) X(64, 2) X(128, 1) X(128, 2)
+
+// The widest N side of an entry. ptxas refuses a wgmma that needs more than the 80 registers which
+// the threads of a small entry start with.
+#define TL_HOPPER_MAX_WIDTH(accumulators, slices) \
+  ((accumulators) == TL_HOPPER_SMALL_ACCUMULATORS && (slices) == 1 ? 104 : 2 * (accumulators) / (slices))
 
 enum {
   TL_HOPPER_THREADS = 384,
-  TL_HOPPER_M = 128,
-  TL_HOPPER_K = 64,           // Of a stage.
-  TL_HOPPER_SPAN = 64,        // Elements in a swizzled row of 128 bytes: every box is this wide.
-  TL_HOPPER_STORE_ROWS = 16,  // Of a box of C, which one warp stores.
-  TL_HOPPER_MAX_STAGES = 8,
-  TL_HOPPER_MAX_SPLITS = 8,
-  TL_HOPPER_MAX_SPLIT_N = 128,  // Wider tiles never divide k.
-
-  // Shared memory: the stages, each consumer warp's staging, and the barriers.
-  TL_HOPPER_ALIGNMENT = 1024,  // After which the swizzle repeats.
-  TL_HOPPER_RING_BYTES = 192 * 1024,
-  TL_HOPPER_STAGING_BYTES = 4096,
-  TL_HOPPER_CONTROL_BYTES = 1024,
-  TL_HOPPER_SHARED_BYTES = TL_HOPPER_ALIGNMENT + TL_HOPPER_RING_BYTES +
-                           8 * TL_HOPPER_STAGING_BYTES + TL_HOPPER_CONTROL_BYTES,
-
+  TL_HOPPER_SMALL_ACCUMULATORS = 64,
+  TL_HOPPER_LARGE_ACCUMULATORS = 128,
+  TL_HOPPER_K = 64,            // Of a k-tile.
+  TL_HOPPER_SLICE = 64,        // Also the elements in the 128 bytes that the swizzle spans.
+  TL_HOPPER_LINE_BYTES = 128,  // In a k-tile.
+  TL_HOPPER_MAX_STAGES = 16,
+  TL_HOPPER_MAX_CLUSTER = 8,
+  TL_HOPPER_MAX_PLANS = 4,
+  TL_HOPPER_CONTROL_BYTES = 1024,  // Of shared memory, before the stages.
   TL_HOPPER_MAP_BYTES = 128,
+  TL_HOPPER_HEADER_BYTES = 256,
   TL_HOPPER_PARAMETER_BYTES = 2048,
-  TL_HOPPER_STORE_BY_MAP = 1 << 30,  // In a tile's flags.
 };
 
-// Which operand the two blocks of a cluster have in common, if there are two.
-enum { TL_HOPPER_ALONE, TL_HOPPER_SHARE_A, TL_HOPPER_SHARE_B, TL_HOPPER_PAIRING_COUNT };
+// The tensor maps of a problem. Their dimensions are: along a stored row, rows, entries.
+enum { TL_HOPPER_MAP_A, TL_HOPPER_MAP_B, TL_HOPPER_MAP_C, TL_HOPPER_MAP_COUNT };
 
-// The table counts the tiles of clusters. It comes after three maps for each problem, of A, B and
-// C, with the dimensions: along a stored row, rows, batch entries.
+typedef struct tl_hopper_plan {
+  uint32_t max_rows;  // Where a launch has several plans: the most rows that this one is for.
+  uint32_t tiles;     // Of teams. For a grouped matmul, the most that there can be.
+  uint16_t tile_m, tile_n;  // Of one block.
+  uint16_t swizzle_height;
+
+  // A stage is `depth` k-tiles. In each, the M side's lines come first. All these count lines.
+  uint16_t k_tile_lines, n_side_line;
+  uint16_t second_slice;  // From a consumer's first slice to its second.
+  uint16_t a_box;         // The rows of a box of a grouped A, whose tiles vary.
+  uint16_t staging_line, staging_lines;  // The epilogue's memory, and each consumer's share of it.
+  uint16_t hold_ns;
+  uint8_t stages, depth;
+
+  uint8_t team_m, team_n, splits;
+  uint8_t swapped, consumers;
+  uint8_t one_tile;  // No team has a second tile, so the epilogue reuses the stages.
+  uint8_t maps_c;    // C has a map wherever its layout allows one.
+  uint8_t eager;     // A consumer frees each stage before it starts on the next.
+  uint8_t read_once;  // B is marked to leave L2 first.
+  uint8_t handover;  // The stages that a block has left when the next launch may start on its B.
+  uint8_t l2_burst, l2_ahead, wide_fetch;
+} tl_hopper_plan;
+
+// The maps come next, and then the table, which counts the tiles of teams. Only a grouped matmul
+// has several plans; each has its own maps, and the kernel takes the first that has enough rows.
 typedef struct tl_hopper_header {
   tl_gemm_header common;  // Its `table` is the address of the maps, or 0.
-  uint32_t tiles;
-  uint32_t pairing;       // TL_HOPPER_ALONE if a cluster divides k.
-  uint32_t group_height;  // Its height, in the tiles of clusters.
-  uint32_t maps_c;        // Whether a C that a map can store has one.
+  uint32_t plan_count;
+  uint32_t gathers;
+  tl_hopper_plan plans[TL_HOPPER_MAX_PLANS];
 } tl_hopper_header;
 
 #ifdef __CUDACC__
@@ -54,104 +81,170 @@ typedef struct tl_hopper_header {
 typedef struct TL_HOPPER_MAP_ALIGNED tl_hopper_parameter {
   union {
     tl_hopper_header header;
-    char padding[TL_HOPPER_MAP_BYTES];
+    char padding[TL_HOPPER_HEADER_BYTES];
   };
-  char bytes[TL_HOPPER_PARAMETER_BYTES -
-             TL_HOPPER_MAP_BYTES];  // The maps and the table, if they fit.
+  char bytes[TL_HOPPER_PARAMETER_BYTES - TL_HOPPER_HEADER_BYTES];  // The maps and the table, if they fit.
 } tl_hopper_parameter;
 
-TL_INLINE uint64_t tl_hopper_map_offset(uint32_t problem, uint32_t operand) {
-  return ((uint64_t)problem * 3 + operand) * TL_HOPPER_MAP_BYTES;
+// `set` is the index of the problem plus that of the plan.
+TL_INLINE uint64_t tl_hopper_map_offset(uint32_t set, uint32_t map) {
+  return ((uint64_t)set * TL_HOPPER_MAP_COUNT + map) * TL_HOPPER_MAP_BYTES;
 }
 
-TL_INLINE uint32_t tl_hopper_cluster_blocks(uint32_t pairing) {
-  return pairing == TL_HOPPER_ALONE ? 1 : 2;
+TL_INLINE uint64_t tl_hopper_table_offset(const tl_hopper_header *header) {
+  return tl_hopper_map_offset(header->common.count + header->plan_count - 1, 0);
 }
 
-TL_INLINE uint32_t tl_hopper_cluster_m(uint32_t pairing) {
-  return pairing == TL_HOPPER_SHARE_B ? 2 * TL_HOPPER_M : TL_HOPPER_M;
+// Several plans are only for a matmul of one group.
+TL_INLINE uint32_t tl_hopper_pick_plan(const tl_hopper_header *header, int32_t rows) {
+  uint32_t index = 0;
+  while (index + 1 < header->plan_count && rows > (int32_t)header->plans[index].max_rows) {
+    index++;
+  }
+  return index;
 }
 
-TL_INLINE uint32_t tl_hopper_cluster_n(uint32_t pairing, uint32_t tile_n) {
-  return pairing == TL_HOPPER_SHARE_A ? 2 * tile_n : tile_n;
+TL_INLINE uint32_t tl_hopper_team_blocks(const tl_hopper_plan *plan) {
+  return (uint32_t)plan->team_m * plan->team_n * plan->splits;
 }
 
-// The stored rows in a box of A or B. An operand is "across" if they run along m or n, of which a
-// tile has `extent`. Each block of a pair loads half the rows of the operand that they share.
-TL_INLINE uint32_t tl_hopper_box_rows(uint32_t extent, bool across, bool halved) {
-  return (across ? (uint32_t)TL_HOPPER_K : extent) >> halved;
+TL_INLINE tl_tiling tl_hopper_tiling(const tl_hopper_plan *plan) {
+  const tl_tiling tiling = {(uint32_t)plan->tile_m * plan->team_m, (uint32_t)plan->tile_n * plan->team_n,
+                            plan->swizzle_height, plan->swapped ? 8U * plan->team_m : 0};
+  return tiling;
 }
 
-// Whether C has 16 bits, is not read, and has rows of whole, aligned 16-byte pieces.
-TL_INLINE bool tl_hopper_stores_by_map(uint32_t flags, float beta, uint32_t n) {
-  return !(flags & (TL_GEMM_F32_OUTPUT | TL_GEMM_BIAS_PER_ROW)) && beta == 0 && n % 8 == 0 &&
+// A block's place in its team. Ranks run along m first, then along n, then along k.
+typedef struct tl_hopper_rank {
+  uint32_t m, n, split;
+} tl_hopper_rank;
+
+TL_INLINE tl_hopper_rank tl_hopper_rank_of(const tl_hopper_plan *plan, uint32_t rank) {
+  const uint32_t rest = rank / plan->team_m;
+  const tl_hopper_rank found = {rank % plan->team_m, rest % plan->team_n, rest / plan->team_n};
+  return found;
+}
+
+// The N of the wgmma for so many lines. Each width is code of its own, so the layouts in which an
+// operand is MN-major have fewer.
+#define TL_HOPPER_HAS_WIDTH(width, mn_major) (!(mn_major) || (width) <= 16 || (width) % 32 == 0)
+
+TL_INLINE uint32_t tl_hopper_width(uint32_t lines, bool mn_major) {
+  return tl_gemm_round_up(lines, mn_major && lines > 16 ? 32 : 8);
+}
+
+TL_INLINE bool tl_hopper_a_is_mn_major(uint32_t flags) { return flags & TL_GEMM_A_TRANSPOSED; }
+TL_INLINE bool tl_hopper_b_is_mn_major(uint32_t flags) { return !(flags & TL_GEMM_B_TRANSPOSED); }
+
+// How TMA loads an operand's part of a k-tile. The blocks that share it take its boxes in turn.
+typedef struct tl_hopper_boxes {
+  uint32_t count, lines;
+} tl_hopper_boxes;
+
+TL_INLINE tl_hopper_boxes tl_hopper_cover(uint32_t lines, uint32_t box_lines, bool mn_major) {
+  const uint32_t each = mn_major ? (uint32_t)TL_HOPPER_SLICE : tl_gemm_round_up(box_lines, 8);
+  const tl_hopper_boxes boxes = {tl_gemm_ceil_div(lines, each), each};
+  return boxes;
+}
+
+TL_INLINE tl_hopper_boxes tl_hopper_a_boxes(const tl_hopper_plan *plan, uint32_t flags, uint32_t m,
+                                            uint32_t row_step) {
+  const uint32_t lines = tl_gemm_at_most(row_step / plan->team_m, m);
+  return tl_hopper_cover(lines, plan->a_box ? plan->a_box : tl_gemm_ceil_div(lines, plan->team_n),
+                         tl_hopper_a_is_mn_major(flags));
+}
+
+// Of concatenated weights, half the boxes hold gates and half hold ups.
+TL_INLINE tl_hopper_boxes tl_hopper_b_boxes(const tl_hopper_plan *plan, uint32_t flags, uint32_t n) {
+  if (flags & TL_GEMM_CONCATENATED) {
+    return tl_hopper_cover(2U * plan->second_slice, plan->second_slice, tl_hopper_b_is_mn_major(flags));
+  }
+  const uint32_t lines = tl_gemm_gate_column(flags, tl_gemm_at_most(plan->tile_n, n));
+  return tl_hopper_cover(lines, tl_gemm_ceil_div(lines, plan->team_m), tl_hopper_b_is_mn_major(flags));
+}
+
+// Whether C has 16 bits, is not read, and has rows of whole, aligned 16-byte pieces. Then results are
+// finished and rounded in registers.
+TL_INLINE bool tl_hopper_stores_packed(uint32_t flags, float beta, uint32_t n) {
+  return !(flags & (TL_GEMM_F32_OUTPUT | TL_GEMM_INTERLEAVED)) && beta == 0 && n % 8 == 0 &&
          tl_gemm_alignment(flags, TL_GEMM_C_ALIGNMENT_SHIFT) == 16;
 }
 
-// One block's part of a cluster's tile. If it lies outside the problem, `m` is 0.
+// More bits of a tile's flags.
+enum { TL_HOPPER_PACKED = 1 << 29, TL_HOPPER_END = 1 << 30 };
+
+typedef struct tl_hopper_load {
+  tl_hopper_boxes boxes;
+  uint32_t first, entry;  // The map of a broadcast operand has only one entry.
+} tl_hopper_load;
+
+// One block's part of a team's tile. If it lies outside the problem, `m` and `n` are 0.
 typedef struct TL_TABLE_ALIGNED tl_hopper_tile {
-  uint64_t c, c_pitch, bias;  // As in tl_gemm_tile.
-  uint32_t problem;
-  uint32_t row, column;
-  uint32_t a_entry, b_entry, entry;  // The map of a broadcast operand has only one.
-  uint32_t m, n, k;
-  uint32_t k_first;
-  float alpha, beta;
+  tl_hopper_load a, b;
+  uint32_t maps;  // The number of its set of maps.
   uint32_t flags;
+  uint32_t k_first, k_tiles;
+  uint64_t c, c_pitch, bias;  // As in tl_gemm_tile.
+  uint32_t column, c_entry;   // Its first row is `a.first`.
+  uint32_t m, n, k;
+  uint32_t up_distance;
+  float alpha, beta;
 } tl_hopper_tile;
 
-// What an epilogue needs of it.
-TL_INLINE tl_gemm_tile tl_hopper_output(const tl_hopper_tile *tile) {
-  const tl_gemm_tile output = {0,         0,       tile->c, 0,           0,          tile->c_pitch,
-                               tile->m,   tile->n, tile->k, tile->alpha, tile->beta, tile->flags,
-                               tile->bias};
-  return output;
-}
-
-// The k of each block that divides it, in whole stages. The last blocks may get less, or none.
-TL_INLINE uint32_t tl_hopper_share(uint32_t k, uint32_t splits) {
-  return ((k - 1) / (TL_HOPPER_K * splits) + 1) * TL_HOPPER_K;
-}
-
-// The order is that of tl_gemm_locate(), but TMA needs coordinates, not addresses. On
-// the device, whole warps call it with one tile.
-TL_INLINE tl_hopper_tile tl_hopper_locate(const tl_hopper_header *header, const char *table,
-                                          uint32_t index, uint32_t rank, uint32_t tile_n) {
-  const tl_gemm_header *common = &header->common;
-  tl_hopper_tile tile;
-  tile.problem = tl_gemm_find(common, table, index);
-  const tl_tiling tiling = {tl_hopper_cluster_m(header->pairing),
-                            tl_hopper_cluster_n(header->pairing, tile_n), header->group_height};
-  const tl_tile_place place = tl_tile_place_in(common, table, tile.problem, index, tiling);
-  const tl_gemm_problem problem = place.problem;
-  const uint64_t ldc = problem.ldc | (uint64_t)place.extension.ldc_high << 32;
-  const uint64_t c = place.entry * place.extension.stride_c;
-  tile.entry = place.entry;
-  tile.a_entry = place.extension.stride_a ? place.entry : 0;
-  tile.b_entry = place.extension.stride_b ? place.entry : 0;
-  tile.row = place.row + rank * (tiling.m - TL_HOPPER_M);
-  tile.column = place.column + rank * (tiling.n - tile_n);
-  const bool inside = tile.row < problem.m && tile.column < problem.n;
-  tile.m = inside ? tl_gemm_at_most(problem.m - tile.row, TL_HOPPER_M) : 0;
-  tile.n = tl_gemm_at_most(problem.n - tile.column, tile_n);
-  tile.k = problem.k;
-  tile.k_first = 0;
-  if (common->splits > 1) {
-    const uint32_t share = tl_hopper_share(problem.k, common->splits);
-    tile.k_first = tl_gemm_at_most(rank * share, problem.k);
-    tile.k = tl_gemm_at_most(problem.k - tile.k_first, share);
+// A tile by its coordinates, for TMA. On the device, whole warps call it with one tile.
+TL_INLINE tl_hopper_tile tl_hopper_locate(const tl_gemm_header *header, const tl_hopper_plan *plan,
+                                          const char *table, uint32_t index, tl_hopper_rank rank,
+                                          tl_tile_walk *walk) {
+  tl_hopper_tile tile = {{{0, 0}, 0, 0}, {{0, 0}, 0, 0}, 0, TL_HOPPER_END, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
+  if (index >= plan->tiles) {
+    return tile;
   }
+  tile.maps = header->count > 1 ? tl_gemm_find(header, table, index) : 0;
+  const tl_tile_place place = tl_tile_place_in(header, table, tile.maps, index, tl_hopper_tiling(plan), walk);
+  if (place.row_end == 0) {
+    return tile;
+  }
+  const tl_gemm_problem problem = place.problem;
+  const uint32_t flags = problem.flags, rows = place.row_step / plan->team_m;
+  const uint32_t row = place.row + rank.m * rows;
+  tile.column = place.column + rank.n * plan->tile_n;
+  if (row < place.row_end && tile.column < problem.n) {
+    tile.m = tl_gemm_at_most(place.row_end - row, rows);
+    tile.n = tl_gemm_at_most(problem.n - tile.column, plan->tile_n);
+  }
+  tile.a.boxes = tl_hopper_a_boxes(plan, flags, problem.m, place.row_step);
+  tile.b.boxes = tl_hopper_b_boxes(plan, flags, problem.n);
+  tile.a.first = row;
+  tile.b.first = tl_gemm_gate_column(flags, tile.column);
+  tile.a.entry = place.extension.stride_a ? place.entry : 0;
+  tile.b.entry = place.extension.stride_b ? place.entry : 0;
+  tile.c_entry = place.extension.stride_c ? place.entry : 0;
+  tile.up_distance = tl_gemm_up_distance(flags, problem.n);
 
-  const uint32_t output_bytes = problem.flags & TL_GEMM_F32_OUTPUT ? 4 : 2;
-  tile.c = problem.c + (c + tile.row * ldc + tile.column) * output_bytes;
+  // The last shares of k may be shorter, or empty.
+  const uint32_t k_tiles = tl_gemm_ceil_div(problem.k, TL_HOPPER_K);
+  const uint32_t share = tl_gemm_ceil_div(k_tiles, plan->splits);
+  const uint32_t first = tl_gemm_at_most(rank.split * share, k_tiles);
+  tile.k = problem.k;
+  tile.k_first = first * TL_HOPPER_K;
+  tile.k_tiles = tl_gemm_at_most(k_tiles - first, share);
+
+  const uint32_t output_bytes = flags & TL_GEMM_F32_OUTPUT ? 4 : 2;
+  const uint64_t ldc = problem.ldc | (uint64_t)place.extension.ldc_high << 32;
+  tile.c = problem.c + (place.entry * place.extension.stride_c + row * ldc + tile.column) * output_bytes;
   tile.c_pitch = ldc * output_bytes;
-  tile.bias = tl_gemm_bias_at(place.bias, problem.flags, tile.row, tile.column);
+  tile.bias = tl_gemm_bias_at(place.bias, flags, row, tile.b.first);
   tile.alpha = problem.alpha;
   tile.beta = problem.beta;
-  const bool by_map =
-      header->maps_c && tl_hopper_stores_by_map(problem.flags, problem.beta, problem.n);
-  tile.flags = problem.flags | (by_map ? TL_HOPPER_STORE_BY_MAP : 0);
+  tile.flags = flags | (tl_hopper_stores_packed(flags, problem.beta, problem.n) ? TL_HOPPER_PACKED : 0);
   return tile;
+}
+
+// The first line of a box, in its operand.
+TL_INLINE uint32_t tl_hopper_box_line(tl_hopper_load load, uint32_t box, uint32_t up_distance) {
+  const uint32_t half = load.boxes.count / 2;
+  return up_distance && box >= half ? load.first + up_distance + (box - half) * load.boxes.lines
+                                    : load.first + box * load.boxes.lines;
 }
 
 #endif  // KERNELS_HOPPER_TABLE_H_

@@ -24,7 +24,8 @@ struct tl_gemm_batch {
   size_t launch_count, launch_capacity;
   byte_array parameters, tables;
   const tl_gemm **scratch;  // Room for three lists of the matmuls.
-  size_t scratch_capacity;
+  tl_gemm *plain;           // Those that are neither grouped nor gated, if any other is.
+  size_t scratch_capacity, plain_capacity;
 };
 
 // What the matmuls of one arithmetic amount to.
@@ -125,14 +126,8 @@ static size_t order_by_k(const tl_gemm *gemms, size_t count, tl_arithmetic arith
 }
 
 static bool prefers(const tl_loaded_family *loaded, const tl_gemm_set *set) {
-  return loaded->forced || !loaded->family->prefers || loaded->family->prefers(loaded->state, set);
-}
-
-static bool wants_alone(const tl_loaded_family *loaded, tl_gemm_set set, const tl_gemm *gemm) {
-  set.gemms = &gemm;
-  set.count = 1;
-  set.others = 0;
-  return prefers(loaded, &set);
+  return loaded->forced || set->invariant || !loaded->family->prefers ||
+         loaded->family->prefers(loaded->state, set);
 }
 
 // Lets a family plan its share of `*left`, whose list is the first third of `scratch`, and removes
@@ -140,25 +135,25 @@ static bool wants_alone(const tl_loaded_family *loaded, tl_gemm_set set, const t
 static tl_status offer(const tl_loaded_family *loaded, tl_gemm_set *left, const tl_gemm **scratch,
                        size_t third, tl_gemm_batch *batch) {
   const tl_family *family = loaded->family;
-  if (family->only_16_bit && tl_arithmetic_type(left->arithmetic) == TL_F32) {
+  if ((family->only_16_bit && tl_arithmetic_type(left->arithmetic) == TL_F32) ||
+ (family->only_plain && (scratch[0]->rows || scratch[0]->gating))) {
     return TL_OK;
   }
   const tl_gemm **taken = scratch + third, **others = taken + third;
   tl_gemm_set share = *left;
-  if (family->takes || (left->invariant && family->prefers)) {
+  if (family->takes) {
     share.gemms = taken;
     share.count = 0;
     for (size_t i = 0; i < left->count; i++) {
       const tl_gemm *gemm = scratch[i];
-      if ((!family->takes || family->takes(loaded->state, gemm)) &&
-          (!left->invariant || wants_alone(loaded, *left, gemm))) {
+      if (family->takes(loaded->state, gemm)) {
         taken[share.count++] = gemm;
       } else {
         others[share.others++] = gemm;
       }
     }
   }
-  if (share.count == 0 || !(share.invariant || prefers(loaded, &share))) {
+  if (share.count == 0 || !prefers(loaded, &share)) {
     return TL_OK;
   }
   TL_TRY(family->plan(loaded->state, &share, batch));
@@ -167,7 +162,8 @@ static tl_status offer(const tl_loaded_family *loaded, tl_gemm_set *left, const 
   return TL_OK;
 }
 
-static tl_status plan(tl_gemm_batch *batch, const tl_kernels *kernels, const tl_gemm *gemms,
+// At most one of the matmuls is grouped or gated, and then it is the only one.
+static tl_status plan_together(tl_gemm_batch *batch, const tl_kernels *kernels, const tl_gemm *gemms,
                       size_t count, bool repeated) {
   TL_TRY(TL_RESERVE(batch->scratch, batch->scratch_capacity, 3 * count));
   const bool alike = are_alike(gemms, count);
@@ -190,12 +186,34 @@ static tl_status plan(tl_gemm_batch *batch, const tl_kernels *kernels, const tl_
   return TL_OK;
 }
 
+static tl_status plan(tl_gemm_batch *batch, const tl_kernels *kernels, const tl_gemm *gemms,
+                      size_t count, bool repeated) {
+  size_t plain = 0;
+  while (plain < count && !tl_gemm_has_extras(&gemms[plain])) {
+    plain++;
+  }
+  if (plain == count) {
+    return plan_together(batch, kernels, gemms, count, repeated);
+  }
+  TL_TRY(TL_RESERVE(batch->plain, batch->plain_capacity, count));
+  plain = 0;
+  for (const tl_gemm *gemm = gemms; gemm < gemms + count; gemm++) {
+    if (tl_gemm_has_extras(gemm)) {
+      TL_TRY(plan_together(batch, kernels, gemm, 1, repeated));
+    } else {
+      batch->plain[plain++] = *gemm;
+    }
+  }
+  return plain ? plan_together(batch, kernels, batch->plain, plain, repeated) : TL_OK;
+}
+
 // Tells each launch what it need not wait for.
-static void order_launches(tl_gemm_batch *batch, bool b_ready) {
+static void order_launches(tl_gemm_batch *batch, tl_gemm_hints hints) {
   for (size_t i = 0; i < batch->launch_count; i++) {
     tl_gemm_header *header =
         (tl_gemm_header *)(batch->parameters.bytes + batch->launches[i].parameter);
-    header->order = (i ? TL_GEMM_JOINS : 0) | (b_ready ? TL_GEMM_B_READY : 0);
+    header->order = (i ? TL_GEMM_JOINS : 0) | (hints.b_ready ? TL_GEMM_B_READY : 0) |
+                    (hints.offsets_ready ? TL_GEMM_OFFSETS_READY : 0);
   }
 }
 
@@ -216,7 +234,7 @@ tl_status tl_gemm_batch_plan(const tl_kernels *kernels, const tl_gemm *gemms, si
   if (status != TL_OK) {
     clear(*batch);
   }
-  order_launches(*batch, hints.b_ready);
+  order_launches(*batch, hints);
   return status;
 }
 
@@ -226,6 +244,7 @@ void tl_gemm_batch_destroy(tl_gemm_batch *batch) {
     tl_free(batch->parameters.bytes);
     tl_free(batch->tables.bytes);
     tl_free((void *)batch->scratch);
+    tl_free(batch->plain);
     tl_free(batch);
   }
 }

@@ -17,6 +17,7 @@ typedef struct tl_gemm_hints {
   bool repeated;  // Many times, which makes a table in device memory worth its upload sooner.
   // Always after another batch on its stream, and nothing from that one on writes any of its Bs.
   bool b_ready;
+  bool offsets_ready;  // The same for the offsets of its grouped matmuls.
 } tl_gemm_hints;
 
 // Chooses the launches. `*batch` is NULL, or an earlier batch whose host memory is reused; it stays
@@ -25,7 +26,8 @@ tl_status tl_gemm_batch_plan(const tl_kernels *kernels, const tl_gemm *gemms, si
                              tl_gemm_hints hints, tl_gemm_batch **batch);
 void tl_gemm_batch_destroy(tl_gemm_batch *batch);
 
-// Each launch after the first is due to another input type, another family or a far shorter k.
+// Each launch after the first is due to another input type, another family, a far shorter k, or
+// a matmul that is grouped or gated.
 size_t tl_gemm_batch_launch_count(const tl_gemm_batch *batch);
 
 // The bytes that must be in device memory, 256-byte aligned, before the batch is issued. Gives 0 if

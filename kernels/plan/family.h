@@ -7,7 +7,8 @@
 #include "kernels/plan/batch.h"
 #include "kernels/plan/tuning.h"
 
-// Independent matmuls of one arithmetic, roughly in order of falling k.
+// Independent matmuls of one arithmetic, roughly in order of falling k. One that is grouped or
+// gated is alone in its set.
 typedef struct tl_gemm_set {
   const tl_gemm *const *gemms;
   size_t count;  // At least 1.
@@ -16,13 +17,12 @@ typedef struct tl_gemm_set {
   tl_arithmetic arithmetic;
   bool repeated;   // See tl_gemm_hints.
   bool alike;      // They differ in nothing but their addresses. May be false even so.
-  bool invariant;  // Each one's order of summation must depend on that matmul alone.
+  bool invariant;  // Each one's order of summation must not depend on the others, nor on m.
 } tl_gemm_set;
 
-// `state` is the family's own, for one device: `state_bytes` that start as zeros, and do not change
-// once they are loaded. Loading and unloading run inside a scope of the context.
+// `state` is the family's own, for one device: `state_bytes` that start as zeros, and that any
+// thread may plan with once they are loaded. Loading and unloading run inside a scope of the context.
 typedef struct tl_family {
-  tl_kernel_family id;
   const char *name;
   size_t state_bytes;
   bool (*runs_on)(const tl_context *context);
@@ -30,14 +30,14 @@ typedef struct tl_family {
   void (*unload)(tl_context *context, void *state);  // Also follows a load that failed.
 
   // Whether it computes this matmul correctly. NULL means that it takes every one. With
-  // `only_16_bit`, it is not asked about f32 inputs.
-  bool only_16_bit;
+  // `only_16_bit`, it is not asked about f32 inputs; with `only_plain`, about a gather or a gate.
+  bool only_16_bit, only_plain;
   bool (*takes)(const void *state, const tl_gemm *gemm);
-  // Whether it should have a set that it takes, rather than the families after it. With
-  // `invariant`, it is asked about each matmul alone. NULL means always.
+  // Whether it should have a set that it takes, rather than the families after it. NULL means
+  // always. It is not asked about an invariant set, whose bits must not depend on sizes.
   bool (*prefers)(const void *state, const tl_gemm_set *set);
   // Adds the launches for a set that it takes, preferred or not.
-  tl_status (*plan)(const void *state, const tl_gemm_set *set, tl_gemm_batch *batch);
+  tl_status (*plan)(void *state, const tl_gemm_set *set, tl_gemm_batch *batch);
 } tl_family;
 
 // ---- Loading ----
@@ -63,6 +63,9 @@ tl_status tl_gemm_batch_add(tl_gemm_batch *batch, const tl_launch *launch, size_
 // `splits` blocks for each.
 tl_status tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
                            uint32_t splits, tl_gemm_header *out_header, uint32_t *out_tiles);
+
+// The most tiles that a grouped matmul can have with so many rows in all.
+uint64_t tl_table_most_tiles(const tl_gemm *gemm, uint32_t rows, uint32_t tile_m, uint32_t tile_n);
 
 // Writes the tl_gemm_table_bytes() of a measured table.
 void tl_table_write(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,

@@ -58,6 +58,14 @@ typedef struct tl_gemm {
   bool bias_per_row, allow_tf32;
 } tl_gemm;
 
+// Such a matmul has a launch to itself.
+static inline bool tl_gemm_has_extras(const tl_gemm *gemm) { return gemm->groups | gemm->gating; }
+
+// How many groups can have rows, if there are `rows` in all.
+static inline uint32_t tl_gemm_most_busy_groups(const tl_gemm *gemm, uint32_t rows) {
+  return gemm->groups < rows ? gemm->groups : rows;
+}
+
 static inline tl_arithmetic tl_gemm_arithmetic(const tl_gemm *gemm) {
   return gemm->allow_tf32 && gemm->input_type == TL_F32 ? TL_ARITHMETIC_TF32
                                                         : tl_types[gemm->input_type].arithmetic;

@@ -4,6 +4,8 @@
 
 #include "kernels/plan/family.h"
 
+enum { TL_MOST_FAMILIES = 5 };
+
 typedef struct tl_loaded_family {
   const tl_family *family;
   void *state;
@@ -13,13 +15,13 @@ typedef struct tl_loaded_family {
 struct tl_kernels {
   tl_context *context;
   bool batch_invariant;
-  CUmodule utility;
-  bool utility_pdl;
-  CUfunction fill, copy_rows, write, delay;
+  CUmodule utility, experts;
+  bool utility_pdl, experts_pdl;
+  CUfunction fill, copy_rows, write, delay, route, combine;
   // In the order in which they are asked. The last takes and prefers every matmul.
-  tl_loaded_family families[TL_KERNELS_PORTABLE];
+  tl_loaded_family families[TL_MOST_FAMILIES];
   size_t family_count;
-  char reason[128];
+  char reason[512];
 };
 
 #endif  // KERNELS_PLAN_REGISTRY_H_

@@ -11,7 +11,7 @@ _Static_assert(sizeof(tl_gemm_problem) == 64 && sizeof(tl_gemm_compact) == 32 &&
                "kernels load a problem as aligned vectors");
 _Static_assert(TL_GEMM_RELU == (int)TL_ACTIVATION_RELU && TL_GEMM_GELU == (int)TL_ACTIVATION_GELU &&
                    TL_GEMM_GELU_TANH == (int)TL_ACTIVATION_GELU_TANH &&
-                   TL_GEMM_SILU == (int)TL_ACTIVATION_SILU,
+                   TL_GEMM_SILU == (int)TL_ACTIVATION_SILU && TL_GEMM_RELU_SQUARED == (int)TL_ACTIVATION_RELU_SQUARED && TL_GEMM_CLAMPED_SILU == (int)TL_ACTIVATION_CLAMPED_SILU,
                "flags carry a tl_activation");
 
 const size_t tl_gemm_class_bytes[] = {TL_GEMM_CLASS_BYTES_0, TL_GEMM_CLASS_BYTES_1,
@@ -38,6 +38,12 @@ static inline uint64_t count_tiles(const tl_gemm *gemm, divisor down, divisor al
   return tl_min(each, (uint64_t)TL_GEMM_MAX_TILES + 1) * gemm->batch;
 }
 
+// Each group that has rows may leave one tile nearly empty.
+uint64_t tl_table_most_tiles(const tl_gemm *gemm, uint32_t rows, uint32_t tile_m, uint32_t tile_n) {
+  const uint64_t padding = (uint64_t)tl_gemm_most_busy_groups(gemm, rows) * (tile_m - 1);
+  return (rows + padding) / tile_m * tl_ceil_div(gemm->n, tile_n);
+}
+
 // An infinite alpha must not spoil an empty sum.
 static inline float alpha_of(const tl_gemm *gemm) { return gemm->k ? gemm->alpha : 0; }
 
@@ -50,7 +56,7 @@ static inline uint32_t bits_of(float value) {
 tl_status tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
                            uint32_t splits, tl_gemm_header *out_header, uint32_t *out_tiles) {
   const divisor down = divisor_of(tile_m), along = divisor_of(tile_n);
-  const uint64_t first = count_tiles(set->gemms[0], down, along);
+  uint64_t first = count_tiles(set->gemms[0], down, along);
   const float alpha = alpha_of(set->gemms[0]), beta = set->gemms[0]->beta;
   uint64_t total = 0, differences = 0;
   uint64_t sizes = 0, addresses = 0, batches = 0, biases = 0;  // Unions of bits.
@@ -75,6 +81,11 @@ tl_status tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t til
   if (set->alike && total <= TL_GEMM_MAX_TILES) {
     total *= set->count;
   }
+  const tl_gemm *only = set->gemms[0];
+  const bool has_extras = tl_gemm_has_extras(only);
+  if (only->groups) {
+    total = first = tl_table_most_tiles(only, only->m, tile_m, tile_n);
+  }
   if (total > TL_GEMM_MAX_TILES || total * splits > TL_GEMM_MAX_TILES) {
     return TL_FAIL(TL_OUT_OF_RANGE,
                    "matmul: %zu independent matmuls of one type need more than the %u tiles that "
@@ -86,10 +97,11 @@ tl_status tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t til
                                  .tiles_each = differences ? 0 : (uint32_t)first,
                                  .alpha = alpha,
                                  .beta = beta,
-                                 .extended = (sizes >> 32 | batches) != 0,
+                                 .extended = (sizes >> 32 | batches | only->groups) != 0,
                                  .biased = biases != 0,
-                                 .compact = !(special | biases | sizes >> 16 | addresses >> 48),
-                                 .splits = (uint8_t)splits};
+                                 .compact = !(special | has_extras | biases | sizes >> 16 | addresses >> 48),
+                                 .splits = (uint8_t)splits,
+ .has_extras = has_extras};
   return TL_OK;
 }
 
@@ -102,7 +114,7 @@ static TL_ALWAYS_INLINE uint32_t layout_flags(const tl_gemm *gemm) {
   const uint32_t input = tl_type_bytes(gemm->input_type);
   const uint32_t output = tl_type_bytes(gemm->output_type);
   uint64_t a_steps = gemm->lda, b_steps = gemm->ldb, c_steps = gemm->ldc;
-  if (__builtin_expect(gemm->batch > 1, 0)) {
+  if (__builtin_expect(gemm->batch > 1 || gemm->groups > 1, 0)) {
     a_steps |= gemm->stride_a;
     b_steps |= gemm->stride_b;
     c_steps |= gemm->stride_c;
@@ -119,7 +131,10 @@ static TL_ALWAYS_INLINE uint32_t layout_flags(const tl_gemm *gemm) {
 uint32_t tl_table_flags(const tl_gemm *gemm) {
   const uint32_t bias = TL_GEMM_BIAS | (gemm->bias_per_row ? TL_GEMM_BIAS_PER_ROW : 0) |
                         (gemm->bias_type == TL_F32 ? TL_GEMM_F32_BIAS : 0);
-  return layout_flags(gemm) | (gemm->bias ? bias : 0) |
+  const uint32_t gating = gemm->gating == TL_GEMM_GATES_FIRST  ? TL_GEMM_CONCATENATED
+                          : gemm->gating == TL_GEMM_GATE_PAIRS ? TL_GEMM_INTERLEAVED
+                                                               : 0;
+  return layout_flags(gemm) | (gemm->bias ? bias : 0) | gating |
          (uint32_t)gemm->activation << TL_GEMM_ACTIVATION_SHIFT;
 }
 
@@ -204,6 +219,12 @@ void tl_table_write(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
   }
   for (uint32_t i = 0; layout.biased && i < layout.count; i++) {
     biases[i] = gemms[i]->bias;
+  }
+  if (layout.has_extras) {
+    const tl_gemm *only = gemms[0];
+    *(tl_gemm_extras *)tl_gemm_extras_of(&layout, table) =
+        (tl_gemm_extras){only->offsets,     only->rows,       only->stride_bias, only->groups,
+                         only->source_rows, only->gate_alpha, only->gate_limit};
   }
 }
 

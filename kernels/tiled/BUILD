@@ -20,12 +20,13 @@ package(default_visibility = [
     "bf16",
     "f16",
     "f32",
+    "portable",
     "tf32",
 ]]
 
 # For cards and drivers that cannot load nvcc's images.
 tl_cuda_ptx(
-    name = "portable",
+    name = "portable_ptx",
     src = "portable.cu",
     hdrs = [
         "shapes.h",
@@ -43,6 +44,7 @@ tl_library(
         ":f16",
         ":f32",
         ":portable",
+        ":portable_ptx",
         ":tf32",
         "//kernels/plan",
         "//kernels/twins",

@@ -125,8 +125,13 @@ TL_INLINE void run_block(const tl_gemm_header &header, const char *inline_table)
   // Only shapes that divide k among their warps also divide it among blocks, by a power of two.
   const uint32_t splits = Shape::kSlices > 1 ? header.splits : 1;
   const uint32_t rank = blockIdx.x & (splits - 1);
-  tl_gemm_tile tile = tl_gemm_locate(&header, table, blockIdx.x >> __popc(splits - 1), Shape::kM,
-                                     Shape::kN, Shape::Input::kBytes);
+  const uint32_t index = blockIdx.x >> __popc(splits - 1);
+  const int32_t *offsets = group_offsets(header, table);
+  if (offsets) {
+    wait_for_offsets(header);
+  }
+  tl_gemm_tile tile = tl_gemm_locate(&header, table, tl_gemm_find(&header, table, index), index,
+                                     Shape::kM, Shape::kN, Shape::Input::kBytes, offsets, false);
   if (splits > 1) {
     take_split<Shape>(rank, splits, tile);
   }

@@ -1,4 +1,5 @@
-// The portable family: plain PTX for sm_50. Every type is widened into shared memory, and each sum
+// The portable family, which takes every matmul. Both compilers build it, clang as plain PTX for
+// sm_50. Every type is widened into shared memory, and each sum
 // is a chain of fused multiply-adds in order of k.
 #include "kernels/common/global.cuh"
 // After global.cuh, which defines fmaf.
@@ -37,11 +38,11 @@ struct Bf16 {
   static constexpr uint32_t kBytes = 2;
 
   static TL_INLINE float load(uint64_t at) {
-    return __builtin_bit_cast(float, uint32_t{load_global<uint16_t>(at)} << 16);
+    return float_of(uint32_t{load_global<uint16_t>(at)} << 16);
   }
 
   static TL_INLINE void store(uint64_t at, float value) {
-    const uint32_t bits = __builtin_bit_cast(uint32_t, value);
+    const uint32_t bits = bits_of(value);
     const uint32_t rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
     store_global<uint16_t>(at, value != value ? 0x7fff : rounded);
   }
@@ -53,48 +54,40 @@ struct alignas(16) Panel {
 };
 
 // Neighbouring threads read neighbouring elements. Whatever lies outside the operand becomes zero.
-template <class Input>
+// `line_of` gives the row of A, or the column of B, that a line of the tile stands for.
+template <class Input, class LineOf>
 TL_INLINE void load_panel(uint64_t address, uint64_t pitch, bool along_k, uint32_t extent,
-                          uint32_t k_done, uint32_t k_end, Panel &out) {
+                          uint32_t k_done, uint32_t k_end, LineOf line_of, Panel &out) {
 #pragma unroll
   for (uint32_t i = 0; i < kShare; i++) {
     const uint32_t index = i * kThreads + threadIdx.x;
     const uint32_t across = along_k ? index / kDepth : index % kSide;
     const uint32_t depth = along_k ? index % kDepth : index / kSide;
     const uint64_t k = k_done + depth;
-    const uint64_t row = along_k ? across : k, column = along_k ? k : across;
-    out.values[depth][across] = across < extent && k < k_end
-                                    ? Input::load(address + row * pitch + column * Input::kBytes)
-                                    : 0;
+    float value = 0;
+    if (across < extent && k < k_end) {
+      const uint64_t line = line_of(across);
+      value = Input::load(address + (along_k ? line : k) * pitch + (along_k ? k : line) * Input::kBytes);
+    }
+    out.values[depth][across] = value;
   }
 }
 
+// Adds a patch of the tile's product to `acc`. For the ups of a gate, `distance` leads to them.
 template <class Input>
-TL_INLINE void store_element(const tl_gemm_tile &tile, uint32_t row, uint32_t column, float sum) {
-  const bool wide = tile.flags & TL_GEMM_F32_OUTPUT;
-  const uint64_t at = tile.c + row * tile.c_pitch + column * (wide ? 4 : Input::kBytes);
-  float old = 0, bias = 0;
-  if (tile.beta != 0) {
-    old = wide ? F32::load(at) : Input::load(at);
-  }
-  if (tile.flags & TL_GEMM_BIAS) {
-    const uint64_t bias_at = tl_gemm_bias_at(tile.bias, tile.flags, row, column);
-    bias = tile.flags & TL_GEMM_F32_BIAS ? F32::load(bias_at) : Input::load(bias_at);
-  }
-  const float value = tl_gemm_finish(tile.alpha * sum, tile.beta, old, bias, tile.flags);
-  wide ? F32::store(at, value) : Input::store(at, value);
-}
-
-template <class Input>
-TL_INLINE void run_tile(const tl_gemm_tile &tile) {
+TL_INLINE void multiply(const tl_gemm_tile &tile, const tl_gemm_extras *extras, uint32_t distance,
+                        uint32_t row, uint32_t column, float (&acc)[kPatch * kPatch]) {
   __shared__ Panel a, b;
-  const uint32_t row = threadIdx.x / kPatches * kPatch, column = threadIdx.x % kPatches * kPatch;
-  float acc[kPatch * kPatch] = {};
+  const auto row_of = [&](uint32_t line) {
+    return tile.rows ? tl_gemm_source_row(extras, load_global<uint32_t>(tile.rows + line * sizeof line))
+                     : line;
+  };
+  const auto column_of = [&](uint32_t line) { return tl_gemm_gate_column(tile.flags, line) + distance; };
   for (uint32_t done = 0; done < tile.k; done += kDepth) {
     load_panel<Input>(tile.a, tile.a_pitch, !(tile.flags & TL_GEMM_A_TRANSPOSED), tile.m, done,
-                      tile.k, a);
+                      tile.k, row_of, a);
     load_panel<Input>(tile.b, tile.b_pitch, tile.flags & TL_GEMM_B_TRANSPOSED, tile.n, done, tile.k,
-                      b);
+                      column_of, b);
     __syncthreads();
 #pragma unroll
     for (uint32_t k = 0; k < kDepth; k++) {
@@ -105,10 +98,48 @@ TL_INLINE void run_tile(const tl_gemm_tile &tile) {
     }
     __syncthreads();
   }
+}
+
+// `column` is one of B.
+template <class Input>
+TL_INLINE float bias_of(const tl_gemm_tile &tile, uint32_t row, uint32_t column) {
+  const uint64_t at = tl_gemm_bias_at(tile.bias, tile.flags, row, column);
+  return !(tile.flags & TL_GEMM_BIAS)      ? 0
+         : tile.flags & TL_GEMM_F32_BIAS ? F32::load(at)
+                                         : Input::load(at);
+}
+
+template <class Input>
+TL_INLINE void store_element(const tl_gemm_tile &tile, const tl_gemm_extras *extras, uint32_t row,
+                             uint32_t column, float sum, float up) {
+  const bool wide = tile.flags & TL_GEMM_F32_OUTPUT;
+  const uint64_t at = tile.c + row * tile.c_pitch + column * (wide ? 4 : Input::kBytes);
+  const uint32_t gate = tl_gemm_gate_column(tile.flags, column);
+  const float bias = bias_of<Input>(tile, row, gate);
+  float value;
+  if (tile.flags & TL_GEMM_GATED) {
+    value = tl_gemm_finish_gated(tile.alpha * sum + bias,
+                                 tile.alpha * up + bias_of<Input>(tile, row, gate + tile.up_distance),
+                                 tile.flags, extras);
+  } else {
+    const float old = tile.beta == 0 ? 0 : wide ? F32::load(at) : Input::load(at);
+    value = tl_gemm_finish(tile.alpha * sum, tile.beta, old, bias, tile.flags);
+  }
+  wide ? F32::store(at, value) : Input::store(at, value);
+}
+
+template <class Input>
+TL_INLINE void run_tile(const tl_gemm_tile &tile, const tl_gemm_extras *extras) {
+  const uint32_t row = threadIdx.x / kPatches * kPatch, column = threadIdx.x % kPatches * kPatch;
+  float sums[kPatch * kPatch] = {}, ups[kPatch * kPatch] = {};
+  multiply<Input>(tile, extras, 0, row, column, sums);
+  if (tile.flags & TL_GEMM_GATED) {
+    multiply<Input>(tile, extras, tile.up_distance, row, column, ups);
+  }
 #pragma unroll
   for (uint32_t i = 0; i < kPatch * kPatch; i++) {
     if (row + i / kPatch < tile.m && column + i % kPatch < tile.n) {
-      store_element<Input>(tile, row + i / kPatch, column + i % kPatch, acc[i]);
+      store_element<Input>(tile, extras, row + i / kPatch, column + i % kPatch, sums[i], ups[i]);
     }
   }
 }
@@ -144,8 +175,9 @@ TL_INLINE void run_block(const Parameter &parameter) {
   const auto *header = reinterpret_cast<const tl_gemm_header *>(&copy);
   const char *table = header->table ? reinterpret_cast<const char *>(header->table)
                                     : reinterpret_cast<const char *>(header + 1);
-  run_tile<Input>(tl_gemm_locate_in(header, table, find_problem(*header, table, blockIdx.x),
-                                    blockIdx.x, kSide, kSide, Input::kBytes));
+  run_tile<Input>(tl_gemm_locate(header, table, find_problem(*header, table, blockIdx.x), blockIdx.x,
+                                 kSide, kSide, Input::kBytes, group_offsets(*header, table), true),
+                  tl_gemm_extras_of(header, table));
 }
 
 #define ENTRY(name, Input)                                                                    \

@@ -18,7 +18,7 @@ typedef struct tl_gemm_shape {
 } tl_gemm_shape;
 
 extern const unsigned char tl_gemm_f32_image[], tl_gemm_f16_image[], tl_gemm_bf16_image[],
-    tl_gemm_tf32_image[], tl_portable_image[];
+    tl_gemm_tf32_image[], tl_gemm_portable_image[], tl_portable_image[];
 
 #define SHAPE(prefix, arithmetic, bytes, name, m, n, k, warps_m, warps_n, slices, stages, \
               transpose, blocks, ...)                                                     \
@@ -67,11 +67,12 @@ typedef struct tiled_kernel {
   const tl_gemm_shape *shape;
   CUfunction entries[TL_GEMM_CLASS_COUNT];
   tl_twin twins[TL_GEMM_CLASS_COUNT];
+  uint32_t most_splits;
 } tiled_kernel;
 
 typedef struct tiled_state {
   uint32_t multiprocessors;
-  bool pdl, clusters;
+  bool pdl;
   uint32_t pdl_period;
   CUmodule modules[TL_ARITHMETIC_COUNT];
   size_t count;
@@ -87,11 +88,16 @@ static void run_twin(const tl_twin_launch *launch) {
     return;
   }
   const char *table = tl_twin_table(launch, header);
+  const int32_t *offsets = NULL;
+  if (!table || !tl_twin_offsets(launch, header, table, &offsets)) {
+    return;
+  }
   // The blocks that divide a tile's k are run as one.
-  for (uint32_t index = 0; table && index < launch->grid[0] / header->splits; index++) {
-    const tl_gemm_tile tile = tl_gemm_locate(header, table, index, shape->m, shape->n,
-                                             tl_type_bytes(tl_arithmetic_type(shape->arithmetic)));
-    if (!tl_twin_run_tile(launch, &tile, shape->arithmetic)) {
+  for (uint32_t index = 0; index < launch->grid[0] / header->splits; index++) {
+    const tl_gemm_tile tile =
+        tl_gemm_locate(header, table, tl_gemm_find(header, table, index), index, shape->m, shape->n,
+                       tl_type_bytes(tl_arithmetic_type(shape->arithmetic)), offsets, true);
+    if (!tile.m || !tl_twin_run_tile(launch, &tile, tl_gemm_extras_of(header, table), shape->arithmetic)) {
       return;
     }
   }
@@ -108,6 +114,13 @@ static tl_status add_kernel(tl_context *context, tiled_state *state, CUmodule mo
     TL_TRY(tl_module_resolve(context, module, name, &kernel->twins[i], shape->shared_bytes,
                              &kernel->entries[i]));
   }
+  kernel->most_splits = 1;
+  uint32_t clusters = shape->slices > 1 && context->caps.compute_capability == 90;
+  while (clusters && kernel->most_splits < MOST_SPLITS) {
+    TL_TRY(tl_module_count_clusters(context, kernel->entries[0], shape->threads, shape->shared_bytes,
+                                    2 * kernel->most_splits, &clusters));
+    kernel->most_splits *= clusters ? 2 : 1;
+  }
   return TL_OK;
 }
 
@@ -116,7 +129,6 @@ static tl_status load_tiled(tl_context *context, void *opaque) {
   state->multiprocessors = (uint32_t)tl_max(context->caps.multiprocessors, 1);
   state->pdl = context->caps.compute_capability >= 90;
   state->pdl_period = tl_tuning_for(&context->caps)->tiled_pdl_period;
-  state->clusters = context->caps.compute_capability == 90;
   for (size_t i = 0; i < TL_COUNT_OF(images); i++) {
     TL_TRY(tl_module_load(context, images[i], &state->modules[i]));
   }
@@ -132,14 +144,21 @@ static bool portable_runs_on(const tl_context *context) {
   return context->caps.compute_capability >= 50;
 }
 
-static tl_status load_portable(tl_context *context, void *opaque) {
-  tiled_state *state = opaque;
+static tl_status load_portable_from(tl_context *context, const void *image, tiled_state *state) {
   state->multiprocessors = (uint32_t)tl_max(context->caps.multiprocessors, 1);
-  TL_TRY(tl_module_load(context, tl_portable_image, &state->modules[0]));
+  TL_TRY(tl_module_load(context, image, &state->modules[0]));
   for (size_t i = 0; i < TL_COUNT_OF(portable_shapes); i++) {
     TL_TRY(add_kernel(context, state, state->modules[0], &portable_shapes[i]));
   }
   return TL_OK;
+}
+
+static tl_status load_portable(tl_context *context, void *state) {
+  return load_portable_from(context, tl_portable_image, state);
+}
+
+static tl_status load_native_portable(tl_context *context, void *state) {
+  return load_portable_from(context, tl_gemm_portable_image, state);
 }
 
 static void unload(tl_context *context, void *opaque) {
@@ -200,9 +219,9 @@ static bool is_shifted(const tl_gemm *gemm) {
 static void consider(const tiled_state *state, const tl_gemm_set *set, const tiled_kernel *kernel,
                      double tiles, double k_units, choice *best) {
   const tl_gemm_shape *shape = kernel->shape;
-  const bool may_split = state->clusters && shape->slices > 1 && tiles < 2 * state->multiprocessors;
+  const bool may_split = tiles < 2 * state->multiprocessors;
   const double shifting = is_shifted(set->gemms[0]) ? SHIFT_CYCLES * (shape->m + shape->n) : 0;
-  for (uint32_t splits = 1; splits <= (may_split ? MOST_SPLITS : 1); splits *= 2) {
+  for (uint32_t splits = 1; splits <= (may_split ? kernel->most_splits : 1); splits *= 2) {
     const double fixed = shape->tile_cost + (splits > 1 ? SPLIT_CYCLES : 0);
     const double average = fixed + (shape->k_cost + shifting) * k_units / (tiles * splits);
     const double longest = fixed + (shape->k_alone + shifting) * (set->gemms[0]->k / 16.0) / splits;
@@ -248,6 +267,17 @@ static choice choose(const tiled_state *state, const tl_gemm_set *set) {
   return best;
 }
 
+// As for a batch whose entries share the rows evenly.
+static choice choose_for_groups(const tiled_state *state, const tl_gemm_set *set) {
+  tl_gemm even = *set->gemms[0];
+  even.batch = tl_gemm_most_busy_groups(&even, even.m);
+  even.m = (uint32_t)tl_ceil_div(even.m, even.batch);
+  const tl_gemm *only = &even;
+  tl_gemm_set stand_in = *set;
+  stand_in.gemms = &only;
+  return choose(state, &stand_in);
+}
+
 static tl_status add_launch(const tiled_state *state, const tl_gemm_set *set, choice best,
                             tl_gemm_batch *batch) {
   if (!best.kernel) {
@@ -282,8 +312,11 @@ static size_t count_deep(const tl_gemm_set *set) {
 }
 
 // Deep matmuls and shallow ones want different tiles, which may be worth a launch for each.
-static tl_status plan(const void *opaque, const tl_gemm_set *set, tl_gemm_batch *batch) {
+static tl_status plan(void *opaque, const tl_gemm_set *set, tl_gemm_batch *batch) {
   const tiled_state *state = opaque;
+  if (set->gemms[0]->groups) {
+    return add_launch(state, set, choose_for_groups(state, set), batch);
+  }
   tl_gemm_set rest = *set;
   choice whole = choose(state, &rest);
   while (whole.cycles > LAUNCH_CYCLES && rest.gemms[0]->k >= MIN_DEEP_K) {
@@ -305,18 +338,23 @@ static tl_status plan(const void *opaque, const tl_gemm_set *set, tl_gemm_batch 
   return add_launch(state, &rest, whole, batch);
 }
 
-const tl_family tl_tiled_family = {.id = TL_KERNELS_TILED,
-                                   .name = "tiled",
+const tl_family tl_tiled_family = {.name = "tiled",
                                    .state_bytes = sizeof(tiled_state),
                                    .runs_on = tl_module_nvcc_runs_on,
-                                   .load = load_tiled,
-                                   .unload = unload,
+                                   .load = load_tiled, .unload = unload, .only_plain = true,
                                    .plan = plan};
 
-const tl_family tl_portable_family = {.id = TL_KERNELS_PORTABLE,
-                                      .name = "portable",
+const tl_family tl_portable_family = {.name = "portable",
                                       .state_bytes = sizeof(tiled_state),
                                       .runs_on = portable_runs_on,
                                       .load = load_portable,
                                       .unload = unload,
                                       .plan = plan};
+
+// The same kernels as machine code, for what the tiled family leaves.
+const tl_family tl_native_portable_family = {.name = "portable",
+                                             .state_bytes = sizeof(tiled_state),
+                                             .runs_on = tl_module_nvcc_runs_on,
+                                             .load = load_native_portable,
+                                             .unload = unload,
+                                             .plan = plan};

@@ -1,5 +1,6 @@
 #include "kernels/twins/tile.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "base/math.h"
@@ -7,7 +8,7 @@
 #include "kernels/twins/half.h"
 
 // A tile is computed in cubes of this side, and those in patches that fit the CPU's registers.
-enum { SIDE = 64, PATCH_ROWS = 4, PATCH_COLUMNS = 8 };
+enum { SIDE = 64, PATCH_ROWS = 4, PATCH_COLUMNS = 8, MOST_ROWS = 256 };
 
 typedef float vector __attribute__((vector_size(16)));
 
@@ -23,6 +24,7 @@ typedef struct view {
   uint64_t across, along;
   tl_type type;
   bool tf32;
+  const char *const *lines;  // Of a gathered A, in place of `first` and `across`.
 } view;
 
 static inline float load(tl_type type, const char *at) {
@@ -41,14 +43,18 @@ static inline void store(tl_type type, char *at, float value) {
   }
 }
 
+static inline char *element_of(const view *matrix, uint64_t across, uint64_t along) {
+  char *line = matrix->lines ? (char *)matrix->lines[across] : matrix->first + across * matrix->across;
+  return line + along * matrix->along;
+}
+
 // Fills `out` as [k][across], with zeros up to a whole patch.
 static void pack(view from, uint32_t across, uint32_t extent, uint32_t k, uint32_t depth,
                  square *out) {
   const uint32_t padded = (uint32_t)tl_round_up(extent, PATCH_COLUMNS);
   for (uint32_t i = 0; i < depth; i++) {
-    const char *line = from.first + across * from.across + (k + i) * from.along;
     for (uint32_t j = 0; j < padded; j++) {
-      const float value = j < extent ? load(from.type, line + j * from.across) : 0;
+      const float value = j < extent ? load(from.type, element_of(&from, across + j, k + i)) : 0;
       out->values[i][j] = from.tf32 ? tl_tf32_round(value) : value;
     }
   }
@@ -77,28 +83,48 @@ __attribute__((no_sanitize("address", "thread", "undefined"))) static void accum
   }
 }
 
-static void compute_square(const tl_gemm_tile *tile, view a, view b, view c, view bias,
-                           uint32_t row, uint32_t column) {
+// A gated tile has two of B and of the bias: the gates, and the ups.
+typedef struct operands {
+  view a, b[2], c, bias[2];
+} operands;
+
+static void multiply(const tl_gemm_tile *tile, view a, view b, uint32_t row, uint32_t column,
+                     square *out_sums) {
   const uint32_t rows = tl_gemm_at_most(tile->m - row, SIDE);
   const uint32_t columns = tl_gemm_at_most(tile->n - column, SIDE);
-  square packed_a, packed_b, sums;
-  memset(&sums, 0, tl_round_up(rows, PATCH_ROWS) * sizeof sums.values[0]);
+  square packed_a, packed_b;
+  memset(out_sums, 0, tl_round_up(rows, PATCH_ROWS) * sizeof out_sums->values[0]);
   for (uint32_t k = 0; k < tile->k; k += SIDE) {
     const uint32_t depth = tl_gemm_at_most(tile->k - k, SIDE);
     pack(a, row, rows, k, depth, &packed_a);
     pack(b, column, columns, k, depth, &packed_b);
-    accumulate(&packed_a, &packed_b, rows, columns, depth, &sums);
+    accumulate(&packed_a, &packed_b, rows, columns, depth, out_sums);
   }
-  for (uint32_t i = 0; i < rows; i++) {
-    for (uint32_t j = 0; j < columns; j++) {
-      char *at = c.first + (row + i) * c.across + (column + j) * c.along;
-      const float old = tile->beta != 0 ? load(c.type, at) : 0;
-      const float added =
-          bias.first
-              ? load(bias.type, bias.first + (row + i) * bias.across + (column + j) * bias.along)
-              : 0;
-      store(c.type, at,
-            tl_gemm_finish(tile->alpha * sums.values[i][j], tile->beta, old, added, tile->flags));
+}
+
+static float bias_at(const view *bias, uint32_t row, uint32_t column) {
+  return bias->first ? load(bias->type, element_of(bias, row, column)) : 0;
+}
+
+static void compute_square(const tl_gemm_tile *tile, const tl_gemm_extras *extras,
+                           const operands *views, uint32_t row, uint32_t column) {
+  const bool gated = tile->flags & TL_GEMM_GATED;
+  square sums[2];
+  for (int i = 0; i <= gated; i++) {
+    multiply(tile, views->a, views->b[i], row, column, &sums[i]);
+  }
+  for (uint32_t i = row; i < tile->m && i - row < SIDE; i++) {
+    for (uint32_t j = column; j < tile->n && j - column < SIDE; j++) {
+      char *at = element_of(&views->c, i, j);
+      const float scaled = tile->alpha * sums[0].values[i - row][j - column];
+      const float bias = bias_at(&views->bias[0], i, j);
+      if (gated) {
+        const float up = tile->alpha * sums[1].values[i - row][j - column] + bias_at(&views->bias[1], i, j);
+        store(views->c.type, at, tl_gemm_finish_gated(scaled + bias, up, tile->flags, extras));
+      } else {
+        const float old = tile->beta != 0 ? load(views->c.type, at) : 0;
+        store(views->c.type, at, tl_gemm_finish(scaled, tile->beta, old, bias, tile->flags));
+      }
     }
   }
 }
@@ -125,40 +151,70 @@ static bool open_view(const tl_twin_launch *launch, const region *part, bool wri
   }
   *out_view = (view){launch->touch(launch, part->address, width, rows, pitch, write),
                      part->rows_run_along ? pitch : element, part->rows_run_along ? element : pitch,
-                     part->type, false};
+                     part->type, false, NULL};
   return out_view->first != NULL;
 }
 
-// Views the bias as a matrix like C.
+// Views the bias, from a column of B on, as a matrix like C.
 static bool open_bias(const tl_twin_launch *launch, const tl_gemm_tile *tile, tl_type input,
-                      view *out_view) {
+                      uint32_t first, view *out_view) {
   const tl_type type = tile->flags & TL_GEMM_F32_BIAS ? TL_F32 : input;
   const bool per_row = tile->flags & TL_GEMM_BIAS_PER_ROW;
   const uint64_t element = tl_type_bytes(type);
-  const uint64_t bytes = element * (per_row ? tile->m : tile->n);
-  *out_view = (view){launch->touch(launch, tile->bias, bytes, 1, bytes, false),
-                     per_row ? element : 0, per_row ? 0 : element, type, false};
+  const uint64_t step = element * tl_gemm_gate_column(tile->flags, 1);
+  const uint64_t bytes = element + step * ((per_row ? tile->m : tile->n) - 1);
+  *out_view = (view){launch->touch(launch, tile->bias + first * element, bytes, 1, bytes, false),
+                     per_row ? step : 0, per_row ? 0 : step, type, false, NULL};
   return out_view->first != NULL;
 }
 
+// The columns of B from `first` on: all of them, or every other one of interleaved weights.
+static bool open_b(const tl_twin_launch *launch, const tl_gemm_tile *tile, tl_type type,
+                   uint32_t first, view *out_view) {
+  const bool k_major = tile->flags & TL_GEMM_B_TRANSPOSED;
+  const uint32_t element = tl_type_bytes(type), step = tl_gemm_gate_column(tile->flags, 1);
+  const region part = {tile->b + first * (k_major ? tile->b_pitch : element),
+                       tile->b_pitch,
+                       (tile->n - 1) * step + 1,
+                       tile->k,
+                       k_major,
+                       first ? element : tl_gemm_alignment(tile->flags, TL_GEMM_B_ALIGNMENT_SHIFT),
+                       type};
+  const bool opened = open_view(launch, &part, false, out_view);
+  out_view->across *= step;
+  return opened;
+}
+
+static bool open_a(const tl_twin_launch *launch, const tl_gemm_tile *tile,
+                   const tl_gemm_extras *extras, tl_type type, const char **lines, view *out_view) {
+  region part = {tile->a,
+                 tile->a_pitch,
+                 tile->rows ? 1 : tile->m,
+                 tile->k,
+                 !(tile->flags & TL_GEMM_A_TRANSPOSED),
+                 tl_gemm_alignment(tile->flags, TL_GEMM_A_ALIGNMENT_SHIFT),
+                 type};
+  if (!tile->rows) {
+    return open_view(launch, &part, false, out_view);
+  }
+  const uint64_t bytes = tile->m * sizeof(uint32_t);
+  const uint32_t *indices = launch->touch(launch, tile->rows, bytes, 1, bytes, false);
+  for (uint32_t i = 0; indices && i < tile->m; i++) {
+    part.address = tile->a + tl_gemm_source_row(extras, indices[i]) * tile->a_pitch;
+    if (!open_view(launch, &part, false, out_view)) {
+      return false;
+    }
+    lines[i] = out_view->first;
+  }
+  out_view->lines = lines;
+  return indices != NULL;
+}
+
 bool tl_twin_run_tile(const tl_twin_launch *launch, const tl_gemm_tile *tile,
-                      tl_arithmetic arithmetic) {
+                      const tl_gemm_extras *extras, tl_arithmetic arithmetic) {
+  assert(tile->m <= MOST_ROWS);
   const tl_type type = tl_arithmetic_type(arithmetic);
   const uint32_t flags = tile->flags;
-  const region a_part = {tile->a,
-                         tile->a_pitch,
-                         tile->m,
-                         tile->k,
-                         !(flags & TL_GEMM_A_TRANSPOSED),
-                         tl_gemm_alignment(flags, TL_GEMM_A_ALIGNMENT_SHIFT),
-                         type};
-  const region b_part = {tile->b,
-                         tile->b_pitch,
-                         tile->n,
-                         tile->k,
-                         flags & TL_GEMM_B_TRANSPOSED,
-                         tl_gemm_alignment(flags, TL_GEMM_B_ALIGNMENT_SHIFT),
-                         type};
   const region c_part = {tile->c,
                          tile->c_pitch,
                          tile->m,
@@ -166,25 +222,34 @@ bool tl_twin_run_tile(const tl_twin_launch *launch, const tl_gemm_tile *tile,
                          true,
                          tl_gemm_alignment(flags, TL_GEMM_C_ALIGNMENT_SHIFT),
                          flags & TL_GEMM_F32_OUTPUT ? TL_F32 : type};
-  view a = {0}, b = {0}, c = {0}, bias = {0};
-  if (flags & TL_GEMM_BIAS && !open_bias(launch, tile, type, &bias)) {
+  operands views = {0};
+  const char *lines[MOST_ROWS];
+  for (uint32_t i = 0; i < (flags & TL_GEMM_GATED ? 2U : 1U); i++) {
+    if ((flags & TL_GEMM_BIAS && !open_bias(launch, tile, type, i * tile->up_distance, &views.bias[i])) ||
+        (tile->k && !open_b(launch, tile, type, i * tile->up_distance, &views.b[i]))) {
+      return false;
+    }
+  }
+  if ((tile->k && !open_a(launch, tile, extras, type, lines, &views.a)) ||
+      (tile->beta != 0 && !open_view(launch, &c_part, false, &views.c)) ||
+      !open_view(launch, &c_part, true, &views.c)) {
     return false;
   }
-  if (tile->k &&
-      !(open_view(launch, &a_part, false, &a) && open_view(launch, &b_part, false, &b))) {
-    return false;
-  }
-  if ((tile->beta != 0 && !open_view(launch, &c_part, false, &c)) ||
-      !open_view(launch, &c_part, true, &c)) {
-    return false;
-  }
-  a.tf32 = b.tf32 = arithmetic == TL_ARITHMETIC_TF32;
+  views.a.tf32 = views.b[0].tf32 = views.b[1].tf32 = arithmetic == TL_ARITHMETIC_TF32;
   for (uint32_t row = 0; row < tile->m; row += SIDE) {
     for (uint32_t column = 0; column < tile->n; column += SIDE) {
-      compute_square(tile, a, b, c, bias, row, column);
+      compute_square(tile, extras, &views, row, column);
     }
   }
   return true;
+}
+
+bool tl_twin_offsets(const tl_twin_launch *launch, const tl_gemm_header *header, const char *table,
+                     const int32_t **out_offsets) {
+  const tl_gemm_extras *extras = tl_gemm_extras_of(header, table);
+  const uint64_t bytes = header->has_extras ? extras->groups * sizeof(int32_t) : 0;
+  *out_offsets = bytes ? launch->touch(launch, extras->offsets, bytes, 1, bytes, false) : NULL;
+  return !bytes || *out_offsets;
 }
 
 const char *tl_twin_table(const tl_twin_launch *launch, const tl_gemm_header *header) {

@@ -9,8 +9,13 @@
 // The table that `header` leads to, or NULL if the launch has faulted.
 const char *tl_twin_table(const tl_twin_launch *launch, const tl_gemm_header *header);
 
-// Computes a tile of any size, with its bias and activation. False if the launch has faulted.
+// The offsets of a grouped matmul, or NULL for any other. False if the launch has faulted.
+bool tl_twin_offsets(const tl_twin_launch *launch, const tl_gemm_header *header, const char *table,
+                     const int32_t **out_offsets);
+
+// Computes a tile that has rows, with its epilogue. It reads `extras` only if the tile gathers or
+// is gated. False if the launch has faulted.
 bool tl_twin_run_tile(const tl_twin_launch *launch, const tl_gemm_tile *tile,
-                      tl_arithmetic arithmetic);
+                      const tl_gemm_extras *extras, tl_arithmetic arithmetic);
 
 #endif  // KERNELS_TWINS_TILE_H_

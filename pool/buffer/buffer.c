@@ -35,6 +35,15 @@ tl_buffer *tl_buffer_new(const tl_lanes *device, uint64_t size) {
   return buffer;
 }
 
+tl_buffer *tl_buffer_new_address_space(const tl_lanes *device) {
+  tl_buffer *buffer = tl_buffer_new(device, INT64_MAX);
+  if (buffer) {
+    buffer->is_address_space = true;
+    set_state(buffer, TL_BUFFER_BOUND);
+  }
+  return buffer;
+}
+
 static void destroy(tl_buffer *buffer) {
   if (buffer->error || buffer->label) {
     tl_error_release(buffer->error);
@@ -54,6 +63,9 @@ TL_NEVER_INLINE tl_buffer_name tl_buffer_describe(const tl_buffer *buffer) {
 tl_status tl_buffer_check_freeable(const tl_buffer *buffer) {
   if (state_of(buffer) == TL_BUFFER_PARAMETER) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "free: %s is a parameter", tl_buffer_describe(buffer).text);
+  }
+  if (buffer->is_address_space) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "free: the address space is not the caller's to free");
   }
   return buffer->viewed ? TL_FAIL(TL_INVALID_ARGUMENT, "free: %s is a view; free what it views",
                                   tl_buffer_describe(buffer).text)

@@ -29,6 +29,7 @@ struct tl_buffer {
 
   _Atomic uint64_t resident;  // See residency.h.
   uint8_t traits;             // tl_traits. Set before the handle is given out, and 0 in a view.
+  bool is_address_space;      // Set before the handle is given out.
 
   // Guards the rest. Taken before a use set's lock and a heap's.
   tl_spinlock lock;
@@ -67,7 +68,7 @@ typedef struct tl_buffer_name {
 } tl_buffer_name;
 tl_buffer_name tl_buffer_describe(const tl_buffer *buffer);
 
-// Refuses a view, which cannot be freed.
+// Refuses a view, a parameter and the address space, which cannot be freed.
 tl_status tl_buffer_check_freeable(const tl_buffer *buffer);
 
 // A buffer that is bound at once on `lane`, with one reference.
@@ -75,6 +76,9 @@ tl_status tl_buffer_alloc(tl_pool *pool, tl_lane *lane, uint64_t size, tl_buffer
 
 // An unbound buffer with one reference. NULL with no host memory.
 tl_buffer *tl_buffer_new(const tl_lanes *device, uint64_t size);
+
+// The buffer whose offsets are addresses. It is bound, and has no block. NULL with no host memory.
+tl_buffer *tl_buffer_new_address_space(const tl_lanes *device);
 
 // Safe under any lock but the buffer's own.
 void tl_buffer_release_deferred(tl_buffer *buffer);

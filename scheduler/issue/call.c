@@ -33,7 +33,7 @@ void tl_call_describe(const tl_run *run, const tl_command *command, tl_call_laun
   }
 }
 
-static tl_status call_native(const tl_run *run, const tl_command *command) {
+tl_status tl_call_native(const tl_run *run, const tl_command *command) {
   const tl_call *call = command->call;
   tl_lane *lane = run->lane;
   uint64_t addresses[TL_MAX_CALL_ITEMS];
@@ -58,19 +58,6 @@ static tl_status call_native(const tl_run *run, const tl_command *command) {
       tl_status_is_known(status) && status != TL_TIMEOUT && status != TL_NOT_READY;
   return TL_FAIL(can_travel ? status : TL_ABORTED, "the native function '%s' failed: %s",
                  call->label, tl_last_error());
-}
-
-tl_status tl_call_issue(const tl_run *run, const tl_command *command) {
-  if (command->kind == TL_COMMAND_NATIVE) {
-    return call_native(run, command);
-  }
-  tl_call_launch dispatch;
-  tl_call_describe(run, command, &dispatch);
-  const tl_status status =
-      tl_launch_issue(run->lane->context, &dispatch.launch, run->lane->stream, true);
-  return status == TL_OK ? TL_OK
-                         : TL_FAIL(status, "dispatch of '%s': %s", command->call->kernel->name,
-                                   tl_last_error());
 }
 
 tl_status tl_native_fail(const char *message) {

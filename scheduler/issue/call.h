@@ -1,4 +1,4 @@
-// Issues dispatches and native commands.
+// Describes dispatches, and calls native commands.
 #ifndef SCHEDULER_ISSUE_CALL_H_
 #define SCHEDULER_ISSUE_CALL_H_
 
@@ -16,6 +16,6 @@ typedef struct tl_call_launch {
 void tl_call_describe(const tl_run *run, const tl_command *command, tl_call_launch *out_launch);
 
 // Inside a scope, with the lane's queue locked.
-tl_status tl_call_issue(const tl_run *run, const tl_command *command);
+tl_status tl_call_native(const tl_run *run, const tl_command *command);
 
 #endif  // SCHEDULER_ISSUE_CALL_H_

@@ -1,7 +1,7 @@
 #include "scheduler/issue/graphs.h"
 
 #include "base/alloc.h"
-#include "scheduler/issue/call.h"
+#include "scheduler/issue/kernel.h"
 #include "scheduler/issue/launches.h"
 #include "scheduler/issue/tracing.h"
 #include "scheduler/program/replay.h"
@@ -37,14 +37,9 @@ static tl_status add_step(tl_graph *graph, tl_launches *launches, const tl_run *
     for (size_t i = 0; i < tl_gemm_batch_launch_count(batch->plan); ++i) {
       TL_TRY(tl_graph_add(graph, tl_batch_launch(batch, i), true));
     }
-  } else if (command->kind == TL_COMMAND_FILL || command->kind == TL_COMMAND_COPY) {
-    tl_utility_launch utility;
-    tl_run_describe_utility(run, command, &utility);
-    TL_TRY(tl_graph_add(graph, &utility.launch, true));
-  } else if (command->kind == TL_COMMAND_DISPATCH) {
-    tl_call_launch dispatch;
-    tl_call_describe(run, command, &dispatch);
-    TL_TRY(tl_graph_add(graph, &dispatch.launch, true));
+  } else if (tl_command_is_kernel(command->kind)) {
+    tl_kernel_launch room;
+    TL_TRY(tl_graph_add(graph, tl_kernel_describe(run, command, &room), true));
   }
   return TL_OK;
 }

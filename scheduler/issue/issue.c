@@ -1,9 +1,9 @@
 #include "scheduler/issue/issue.h"
 
 #include "pool/buffer/residency.h"
-#include "scheduler/issue/call.h"
 #include "scheduler/issue/elastic.h"
 #include "scheduler/issue/graphs.h"
+#include "scheduler/issue/kernel.h"
 #include "scheduler/issue/launches.h"
 #include "scheduler/issue/prefetch.h"
 #include "scheduler/issue/tracing.h"
@@ -87,9 +87,7 @@ static tl_status issue_transfer(const tl_run *run, const tl_command *command,
                  lane->stream);
   }
   if (command->kind == TL_COMMAND_FILL || command->kind == TL_COMMAND_COPY) {
-    tl_utility_launch utility;
-    tl_run_describe_utility(run, command, &utility);
-    return tl_launch_issue(device->context, &utility.launch, lane->stream, true);
+    return tl_kernel_issue(run, command);
   }
   const tl_host_copy *host_copy = &command->host.host_copy;
   void *borrowed = command->host.borrowed;
@@ -123,11 +121,13 @@ static tl_status issue_step(tl_run *run, tl_transfer *out_transfer) {
     case TL_COMMAND_MATMUL:
     case TL_COMMAND_DISPATCH:
     case TL_COMMAND_NATIVE:
+    case TL_COMMAND_ROUTE:
+    case TL_COMMAND_COMBINE:
       if (tl_run_traits(run) & TL_TRAIT_AUTO_PREFETCH) {
         TL_TRY(tl_prefetch_operands(run, step));
       }
       return command->kind == TL_COMMAND_MATMUL ? tl_launches_issue(run, step)
-                                                : tl_call_issue(run, command);
+                                                : command->kind == TL_COMMAND_NATIVE ? tl_call_native(run, command) : tl_kernel_issue(run, command);
     case TL_COMMAND_DELAY:
       return tl_kernels_delay(run->program->device->kernels, run->lane->stream,
                               command->duration_ns);

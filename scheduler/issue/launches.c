@@ -38,8 +38,8 @@ static tl_status upload_table(tl_device *device, tl_lane *lane, tl_batch *planne
 }
 
 // A matmul lets the next kernel start only once all earlier work has ended. So behind one, a buffer
-// that the list never writes may be read at once, unless a command between them names no ranges.
-static bool is_b_ready(const tl_program *program, const tl_step *step) {
+// that no command since then writes may be read at once, unless a command names no ranges.
+static bool is_ready(const tl_program *program, const tl_step *step, tl_operand_role role) {
   if (step->batch == 0) {
     return false;
   }
@@ -57,7 +57,8 @@ static bool is_b_ready(const tl_program *program, const tl_step *step) {
     const tl_command *command = tl_program_command(program, step, i);
     const tl_access *accesses = &program->accesses[command->first_access];
     for (uint32_t j = 0; j < command->access_count; ++j) {
-      if (accesses[j].role == TL_OPERAND_B &&
+      const bool routed = role == TL_OPERAND_OFFSETS && command->matmul.follows_routed;
+      if (accesses[j].role == role && !routed &&
           tl_use_at(&program->uses, accesses[j].buffer)->written) {
         return false;
       }
@@ -84,7 +85,8 @@ tl_status tl_launches_prepare(tl_launches *launches, const tl_run *run, const tl
                              : resolved;
   ++launches->generation;
   tl_batch_forget(planned, launches->lane);
-  const tl_gemm_hints hints = {.repeated = same, .b_ready = is_b_ready(program, step)};
+  const tl_gemm_hints hints = {same, is_ready(program, step, TL_OPERAND_B),
+                               is_ready(program, step, TL_OPERAND_OFFSETS)};
   TL_TRY(tl_gemm_batch_plan(device->kernels, gemms, step->count, hints, &planned->plan));
   TL_TRY(upload_table(device, launches->lane, planned));
   planned->state = same ? TL_PLANNED_FOR_REPEATS : TL_PLANNED_FOR_ONCE;

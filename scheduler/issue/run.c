@@ -84,20 +84,6 @@ tl_buffer *tl_run_buffer(const tl_run *run, const tl_command *command, uint32_t 
   return buffer;
 }
 
-void tl_run_describe_utility(const tl_run *run, const tl_command *command,
-                             tl_utility_launch *out_launch) {
-  const tl_kernels *kernels = run->program->device->kernels;
-  const tl_access *sides = &run->program->accesses[command->first_access];
-  const tl_region *region = &sides[0].region;
-  const uint64_t target = tl_run_address(run, command, 0);
-  if (command->kind == TL_COMMAND_FILL) {
-    tl_kernels_describe_fill(kernels, target, region->width, command->pattern, out_launch);
-  } else {
-    tl_kernels_describe_copy_rows(kernels, target, region->pitch, tl_run_address(run, command, 1),
-                                  sides[1].region.pitch, region->width, region->rows, out_launch);
-  }
-}
-
 void tl_run_end(tl_run *run, tl_error *error) {
   tl_program *program = run->program;
   if (!program) {

@@ -96,8 +96,4 @@ static inline uint8_t tl_run_traits(const tl_run *run) {
   return run->program->uses.traits | (run->bindings ? run->bindings->uses.traits : 0);
 }
 
-// A fill or a copy as a launch.
-void tl_run_describe_utility(const tl_run *run, const tl_command *command,
-                             tl_utility_launch *out_launch);
-
 #endif  // SCHEDULER_ISSUE_RUN_H_

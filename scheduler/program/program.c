@@ -31,6 +31,35 @@ void tl_program_note_conflicts(tl_program *program, uint32_t old_uses, size_t ac
   }
 }
 
+void tl_program_count_as_one(tl_program *program, size_t first) {
+  for (size_t i = first + 1; i < program->command_count; ++i) {
+    program->commands[i].index = program->commands[first].index;
+    --program->index_shift;
+  }
+}
+
+tl_status tl_program_add_alloc(tl_program *program, tl_pool *pool, tl_buffer *buffer, uint32_t *out_use) {
+  tl_use *use = NULL;
+  TL_TRY(tl_use_set_add(&program->uses, buffer, true, &use));
+  tl_command *command = tl_program_commit(program, TL_COMMAND_ALLOC, 0);
+  command->memory.use = *out_use = use->position;
+  command->memory.pool = pool;
+  tl_pool_retain(pool);
+  ++program->allocs;
+  return TL_OK;
+}
+
+tl_status tl_program_add_free(tl_program *program, uint32_t use) {
+  tl_use *freed = tl_use_at(&program->uses, use);
+  TL_TRY(tl_use_set_add_free(freed));
+  if (freed->allocates) {
+    freed->number = program->temporaries++;
+  }
+  tl_program_commit(program, TL_COMMAND_FREE, 0)->memory.use = use;
+  ++program->frees;
+  return TL_OK;
+}
+
 // `batch` matrices of `rows` by `columns`, before any transposition. All counts are in elements.
 static tl_region matrix_region(uint64_t offset, tl_type type, bool transposed, uint64_t rows,
                                uint64_t columns, uint64_t ld, uint64_t batch, uint64_t stride) {
@@ -45,20 +74,27 @@ static tl_region matrix_region(uint64_t offset, tl_type type, bool transposed, u
 
 tl_region tl_matmul_region(const tl_gemm *gemm, const tl_access *access) {
   const uint64_t offset = access->region.offset;
+  const uint64_t columns = gemm->gating ? 2 * (uint64_t)gemm->n : gemm->n;  // Of B and of the bias.
   switch (access->role) {
     case TL_OPERAND_C:
       return matrix_region(offset, gemm->output_type, false, gemm->m, gemm->n, gemm->ldc,
                            gemm->batch, gemm->stride_c);
     case TL_OPERAND_A:
-      return matrix_region(offset, gemm->input_type, gemm->a_transposed, gemm->m, gemm->k,
-                           gemm->lda, gemm->batch, gemm->stride_a);
+      return matrix_region(offset, gemm->input_type, gemm->a_transposed,
+                           gemm->source_rows ? gemm->source_rows : gemm->m, gemm->k, gemm->lda,
+                           gemm->batch, gemm->stride_a);
     case TL_OPERAND_B:
-      return matrix_region(offset, gemm->input_type, gemm->b_transposed, gemm->k, gemm->n,
-                           gemm->ldb, gemm->batch, gemm->stride_b);
+      return matrix_region(offset, gemm->input_type, gemm->b_transposed, gemm->k, columns, gemm->ldb,
+                           gemm->groups ? gemm->groups : gemm->batch, gemm->stride_b);
+    case TL_OPERAND_BIAS: {
+      const uint64_t length = gemm->bias_per_row ? gemm->m : columns;
+      return matrix_region(offset, gemm->bias_type, false, 1, length, length,
+                           gemm->stride_bias ? gemm->groups : 1, gemm->stride_bias);
+    }
     default: {
-      assert(access->role == TL_OPERAND_BIAS);
-      const uint64_t length = gemm->bias_per_row ? gemm->m : gemm->n;
-      return matrix_region(offset, gemm->bias_type, false, 1, length, length, 1, 0);
+      // An int32 is stored like an f32.
+      const uint64_t length = access->role == TL_OPERAND_OFFSETS ? gemm->groups : gemm->m;
+      return matrix_region(offset, TL_F32, false, 1, length, length, 1, 0);
     }
   }
 }
@@ -79,7 +115,7 @@ void tl_program_clear(tl_program *program) {
   tl_launches_clear(program->launches);
   tl_use_set_truncate(&program->uses, 0);
   program->command_count = program->access_count = 0;
-  program->gemm_count = program->addressed_count = program->empty_count = 0;
+  program->gemm_count = program->addressed_count = program->index_shift = 0;
   program->may_conflict = false;
   program->allocs = program->frees = program->temporaries = program->parameters = 0;
   if (program->replay) {

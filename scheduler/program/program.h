@@ -20,7 +20,15 @@ typedef enum tl_command_kind {
   TL_COMMAND_DELAY,
   TL_COMMAND_DISPATCH,
   TL_COMMAND_NATIVE,
+  TL_COMMAND_ROUTE,    // The first launch of an expert layer.
+  TL_COMMAND_COMBINE,  // The last.
 } tl_command_kind;
+
+// Whether launches can carry it out, so that it can be part of a graph.
+static inline bool tl_command_is_kernel(tl_command_kind kind) {
+  return kind == TL_COMMAND_MATMUL || kind == TL_COMMAND_FILL || kind == TL_COMMAND_COPY ||
+         kind == TL_COMMAND_DISPATCH || kind == TL_COMMAND_ROUTE || kind == TL_COMMAND_COMBINE;
+}
 
 // Levels and the numbers of accesses must fit in 32 bits.
 enum { TL_MAX_COMMANDS = 1 << 28, TL_MAX_ACCESSES = 1 << 30 };
@@ -31,7 +39,7 @@ typedef struct tl_call tl_call;
 // Those of a matmul have roles, and only the offset of their region until the program is planned.
 typedef struct tl_command {
   tl_command_kind kind;
-  uint32_t index;  // As the caller counts: from 0, with the empty commands that are not stored.
+  uint32_t index;  // As the caller counts: from 0, with empty commands, and an expert layer as one.
   uint32_t first_access, access_count;
   bool needs_matmul;  // The planner sets this and the level.
   uint32_t level;     // Odd for matmuls, and even for everything else.
@@ -50,10 +58,12 @@ typedef struct tl_command {
     struct {
       uint32_t gemm;   // In the program's `gemms`.
       bool addressed;  // Its buffers were bound when it was recorded, so the gemm has addresses.
+      bool follows_routed;  // It follows an expert layer's first matmul, which waited for routing.
     } matmul;
     tl_prefetch_target prefetch_target;
     uint64_t duration_ns;
     tl_call *call;  // Owned.
+    tl_layer_shape layer;
   };
 } tl_command;
 
@@ -88,7 +98,7 @@ typedef struct tl_program {
   tl_gemm *gemms;
   size_t command_count, access_count, gemm_count;
   size_t command_capacity, access_capacity, gemm_capacity;
-  size_t empty_count;                   // Commands that do nothing, and so are not stored.
+  size_t index_shift;  // The caller's count of commands less `command_count`, modulo 2^64.
   size_t addressed_count;               // Of the matmuls.
   bool may_conflict;                    // Two of the matmuls' accesses share a written buffer.
   uint32_t allocs, frees, temporaries;  // Temporaries count in all three.
@@ -142,12 +152,28 @@ static inline tl_command *tl_program_commit(tl_program *program, tl_command_kind
                                             size_t access_count) {
   tl_command *command = &program->commands[program->command_count];
   command->kind = kind;
-  command->index = (uint32_t)(program->command_count++ + program->empty_count);
+  command->index = (uint32_t)(program->command_count++ + program->index_shift);
   command->first_access = (uint32_t)program->access_count;
   command->access_count = (uint32_t)access_count;
   program->access_count += access_count;
   return command;
 }
+
+// The same for a matmul. `addressed` says that all of its buffers have their memory.
+static inline void tl_program_commit_matmul(tl_program *program, size_t access_count, bool addressed) {
+  tl_command *command = tl_program_commit(program, TL_COMMAND_MATMUL, access_count);
+  command->matmul.gemm = (uint32_t)program->gemm_count++;
+  command->matmul.addressed = addressed;
+  command->matmul.follows_routed = false;
+  program->addressed_count += addressed;
+}
+
+// Gives the commands from `first` on one index, since the caller recorded them as one.
+void tl_program_count_as_one(tl_program *program, size_t first);
+
+// These commit the alloc of a new buffer, and the free of one that the program references.
+tl_status tl_program_add_alloc(tl_program *program, tl_pool *pool, tl_buffer *buffer, uint32_t *out_use);
+tl_status tl_program_add_free(tl_program *program, uint32_t use);
 
 // The bytes of one of a matmul's accesses. Most lists never need them, so they are not recorded.
 tl_region tl_matmul_region(const tl_gemm *gemm, const tl_access *access);

@@ -11,11 +11,6 @@ static tl_command_kind kind_of(const tl_program *program, size_t step) {
   return tl_program_command(program, &program->steps[step], 0)->kind;
 }
 
-static bool is_kernel(tl_command_kind kind) {
-  return kind == TL_COMMAND_MATMUL || kind == TL_COMMAND_FILL || kind == TL_COMMAND_COPY ||
-         kind == TL_COMMAND_DISPATCH;
-}
-
 // Writes the ranges if there is room, and counts them. A repeatable list's allocs and frees are
 // its temporaries', which a replay does not issue.
 static size_t find_graph_ranges(const tl_program *program, tl_graph_range *graph_ranges) {
@@ -25,8 +20,8 @@ static size_t find_graph_ranges(const tl_program *program, tl_graph_range *graph
   for (uint32_t step = 0; step <= program->step_count; ++step) {
     const tl_command_kind kind =
         step < program->step_count ? kind_of(program, step) : TL_COMMAND_DELAY;
-    if (is_kernel(kind) || kind == TL_COMMAND_ALLOC || kind == TL_COMMAND_FREE) {
-      kernels += is_kernel(kind);
+    if (tl_command_is_kernel(kind) || kind == TL_COMMAND_ALLOC || kind == TL_COMMAND_FREE) {
+      kernels += tl_command_is_kernel(kind);
       continue;
     }
     if (kernels >= FEWEST_KERNELS && graph_ranges) {

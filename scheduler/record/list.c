@@ -78,7 +78,7 @@ tl_status tl_operand_resolve(const char *command, tl_operand *operand, uint64_t 
                           extent);
 }
 
-tl_status tl_list_make_room_slowly(tl_list *list, const char *command, size_t accesses,
+tl_status tl_list_reserve(tl_list *list, const char *command, size_t commands, size_t accesses,
                                    size_t gemms) {
   if (list->submitted) {
     return TL_FAIL(TL_INVALID_STATE, "%s: the list has been submitted; reset it first", command);
@@ -87,14 +87,14 @@ tl_status tl_list_make_room_slowly(tl_list *list, const char *command, size_t ac
     TL_TRY(tl_program_create(list->device, &list->program));
   }
   tl_program *program = list->program;
-  if (program->command_count == TL_MAX_COMMANDS) {
+  if (program->command_count + commands > TL_MAX_COMMANDS) {
     return TL_FAIL(TL_OUT_OF_RANGE, "%s: a list can have %d commands", command, TL_MAX_COMMANDS);
   }
   if (program->access_count + accesses > TL_MAX_ACCESSES) {
     return TL_FAIL(TL_OUT_OF_RANGE, "%s: a list can have 2^30 ranges", command);
   }
   // The capacities are kept within the limits, so that a list at a limit always comes here.
-  TL_TRY(TL_RESERVE(program->commands, program->command_capacity, program->command_count + 1));
+  TL_TRY(TL_RESERVE(program->commands, program->command_capacity, program->command_count + commands));
   program->command_capacity = tl_min(program->command_capacity, TL_MAX_COMMANDS);
   TL_TRY(TL_RESERVE(program->accesses, program->access_capacity, program->access_count + accesses));
   program->access_capacity = tl_min(program->access_capacity, TL_MAX_ACCESSES);
@@ -128,7 +128,7 @@ static tl_status record_locked(tl_list *list, const char *name, const tl_command
   if (command) {
     append(program, command, access_count);
   } else {
-    ++program->empty_count;
+    ++program->index_shift;
   }
   return TL_OK;
 }
@@ -160,15 +160,8 @@ static tl_status hand_out(tl_status status, tl_buffer *buffer, tl_buffer **out_b
 }
 
 static tl_status alloc_locked(tl_list *list, tl_pool *pool, tl_buffer *buffer) {
-  tl_use *use = NULL;
   TL_TRY(tl_list_make_room(list, "alloc", 0, 0));
-  tl_program *program = list->program;
-  TL_TRY(tl_use_set_add(&program->uses, buffer, true, &use));
-  append(program, &(tl_command){.kind = TL_COMMAND_ALLOC, .memory = {use->position, .pool = pool}},
-         0);
-  tl_pool_retain(pool);
-  ++program->allocs;
-  return TL_OK;
+  return tl_program_add_alloc(list->program, pool, buffer, &(uint32_t){0});
 }
 
 tl_status tl_list_alloc(tl_list *list, tl_pool *pool, uint64_t size, tl_buffer **out_buffer) {
@@ -189,14 +182,7 @@ static tl_status free_locked(tl_list *list, tl_buffer *buffer) {
   TL_TRY(tl_list_make_room(list, "free", 0, 0));
   tl_program *program = list->program;
   TL_TRY(tl_reference_buffer(program, "free", "its buffer", buffer, false, &number));
-  tl_use *use = tl_use_at(&program->uses, number);
-  TL_TRY(tl_use_set_add_free(use));
-  if (use->allocates) {
-    use->number = program->temporaries++;
-  }
-  append(program, &(tl_command){.kind = TL_COMMAND_FREE, .memory.use = number}, 0);
-  ++program->frees;
-  return TL_OK;
+  return tl_program_add_free(program, number);
 }
 
 tl_status tl_list_free(tl_list *list, tl_buffer *buffer) {

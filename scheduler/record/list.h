@@ -37,10 +37,11 @@ tl_status tl_list_record(tl_list *list, const char *name, const tl_command *comm
 
 // ---- The steps of tl_list_record(), inline for the matmul's sake ----
 
-tl_status tl_list_make_room_slowly(tl_list *list, const char *command, size_t accesses,
+// Makes room in a locked list. Refuses a list that has been submitted.
+tl_status tl_list_reserve(tl_list *list, const char *command, size_t commands, size_t accesses,
                                    size_t gemms);
 
-// Makes room for one more command in a locked list. Refuses a list that has been submitted.
+// The same for one command.
 static TL_ALWAYS_INLINE tl_status tl_list_make_room(tl_list *list, const char *command,
                                                     size_t accesses, size_t gemms) {
   const tl_program *program = list->program;
@@ -49,7 +50,7 @@ static TL_ALWAYS_INLINE tl_status tl_list_make_room(tl_list *list, const char *c
                    program->access_count + accesses <= program->access_capacity &&
                    program->gemm_count + gemms <= program->gemm_capacity)
              ? TL_OK
-             : tl_list_make_room_slowly(list, command, accesses, gemms);
+             : tl_list_reserve(list, command, 1, accesses, gemms);
 }
 
 TL_COLD tl_status tl_refuse_range(const char *command, const char *operand, const tl_buffer *buffer,

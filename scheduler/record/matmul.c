@@ -5,12 +5,18 @@
 #include <inttypes.h>
 
 #include "base/arguments.h"
+#include "scheduler/record/epilogue.h"
 #include "scheduler/record/list.h"
 
 #define C TL_OPERAND_C
 #define A TL_OPERAND_A
 #define B TL_OPERAND_B
 #define BIAS TL_OPERAND_BIAS
+#define OFFSETS TL_OPERAND_OFFSETS
+
+// The size of tl_matmul before it had a gate and groups. Such a struct is read in place too, so
+// those fields may be read only where the variant has them.
+#define FIRST_SIZE TL_SIZE_THROUGH(tl_matmul, flags)
 
 // One of the caller's operands as it is stored: `batch` blocks of `rows` by `columns` elements.
 typedef struct stored {
@@ -24,28 +30,56 @@ typedef struct variant {
   bool reads;  // A and B are read.
   bool batched;
   bool swapped;  // C is transposed. The kernels write rows, so they compute B' * A' instead.
+  bool gated, grouped;
 } variant;
 
-static const char *const names[] = {[C] = "C", [A] = "A", [B] = "B", [BIAS] = "the bias"};
+static const char *const names[] = {
+    [C] = "C", [A] = "A", [B] = "B", [BIAS] = "the bias", [OFFSETS] = "the array of offsets"};
 
 static TL_ALWAYS_INLINE stored stored_form(const tl_matmul *matmul, tl_operand_role role,
                                            variant kind) {
+  const tl_row_groups *groups = &matmul->groups;
+  if (role == OFFSETS) {
+    // An int32 is stored like an f32.
+    return (stored){{groups->buffer, groups->offset, .type = TL_F32}, 1, groups->count, 1};
+  }
   if (role == BIAS) {
     const tl_bias *bias = &matmul->bias;
-    return (stored){{bias->buffer, bias->offset, .type = bias->type}, 1, matmul->n, 1};
+    const uint64_t stride = kind.grouped ? groups->bias_stride : 0;
+    return (stored){{bias->buffer, bias->offset, .stride = stride, .type = bias->type},
+                    1,
+                    matmul->n,
+                    stride ? groups->count : 1};
   }
   const tl_matrix *matrix = role == A ? &matmul->a : role == B ? &matmul->b : &matmul->c;
   const uint64_t rows = role == B ? matmul->k : matmul->m;
-  const uint64_t columns = role == A ? matmul->k : matmul->n;
+  const uint64_t columns = role == A                 ? matmul->k
+                           : role == C && kind.gated ? matmul->n / 2
+                                                     : matmul->n;
   const bool transposed = role == C ? kind.swapped : matrix->layout == TL_TRANSPOSED;
   return (stored){*matrix, transposed ? columns : rows, transposed ? rows : columns,
-                  kind.batched ? matmul->batch : 1};
+                  role == B && kind.grouped ? groups->count
+                  : kind.batched            ? matmul->batch
+                                            : 1};
+}
+
+static TL_ALWAYS_INLINE bool has_gate_or_groups(const tl_matmul *matmul) {
+  return matmul->struct_size != FIRST_SIZE &&
+         (matmul->gate.gating | matmul->gate.reserved | (uintptr_t)matmul->groups.buffer |
+          matmul->groups.count);
 }
 
 static variant variant_of(const tl_matmul *matmul) {
-  const bool empty = !matmul->m || !matmul->n || !matmul->batch;
-  return (variant){empty, !empty && matmul->k && matmul->alpha != 0, matmul->batch != 1,
-                   matmul->c.layout == TL_TRANSPOSED};
+  const bool extended = has_gate_or_groups(matmul);
+  const bool grouped = extended && matmul->groups.buffer;
+  const bool empty =
+      !matmul->m || !matmul->n || !matmul->batch || (grouped && !matmul->groups.count);
+  return (variant){empty,
+                   !empty && matmul->k && matmul->alpha != 0,
+                   matmul->batch != 1,
+                   matmul->c.layout == TL_TRANSPOSED,
+                   extended && matmul->gate.gating,
+                   grouped};
 }
 
 // The role that the caller's operand has in the gemm, and the other way round.
@@ -147,10 +181,48 @@ static TL_ALWAYS_INLINE tl_status check_description(const tl_matmul *matmul) {
   CHECK(matmul->b.type == input, TYPES_AGREE, B);
   CHECK(matmul->c.type == input || matmul->c.type == TL_F32, TYPES_AGREE, C);
   CHECK(!bias->buffer || bias->type == input || bias->type == TL_F32, TYPES_AGREE, BIAS);
-  CHECK((unsigned)matmul->activation <= TL_ACTIVATION_SILU &&
+  CHECK((unsigned)matmul->activation <= TL_ACTIVATION_CLAMPED_SILU &&
             !((matmul->flags & ~(uint32_t)TL_MATMUL_ALLOW_TF32) | bias->reserved),
         OPTIONS_ARE_KNOWN, C);
   return TL_OK;
+}
+
+static tl_status check_gated(const tl_matmul *matmul) {
+  if (matmul->n % 2) {
+    return TL_FAIL(TL_INVALID_ARGUMENT,
+                   "matmul: n is %" PRIu64 ", but a gate needs an even number of columns of B",
+                   matmul->n);
+  }
+  return matmul->beta == 0 && matmul->c.layout == TL_ROW_MAJOR
+             ? TL_OK
+             : TL_FAIL(TL_INVALID_ARGUMENT, "matmul: a gate needs a beta of 0 and a row-major C");
+}
+
+static tl_status check_grouped(const tl_matmul *matmul) {
+  const tl_row_groups *groups = &matmul->groups;
+  if (!groups->buffer) {
+    return TL_FAIL(TL_INVALID_ARGUMENT,
+                   "matmul: groups.count is %" PRIu64 ", but groups.buffer is NULL", groups->count);
+  }
+  if ((groups->count | groups->bias_stride) > INT32_MAX) {
+    return TL_FAIL(TL_OUT_OF_RANGE,
+                   "matmul: groups.count %" PRIu64 " and groups.bias_stride %" PRIu64
+                   " must each be below 2^31",
+                   groups->count, groups->bias_stride);
+  }
+  return matmul->batch == 1 && matmul->a.layout == TL_ROW_MAJOR && matmul->c.layout == TL_ROW_MAJOR
+             ? TL_OK
+             : TL_FAIL(TL_INVALID_ARGUMENT,
+                       "matmul: groups need a batch of 1, and a row-major A and C");
+}
+
+static TL_NEVER_INLINE tl_status check_gate_and_groups(const tl_matmul *matmul) {
+  if (!has_gate_or_groups(matmul)) {
+    return tl_check_epilogue("matmul", matmul->activation, &(tl_gate){0});
+  }
+  TL_TRY(tl_check_epilogue("matmul", matmul->activation, &matmul->gate));
+  TL_TRY(matmul->gate.gating ? check_gated(matmul) : TL_OK);
+  return matmul->groups.buffer || matmul->groups.count ? check_grouped(matmul) : TL_OK;
 }
 
 // The bytes from the first element to the end of the last. False if they overflow.
@@ -194,6 +266,10 @@ typedef struct draft {
   bool addressed;  // Every buffer so far has its memory.
 } draft;
 
+static inline bool is_invariant(const tl_program *program) {
+  return program->device->info.flags & TL_DEVICE_BATCH_INVARIANT;
+}
+
 // Checks one operand, and adds its buffer to the program. If the matmul touches it, it also gets an
 // access, and its address, ld and stride go into the gemm.
 static TL_ALWAYS_INLINE tl_status add_operand(draft *next, const tl_matmul *matmul, variant kind,
@@ -204,7 +280,7 @@ static TL_ALWAYS_INLINE tl_status add_operand(draft *next, const tl_matmul *matm
   const uint64_t ld = form.matrix.ld ? form.matrix.ld : form.columns;
   const uint64_t element = tl_type_bytes(form.matrix.type);
   uint64_t extent = 0;
-  if (has_elements && !form.matrix.ld && !kind.batched) {
+  if (has_elements && !form.matrix.ld && form.batch == 1) {
     extent = form.rows * form.columns * element;  // Both are below 2^31, so this cannot overflow.
   } else if (has_elements) {
     CHECK(ld >= form.columns, LD_COVERS_A_ROW, role);
@@ -224,13 +300,16 @@ static TL_ALWAYS_INLINE tl_status add_operand(draft *next, const tl_matmul *matm
     const tl_operand_role as = swap_role(role, kind);
     tl_gemm *gemm = next->gemm;
     gemm->address[as] = address;
-    if (as != BIAS) {
+    const bool is_matrix = as == C || as == A || as == B;
+    if (is_matrix) {
       // The ld of one row and the stride of one block may be anything, so they are not passed on.
+      // But the ld decides which family runs, which in batch-invariant mode m must not.
+      const bool keeps_ld = form.matrix.ld && (form.rows > 1 || (ld <= INT32_MAX && is_invariant(next->program)));
       *(as == C   ? &gemm->ldc
         : as == A ? &gemm->lda
-                  : &gemm->ldb) = form.matrix.ld && form.rows > 1 ? ld : form.columns;
+                  : &gemm->ldb) = keeps_ld ? ld : form.columns;
     }
-    if (as != BIAS && form.batch > 1) {
+    if (is_matrix && form.batch > 1) {
       *(as == C   ? &gemm->stride_c
         : as == A ? &gemm->stride_a
                   : &gemm->stride_b) = form.matrix.stride;
@@ -255,7 +334,7 @@ static TL_ALWAYS_INLINE void begin_gemm(tl_gemm *gemm, const tl_matmul *matmul, 
   const tl_gemm *volatile source = &blank;
   *gemm = *source;
   gemm->m = (uint32_t)(kind.swapped ? matmul->n : matmul->m);
-  gemm->n = (uint32_t)(kind.swapped ? matmul->m : matmul->n);
+  gemm->n = (uint32_t)(kind.swapped ? matmul->m : kind.gated ? matmul->n / 2 : matmul->n);
   gemm->k = kind.reads ? (uint32_t)matmul->k : 0;
   gemm->batch = kind.batched ? (uint32_t)matmul->batch : 1;
   gemm->alpha = kind.reads ? matmul->alpha : 0;
@@ -268,6 +347,13 @@ static TL_ALWAYS_INLINE void begin_gemm(tl_gemm *gemm, const tl_matmul *matmul, 
   gemm->b_transposed = kind.swapped ? !a_transposed : b_transposed;
   gemm->bias_per_row = kind.swapped;
   gemm->allow_tf32 = matmul->flags & TL_MATMUL_ALLOW_TF32;
+  if (kind.gated) {
+    tl_gemm_set_gate(gemm, &matmul->gate);
+  }
+  if (kind.grouped) {
+    gemm->groups = (uint32_t)matmul->groups.count;
+    gemm->stride_bias = matmul->bias.buffer ? (uint32_t)matmul->groups.bias_stride : 0;
+  }
 }
 
 // After a refusal the caller removes the uses from `old_uses` on.
@@ -280,8 +366,9 @@ static TL_ALWAYS_INLINE tl_status record(tl_program *program, uint32_t old_uses,
   TL_TRY(add_operand(&next, matmul, kind, B));
   TL_TRY(add_operand(&next, matmul, kind, C));
   TL_TRY(matmul->bias.buffer ? add_operand(&next, matmul, kind, BIAS) : TL_OK);
+  TL_TRY(kind.grouped ? add_operand(&next, matmul, kind, OFFSETS) : TL_OK);
   if (kind.empty) {
-    ++program->empty_count;
+    ++program->index_shift;
     return TL_OK;
   }
   // Most matmuls add a new buffer for each access, and then nothing can overlap or conflict.
@@ -289,10 +376,7 @@ static TL_ALWAYS_INLINE tl_status record(tl_program *program, uint32_t old_uses,
     TL_TRY(check_overlaps(matmul, next.gemm, next.accesses, next.accesses + next.access_count));
     tl_program_note_conflicts(program, old_uses, next.access_count);
   }
-  tl_command *command = tl_program_commit(program, TL_COMMAND_MATMUL, next.access_count);
-  command->matmul.gemm = (uint32_t)program->gemm_count++;
-  command->matmul.addressed = next.addressed;
-  program->addressed_count += next.addressed;
+  tl_program_commit_matmul(program, next.access_count, next.addressed);
   return TL_OK;
 }
 
@@ -301,12 +385,13 @@ static TL_NEVER_INLINE tl_status record_any(tl_program *program, uint32_t old_us
   return record(program, old_uses, matmul, variant_of(matmul));
 }
 
-static TL_ALWAYS_INLINE tl_status record_locked(tl_list *list, const tl_matmul *matmul) {
+static TL_ALWAYS_INLINE tl_status record_locked(tl_list *list, const tl_matmul *matmul,
+                                                bool plain) {
   TL_TRY(tl_list_make_room(list, "matmul", TL_OPERAND_COUNT, 1));
   tl_program *program = list->program;
   const uint32_t old_uses = program->uses.count;
   // With a constant variant the compiler specialises record() for the usual matmul.
-  const bool usual = matmul->m && matmul->n && matmul->k && matmul->batch == 1 &&
+  const bool usual = plain && matmul->m && matmul->n && matmul->k && matmul->batch == 1 &&
                      matmul->alpha != 0 && matmul->c.layout == TL_ROW_MAJOR;
   const tl_status status = TL_LIKELY(usual)
                                ? record(program, old_uses, matmul, (variant){.reads = true})
@@ -321,14 +406,17 @@ tl_status tl_list_matmul(tl_list *list, const tl_matmul *matmul) {
   TL_REQUIRE(list);
   TL_REQUIRE(matmul);
   tl_matmul copy;
-  if (TL_UNLIKELY(matmul->struct_size != sizeof copy)) {
+  if (TL_UNLIKELY(matmul->struct_size != sizeof copy && matmul->struct_size != FIRST_SIZE)) {
     // A struct from another version of the header costs only this copy.
     TL_TRY(TL_READ_STRUCT(tl_matmul, flags, matmul, &copy));
     matmul = &copy;
   }
   TL_TRY(check_description(matmul));
+  const bool plain =
+      !has_gate_or_groups(matmul) && matmul->activation != TL_ACTIVATION_CLAMPED_SILU;
+  TL_TRY(TL_LIKELY(plain) ? TL_OK : check_gate_and_groups(matmul));
   tl_spin_lock(&list->lock);
-  const tl_status status = record_locked(list, matmul);
+  const tl_status status = record_locked(list, matmul, plain);
   tl_spin_unlock(&list->lock);
   return status;
 }

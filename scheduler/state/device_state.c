@@ -28,6 +28,7 @@ static void destroy(tl_task *task) {
   if (device->kernels) {
     tl_kernels_unload(device->kernels);
   }
+  tl_buffer_release_deferred(device->address_space);
   tl_staging_destroy(device->staging);
   tl_pool_release_deferred(device->pool);
   tl_pool_set_release(device->pool_set);

@@ -3,7 +3,7 @@
 #define SCHEDULER_STATE_DEVICE_STATE_H_
 
 #include "kernels/kernels.h"
-#include "pool/pool.h"
+#include "pool/buffer/buffer.h"
 #include "pool/staging/staging.h"
 #include "tideline/device.h"
 
@@ -18,6 +18,7 @@ struct tl_device {
   tl_pool_set *pool_set;
   tl_pool *pool;
   tl_staging *staging;
+  tl_buffer *address_space;
   tl_dlist link;  // In tl_open_devices.
   tl_leak_callback on_leak;
   void *on_leak_data;

@@ -10,6 +10,7 @@ tl_test(
     ]),
     deps = [
         "//tests/shim/launches",
+        "//tests/shim/paths",
         "//tests/shim/sweep",
         "//tests/support",
     ],

@@ -241,6 +241,29 @@ class Invariant : public Family {
 };
 INSTANTIATE_TEST_SUITE_P(, Invariant, Targets({false, true}), testing::PrintToStringParamName());
 
+TEST_P(Invariant, ARowsBitsDoNotDependOnM) {
+  const uint64_t most = gpu() ? 1500 : 70;
+  for (unsigned kind = 0; kind < 12; ++kind) {
+    const uint64_t n = gpu() ? 8 * random.Between(9, 120) : 24,
+                   k = gpu() ? random.Between(700, 3000) : 21;
+    Problem problem = WithEpilogue(Problem(kTypes[kind % 3], most, n, k).Transpose(kind % 2 * 2));
+    problem = kind >= 9 ? WithGate(problem, TL_GATE_CONCATENATED) : problem;
+    const Group group = Load({kind / 3 == 1 ? problem : problem.Align()});
+    const Bytes whole = ResultsInListsOf(group, 1)[0];
+    const tl_matmul full = group[0].Matmul();
+    const uint64_t row_bytes = (full.c.ld ? full.c.ld : n) * ElementBytes(problem.output);
+    for (const uint64_t m : {1, 2, 8, 17, 64, 65, 200, 777}) {
+      tl_matmul fewer = full;
+      fewer.m = std::min(m, most);
+      const Bytes part = Results(group, List(device).Matmul(fewer))[0];
+      const auto end = static_cast<ptrdiff_t>(fewer.m * row_bytes);
+      EXPECT_BYTES(Bytes(part.begin(), part.begin() + end),
+                   Bytes(whole.begin(), whole.begin() + end))
+          << m << " rows of " << problem.Describe();
+    }
+  }
+}
+
 // llama.cpp#7052. An f32 output keeps the last bits, where another order of summation shows.
 TEST_P(Invariant, AMatmulHasTheSameBitsAloneAndAmongOthers) {
   for (const tl_type type : {TL_BF16, TL_F32}) {

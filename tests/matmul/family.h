@@ -20,6 +20,11 @@ struct Target {
   tl_kernel_family family;
 };
 
+// Between them, these reach every kernel.
+constexpr Target kGeneralTargets[] = {{false, TL_KERNELS_AUTO},     {false, TL_KERNELS_TILED},
+                                      {false, TL_KERNELS_PORTABLE}, {true, TL_KERNELS_AUTO},
+                                      {true, TL_KERNELS_TILED},     {true, TL_KERNELS_PORTABLE}};
+
 inline void PrintTo(const Target &target, std::ostream *out) {
   const char *const names[] = {"Auto", "Hopper", "FewRows", "Tiled", "Portable"};
   *out << (target.gpu ? "Gpu" : "Emulator") << names[target.family];
@@ -92,8 +97,34 @@ class Family : public MachineTest, public testing::WithParamInterface<Target> {
       problem.bias = random.OneIn(2) ? problem.input : TL_F32;
       problem.bias_offset = random.OneIn(2) ? 0 : random.Below(9);
     }
-    problem.activation = static_cast<tl_activation>(random.OneIn(2) ? 0 : random.Below(5));
+    problem.activation = static_cast<tl_activation>(random.OneIn(2) ? 0 : random.Below(6));
     problem.allow_tf32 = random.OneIn(3);
+    return problem;
+  }
+
+  // Gives it twice the columns of B.
+  Problem WithGate(Problem problem, tl_gating gating) {
+    problem.n *= 2;
+    problem.beta = 0;
+    problem.c.layout = TL_ROW_MAJOR;
+    problem.gate = {gating, 1.702F, 1.5F, 0};
+    problem.activation = static_cast<tl_activation>(random.Below(7));
+    return problem;
+  }
+
+  // Uneven groups, some of them empty, which may leave the last rows over.
+  Problem WithGroups(Problem problem, size_t count) {
+    problem.batch = 1;
+    problem.a.layout = problem.c.layout = TL_ROW_MAJOR;
+    problem.offsets.resize(count);
+    for (size_t i = 0; i < count; ++i) {
+      problem.offsets[i] = i && random.OneIn(4) ? problem.offsets[i - 1]
+                                                : static_cast<int32_t>(random.Below(problem.m + 1));
+    }
+    std::sort(problem.offsets.begin(), problem.offsets.end());
+    if (random.OneIn(2)) {
+      problem.offsets.back() = static_cast<int32_t>(problem.m);
+    }
     return problem;
   }
 

@@ -1,6 +1,6 @@
-// Sizes that lead the planners to each entry, tile and cluster of a family, on a card with 132
-// multiprocessors.
+// Every entry, width and kind of cluster of the kernels. Each case asserts the path that it took.
 #include "tests/matmul/family.h"
+#include "tests/shim/paths/shim.h"
 
 namespace tl::test {
 namespace {
@@ -13,7 +13,9 @@ class Paths : public Family {
  protected:
   // Successive problems take five kinds of epilogue in turn.
   Problem Next(tl_type type, Size size, unsigned layout) {
-    Problem problem = Problem(type, size.m, size.n, size.k).Transpose(layout);
+    // An operand of one stored row has no padding, so it would not be aligned.
+    const uint64_t m = layout == 2 && size.k % 8 == 0 ? size.m : std::max<uint64_t>(size.m, 2);
+    Problem problem = Problem(type, m, size.n, std::max<uint64_t>(size.k, 2)).Transpose(layout);
     problem.batch = size.batch;
     problem.b.broadcast = size.batch > 1 && turn_ % 2;
     const uint64_t kind = turn_++ % 5;
@@ -22,28 +24,32 @@ class Paths : public Family {
     problem.beta = kind >= 3 ? -0.5F : 0;
     if (kind % 3 == 1) {
       problem.bias = random.OneIn(2) ? type : TL_F32;
-      problem.activation = static_cast<tl_activation>(random.Below(5));
+      problem.activation = static_cast<tl_activation>(random.Below(6));
     }
     return problem.Align();
   }
 
-  // Alone, and then behind a matmul that reads its C, which settles its B.
-  void Check(const Problem &problem) {
+  // Alone, and then behind a matmul that reads its C, which lets its B load early.
+  void Check(const Problem &problem, const std::string &path, const shim_shape *shape = nullptr) {
     const Group group = Load({problem});
+    shim_force_shape(shape);
     const std::vector<Bytes> alone = ResultsInListsOf(group, 1);
+    const std::string taken = shim_take_path();
+    SCOPED_TRACE(taken);
+    EXPECT_NE(taken.find(path), std::string::npos) << path;
     ExpectRight(group, alone);
     const tl_matmul matmul = group[0].Matmul();
     const Buffer scratch = Alloc(queue, 4);
     tl_matmul before = tl_matmul_make(problem.output, 1, 1, 1, group[0].c, group[0].c, scratch);
     before.a.offset = before.b.offset = matmul.c.offset;
+    shim_force_shape(shape);
     EXPECT_BYTES(Results(group, List(device).Matmul(before).Matmul(matmul))[0], alone[0])
         << problem.Describe();
   }
 
-  void CheckEveryLayout(Size size) {
-    for (unsigned layout = 0; layout < 4; ++layout) {
-      Check(Next(Half(layout), size, layout));
-    }
+  void TearDown() override {
+    shim_force_shape(nullptr);
+    Family::TearDown();
   }
 
   static tl_type Half(uint64_t number) { return number % 2 ? TL_F16 : TL_BF16; }
@@ -52,112 +58,123 @@ class Paths : public Family {
   uint64_t turn_ = 0;
 };
 
-using FewRowsPaths = Paths;
-INSTANTIATE_TEST_SUITE_P(, FewRowsPaths, testing::Values(Target{true, TL_KERNELS_FEW_ROWS}),
+class HopperPaths : public Paths {
+ protected:
+  void CheckShape(const Problem &problem, shim_shape shape) {
+    const char *const rooms[] = {"", "large", "small", "doubled"};
+    std::ostringstream path;
+    path << "hopper " << rooms[shape.room];
+    if (shape.room) {
+      path << " slices=" << shape.slices << " side="
+           << "?AB"[shape.side] << " team=" << shape.team_m << "x" << shape.team_n << "x"
+           << shape.splits;
+    }
+    if (shape.width) {
+      path << " width=" << shape.width << " ";
+    }
+    shape.seed = random.Next();
+    Check(problem, path.str(), &shape);
+  }
+
+  // On a GPU, with more k than the stages hold. The emulator only checks the plan.
+  uint64_t SomeK() { return gpu() ? random.Between(65, 1100) : random.Between(1, 9); }
+};
+INSTANTIATE_TEST_SUITE_P(, HopperPaths,
+                         testing::Values(Target{false, TL_KERNELS_HOPPER},
+                                         Target{true, TL_KERNELS_HOPPER}),
                          testing::PrintToStringParamName());
 
-// Tiles of one, two and four groups of columns, with more k than their rings hold.
-TEST_P(FewRowsPaths, EveryEntryInBothLayouts) {
-  uint64_t number = 0;
-  for (const uint64_t m : {7, 13, 29, 61}) {
-    for (const Size size : {Size{m, 4301, 1355}, Size{m, 9001, 715}, Size{m, 20011, 331}}) {
-      Check(Next(Half(number), size, 0));
-      Check(Next(Half(++number), size, 2));
+TEST_P(HopperPaths, EveryWidthOfEveryEntry) {
+  const uint32_t entries[][3] = {
+      {SHIM_LARGE, 1, 256}, {SHIM_LARGE, 2, 128}, {SHIM_SMALL, 1, 104}, {SHIM_SMALL, 2, 64}};
+  for (const auto &[room, slices, widest] : entries) {
+    for (uint32_t width = 8; width <= widest; width += 8) {
+      for (unsigned layout = 0; layout < 4; ++layout) {
+        if (layout != 2 && width > 16 && width % 32) {
+          continue;  // Only operands that are both K-major have every width.
+        }
+        const uint32_t side = random.Between(SHIM_A_ON_M_SIDE, SHIM_B_ON_M_SIDE);
+        const uint64_t along = width - random.Below(2) * 3, across = 8 * random.Between(9, 20);
+        const Size size = side == SHIM_B_ON_M_SIDE ? Size{along, across, SomeK() / 3 + 1}
+                                                   : Size{across, along, SomeK() / 3 + 1};
+        CheckShape(Next(Half(random.Next()), size, layout),
+                   {room, slices, side, 1, 1, 1, width, 0, 0});
+      }
     }
   }
 }
 
-// Tiles of 24 columns, whose stages are padded, and of 216 and 240, whose fourth group moves back.
-// All have more k than their rings hold.
-TEST_P(FewRowsPaths, TilesThatEndInsideAGroup) {
-  uint64_t number = 0;
-  for (const Size size : {Size{7, 3001, 1995}, Size{7, 28001, 331}, Size{61, 31001, 331}}) {
-    Check(Next(Half(++number), size, 2));
-  }
-}
-
-// Clusters of two, four and eight, also with fewer rows than blocks, and with tiles of two groups.
-TEST_P(FewRowsPaths, EverySizeOfCluster) {
-  for (const Size size : {Size{1, 1001, 4104}, Size{3, 2001, 4104}, Size{29, 1001, 4099},
-                          Size{61, 2001, 4099}, Size{16, 88, 4099, 3}, Size{64, 8201, 2051}}) {
-    Check(Next(Half(size.m), size, 0));
-    Check(Next(Half(size.m), size, 2));
-  }
-  // A transposed C turns the bias, so each block of a cluster needs that of its own rows.
-  Problem turned = Next(TL_BF16, {264, 47, 4099}, 6);
-  turned.bias = TL_F32;
-  Check(turned);
-}
-
-// Two blocks on each multiprocessor, and then several waves.
-TEST_P(FewRowsPaths, MoreTilesThanMultiprocessors) {
-  for (const Size size : {Size{5, 40009, 203}, Size{33, 9001, 75, 8}}) {
-    Check(Next(TL_BF16, size, 0));
-    Check(Next(TL_F16, size, 2));
-  }
-}
-
-using HopperPaths = Paths;
-INSTANTIATE_TEST_SUITE_P(, HopperPaths, testing::Values(Target{true, TL_KERNELS_HOPPER}),
-                         testing::PrintToStringParamName());
-
-// Each block has several tiles: of 128, 176, 192 and 256 columns.
-TEST_P(HopperPaths, EveryWidthInEveryLayout) {
-  for (const Size size : {Size{567, 576, 351, 9}, Size{129, 3432, 353, 5}, Size{1805, 3000, 333},
-                          Size{279, 3416, 337, 5}}) {
-    CheckEveryLayout(size);
-  }
-}
-
-// Tiles of 64 and then of 128 columns, which share A and then B.
-TEST_P(HopperPaths, EveryKindOfPairInEveryLayout) {
-  for (const Size size : {Size{2093, 72, 341, 9}, Size{3541, 64, 411, 5}, Size{281, 2744, 645, 2},
-                          Size{4881, 272, 371, 2}}) {
-    CheckEveryLayout(size);
-  }
-}
-
-// Only sets of unequal k get pairs of 176, 192 and 256 columns. Each shares A and then B.
-TEST_P(HopperPaths, PairsOfWideTiles) {
-  const Size sets[][2] = {
-      {{1061, 2208, 261}, {138, 144, 10, 26}}, {{4561, 592, 221}, {22, 352, 8, 29}},
-      {{4171, 728, 267}, {133, 168, 31, 20}},  {{4139, 544, 273}, {9, 392, 19, 25}},
-      {{1437, 3408, 219}, {150, 224, 8, 19}},  {{4521, 1160, 215}, {12, 392, 43, 19}}};
-  for (const auto &[deep, shallow] : sets) {
-    for (const unsigned layout : {0, 3}) {
-      CheckTogether(
-          {Next(Half(layout), deep, layout), Next(Half(layout), shallow, 1 + layout % 2)});
+TEST_P(HopperPaths, EveryKindOfTeam) {
+  const uint32_t teams[][3] = {{2, 1, 1}, {1, 2, 1}, {2, 2, 1}, {1, 1, 2}, {1, 1, 3},
+                               {1, 1, 4}, {1, 1, 6}, {1, 1, 8}, {2, 1, 2}, {1, 2, 2}};
+  for (const auto &[m, n, splits] : teams) {
+    for (uint32_t kind = 0; kind < 8; ++kind) {
+      const Size size = {random.Between(1, 300), 8 * random.Between(1, 40), SomeK()};
+      const unsigned layout = random.OneIn(2) ? 2 : random.Below(8);
+      CheckShape(Next(Half(random.Next()), size, layout),
+                 {1 + kind % 2, 1 + kind / 2 % 2, 1 + kind / 4, m, n, splits, 0, 0, 0});
     }
   }
 }
 
-// From two blocks to eight, for tiles of 64 and then of 128 columns.
-TEST_P(HopperPaths, EverySizeOfCluster) {
-  const Size sizes[] = {{1769, 152, 1439}, {171, 824, 1051},  {145, 664, 1277},  {181, 456, 939},
-                        {75, 72, 1083},    {75, 72, 789},     {83, 64, 1019},    {133, 3568, 2295},
-                        {513, 808, 2203},  {1045, 288, 1467}, {177, 1168, 1243}, {957, 240, 1095},
-                        {259, 472, 1325},  {171, 896, 983}};
-  for (unsigned i = 0; i < std::size(sizes); ++i) {
-    Check(Next(Half(i / 4), sizes[i], i % 4));
+// A broadcast B keeps the reference small.
+TEST_P(HopperPaths, BlocksTakeSeveralTiles) {
+  for (uint32_t kind = 0; kind < 24; ++kind) {
+    const Size size = {random.Between(1, gpu() ? 90 : 4), 8 * random.Between(1, 12),
+                       random.Between(1, gpu() ? 130 : 4), 300};
+    Problem problem = Next(Half(kind), size, random.OneIn(2) ? 2 : random.Below(4));
+    problem.b.broadcast = true;
+    if (gpu() && size.m * size.n * size.k > 60'000) {
+      problem.m = 2 + 60'000 / (size.n * size.k);
+    }
+    const uint32_t team = random.Below(4);
+    CheckShape(problem.Align(), {1 + kind % 3, 1 + kind / 3 % 2, 1 + kind / 6 % 2, 1 + team % 2,
+                                 1 + team / 2, 1, 0, 0, 0});
   }
-  Problem turned = Next(TL_BF16, {896, 171, 983}, 6);
-  turned.bias = TL_BF16;
-  Check(turned);
+}
+
+TEST_P(HopperPaths, GatesAndGroupsInAnyShape) {
+  for (uint32_t i = 0; i < 90; ++i) {
+    Problem problem =
+        Next(Half(i / 6), {random.Between(1, 400), 8 * random.Between(1, 30), SomeK() / 4 + 1},
+             random.OneIn(3) ? 0 : 2);
+    problem.a.row_padding = problem.b.row_padding = problem.c.row_padding = 0;
+    problem = i % 3 ? WithGate(problem, static_cast<tl_gating>(i % 3)) : problem;
+    problem = i % 2 || i % 3 == 0 ? WithGroups(problem, random.Between(1, 9)) : problem;
+    CheckShape(problem.Align(), {});
+  }
+}
+
+TEST_P(HopperPaths, OneGroupHasAPlanForEachCountOfRows) {
+  for (const int32_t rows : {0, 1, 16, 17, 64, 65, 192, 193, 512, 9999}) {
+    Problem problem = Next(TL_BF16, {512, 136, SomeK()}, 2);
+    problem.offsets = {rows};
+    Check(problem, "plans=4");
+  }
 }
 
 using TiledPaths = Paths;
-INSTANTIATE_TEST_SUITE_P(, TiledPaths, testing::Values(Target{true, TL_KERNELS_TILED}),
+INSTANTIATE_TEST_SUITE_P(, TiledPaths,
+                         testing::Values(Target{false, TL_KERNELS_TILED},
+                                         Target{true, TL_KERNELS_TILED}),
                          testing::PrintToStringParamName());
 
 // With and without a cluster, at every alignment.
 TEST_P(TiledPaths, ThinF32TilesInEveryLayout) {
   for (const Size size :
        {Size{20011, 7, 203}, Size{7, 20011, 203}, Size{1001, 5, 4099}, Size{5, 1001, 4099}}) {
-    for (unsigned layout = 0; layout < 4; ++layout) {
-      for (const uint64_t offset : {0, 1, 2}) {
+    for (unsigned layout = 0; layout < (gpu() ? 4 : 1); ++layout) {
+      for (uint64_t offset = 0; offset < (gpu() ? 3 : 1); ++offset) {
         Problem problem = Next(TL_F32, size, layout);
         problem.a.offset = problem.b.offset = problem.c.offset = offset;
-        Check(problem);
+        const bool tall = size.m > size.n, split = size.k > 1000;
+        const Group group = Load({problem});
+        ExpectRight(group, ResultsInListsOf(group, 1));
+        unsigned m = 0, n = 0, splits = 0;
+        const char *path = shim_take_path();
+        ASSERT_EQ(std::sscanf(path, "tiles=%ux%u splits=%u", &m, &n, &splits), 3) << path;
+        EXPECT_TRUE((tall ? n : m) <= 16 && (splits > 1) == split)
+            << path << " for " << problem.Describe();
       }
     }
   }

@@ -117,7 +117,7 @@ TEST_P(RecordingOnEmulator, RefusalsAreTheSameAndRecordNothing) {
       [&](tl_matmul &x) {
         x.bias = {a, kMatrix - 4, TL_F32, 0};
       },
-      [](tl_matmul &x) { x.activation = static_cast<tl_activation>(5); },
+      [](tl_matmul &x) { x.activation = static_cast<tl_activation>(7); },
       [](tl_matmul &x) { x.flags = 2; }};
   List list = NewList();
   for (const auto &fault : faults) {

@@ -24,7 +24,7 @@ TEST_P(Epilogue, ABadOneIsRefusedAndRecordsNothing) {
   EXPECT_ERROR(record({bias, 0, static_cast<tl_type>(3), 0}), TL_INVALID_ARGUMENT, "bias", "3");
   EXPECT_ERROR(record({c, 24, TL_F16, 0}), TL_INVALID_ARGUMENT, "overlaps", "bias");
   EXPECT_ERROR(record({freed, 0, TL_F16, 0}), TL_INVALID_STATE, "bias", "freed");
-  EXPECT_ERROR(record({}, 5), TL_INVALID_ARGUMENT, "activation", "5");
+  EXPECT_ERROR(record({}, 7), TL_INVALID_ARGUMENT, "activation", "7");
   EXPECT_ERROR(record({}, 0, 2), TL_INVALID_ARGUMENT, "flags", "0x2");
   EXPECT_OK(record({bias, 0, TL_F32, 0}, TL_ACTIVATION_SILU, TL_MATMUL_ALLOW_TF32));
   Execute(q1, list);

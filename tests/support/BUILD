@@ -31,10 +31,12 @@ tl_test_library(
     name = "data",
     srcs = [
         "data.cc",
+        "expert_layer.cc",
         "reference.cc",
     ],
     hdrs = [
         "data.h",
+        "expert_layer.h",
         "reference.h",
     ],
     copts = ["-O2"],

@@ -71,6 +71,11 @@ List &List::Matmul(const tl_matmul &matmul) {
   return *this;
 }
 
+List &List::Experts(const tl_experts &layer) {
+  REQUIRE_OK(tl_list_experts(*this, &layer));
+  return *this;
+}
+
 List &List::Slow() {
   REQUIRE_OK(tl_list_delay(*this, kSlow));
   return *this;

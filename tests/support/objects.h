@@ -62,6 +62,7 @@ class List : public Handle<tl_list, tl_list_release> {
   List &UploadBorrowed(tl_buffer *target, const Bytes &source);
   List &Download(Bytes &target, tl_buffer *source);  // Resizes `target`.
   List &Matmul(const tl_matmul &matmul);
+  List &Experts(const tl_experts &layer);
   List &Slow();  // Work that is still running when the next few calls are made.
 };
 

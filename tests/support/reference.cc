@@ -23,27 +23,6 @@ To BitCast(From from) {
   return to;
 }
 
-// Rounds towards zero. `value` is finite and in the type's range.
-void Store(tl_type type, float value, uint8_t *out) {
-  const auto bits = BitCast<uint32_t>(value);
-  uint32_t stored = type == TL_F32 ? bits : bits >> 16;
-  if (type == TL_F16) {
-    stored = (stored & 0x8000) | BitCast<uint32_t>(std::fabs(value) * 0x1p-112F) >> 13;
-  }
-  std::memcpy(out, &stored, ElementBytes(type));
-}
-
-float Load(tl_type type, const uint8_t *in) {
-  uint32_t bits = 0;
-  std::memcpy(&bits, in, ElementBytes(type));
-  if (type != TL_F16) {
-    return BitCast<float>(type == TL_F32 ? bits : bits << 16);
-  }
-  const uint32_t moved = (bits & 0x8000) << 16 | (bits & 0x7fff) << 13;
-  return (bits & 0x7c00) == 0x7c00 ? BitCast<float>(moved | 0x7f800000)
-                                   : BitCast<float>(moved) * 0x1p112F;
-}
-
 // Where the elements of one operand are.
 struct View {
   View(const Placement &place, tl_type type, uint64_t rows, uint64_t columns, uint64_t batch)
@@ -85,10 +64,36 @@ struct View {
 };
 
 View ViewA(const Problem &p) { return {p.a, p.input, p.m, p.k, p.batch}; }
-View ViewB(const Problem &p) { return {p.b, p.input, p.k, p.n, p.batch}; }
-View ViewC(const Problem &p) { return {p.c, p.output, p.m, p.n, p.batch}; }
+View ViewB(const Problem &p) {
+  return {p.b, p.input, p.k, p.n, p.offsets.empty() ? p.batch : p.offsets.size()};
+}
+View ViewC(const Problem &p) {
+  return {p.c, p.output, p.m, p.gate.gating ? p.n / 2 : p.n, p.batch};
+}
 View ViewBias(const Problem &p) {
-  return {{TL_ROW_MAJOR, p.bias_offset}, p.bias.value_or(p.input), 1, p.n, p.bias ? 1U : 0U};
+  const Placement place = {TL_ROW_MAJOR, p.bias_offset, 0, 0, p.offsets.empty() || p.b.broadcast};
+  return {place, p.bias.value_or(p.input), 1, p.n,
+          p.bias ? std::max<uint64_t>(p.offsets.size(), 1) : 0};
+}
+
+uint64_t OffsetsAt(const Problem &p) { return (ViewBias(p).End() + 3) / 4 * 4; }
+
+// Rows that share a B: a batch entry, or a group.
+struct Run {
+  uint64_t entry, b_entry, first, end;
+};
+
+std::vector<Run> Runs(const Problem &p) {
+  std::vector<Run> runs;
+  for (uint64_t entry = 0; p.offsets.empty() && entry < p.batch; ++entry) {
+    runs.push_back({entry, entry, 0, p.m});
+  }
+  for (const int64_t offset : p.offsets) {
+    const uint64_t first = runs.empty() ? 0 : runs.back().end;
+    runs.push_back(
+        {0, runs.size(), first, static_cast<uint64_t>(std::clamp<int64_t>(offset, first, p.m))});
+  }
+  return runs;
 }
 
 void AlignRows(Placement &place, uint64_t rows, uint64_t columns) {
@@ -108,19 +113,11 @@ double Activate(tl_activation activation, double x) {
       return x * (1 + std::tanh(std::sqrt(M_2_PI) * (x + 0.044715 * x * x * x))) / 2;
     case TL_ACTIVATION_SILU:
       return x / (1 + std::exp(-x));
+    case TL_ACTIVATION_RELU_SQUARED:
+      return x > 0 ? x * x : 0;
     default:
       return x;
   }
-}
-
-// The error allowed before the last rounding, as a share of the sum of the terms' magnitudes.
-double Tolerance(const Problem &p) {
-  // It grows with k because tensor cores truncate their sums. It is still far below the error of
-  // TF32 or of an f16 accumulator.
-  const double accumulation = 0x1p-20 * (1 + std::sqrt(p.k) / 16);
-  const double inputs = p.allow_tf32 && p.input == TL_F32 ? 0x1p-9 : 0;
-  // A smooth activation has a slope of up to 1.13, and an error of its own.
-  return (accumulation + inputs) * (p.activation > TL_ACTIVATION_RELU ? 2 : 1);
 }
 
 void Randomise(const View &view, uint64_t row_period, uint64_t column_period, uint64_t seed,
@@ -135,18 +132,20 @@ struct Dot {
   double sum = 0, magnitude = 0;
 };
 
-// The distinct dot products of one batch entry, kColumnPeriod to a row.
-std::vector<Dot> Dots(const Problem &p, const Bytes &a, const Bytes &b, uint64_t entry) {
+// The distinct dot products of a run, kColumnPeriod to a row.
+std::vector<Dot> Dots(const Problem &p, const Bytes &a, const Bytes &b, Run run) {
   const View left = ViewA(p), right = ViewB(p);
-  const uint64_t rows = std::min(p.m, kRowPeriod), columns = std::min(p.n, kColumnPeriod);
+  const uint64_t rows = std::min(run.end - run.first, kRowPeriod),
+                 columns = std::min(p.n, kColumnPeriod);
   std::vector<Dot> dots(rows * kColumnPeriod);
   std::vector<double> b_row(columns);
-  for (uint64_t i = 0; p.alpha != 0 && i < p.k; ++i) {
+  for (uint64_t i = 0; p.alpha != 0 && rows && i < p.k; ++i) {
     for (uint64_t column = 0; column < columns; ++column) {
-      b_row[column] = Load(p.input, &b[right.At(entry, i, column)]);
+      b_row[column] = Load(p.input, &b[right.At(run.b_entry, i, column)]);
     }
     for (uint64_t row = 0; row < rows; ++row) {
-      const double scaled = double{p.alpha} * Load(p.input, &a[left.At(entry, row, i)]);
+      const double scaled =
+          double{p.alpha} * Load(p.input, &a[left.At(run.entry, run.first + row, i)]);
       for (uint64_t column = 0; column < columns; ++column) {
         Dot &dot = dots[row * kColumnPeriod + column];
         dot.sum += scaled * b_row[column];
@@ -173,6 +172,63 @@ std::ostream &operator<<(std::ostream &out, const Placement &place) {
 
 }  // namespace
 
+void Store(tl_type type, float value, uint8_t *out) {
+  const auto bits = BitCast<uint32_t>(value);
+  uint32_t stored = type == TL_F32 ? bits : bits >> 16;
+  if (type == TL_F16) {
+    stored = (stored & 0x8000) | BitCast<uint32_t>(std::fabs(value) * 0x1p-112F) >> 13;
+  }
+  std::memcpy(out, &stored, ElementBytes(type));
+}
+
+float Load(tl_type type, const uint8_t *in) {
+  uint32_t bits = 0;
+  std::memcpy(&bits, in, ElementBytes(type));
+  if (type != TL_F16) {
+    return BitCast<float>(type == TL_F32 ? bits : bits << 16);
+  }
+  const uint32_t moved = (bits & 0x8000) << 16 | (bits & 0x7fff) << 13;
+  return (bits & 0x7c00) == 0x7c00 ? BitCast<float>(moved | 0x7f800000)
+                                   : BitCast<float>(moved) * 0x1p112F;
+}
+
+double SumTolerance(uint64_t k, bool tf32) {
+  // It grows with k because tensor cores truncate their sums. It is still far below the error of
+  // TF32 or of an f16 accumulator.
+  return 0x1p-20 * (1 + std::sqrt(k) / 16) + (tf32 ? 0x1p-9 : 0);
+}
+
+// A smooth activation has a slope of up to 1.13, and an error of its own.
+Bounded Activated(tl_activation activation, Bounded x) {
+  const double slope = activation == TL_ACTIVATION_RELU_SQUARED ? 2 * (std::fabs(x.value) + x.error)
+                       : activation > TL_ACTIVATION_RELU        ? 2
+                                                                : 1;
+  return {Activate(activation, x.value), slope * x.error};
+}
+
+Bounded Gated(tl_activation activation, tl_gate gate, Bounded x, Bounded up) {
+  if (activation == TL_ACTIVATION_CLAMPED_SILU) {
+    const double limit = gate.limit, clamped = std::min(x.value, limit);
+    x = {clamped / (1 + std::exp(-gate.alpha * clamped)), 2 * x.error};
+    up.value = std::clamp(up.value, -limit, limit) + 1;
+  } else {
+    x = Activated(activation, x);
+  }
+  const double product = x.value * up.value;
+  return {product, x.error * (std::fabs(up.value) + up.error) + up.error * std::fabs(x.value) +
+                       0x1p-22 * std::fabs(product)};
+}
+
+Bounded Rounded(tl_type type, Bounded x) {
+  const double rounding = type == TL_F32 ? 0x1p-24 : type == TL_F16 ? 0x1p-11 : 0x1p-8;
+  return {x.value, x.error + rounding * std::fabs(x.value) + (type == TL_F16 ? 0x1p-25 : 0)};
+}
+
+std::pair<uint64_t, uint64_t> GateColumns(tl_gating gating, uint64_t n, uint64_t column) {
+  return gating == TL_GATE_INTERLEAVED ? std::pair(2 * column, 2 * column + 1)
+                                       : std::pair(column, n / 2 + column);
+}
+
 uint64_t ElementBytes(tl_type type) { return type == TL_F32 ? 4 : 2; }
 
 Bytes Repeated(tl_type type, uint64_t count, float value) {
@@ -193,7 +249,7 @@ Problem &Problem::Transpose(unsigned bits) {
 Problem &Problem::Align() {
   AlignRows(a, m, k);
   AlignRows(b, k, n);
-  AlignRows(c, m, n);
+  AlignRows(c, m, gate.gating ? n / 2 : n);
   return *this;
 }
 
@@ -206,6 +262,7 @@ std::string Problem::Describe() const {
   if (bias) {
     out << "; " << names[*bias] << " bias at " << bias_offset;
   }
+  out << "; gating " << gate.gating << "; " << offsets.size() << " offsets";
   return out.str();
 }
 
@@ -239,6 +296,11 @@ Reference::Reference(const Problem &problem, Random &random)
   if (problem.bias) {
     Randomise(ViewBias(problem), 1, problem.n, random.Next(), bias_);
   }
+  if (!problem.offsets.empty()) {
+    bias_.resize(OffsetsAt(problem) + problem.offsets.size() * sizeof(int32_t));
+    std::memcpy(&bias_[OffsetsAt(problem)], problem.offsets.data(),
+                problem.offsets.size() * sizeof(int32_t));
+  }
   if (problem.alpha != 0) {
     Randomise(ViewA(problem), kRowPeriod, problem.k, random.Next(), a_);
     Randomise(ViewB(problem), problem.k, kColumnPeriod, random.Next(), b_);
@@ -265,6 +327,10 @@ tl_matmul Reference::Bind(tl_buffer *a, tl_buffer *b, tl_buffer *c, tl_buffer *b
   if (p.bias) {
     matmul.bias = {bias, ViewBias(p).At(0, 0, 0), *p.bias, 0};
   }
+  if (!p.offsets.empty()) {
+    matmul.groups = {bias, OffsetsAt(p), p.offsets.size(), ViewBias(p).stride};
+  }
+  matmul.gate = p.gate;
   matmul.activation = p.activation;
   matmul.flags = p.allow_tf32 ? TL_MATMUL_ALLOW_TF32 : 0;
   return matmul;
@@ -273,30 +339,33 @@ tl_matmul Reference::Bind(tl_buffer *a, tl_buffer *b, tl_buffer *c, tl_buffer *b
 testing::AssertionResult Reference::Check(Bytes result) const {
   const Problem &p = problem_;
   const View c = ViewC(p), bias = ViewBias(p);
-  const double tolerance = Tolerance(p);
-  const double rounding = p.output == TL_F32 ? 0x1p-24 : p.output == TL_F16 ? 0x1p-11 : 0x1p-8;
-  const double underflow = p.output == TL_F16 ? 0x1p-25 : 0;
-  std::vector<Dot> dots;
+  const double tolerance = SumTolerance(p.k, p.allow_tf32 && p.input == TL_F32);
   std::ostringstream first;
   uint64_t wrong = 0;
-  c.ForEach([&](uint64_t entry, uint64_t row, uint64_t column) {
-    if (row == 0 && column == 0) {
-      dots = Dots(p, a_, b_, entry);
+  for (const Run run : Runs(p)) {
+    const std::vector<Dot> dots = Dots(p, a_, b_, run);
+    const auto sum = [&](uint64_t row, uint64_t column, double kept) {
+      const Dot &dot =
+          dots[(row - run.first) % kRowPeriod * kColumnPeriod + column % kColumnPeriod];
+      const double added = p.bias ? Load(bias.type, &bias_[bias.At(run.b_entry, 0, column)]) : 0;
+      return Bounded{dot.sum + kept + added,
+                     tolerance * (dot.magnitude + std::fabs(kept) + std::fabs(added))};
+    };
+    for (uint64_t i = run.first * c.columns; i < run.end * c.columns; ++i) {
+      const uint64_t row = i / c.columns, column = i % c.columns, at = c.At(run.entry, row, column);
+      const double kept = p.beta == 0 ? 0 : double{p.beta} * Load(p.output, &c_[at]);
+      const auto [gate, up] = GateColumns(p.gate.gating, p.n, column);
+      const Bounded wanted = Rounded(
+          p.output, p.gate.gating ? Gated(p.activation, p.gate, sum(row, gate, 0), sum(row, up, 0))
+                                  : Activated(p.activation, sum(row, column, kept)));
+      const double got = Load(p.output, &result.at(at));
+      if (!(std::fabs(got - wanted.value) <= wanted.error) && wrong++ == 0) {
+        first << "C[" << run.entry << "][" << row << "][" << column << "] is " << got << ", not "
+              << wanted.value << " within " << wanted.error;
+      }
+      std::memcpy(&result[at], &c_[at], ElementBytes(p.output));
     }
-    const uint64_t at = c.At(entry, row, column);
-    const Dot &dot = dots[row % kRowPeriod * kColumnPeriod + column % kColumnPeriod];
-    const double kept = p.beta == 0 ? 0 : double{p.beta} * Load(p.output, &c_[at]);
-    const double added = p.bias ? Load(bias.type, &bias_[bias.At(0, 0, column)]) : 0;
-    const double wanted = Activate(p.activation, dot.sum + kept + added);
-    const double got = Load(p.output, &result.at(at));
-    const double bound = tolerance * (dot.magnitude + std::fabs(kept) + std::fabs(added)) +
-                         rounding * std::fabs(wanted) + underflow;
-    if (!(std::fabs(got - wanted) <= bound) && wrong++ == 0) {
-      first << "C[" << entry << "][" << row << "][" << column << "] is " << got << ", not "
-            << wanted << " within " << bound;
-    }
-    std::memcpy(&result[at], &c_[at], ElementBytes(p.output));
-  });
+  }
   if (wrong) {
     return testing::AssertionFailure()
            << wrong << " wrong elements; " << first.str() << "; " << p.Describe();

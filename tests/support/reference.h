@@ -37,6 +37,9 @@ struct Problem {
   uint64_t bias_offset = 0;  // In elements.
   tl_activation activation = TL_ACTIVATION_NONE;
   bool allow_tf32 = false;
+  tl_gate gate = {};
+  std::vector<int32_t>
+      offsets;  // Of a grouped matmul. Unless B is broadcast, each group has a bias too.
 };
 
 // Any layout, placement, batch and scaling, with m, n and k from 1 to `largest`.
@@ -44,11 +47,29 @@ Problem RandomProblem(Random &random, tl_type type, uint64_t largest);
 
 uint64_t ElementBytes(tl_type type);
 
+// Rounds towards zero. `value` is finite and in the type's range.
+void Store(tl_type type, float value, uint8_t *out);
+float Load(tl_type type, const uint8_t *in);
+
+// A value in float64, and how far a right result may be from it.
+struct Bounded {
+  double value = 0, error = 0;
+};
+
+// The share of the terms' magnitudes by which a sum of k products may be off.
+double SumTolerance(uint64_t k, bool tf32);
+Bounded Activated(tl_activation activation, Bounded x);
+Bounded Gated(tl_activation activation, tl_gate gate, Bounded x, Bounded up);
+Bounded Rounded(tl_type type, Bounded x);
+
+// The column of B that has the gate of a column of C, and the one that has its up. B has n.
+std::pair<uint64_t, uint64_t> GateColumns(tl_gating gating, uint64_t n, uint64_t column);
+
 // `count` copies of a value that the type holds exactly.
 Bytes Repeated(tl_type type, uint64_t count, float value);
 
 // The contents of a problem's buffers. Whatever must not be read is NaN, A and B end with
-// their last element, and C has guard bytes around its rows.
+// their last element, and C has guard bytes around its rows. Offsets follow the bias in its buffer.
 class Reference {
  public:
   Reference(const Problem &problem, Random &random);

@@ -1,0 +1,9 @@
+// The CPU twins of the routing and combining kernels.
+#ifndef KERNELS_EXPERTS_TWINS_H_
+#define KERNELS_EXPERTS_TWINS_H_
+
+#include "driver/twin.h"
+
+extern const tl_twin tl_route_twin, tl_combine_twin;
+
+#endif  // KERNELS_EXPERTS_TWINS_H_

@@ -1,0 +1,108 @@
+// What the roles of a block share: the plan, and the barriers between them.
+#ifndef KERNELS_HOPPER_BLOCK_CUH_
+#define KERNELS_HOPPER_BLOCK_CUH_
+
+#include "kernels/hopper/ptx.cuh"
+#include "kernels/hopper/table.h"
+
+namespace hopper {
+
+constexpr uint32_t kLine = TL_HOPPER_LINE_BYTES, kSlice = TL_HOPPER_SLICE;
+constexpr uint32_t kSlots = 4, kGatherThreads = 64;
+
+// A place in a ring, and the parity of the lap. Whoever fills a ring waits for the lap before.
+struct Cursor {
+  uint32_t index = 0, lap = 0;
+
+  TL_INLINE void advance(uint32_t size) {
+    if (++index == size) {
+      index = 0;
+      lap ^= 1;
+    }
+  }
+};
+
+// The start of shared memory.
+struct Control {
+  tl_hopper_tile tiles[kSlots];
+  uint64_t located[kSlots], retired[kSlots];
+  uint64_t full[TL_HOPPER_MAX_STAGES], empty[TL_HOPPER_MAX_STAGES];
+  // These have one phase.
+  uint64_t waited;       // The launches before this one have ended.
+  uint64_t drained;      // The consumers of every share of k have left the stages.
+  uint64_t received[2];  // A consumer has the other shares' partial sums.
+};
+static_assert(sizeof(Control) <= TL_HOPPER_CONTROL_BYTES);
+
+// The swizzle repeats after 1,024 bytes.
+TL_INLINE uint32_t control_base() {
+  extern __shared__ __align__(1024) char aligned_memory[];
+  return static_cast<uint32_t>(__cvta_generic_to_shared(aligned_memory));
+}
+
+#define TL_BARRIER(name) \
+  static TL_INLINE uint32_t name(uint32_t i = 0) { return control_base() + offsetof(Control, name) + 8 * i; }
+
+struct Block {
+  const tl_hopper_header &header;
+  const tl_hopper_plan &plan;
+  const char *maps;  // The plan's first set.
+  const char *table;
+
+  TL_BARRIER(located)
+  TL_BARRIER(retired)
+  TL_BARRIER(full)
+  TL_BARRIER(empty)
+  TL_BARRIER(waited)
+  TL_BARRIER(drained)
+  TL_BARRIER(received)
+
+  static TL_INLINE tl_hopper_tile &slot(uint32_t i) { return shared_at<Control>(control_base()).tiles[i]; }
+  static TL_INLINE uint32_t stages() { return control_base() + TL_HOPPER_CONTROL_BYTES; }
+
+  TL_INLINE uint32_t k_tile_bytes() const { return plan.k_tile_lines * kLine; }
+  TL_INLINE uint32_t stage(uint32_t i) const { return stages() + i * plan.depth * k_tile_bytes(); }
+  TL_INLINE const tl_gemm_extras &extras() const { return *tl_gemm_extras_of(&header.common, table); }
+
+  TL_INLINE uint64_t map(uint32_t set, uint32_t which) const {
+    return reinterpret_cast<uint64_t>(maps) + tl_hopper_map_offset(set, which);
+  }
+
+  // The blocks that multicast to each other are a power of two, and follow each other in the cluster.
+  TL_INLINE uint32_t sharers() const { return plan.team_m * plan.team_n; }
+  TL_INLINE uint32_t first_sharer() const { return __clusterRelativeBlockRank() & ~(sharers() - 1); }
+
+  TL_INLINE tl_hopper_rank rank() const {
+    return tl_hopper_rank_of(&plan, __clusterRelativeBlockRank() % tl_hopper_team_blocks(&plan));
+  }
+
+  // The cluster's block that has this one's tile, and another share of k.
+  TL_INLINE uint32_t block_of_split(uint32_t split, uint32_t own_split) const {
+    return __clusterRelativeBlockRank() + (split - own_split) * sharers();
+  }
+
+  TL_INLINE void init_barriers() const {
+    const uint32_t i = threadIdx.x, consumer_warps = 4 * plan.consumers;
+    if (i < plan.stages) {
+      init_barrier(full(i), header.gathers ? 1 + kGatherThreads : 2);
+      init_barrier(empty(i), consumer_warps * sharers());
+    }
+    if (i - 32 < kSlots) {
+      init_barrier(located(i - 32), 1);
+      init_barrier(retired(i - 32), consumer_warps + (header.gathers ? 1 + kGatherThreads / 32 : 2));
+    }
+    if (i == 64) {
+      init_barrier(waited(), 1);
+      init_barrier(drained(), consumer_warps * plan.splits);
+      init_barrier(received(0), 1);
+      init_barrier(received(1), 1);
+    }
+    publish_barriers();
+  }
+};
+
+#undef TL_BARRIER
+
+}  // namespace hopper
+
+#endif  // KERNELS_HOPPER_BLOCK_CUH_
