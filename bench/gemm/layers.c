@@ -82,33 +82,85 @@ static void free_operands(gemm_rig *rig, operands *buffers) {
   bench_device_trim(rig->device);
 }
 
-static void measure_chain(gemm_rig *rig, const operands *buffers, uint64_t m, char *name,
-                          gemm_measurement *out_measured) {
+// The matmuls of one point. It must not move, since its parts point to each other.
+typedef struct chain {
+  gemm_case work, last;
+  gemm_batch batch;
+  gemm_checker *checker;
+} chain;
+
+// With `rows`, the list is recorded for all of the operands' rows, and reads m there.
+static void record_chain(const operands *buffers, uint64_t m, tl_buffer *rows,
+                         tl_matmul *out_matmuls, tl_list *list) {
   const gemm_layer layer = buffers->layer;
-  gemm_problem *problems = bench_alloc(buffers->copies, sizeof(gemm_problem));
-  tl_matmul *matmuls = bench_alloc(buffers->copies, sizeof(tl_matmul));
-  const gemm_case chain = {
-      .name = name, .problems = problems, .count = buffers->copies, .ordered = true};
-  gemm_batch batch = {.device = rig->device,
-                      .work = &chain,
-                      .matmuls = matmuls,
-                      .recorded = bench_device_begin(rig->device),
-                      .spins = !bench_device_is_emulated(rig->device)};
   for (size_t i = 0; i < buffers->copies; ++i) {
-    problems[i] = gemm_problem_make(m, layer.n, layer.k, TL_BF16, TL_ROW_MAJOR, TL_TRANSPOSED);
-    matmuls[i] =
+    tl_matmul *matmul = &out_matmuls[i];
+    *matmul =
         tl_matmul_make(TL_BF16, m, layer.n, layer.k, buffers->a, buffers->weights[i], buffers->c);
-    matmuls[i].b.layout = TL_TRANSPOSED;
-    BENCH_TRY(tl_list_matmul(batch.recorded, &matmuls[i]));
+    matmul->b.layout = TL_TRANSPOSED;
+    matmul->groups = (tl_row_groups){rows, .count = rows != NULL};
+    BENCH_TRY(tl_list_matmul(list, matmul));
   }
-  const gemm_case last = {.name = name, .problems = problems, .count = 1};
-  gemm_checker *checker = gemm_checker_create_sparse(&last, &rig->values);
-  const gemm_pace pace = {TURN_SECONDS, TRIAL_TURN_SECONDS};
-  gemm_measure_batch(rig, &batch, checker, false, pace, out_measured);
-  gemm_checker_free(checker);
-  tl_list_release(batch.recorded);
+}
+
+static void make_chain(gemm_rig *rig, const operands *buffers, uint64_t m, char *name, chain *out) {
+  gemm_problem *problems = bench_alloc(buffers->copies, sizeof(gemm_problem));
+  for (size_t i = 0; i < buffers->copies; ++i) {
+    problems[i] = gemm_problem_make(m, buffers->layer.n, buffers->layer.k, TL_BF16, TL_ROW_MAJOR,
+                                    TL_TRANSPOSED);
+  }
+  out->work =
+      (gemm_case){.name = name, .problems = problems, .count = buffers->copies, .ordered = true};
+  out->last = (gemm_case){.name = name, .problems = problems, .count = 1};
+  out->batch = (gemm_batch){.device = rig->device,
+                            .work = &out->work,
+                            .matmuls = bench_alloc(buffers->copies, sizeof(tl_matmul)),
+                            .recorded = bench_device_begin(rig->device),
+                            .spins = !bench_device_is_emulated(rig->device)};
+  out->checker = gemm_checker_create_sparse(&out->last, &rig->values);
+  record_chain(buffers, m, NULL, out->batch.matmuls, out->batch.recorded);
+}
+
+static void free_chain(chain *made) {
+  gemm_checker_free(made->checker);
+  tl_list_release(made->batch.recorded);
+  free(made->batch.matmuls);
+  free(made->work.problems);
+}
+
+void gemm_layers_measure_device_rows(gemm_rig *rig, gemm_layer layer, const uint64_t *rows,
+                                     size_t count, gemm_point *out_points) {
+  operands buffers = make_operands(rig, layer, rows[count - 1]);
+  tl_buffer *on_device = bench_device_alloc(rig->device, sizeof(int32_t));
+  tl_matmul *matmuls = bench_alloc(buffers.copies, sizeof(tl_matmul));
+  tl_list *once = bench_device_begin(rig->device);
+  record_chain(&buffers, rows[count - 1], on_device, matmuls, once);
+  for (size_t i = 0; i < count; ++i) {
+    gemm_point *point = &out_points[i];
+    point->name =
+        bench_cell_format("dense_%" PRIu64 "x%" PRIu64 "_%" PRIu64, layer.n, layer.k, rows[i]);
+    tl_list *list = bench_device_begin(rig->device);
+    BENCH_TRY(tl_list_upload(list, on_device, 0, &(int32_t){(int32_t)rows[i]}, sizeof(int32_t)));
+    bench_device_finish(rig->device, list);
+    chain known;
+    make_chain(rig, &buffers, rows[i], point->name.text, &known);
+    gemm_batch ours = known.batch;
+    ours.recorded = once;
+    bench_contender sides[] = {{.run = gemm_batch_run, .context = &ours},
+                               {.run = gemm_batch_run, .context = &known.batch}};
+    bench_time_in_turns(sides, 2, BENCH_MIN_REPEATS + 1,
+                        rig->turn_seconds > 0 ? rig->turn_seconds : TURN_SECONDS);
+    point->ours = sides[0].seconds * 1e6 / (double)buffers.copies;
+    point->peer = sides[1].seconds * 1e6 / (double)buffers.copies;
+    point->correct =
+        gemm_batch_verify(&ours, known.checker, "rows on the device", gemm_batch_run, &ours) &&
+        gemm_batch_verify(&ours, known.checker, "known rows", gemm_batch_run, &known.batch);
+    free_chain(&known);
+  }
+  tl_list_release(once);
   free(matmuls);
-  free(problems);
+  tl_buffer_release(on_device);
+  free_operands(rig, &buffers);
 }
 
 static gemm_point measure_point(gemm_rig *rig, const operands *buffers, uint64_t m,
@@ -117,7 +169,11 @@ static gemm_point measure_point(gemm_rig *rig, const operands *buffers, uint64_t
   gemm_point point = {.name = bench_cell_format(BENCH_HEAT_MAP_NAME, layer.n, layer.k, m)};
   bench_progress("%s", point.name.text);
   gemm_measurement measured;
-  measure_chain(rig, buffers, m, point.name.text, &measured);
+  chain made;
+  make_chain(rig, buffers, m, point.name.text, &made);
+  gemm_measure_batch(rig, &made.batch, made.checker, false,
+                     (gemm_pace){TURN_SECONDS, TRIAL_TURN_SECONDS}, &measured);
+  free_chain(&made);
   const double copies = (double)buffers->copies;
   point.ours = measured.ours * 1e6 / copies;
   point.peer = measured.peer * 1e6 / copies;

@@ -4,6 +4,7 @@
 
 #include "bench/common/csv.h"
 #include "bench/common/progress.h"
+#include "bench/gemm/experts.h"
 #include "bench/gemm/layers.h"
 #include "bench/gemm/managed.h"
 #include "bench/gemm/table.h"
@@ -19,7 +20,7 @@ typedef struct request {
   bool managed;
   bench_strings turns;
   uint64_t turn_ms;
-  bool layers;
+  bool layers, experts;
   gemm_grid_options grid;
   gemm_cases cases;
   size_t first_default;  // The cases from here on run when --case names none.
@@ -56,6 +57,11 @@ static bool read_turn(request *asked, bench_error *error) {
 // A suite, such as --layers, runs in place of the cases and prints its own tables.
 static bool read_suite(request *asked, bench_error *error) {
   const gemm_grid_options *given = &asked->grid;
+  if (asked->experts &&
+      (asked->layers || asked->managed || asked->shape_files.count || asked->options.cases.count)) {
+    return bench_refuse(error,
+                        "--experts cannot be used with --layers, --case, --shapes or --managed");
+  }
   if (!asked->layers) {
     return given->names.count + given->layers.count + given->rows.count == 0 ||
            bench_refuse(error, "--grid, --layer and --rows need --layers");
@@ -85,6 +91,8 @@ static bool read_request(int argc, char **argv, request *asked, bench_error *err
        &asked->grid.layers},
       {"--rows", "M", "use these row counts in the grid; repeat it, or use commas", NULL,
        &asked->grid.rows},
+      {"--experts", NULL, "run grouped matmuls and expert layers, routed on the device",
+       &asked->experts, NULL},
       {"--turn-ms", "MS", "the length of each side's turns", NULL, &asked->turns},
       {"--verbose", NULL, "list the time of every cuBLAS form", &asked->verbose, NULL},
   };
@@ -225,23 +233,26 @@ static bool run(const request *asked) {
   bench_device legacy;
   bench_device_choose(&asked->options, &report, &device);
   const tl_driver_kind driver = device.info.driver;
-  plan rows = asked->layers ? (plan){0} : make_plan(asked, &device);
+  const bool is_suite = asked->layers || asked->experts;
+  plan rows = is_suite ? (plan){0} : make_plan(asked, &device);
 
   gemm_rig rig = {.device = &device,
                   .legacy = &device,
                   .turn_seconds = (double)asked->turn_ms * 1e-3,
                   .verbose = asked->verbose};
   rig.values.period = driver == TL_DRIVER_EMULATOR ? GEMM_SHORT_PERIOD : GEMM_LONG_PERIOD;
-  if (!asked->managed && !asked->layers && !(device.info.flags & TL_DEVICE_LEGACY_SYNC)) {
+  if (!asked->managed && !is_suite && !(device.info.flags & TL_DEVICE_LEGACY_SYNC)) {
     bench_device_open(driver, device.info.flags | TL_DEVICE_LEGACY_SYNC, &legacy);
     rig.legacy = &legacy;
   }
   const bool constants_right = gemm_check_constants(rig.device) && gemm_check_constants(rig.legacy);
   if (constants_right) {
     bench_report_note(&report, "40 matmuls of 60x90 ones by 90x80 twos give 180 everywhere.");
-    if (!asked->managed) rig.peer = open_peer(&device, &report);
+    if (!asked->managed && !asked->experts) rig.peer = open_peer(&device, &report);
     if (asked->layers) {
       run_layers(&rig, asked, &report);
+    } else if (asked->experts) {
+      gemm_experts_run(&rig, &report);
     } else {
       run_rows(&rig, &rows, asked, &report);
     }
