@@ -73,6 +73,10 @@ tl_library(
     name = "gemm_cases",
     srcs = ["gemm/%s.c" % name for name in _GEMM_HOST],
     hdrs = ["gemm/%s.h" % name for name in _GEMM_HOST],
+    visibility = [
+        "//tests/bench:__pkg__",
+        "//tools/tune:__pkg__",
+    ],
     deps = [":common"],
 )
 
