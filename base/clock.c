@@ -72,13 +72,16 @@ bool tl_spinner_again(const tl_spinner *spinner) {
   return true;
 }
 
+uint64_t tl_nap_length(uint64_t waited_ns) {
+  return tl_min(tl_max(waited_ns / NAP_FRACTION, SHORTEST_NAP_NS), LONGEST_NAP_NS);
+}
+
 bool tl_nap(uint64_t start, uint64_t deadline) {
   const uint64_t now = tl_now_ns();
   if (now >= deadline) {
     return false;
   }
-  const uint64_t wanted = tl_max((now - start) / NAP_FRACTION, SHORTEST_NAP_NS);
-  const uint64_t length = tl_min(tl_min(wanted, LONGEST_NAP_NS), deadline - now);
+  const uint64_t length = tl_min(tl_nap_length(now - start), deadline - now);
   nanosleep(&(struct timespec){.tv_nsec = (long)length}, NULL);
   return true;
 }

@@ -32,5 +32,6 @@ bool tl_spinner_again(const tl_spinner *spinner);
 // Sleeps between two polls of something that has been awaited since `start`: for a 64th of that
 // time, and 2 ms at most. False, without sleeping, once the deadline has passed.
 bool tl_nap(uint64_t start, uint64_t deadline);
+uint64_t tl_nap_length(uint64_t waited_ns);
 
 #endif  // BASE_CLOCK_H_

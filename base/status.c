@@ -47,12 +47,23 @@ const char *tl_status_name(tl_status status) {
 
 const char *tl_last_error(void) { return message; }
 
+void tl_make_printable(char *text) {
+  for (unsigned char *at = (unsigned char *)text; *at; ++at) {
+    if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0) {
+      at[0] = at[1] = '?';
+    } else if ((*at < ' ' && *at != '\n' && *at != '\t') || *at == 0x7f) {
+      *at = '?';
+    }
+  }
+}
+
 void tl_set_message(const char *format, ...) {
   char text[TL_MESSAGE_SIZE];
   va_list arguments;
   va_start(arguments, format);
   (void)vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
+  tl_make_printable(text);
   memcpy(message, text, strlen(text) + 1);
 }
 

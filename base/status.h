@@ -2,6 +2,7 @@
 #ifndef BASE_STATUS_H_
 #define BASE_STATUS_H_
 
+#include "base/fork.h"
 #include "base/inline.h"
 #include "tideline/status.h"
 
@@ -21,13 +22,20 @@ __attribute__((format(printf, 1, 2), cold)) void tl_set_message(const char *form
 // Sets the message and evaluates to `status`. A macro, so that analysers see the value.
 #define TL_FAIL(status, ...) (tl_set_message(__VA_ARGS__), (status))
 
-// Refuses a NULL argument of the enclosing function, by name.
+// Every public call that gives a status starts with this, or with TL_REQUIRE().
+#define TL_REFUSE_IN_CHILD() TL_TRY(TL_UNLIKELY(tl_is_forked_child) ? tl_fork_refuse() : TL_OK)
+
+// The same, and refuses a NULL argument of the enclosing function, by name.
 #define TL_REQUIRE(argument)                                                      \
   do {                                                                            \
+    TL_REFUSE_IN_CHILD();                                                         \
     if (!(argument)) {                                                            \
       return TL_FAIL(TL_INVALID_ARGUMENT, "%s: %s is NULL", __func__, #argument); \
     }                                                                             \
   } while (0)
+
+// Replaces the characters that could steer a terminal, in text that may hold a caller's labels.
+void tl_make_printable(char *text);
 
 bool tl_status_is_known(tl_status status);
 

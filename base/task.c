@@ -67,9 +67,3 @@ tl_task_queue tl_take_deferred(void) {
   deferred = (tl_task_queue){0};
   return tasks;
 }
-
-void tl_defer_all(tl_task_queue tasks) {
-  for (tl_task *task = NULL; (task = tl_task_pop(&tasks));) {
-    tl_task_push(&deferred, task);
-  }
-}

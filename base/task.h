@@ -26,9 +26,8 @@ void tl_defer(tl_task *task, void (*run)(tl_task *task));
 // deferred task, which would recurse.
 void tl_run_deferred(void);
 
-// Gives this thread's tasks to the caller; and makes tasks this thread's.
+// Gives this thread's tasks to the caller.
 tl_task_queue tl_take_deferred(void);
-void tl_defer_all(tl_task_queue tasks);
 
 // Brackets the caller's code where it runs under a lock of the library. Meanwhile no task runs, and
 // tl_check_unlocked() refuses the public calls that could wait for that lock.

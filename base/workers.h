@@ -1,38 +1,62 @@
-// Threads that start on demand, for tasks that block. A task never waits for another's thread.
+// The library's threads. All devices share them; they start on demand, and end when they are idle.
+// One of them at a time is the watcher, which polls the GPUs and never blocks.
 #ifndef BASE_WORKERS_H_
 #define BASE_WORKERS_H_
 
 #include "base/task.h"
 
+// One device's tasks.
 typedef struct tl_workers tl_workers;
 
 tl_status tl_workers_create(tl_workers **out_workers);
 
-// Runs the task on an idle thread or a new one, then the tasks that it deferred. Fails only if a
-// thread is needed and cannot be started.
-tl_status tl_workers_post(tl_workers *workers, tl_task *task, void (*run)(tl_task *task));
-
-// Has another thread run this thread's deferred tasks. After a stop, or if it cannot, runs them
-// here.
-void tl_workers_take_over_deferred(tl_workers *workers);
-
-typedef enum tl_serial {
-  TL_SERIAL_CALLBACKS,  // The caller's own code.
-  TL_SERIAL_CLEAN_UPS,  // Giving back what stalls behind the device.
-  TL_SERIAL_COUNT,
-} tl_serial;
-
-// Runs the task after those given to the same series before it, and never two at once. It cannot
-// fail: after a stop, or if no thread can be started, this thread takes the series on as deferred
-// work.
-void tl_workers_post_serial(tl_workers *workers, tl_serial serial, tl_task *task,
-                            void (*run)(tl_task *task));
-
-// Ends the threads once their tasks are done. It waits for that unless the caller is itself a
-// worker, since two of those could wait for each other. Later tasks get threads that end with them.
+// Waits for the tasks that were posted, unless the caller is itself a worker, since two of those
+// could wait for each other. The last device to stop also waits for the idle threads to end.
 void tl_workers_stop(tl_workers *workers);
 
 // Does not wait.
 void tl_workers_release(tl_workers *workers);
+
+bool tl_is_watcher(void);
+
+// ---- Tasks that may block. Each is followed by the tasks that it deferred. ----
+
+typedef struct tl_errand {
+  tl_task task;
+  void (*run)(struct tl_errand *errand);
+  tl_workers *workers;
+} tl_errand;
+
+// Runs the errand on an idle thread or a new one. False if no thread can be started.
+bool tl_workers_start(tl_workers *workers, tl_errand *errand, void (*run)(tl_errand *errand));
+
+typedef enum tl_series {
+  // These two run their tasks in order, and never two at once.
+  TL_SERIES_CALLBACKS,  // The caller's own code.
+  TL_SERIES_CLEAN_UPS,  // Giving back what stalls behind the device.
+  // This one gets a further thread whenever all of its threads are stuck.
+  TL_SERIES_ANY_ORDER,
+  TL_SERIES_COUNT,
+} tl_series;
+
+// It cannot fail: after a stop, or if no thread can be started, this thread takes the series on as
+// deferred work.
+void tl_workers_post(tl_workers *workers, tl_series series, tl_task *task,
+                     void (*run)(tl_task *task));
+
+// Keeps a caller from piling up clean-ups: waits briefly while many are queued and they move.
+void tl_workers_throttle(tl_workers *workers);
+
+// ---- The watcher ----
+
+// Has the watcher run the errand once, after a nap unless `soon`. The errand may post itself again.
+// Its deferred tasks go to other threads. False if it has to wait until a thread can be started.
+bool tl_workers_poll(tl_workers *workers, tl_errand *errand, void (*run)(tl_errand *errand),
+                     bool soon);
+
+// A hold keeps one thread alive while a device is open, so that the watcher can start whatever
+// happens. False, with the hold taken even so, if there is no thread yet; each hold tries anew.
+bool tl_workers_hold(void);
+void tl_workers_unhold(void);
 
 #endif  // BASE_WORKERS_H_

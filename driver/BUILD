@@ -8,7 +8,7 @@ tl_library(
     visibility = [
         "//driver/emulator:__pkg__",
         "//kernels:__subpackages__",
-        "//pool:__pkg__",
+        "//pool:__subpackages__",
         "//scheduler:__subpackages__",
         "//semaphores:__pkg__",
         "//tests/shim:__subpackages__",

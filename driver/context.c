@@ -196,6 +196,7 @@ static void destroy(tl_context *context) {
   tl_error_release(context->lost);
   pthread_mutex_destroy(&context->lock);
   tl_free(context);
+  tl_fork_count_context(-1);
 }
 
 static tl_status attach(tl_context *context) {
@@ -221,6 +222,7 @@ tl_status tl_context_open(const tl_driver *driver, uint32_t ordinal, tl_context 
   if (!context) {
     return TL_NO_HOST_MEMORY("a device");
   }
+  tl_fork_count_context(1);
   context->driver = driver;
   context->ordinal = ordinal;
   pthread_mutex_init(&context->lock, NULL);

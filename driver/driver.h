@@ -6,6 +6,7 @@
 #include <cudaTypedefs.h>
 
 #include "base/status.h"
+#include "driver/checker.h"
 #include "driver/twin.h"
 
 // X(field, symbol, version): `version` is that of the symbol's PFN typedef, and the one that the
@@ -87,6 +88,11 @@
   X(graph_exec_destroy, cuGraphExecDestroy, 10000)                \
   X(graph_exec_set_kernel, cuGraphExecKernelNodeSetParams, 12000) \
   X(graph_launch, cuGraphLaunch, 10000)                           \
+  X(launch_host_function, cuLaunchHostFunc, 10000)                \
+  X(stream_get_capture, cuStreamGetCaptureInfo, 11030)            \
+  X(user_object_create, cuUserObjectCreate, 11030)                \
+  X(user_object_release, cuUserObjectRelease, 11030)              \
+  X(graph_retain_object, cuGraphRetainUserObject, 11030)          \
   X(func_get_parameter, cuFuncGetParamInfo, 12040)                \
   X(tensor_map_encode, cuTensorMapEncodeTiled, 12000)             \
   X(max_active_clusters, cuOccupancyMaxActiveClusters, 11070)     \
@@ -103,6 +109,7 @@ typedef struct tl_driver {
   CUresult (*attach_twin)(CUfunction function, const tl_twin *twin);
   // Tells the checker that the calling thread is about to touch registered host memory.
   void (*note_host_access)(const void *memory, size_t size, bool write);
+  const tl_checker *checker;
 } tl_driver;
 
 #endif  // DRIVER_DRIVER_H_

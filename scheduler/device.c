@@ -9,7 +9,9 @@
 #include "base/profiler.h"
 #include "driver/emulator/emulator.h"
 #include "driver/loader.h"
+#include "pool/backend/create.h"
 #include "pool/buffer/import.h"
+#include "pool/buffer/leaks.h"
 #include "scheduler/queue/queue.h"
 #include "semaphores/semaphore.h"
 #include "tideline/interop.h"
@@ -183,7 +185,7 @@ static tl_queue *detach_queue(tl_device *device) {
 }
 
 void tl_device_close(tl_device *device) {
-  if (!device) {
+  if (!device || tl_is_forked_child) {
     return;
   }
   tl_error *cancelled =
@@ -201,11 +203,11 @@ void tl_device_close(tl_device *device) {
     tl_queue_release_deferred(queue);
   }
   tl_lanes_drain(device->lanes);
-  tl_lanes_retire(device->lanes);
+  tl_lanes_retire(device->lanes, TL_MAX_LANES);
   tl_run_deferred();
   tl_workers_stop(device->lanes->workers);
   if (device->on_leak) {
-    tl_pool_set_report_leaks(device->pool_set, device->on_leak, device->on_leak_data);
+    tl_report_leaks(device->pool_set, device->on_leak, device->on_leak_data);
   }
   tl_device_release(device);
   tl_run_deferred();
@@ -227,6 +229,12 @@ tl_status tl_device_get_staging_stats(tl_device *device, tl_staging_stats *out_s
   return TL_WRITE_STRUCT(tl_staging_stats, limit_bytes, &stats, out_stats);
 }
 
+tl_status tl_device_reset_staging_peak(tl_device *device) {
+  TL_REQUIRE(device);
+  tl_staging_reset_peak(device->staging);
+  return TL_OK;
+}
+
 tl_status tl_device_trim_staging(tl_device *device, uint64_t *out_released) {
   TL_REQUIRE(device);
   uint64_t released = 0;
@@ -239,7 +247,7 @@ tl_status tl_device_trim_staging(tl_device *device, uint64_t *out_released) {
 
 tl_status tl_device_check(tl_device *device) {
   TL_REQUIRE(device);
-  tl_lanes_retire(device->lanes);
+  tl_lanes_retire(device->lanes, TL_MAX_LANES);
   return tl_return(tl_context_check(device->context));
 }
 

@@ -5,7 +5,7 @@ tl_library(
     srcs = glob(["*.c"]),
     hdrs = glob(["*.h"]),
     visibility = [
-        "//pool:__pkg__",
+        "//pool:__subpackages__",
         "//scheduler:__subpackages__",
         "//tests/shim:__subpackages__",
     ],

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/inline.h"
+#include "semaphores/capture.h"
 
 static bool grow(tl_fences *fences) {
   const uint32_t capacity = fences->count * 2;
@@ -56,6 +57,16 @@ tl_status tl_fences_stream_wait(const tl_fences *fences, tl_lane *lane) {
   return TL_OK;
 }
 
+bool tl_fences_poll(const tl_fences *fences, tl_fence *busy) {
+  for (uint32_t i = 0; i < fences->count; ++i) {
+    const tl_fence fence = tl_fences_items(fences)[i];
+    if (!tl_fence_poll_once(fence, busy) && !fence.lane->context->lost) {
+      return false;
+    }
+  }
+  return true;
+}
+
 tl_status tl_fences_wait(const tl_fences *fences) {
   for (uint32_t i = 0; i < fences->count; ++i) {
     TL_TRY(tl_fence_wait(tl_fences_items(fences)[i], TL_FOREVER));
@@ -65,7 +76,7 @@ tl_status tl_fences_wait(const tl_fences *fences) {
 
 void tl_fences_wait_unless_captured(const tl_fences *fences) {
   for (uint32_t i = 0; i < fences->count; ++i) {
-    if (!tl_lane_is_captured(tl_fences_items(fences)[i].lane)) {
+    if (!tl_fence_is_behind_capture(tl_fences_items(fences)[i])) {
       (void)tl_fence_wait(tl_fences_items(fences)[i], TL_FOREVER);
     }
   }

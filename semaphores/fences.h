@@ -57,6 +57,10 @@ bool tl_fences_precede(const tl_fences *fences, const tl_lane *lane);
 tl_status tl_fences_stream_wait(const tl_fences *fences, tl_lane *lane);
 tl_status tl_fences_wait(const tl_fences *fences);
 
+// tl_fence_poll_once() for every fence. On a lost device nothing runs any more, so all count as
+// completed.
+bool tl_fences_poll(const tl_fences *fences, tl_fence *busy);
+
 // For a wait that is only worth trying: this thread may be the one that has to end a capture.
 void tl_fences_wait_unless_captured(const tl_fences *fences);
 

@@ -29,7 +29,7 @@ static tl_status look(request *wait) {
   size_t reached = wait->count;
   size_t missing = wait->count;
   for (size_t i = wait->count; i-- > 0;) {
-    // One missing point settles a wait for all, so the others need no driver call yet.
+    // One missing point decides a wait for all, so the others need no driver call yet.
     const tl_point point = wait->points[i];
     const bool ask = wait->any || missing == wait->count;
     const bool is_reached = ask ? tl_semaphore_poll(point.semaphore, point.value)
@@ -91,16 +91,18 @@ static tl_status block(request *wait, uint64_t deadline) {
       return status;
     }
   }
-  wake_up few[4];
-  wake_up *wake_ups = wait->count <= 4 ? few : tl_calloc(wait->count, sizeof *wake_ups);
-  if (!wake_ups) {
-    return TL_NO_HOST_MEMORY("a wait");
+  // With no memory or no thread for a sleep, it polls, and keeps trying.
+  tl_status status = TL_NOT_READY;
+  for (bool slept = false; !slept && status == TL_NOT_READY; status = look(wait)) {
+    wake_up few[4];
+    wake_up *wake_ups = wait->count <= 4 ? few : tl_calloc(wait->count, sizeof *wake_ups);
+    slept = (wake_ups && sleep_on(wait, wake_ups, deadline) == TL_OK) ||
+            !tl_nap(spinner.start, deadline);
+    if (wake_ups != few) {
+      tl_free(wake_ups);
+    }
   }
-  const tl_status status = sleep_on(wait, wake_ups, deadline);
-  if (wake_ups != few) {
-    tl_free(wake_ups);
-  }
-  return status == TL_OK ? look(wait) : status;
+  return status;
 }
 
 __attribute__((cold)) static tl_status block_traced(request *wait, uint64_t deadline) {
@@ -118,6 +120,7 @@ __attribute__((cold)) static tl_status block_traced(request *wait, uint64_t dead
 }
 
 static tl_status wait_for(request *wait, uint64_t timeout_ns) {
+  TL_REFUSE_IN_CHILD();
   TL_TRY(tl_check_unlocked("wait"));
   if (wait->count == 0) {
     return TL_OK;

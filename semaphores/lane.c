@@ -3,18 +3,24 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/inline.h"
+#include "base/math.h"
 #include "base/profiler.h"
+#include "semaphores/capture.h"
 #include "semaphores/lanes.h"
 
 // Records poll this often, which is what recycles events when nobody waits. A query in the middle
 // of a stream of launches costs microseconds.
 enum { POLL_INTERVAL = 128, FIRST_RING_SIZE = 64 };
 
+// With fewer calls than this in flight, the driver's queue has room, and a record cannot block.
+enum { SAFE_BACKLOG = 256 };
+
 // An event is recorded again only when it has no users: the ring is one, and so is each thread that
 // has it in a driver call. Otherwise that thread would bind to the newer record.
 struct tl_event {
   CUevent handle;
   uint32_t users;
+  uint64_t calls;  // The lane's, at the record.
   tl_event *next_spare;
 };
 
@@ -34,6 +40,7 @@ tl_status tl_lane_create(tl_lanes *owner, uint32_t index, int priority, tl_lane 
   lane->context = owner->context;
   lane->index = index;
   lane->priority = priority;
+  tl_dlist_init(&lane->idle_link);
   *out_lane = lane;
   return TL_OK;
 }
@@ -42,7 +49,7 @@ static tl_event **slot(const tl_lane *lane, uint64_t ticket) {
   return &lane->ring[ticket & (lane->ring_size - 1)];
 }
 
-static void drop_locked(tl_lane *lane, tl_event *event) {
+static void release_event_locked(tl_lane *lane, tl_event *event) {
   if (--event->users == 0) {
     event->next_spare = lane->spare;
     lane->spare = event;
@@ -53,21 +60,31 @@ static void advance_locked(tl_lane *lane, uint64_t ticket) {
   if (ticket <= lane->completed) {
     return;
   }
+  atomic_store_explicit(&lane->completed_calls, (*slot(lane, ticket))->calls, memory_order_relaxed);
   for (uint64_t done = lane->completed + 1; done <= ticket; ++done) {
-    drop_locked(lane, *slot(lane, done));
+    release_event_locked(lane, *slot(lane, done));
   }
   atomic_store_explicit(&lane->completed, ticket, memory_order_release);
 }
 
-void tl_lane_destroy(tl_lane *lane) {
-  advance_locked(lane, lane->recorded);
-  while (lane->spare) {
-    tl_event *event = lane->spare;
-    lane->spare = event->next_spare;
+static void destroy_spare_events(tl_lane *lane) {
+  tl_spin_lock(&lane->lock);
+  tl_event *event = lane->spare;
+  lane->spare = NULL;
+  tl_spin_unlock(&lane->lock);
+  for (tl_event *next = NULL; event; event = next) {
+    next = event->next_spare;
     TL_CU_UNDO(lane->context, event_destroy, event->handle);
     tl_free(event);
   }
-  TL_CU_UNDO(lane->context, stream_destroy, lane->own_stream);
+}
+
+void tl_lane_destroy(tl_lane *lane) {
+  advance_locked(lane, lane->recorded);
+  destroy_spare_events(lane);
+  if (lane->own_stream) {
+    TL_CU_UNDO(lane->context, stream_destroy, lane->own_stream);
+  }
   tl_free((void *)lane->ring);
   tl_free(lane);
 }
@@ -86,7 +103,7 @@ static tl_event *borrow_event(tl_fence fence) {
 
 static void return_event(tl_fence fence, tl_event *event, bool completed) {
   tl_spin_lock(&fence.lane->lock);
-  drop_locked(fence.lane, event);
+  release_event_locked(fence.lane, event);
   if (completed) {
     advance_locked(fence.lane, fence.ticket);
   }
@@ -142,7 +159,7 @@ static tl_status grow_ring_locked(tl_lane *lane) {
 }
 
 // Gives an event with one user, and makes room for it in the ring.
-static tl_status take_event(tl_lane *lane, tl_event **out_event) {
+static tl_status alloc_event(tl_lane *lane, tl_event **out_event) {
   tl_spin_lock(&lane->lock);
   tl_status status =
       lane->recorded - lane->completed < lane->ring_size ? TL_OK : grow_ring_locked(lane);
@@ -169,113 +186,108 @@ static tl_status take_event(tl_lane *lane, tl_event **out_event) {
   return TL_OK;
 }
 
-// These take `record_lock` as given. A stream whose state is unknown fails its next call anyway.
-static bool captured_locked(tl_lane *lane) {
-  if (!lane->wrapped) {
-    return false;
-  }
-  // Every alloc on a wrapped stream asks, and the question is allowed in any capture mode.
-  tl_scope scope = {0};
-  CUcontext current = NULL;
-  if (lane->context->driver->ctx_get_current(&current) != CUDA_SUCCESS ||
-      current != lane->context->handle) {
-    tl_context_enter_to_clean_up(lane->context, &scope);
-  }
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  const CUresult result = lane->context->driver->stream_is_capturing(lane->stream, &status);
-  tl_context_leave(&scope);
-  return result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
-         (result == CUDA_SUCCESS && status != CU_STREAM_CAPTURE_STATUS_NONE);
-}
-
-static tl_status refuse_if(bool captured) {
-  return captured ? TL_FAIL(TL_INVALID_STATE, "a wrapped stream is being captured") : TL_OK;
-}
-
-bool tl_lane_is_captured(tl_lane *lane) {
-  if (!lane->wrapped) {
-    return false;
-  }
-  tl_spin_lock(&lane->record_lock);
-  const bool captured = captured_locked(lane);
-  tl_spin_unlock(&lane->record_lock);
-  return captured;
-}
-
-TL_NEVER_INLINE tl_status tl_lane_check_capture_slowly(tl_lane *lane) {
-  return refuse_if(tl_lane_is_captured(lane));
-}
-
-void tl_lane_await_end_of_capture(tl_lane *lane) {
-  for (const uint64_t start = tl_now_ns(); tl_lane_is_captured(lane);) {
-    (void)tl_nap(start, TL_FOREVER);
-  }
-}
-
 CUstream tl_lane_lock_stream(tl_lane *lane) {
-  if (lane->wrapped) {
-    tl_lane_await_end_of_capture(lane);
-  }
-  tl_spin_lock(&lane->record_lock);
+  tl_lane_await_end_of_capture(lane);
+  tl_spin_acquire(&lane->record_lock);
   return lane->stream;
 }
 
-void tl_lane_unlock_stream(tl_lane *lane) { tl_spin_unlock(&lane->record_lock); }
+void tl_lane_unlock_stream(tl_lane *lane) { tl_spin_release(&lane->record_lock); }
 
 // The stream's owner may begin a capture at any moment. A record that lands in one adds nothing to
 // it, but any use of that event would spoil the capture, so the question is asked again afterwards.
 static tl_status record_locked(tl_lane *lane, CUevent event) {
   TL_TRY(TL_CU(lane->context, event_record, event, lane->stream));
-  return refuse_if(captured_locked(lane));
+  return tl_lane_check_capture(lane);
 }
 
 static tl_status record_next(tl_lane *lane) {
-  TL_TRY(refuse_if(captured_locked(lane)));
+  TL_TRY(tl_lane_check_capture(lane));
   const uint64_t ticket = lane->recorded + 1;
   if (ticket % POLL_INTERVAL == 0) {
     catch_up(lane);
   }
   tl_event *event = NULL;
-  TL_TRY(take_event(lane, &event));
+  TL_TRY(alloc_event(lane, &event));
   // From here on, work that another thread puts on the stream may land after this record, so it
   // must get the next ticket.
-  atomic_store(&lane->claimed, ticket);
+  atomic_store(&lane->reserved, ticket);
+  event->calls = atomic_load_explicit(&lane->calls, memory_order_relaxed);
   const tl_status status = record_locked(lane, event->handle);
   tl_spin_lock(&lane->lock);
   if (status == TL_OK) {
     *slot(lane, ticket) = event;
     atomic_store_explicit(&lane->recorded, ticket, memory_order_release);
   } else {
-    drop_locked(lane, event);
+    release_event_locked(lane, event);
   }
   tl_spin_unlock(&lane->lock);
   return status;
 }
 
-tl_status tl_fence_record(tl_fence fence) {
+// Releases `record_lock`.
+static tl_status record_through(tl_fence fence) {
   tl_lane *lane = fence.lane;
-  if (!lane || lane->recorded >= fence.ticket) {
-    return TL_OK;
-  }
-  TL_TRY(tl_context_check(lane->context));
-  tl_scope scope;
-  tl_status status = tl_context_enter(lane->context, &scope);
-  tl_spin_lock(&lane->record_lock);
+  tl_scope scope = {0};
+  tl_status status = tl_context_check(lane->context);
+  status = status == TL_OK ? tl_context_enter(lane->context, &scope) : status;
   while (status == TL_OK && lane->recorded < fence.ticket) {
     status = record_next(lane);
   }
-  tl_spin_unlock(&lane->record_lock);
+  tl_spin_release(&lane->record_lock);
   tl_context_leave(&scope);
   return status;
 }
 
+tl_status tl_fence_record(tl_fence fence) {
+  if (!fence.lane || fence.lane->recorded >= fence.ticket) {
+    return TL_OK;
+  }
+  tl_spin_acquire(&fence.lane->record_lock);
+  return record_through(fence);
+}
+
+static void record_wanted(tl_task *task) {
+  tl_lane *lane = TL_CONTAINER(task, tl_lane, record_task);
+  (void)tl_fence_record((tl_fence){lane, lane->wanted});
+  lane->wanted = 0;
+  tl_lanes_release(lane->owner);
+}
+
+// Nobody counts the calls on a wrapped stream.
+static bool may_be_full(const tl_lane *lane) {
+  const uint64_t completed = lane->completed + lane->completed_calls;
+  return lane->wrapped || lane->recorded + lane->calls - completed >= SAFE_BACKLOG;
+}
+
+bool tl_fence_try_record(tl_fence fence) {
+  tl_lane *lane = fence.lane;
+  if (!lane || lane->recorded >= fence.ticket) {
+    return true;
+  }
+  if (may_be_full(lane)) {
+    (void)ask_driver((tl_fence){lane, lane->recorded});
+  }
+  if (!may_be_full(lane) && tl_spin_try_acquire(&lane->record_lock)) {
+    return record_through(fence) == TL_OK;
+  }
+  if (atomic_compare_exchange_strong(&lane->wanted, &(uint64_t){0}, tl_lane_fence(lane).ticket)) {
+    tl_lanes_retain(lane->owner);
+    tl_workers_post(lane->owner->workers, TL_SERIES_ANY_ORDER, &lane->record_task, record_wanted);
+  }
+  return false;
+}
+
 bool tl_fence_poll(tl_fence fence) {
-  return tl_fence_seen(fence) || (tl_fence_record(fence) == TL_OK && ask_driver(fence));
+  return tl_fence_seen(fence) || (tl_fence_try_record(fence) && ask_driver(fence));
 }
 
 tl_status tl_lane_stream_wait(tl_lane *lane, tl_fence fence) {
   if (tl_lane_is_after(lane, fence)) {
     return TL_OK;
+  }
+  if (lane->capturable && tl_lane_is_captured(lane)) {
+    return tl_capture_wait(lane, fence);
   }
   TL_TRY(tl_fence_record(fence));
   tl_event *event = borrow_event(fence);
@@ -284,19 +296,28 @@ tl_status tl_lane_stream_wait(tl_lane *lane, tl_fence fence) {
   }
   tl_scope scope;
   tl_status status = tl_context_enter(lane->context, &scope);
-  tl_spin_lock(&lane->record_lock);
-  if (status == TL_OK && (status = refuse_if(captured_locked(lane))) == TL_OK) {
+  tl_spin_acquire(&lane->record_lock);
+  if (status == TL_OK && (status = tl_lane_check_capture(lane)) == TL_OK) {
     status = TL_CU(lane->context, stream_wait_event, lane->stream, event->handle, 0);
   }
-  tl_spin_unlock(&lane->record_lock);
+  tl_spin_release(&lane->record_lock);
   tl_context_leave(&scope);
   return_event(fence, event, false);
   TL_TRY(status);
   if (fence.lane->owner == lane->owner) {
     // A racing store of a lower ticket only costs a wait that was not needed.
-    atomic_store_explicit(&lane->followed[fence.lane->index], fence.ticket, memory_order_release);
+    atomic_store_explicit(&lane->awaited[fence.lane->index], fence.ticket, memory_order_release);
   }
   return TL_OK;
+}
+
+// `record_lock` is held.
+static void set_stream(tl_lane *lane, CUstream stream, bool wrapped) {
+  tl_spin_lock(&lane->stream_lock);
+  lane->stream = stream;
+  lane->wrapped = wrapped;
+  lane->capturable = wrapped && stream && stream != CU_STREAM_LEGACY;
+  tl_spin_unlock(&lane->stream_lock);
 }
 
 static tl_status move_locked(tl_lane *lane, CUstream stream, bool wrapped) {
@@ -308,34 +329,68 @@ static tl_status move_locked(tl_lane *lane, CUstream stream, bool wrapped) {
     return_event(end, event, false);
     TL_TRY(status);
   }
-  lane->stream = stream;
-  lane->wrapped = wrapped;
+  set_stream(lane, stream, wrapped);
   return TL_OK;
 }
 
 static tl_status move(tl_lane *lane, CUstream stream, bool wrapped) {
   tl_scope scope;
   TL_TRY(tl_context_enter(lane->context, &scope));
-  tl_spin_lock(&lane->record_lock);
+  tl_spin_acquire(&lane->record_lock);
   const tl_status status = move_locked(lane, stream, wrapped);
-  tl_spin_unlock(&lane->record_lock);
+  tl_spin_release(&lane->record_lock);
   tl_context_leave(&scope);
   return status;
 }
 
-tl_status tl_lane_wrap(tl_lane *lane, CUstream stream) { return move(lane, stream, true); }
+// For when one of the two streams cannot take part in a stream wait.
+static void move_by_host_wait(tl_lane *lane, CUstream stream, bool wrapped) {
+  (void)tl_fence_wait(tl_lane_fence(lane), TL_FOREVER);
+  (void)tl_lane_lock_stream(lane);
+  set_stream(lane, stream, wrapped);
+  tl_lane_unlock_stream(lane);
+}
 
-tl_status tl_lane_unwrap(tl_lane *lane) {
-  TL_TRY(tl_lane_check_capture(lane));
-  if (move(lane, lane->own_stream, false) != TL_OK) {
-    // The caller is about to destroy its stream, so the host makes the order instead.
-    (void)tl_fence_wait(tl_lane_fence(lane), TL_FOREVER);
-    (void)tl_lane_lock_stream(lane);
-    lane->stream = lane->own_stream;
-    lane->wrapped = false;
-    tl_lane_unlock_stream(lane);
+tl_status tl_lane_wrap(tl_lane *lane, CUstream stream) {
+  if (!tl_stream_is_captured(lane->context, stream)) {
+    return move(lane, stream, true);
   }
+  move_by_host_wait(lane, stream, true);
   return TL_OK;
+}
+
+bool tl_lane_unwrap(tl_lane *lane) {
+  if (tl_lane_is_captured(lane)) {
+    return false;
+  }
+  if (lane->wrapped && move(lane, lane->own_stream, false) != TL_OK) {
+    move_by_host_wait(lane, lane->own_stream, false);  // The caller is about to destroy its stream.
+  }
+  return true;
+}
+
+// Destroys the stream that the lane is left without: its own, or after a failure `replacement`.
+static tl_status replace_stream(tl_lane *lane, CUstream stream, CUstream replacement) {
+  const tl_status status = move(lane, stream, false);
+  CUstream unused = status == TL_OK ? lane->own_stream : replacement;
+  lane->own_stream = status == TL_OK ? replacement : lane->own_stream;
+  if (unused) {
+    TL_CU_UNDO(lane->context, stream_destroy, unused);
+  }
+  return status;
+}
+
+tl_status tl_lane_renew_stream(tl_lane *lane, int priority) {
+  CUstream stream = NULL;
+  TL_TRY(TL_CU(lane->context, stream_create, &stream, CU_STREAM_NON_BLOCKING, priority));
+  TL_TRY(replace_stream(lane, stream, stream));
+  lane->priority = priority;
+  return TL_OK;
+}
+
+void tl_lane_shed_stream(tl_lane *lane, CUstream idle_stream) {
+  (void)replace_stream(lane, idle_stream, NULL);
+  destroy_spare_events(lane);
 }
 
 static bool is_due(const tl_lane *lane, uint64_t ticket) {
@@ -371,50 +426,38 @@ void tl_lane_retire(tl_lane *lane) {
 }
 
 // If the stream has hung, no later event will cause the trace to be written.
-static bool nap(uint64_t start, uint64_t deadline) {
+static void flush_trace(void) {
   if (tl_profiler_is_on()) {
     tl_profiler_flush_if_due();
   }
-  return tl_nap(start, deadline);
 }
 
 // Polls the oldest ticket, never the watched one: a wait for an earlier one may come later.
-static void watch(tl_task *task) {
-  tl_lane *lane = TL_CONTAINER(task, tl_lane, watch_task);
-  uint64_t last_progress = tl_now_ns();
-  for (bool more = true; more;) {
-    tl_spin_lock(&lane->lock);
-    const tl_fence oldest = {lane, lane->completed + 1};
-    more = lane->watching = !is_due(lane, lane->watched);
-    tl_spin_unlock(&lane->lock);
-    tl_lane_retire(lane);
-    // Issuing another GPU's work can block, and this lane's waiters must not wait for that.
-    tl_workers_take_over_deferred(lane->owner->workers);
-    if (more && !ask_driver(oldest) && !lane->context->lost) {
-      (void)nap(last_progress, TL_FOREVER);
-    } else {
-      last_progress = tl_now_ns();
-    }
+static void watch(tl_errand *errand) {
+  tl_lane *lane = TL_CONTAINER(errand, tl_lane, watch_errand);
+  const uint64_t oldest = lane->completed + 1;
+  const bool moved = oldest <= lane->recorded && ask_driver((tl_fence){lane, oldest});
+  tl_spin_lock(&lane->lock);
+  const bool more = lane->watching = !is_due(lane, lane->watched);
+  tl_spin_unlock(&lane->lock);
+  tl_lane_retire(lane);
+  flush_trace();
+  if (more) {
+    (void)tl_workers_poll(lane->owner->workers, errand, watch, moved);
+  } else {
+    tl_lanes_release(lane->owner);
   }
-  tl_lanes_release(lane->owner);
 }
 
-tl_status tl_fence_watch(tl_fence fence) {
+bool tl_fence_watch(tl_fence fence) {
   tl_lane *lane = fence.lane;
-  tl_status status = TL_OK;
   tl_spin_lock(&lane->lock);
-  if (fence.ticket > lane->watched && !lane->watching) {
-    status = tl_workers_post(lane->owner->workers, &lane->watch_task, watch);
-    if (status == TL_OK) {
-      tl_lanes_retain(lane->owner);
-      lane->watching = true;
-    }
-  }
-  if (status == TL_OK && fence.ticket > lane->watched) {
-    lane->watched = fence.ticket;
-  }
+  const bool starts = fence.ticket > lane->watched && !lane->watching;
+  lane->watching |= starts;
+  lane->watched = tl_max(lane->watched, fence.ticket);
   tl_spin_unlock(&lane->lock);
-  return status;
+  return !starts ||
+         tl_workers_poll(tl_lanes_retain(lane->owner)->workers, &lane->watch_errand, watch, true);
 }
 
 // The wait of last resort, when no event can be recorded.
@@ -423,13 +466,8 @@ static tl_status synchronize_stream(tl_lane *lane) {
   TL_TRY(tl_context_check(context));
   tl_scope scope;
   tl_context_enter_to_clean_up(context, &scope);
-  // Only a wrapped stream can be destroyed meanwhile, and holding the lock stalls every record.
-  const bool wrapped = lane->wrapped;
-  const CUresult result =
-      context->driver->stream_synchronize(wrapped ? tl_lane_lock_stream(lane) : lane->own_stream);
-  if (wrapped) {
-    tl_lane_unlock_stream(lane);
-  }
+  const CUresult result = context->driver->stream_synchronize(tl_lane_lock_stream(lane));
+  tl_lane_unlock_stream(lane);
   tl_context_leave(&scope);
   return result == CUDA_SUCCESS
              ? TL_OK
@@ -450,7 +488,11 @@ tl_status tl_fence_wait(tl_fence fence, uint64_t deadline) {
   const tl_spinner spinner = tl_spinner_start(deadline);
   while (!ask_driver(fence)) {
     TL_TRY(tl_context_check(fence.lane->context));
-    if (!tl_spinner_again(&spinner) && !nap(spinner.start, deadline)) {
+    if (tl_spinner_again(&spinner)) {
+      continue;
+    }
+    flush_trace();
+    if (!tl_nap(spinner.start, deadline)) {
       return TL_FAIL(TL_TIMEOUT, "timed out while the queue's work was still running");
     }
   }

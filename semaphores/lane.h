@@ -27,17 +27,29 @@ typedef struct tl_completion {
 typedef struct tl_lane {
   tl_lanes *owner;
   tl_context *context;
-  // Its own, or while it is `wrapped` the caller's. Both change under `record_lock`, so anything
-  // but the queue that has the lane uses the stream under that lock.
+  // Its own; or while it is `wrapped` the caller's; or while it has none, its device's idle stream.
+  // These change under both `record_lock` and `stream_lock`, so anything but the queue that has the
+  // lane uses the stream under one of those. Only the first is held across calls that can block.
   CUstream _Atomic stream;
   atomic_bool wrapped;
+  atomic_bool
+      capturable;  // It is wrapped, and not the legacy stream, which no capture can begin on.
+  tl_spinlock stream_lock;
   CUstream own_stream;
   uint32_t index;  // In its owner.
   int priority;
-  bool taken;  // By a queue. Guarded by the owner's lock.
 
-  // completed <= recorded <= claimed. A ticket is claimed just before its record is made.
-  _Atomic uint64_t claimed, recorded, completed;
+  // Guarded by the owner's lock.
+  bool released;       // By its queue, and not yet idle.
+  tl_dlist idle_link;  // Among the owner's idle lanes.
+
+  // About how many calls its queue has made on the stream, and how many of those have completed.
+  _Atomic uint64_t calls, completed_calls;
+  _Atomic uint64_t wanted;  // A ticket that another thread is recording, or 0.
+  tl_task record_task;
+
+  // completed <= recorded <= reserved. A ticket is reserved just before its record is made.
+  _Atomic uint64_t reserved, recorded, completed;
   tl_spinlock record_lock;  // Keeps records in ticket order. Taken before `lock`.
 
   tl_spinlock lock;  // Guards the fields below, and is never held across a driver call.
@@ -47,7 +59,7 @@ typedef struct tl_lane {
   tl_completion *first_completion, *last_completion;  // In ticket order.
   uint64_t watched;                                   // The watcher runs until this has completed.
   bool watching;
-  tl_task watch_task;
+  tl_errand watch_errand;
 
   // Its track in the trace file, or 0. The queue that has the lane sets the first two.
   uint32_t track;
@@ -55,11 +67,11 @@ typedef struct tl_lane {
   _Atomic uint64_t track_end;  // When its latest slice ended.
 
   // For each lane of the device, a ticket that this stream already waits for.
-  _Atomic uint64_t followed[TL_MAX_LANES];
+  _Atomic uint64_t awaited[TL_MAX_LANES];
 } tl_lane;
 
 typedef struct tl_fence {
-  tl_lane *lane;  // NULL marks nothing.
+  tl_lane *lane;  // NULL is a fence that has completed.
   uint64_t ticket;
 } tl_fence;
 
@@ -67,24 +79,28 @@ typedef struct tl_fence {
 tl_status tl_lane_create(tl_lanes *owner, uint32_t index, int priority, tl_lane **out_lane);
 void tl_lane_destroy(tl_lane *lane);
 
-// Moves the lane to the caller's stream, or back to its own. Later work follows the earlier.
+// Inside a scope, for a lane that no queue has. The first gives it a new stream, and the second
+// destroys its stream and its spare events, and leaves it on the device's idle stream.
+tl_status tl_lane_renew_stream(tl_lane *lane, int priority);
+void tl_lane_shed_stream(tl_lane *lane, CUstream idle_stream);
+
+// Moves the lane to the caller's stream, or back to its own. Later work runs after the earlier.
+// Only during a capture does the second give false, and change nothing.
 tl_status tl_lane_wrap(tl_lane *lane, CUstream stream);
-tl_status tl_lane_unwrap(tl_lane *lane);
+bool tl_lane_unwrap(tl_lane *lane);
 
-// Refuses a wrapped stream that is being captured: work would join the capture, and a query spoil
-// it. Records and follows are refused then too, and a wait with no deadline lasts until it has
-// ended.
-tl_status tl_lane_check_capture_slowly(tl_lane *lane);
-
-static inline tl_status tl_lane_check_capture(tl_lane *lane) {
-  return atomic_load_explicit(&lane->wrapped, memory_order_relaxed)
-             ? tl_lane_check_capture_slowly(lane)
-             : TL_OK;
+// Counts calls that the lane's queue is about to make on the stream. The queue is locked.
+static inline void tl_lane_count_calls(tl_lane *lane, uint64_t count) {
+  const uint64_t before = atomic_load_explicit(&lane->calls, memory_order_relaxed);
+  atomic_store_explicit(&lane->calls, before + count, memory_order_relaxed);
 }
 
-// The same as a question, which leaves this thread's message alone.
-bool tl_lane_is_captured(tl_lane *lane);
-void tl_lane_await_end_of_capture(tl_lane *lane);
+// Tells a checker that the caller may now know of the lane's work. See checker.h.
+static inline void tl_lane_observe(const tl_lane *lane) {
+  if (lane->context->driver->checker) {
+    lane->context->driver->checker->observe(lane->stream);
+  }
+}
 
 // For a call on another queue's stream that cannot be refused. Blocks while that is being captured.
 CUstream tl_lane_lock_stream(tl_lane *lane);
@@ -92,7 +108,7 @@ void tl_lane_unlock_stream(tl_lane *lane);
 
 // The fence of everything that is on the stream now.
 static inline tl_fence tl_lane_fence(tl_lane *lane) {
-  return (tl_fence){lane, atomic_load(&lane->claimed) + 1};
+  return (tl_fence){lane, atomic_load(&lane->reserved) + 1};
 }
 
 // Whether the host already knows that the fence has completed. Makes no driver call.
@@ -105,13 +121,17 @@ static inline bool tl_fence_seen(tl_fence fence) {
 static inline bool tl_lane_is_after(const tl_lane *lane, tl_fence fence) {
   return fence.lane == lane || tl_fence_seen(fence) ||
          (fence.lane->owner == lane->owner &&
-          atomic_load(&lane->followed[fence.lane->index]) >= fence.ticket);
+          atomic_load(&lane->awaited[fence.lane->index]) >= fence.ticket);
 }
 
 // Makes the fence's event record, unless it has been made.
 tl_status tl_fence_record(tl_fence fence);
 
-// Asks the driver whether the fence has completed, recording it first if need be.
+// The same without blocking: true if it has been made. Where the stream may be full, another thread
+// makes it soon.
+bool tl_fence_try_record(tl_fence fence);
+
+// Asks the driver whether the fence has completed, trying to record it first. It never blocks.
 bool tl_fence_poll(tl_fence fence);
 
 // The same for one of many fences. `busy`, zero at first, remembers one that has not completed,
@@ -125,15 +145,16 @@ static inline bool tl_fence_poll_once(tl_fence fence, tl_fence *busy) {
   return completed;
 }
 
-// Blocks until the fence has completed. Gives TL_TIMEOUT or TL_DEVICE_LOST; with a deadline of
-// TL_FOREVER it has no other way to fail.
+// Blocks until the fence has completed, and so through a capture that keeps it from being recorded.
+// Gives TL_TIMEOUT or TL_DEVICE_LOST; with a deadline of TL_FOREVER it has no other way to fail.
 tl_status tl_fence_wait(tl_fence fence, uint64_t deadline);
 
 // Blocks in one of the driver's own synchronising calls until all that is on the stream now has
 // completed. The driver's pools notice only those: a query that succeeds does not count.
 tl_status tl_lane_synchronize(tl_lane *lane);
 
-// Orders later work on `lane` after the fence, which is on the same GPU.
+// Orders later work on `lane` after the fence, which is on the same GPU. During a capture of the
+// lane the host waits for it instead.
 tl_status tl_lane_stream_wait(tl_lane *lane, tl_fence fence);
 
 // Queues a completion for a recorded ticket, no lower than any queued before. False, with nothing
@@ -143,7 +164,8 @@ bool tl_lane_add_completion(tl_lane *lane, tl_completion *completion);
 // Runs the completions that are known to be due. Call it with no lock held.
 void tl_lane_retire(tl_lane *lane);
 
-// Has a thread poll the lane's events, and run its completions, up to a recorded fence.
-tl_status tl_fence_watch(tl_fence fence);
+// Has the watcher poll the lane's events, and run its completions, up to a recorded fence. False if
+// that has to wait until a thread can be started.
+bool tl_fence_watch(tl_fence fence);
 
 #endif  // SEMAPHORES_LANE_H_

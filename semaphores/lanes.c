@@ -1,6 +1,10 @@
 #include "semaphores/lanes.h"
 
 #include "base/alloc.h"
+#include "base/math.h"
+
+// Idle lanes beyond these give their streams back.
+enum { MOST_IDLE_STREAMS = 8 };
 
 tl_status tl_lanes_create(tl_context *context, tl_lanes **out_lanes) {
   tl_lanes *lanes = tl_calloc(1, sizeof *lanes);
@@ -15,6 +19,8 @@ tl_status tl_lanes_create(tl_context *context, tl_lanes **out_lanes) {
   atomic_init(&lanes->refs, 1);
   lanes->context = tl_context_retain(context);
   pthread_mutex_init(&lanes->lock, NULL);
+  tl_dlist_init(&lanes->idle);
+  tl_dlist_init(&lanes->captures);
   *out_lanes = lanes;
   return TL_OK;
 }
@@ -31,6 +37,9 @@ static void destroy(tl_task *task) {
   for (uint32_t i = 0; i < lanes->count; ++i) {
     tl_lane_destroy(lanes->all[i]);
   }
+  if (lanes->idle_stream) {
+    TL_CU_UNDO(lanes->context, stream_destroy, lanes->idle_stream);
+  }
   tl_context_leave(&scope);
   tl_workers_release(lanes->workers);
   tl_context_release(lanes->context);
@@ -46,63 +55,115 @@ void tl_lanes_release(tl_lanes *lanes) {
 
 static tl_fence last_record(tl_lane *lane) { return (tl_fence){lane, lane->recorded}; }
 
+// The lanes are locked.
 static tl_status add_lane(tl_lanes *lanes, int priority, tl_lane **out_lane) {
   const uint32_t index = lanes->count;
   if (index == TL_MAX_LANES) {
     return TL_FAIL(TL_OUT_OF_MEMORY, "a device can have %d queues, busy released ones included",
                    TL_MAX_LANES);
   }
-  tl_scope scope;
-  TL_TRY(tl_context_enter(lanes->context, &scope));
-  const tl_status status = tl_lane_create(lanes, index, priority, out_lane);
-  tl_context_leave(&scope);
-  TL_TRY(status);
+  TL_TRY(tl_lane_create(lanes, index, priority, out_lane));
   lanes->all[index] = *out_lane;
   lanes->count = index + 1;
   return TL_OK;
 }
 
-tl_status tl_lanes_acquire(tl_lanes *lanes, int priority, tl_lane **out_lane) {
+static tl_status acquire_in_scope(tl_lanes *lanes, int priority, tl_lane **out_lane) {
+  tl_status status = TL_OK;
   tl_lane *lane = NULL;
   pthread_mutex_lock(&lanes->lock);
-  for (uint32_t i = 0; i < lanes->count && !lane; ++i) {
-    tl_lane *candidate = lanes->all[i];
-    if (!candidate->taken && candidate->priority == priority &&
-        tl_fence_seen(last_record(candidate))) {
-      lane = candidate;
-    }
-  }
-  const tl_status status = lane ? TL_OK : add_lane(lanes, priority, &lane);
-  if (status == TL_OK) {
-    lane->taken = true;
-    *out_lane = lane;
+  if (tl_dlist_empty(&lanes->idle)) {
+    status = add_lane(lanes, priority, &lane);
+  } else {
+    lane = TL_CONTAINER(lanes->idle.next, tl_lane, idle_link);
+    tl_dlist_remove(&lane->idle_link);
+    lanes->idle_streams -= lane->own_stream != NULL;
   }
   pthread_mutex_unlock(&lanes->lock);
+  TL_TRY(status);
+  if ((!lane->own_stream || lane->priority != priority) &&
+      (status = tl_lane_renew_stream(lane, priority)) != TL_OK) {
+    tl_lanes_recycle(lane);
+    return status;
+  }
+  *out_lane = lane;
+  return TL_OK;
+}
+
+tl_status tl_lanes_acquire(tl_lanes *lanes, int priority, tl_lane **out_lane) {
+  tl_scope scope;
+  TL_TRY(tl_context_enter(lanes->context, &scope));
+  const tl_status status = acquire_in_scope(lanes, priority, out_lane);
+  tl_context_leave(&scope);
   return status;
 }
 
-void tl_lanes_recycle(tl_lane *lane) {
-  pthread_mutex_lock(&lane->owner->lock);
-  lane->taken = false;
-  pthread_mutex_unlock(&lane->owner->lock);
+static void shed_stream(tl_lanes *lanes, tl_lane *lane) {
+  tl_scope scope;
+  tl_context_enter_to_clean_up(lanes->context, &scope);
+  pthread_mutex_lock(&lanes->lock);
+  if (!lanes->idle_stream) {
+    (void)lanes->context->driver->stream_create(&lanes->idle_stream, CU_STREAM_NON_BLOCKING, 0);
+  }
+  CUstream idle_stream = lanes->idle_stream;
+  pthread_mutex_unlock(&lanes->lock);
+  if (idle_stream) {
+    tl_lane_shed_stream(lane, idle_stream);
+  }
+  tl_context_leave(&scope);
 }
 
-tl_status tl_lanes_check_captures(tl_lanes *lanes) {
-  for (uint32_t i = 0; i < lanes->count; ++i) {
-    TL_TRY(tl_lane_check_capture(lanes->all[i]));
+// For a lane that only this thread has. One that was released during a capture is still wrapped.
+void tl_lanes_recycle(tl_lane *lane) {
+  tl_lanes *lanes = lane->owner;
+  const bool idle = tl_lane_unwrap(lane) && tl_fence_seen(last_record(lane));
+  pthread_mutex_lock(&lanes->lock);
+  const bool sheds = idle && lane->own_stream && lanes->idle_streams >= MOST_IDLE_STREAMS;
+  if (sheds) {
+    pthread_mutex_unlock(&lanes->lock);
+    shed_stream(lanes, lane);
+    pthread_mutex_lock(&lanes->lock);
   }
+  lane->released = !idle;
+  if (idle) {
+    tl_dlist_insert_after(lane->own_stream ? &lanes->idle : lanes->idle.prev, &lane->idle_link);
+    lanes->idle_streams += lane->own_stream != NULL;
+  }
+  pthread_mutex_unlock(&lanes->lock);
+}
+
+tl_status tl_lanes_helper(tl_lanes *lanes, tl_lane **out_lane) {
+  tl_lane *made = NULL;
+  if (!lanes->helper) {
+    TL_TRY(tl_lanes_acquire(lanes, lanes->context->caps.lowest_priority, &made));
+    if (!atomic_compare_exchange_strong(&lanes->helper, &(tl_lane *){NULL}, made)) {
+      tl_lanes_recycle(made);
+    }
+  }
+  *out_lane = lanes->helper;
   return TL_OK;
 }
 
 void tl_lanes_drain(tl_lanes *lanes) {
   for (uint32_t i = 0; i < lanes->count; ++i) {
     (void)tl_fence_wait(tl_lane_fence(lanes->all[i]), TL_FOREVER);
+    tl_lane_observe(lanes->all[i]);
   }
 }
 
-void tl_lanes_retire(tl_lanes *lanes) {
-  for (uint32_t i = 0; i < lanes->count; ++i) {
-    (void)tl_fence_poll(last_record(lanes->all[i]));
-    tl_lane_retire(lanes->all[i]);
+void tl_lanes_retire(tl_lanes *lanes, uint32_t most) {
+  const uint32_t count = lanes->count, polled = (uint32_t)tl_min(count, most);
+  const uint32_t first = atomic_fetch_add(&lanes->next_to_poll, polled);
+  for (uint32_t i = 0; i < polled; ++i) {
+    tl_lane *lane = lanes->all[((uint64_t)first + i) % count];
+    const bool completed = tl_fence_poll(last_record(lane));
+    tl_lane_retire(lane);
+    pthread_mutex_lock(&lanes->lock);
+    const bool recycles = completed && lane->released;
+    lane->released &= !recycles;
+    pthread_mutex_unlock(&lanes->lock);
+    if (recycles) {
+      tl_lanes_recycle(lane);
+    }
   }
 }

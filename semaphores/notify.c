@@ -1,10 +1,13 @@
 // Completion callbacks and pollable descriptors, for event loops.
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/eventfd.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "semaphores/semaphore.h"
 
 // It does not retain its semaphore, whose destruction cancels it: nothing else could end a wait on
@@ -14,9 +17,8 @@ typedef struct notification {
   tl_task task;
   tl_workers *workers;  // Used only while the semaphore is locked.
   tl_error *error;
-  tl_callback callback;  // NULL for a descriptor.
+  tl_callback callback;
   void *user_data;
-  int descriptor;  // The library's own duplicate, so that the caller may close theirs at any time.
 } notification;
 
 static void call_back(tl_task *task) {
@@ -31,64 +33,130 @@ static void call_back(tl_task *task) {
 static void post_callback(tl_waiter *waiter, tl_error *error) {
   notification *pending = TL_CONTAINER(waiter, notification, waiter);
   pending->error = tl_error_retain(error);
-  tl_workers_post_serial(pending->workers, TL_SERIAL_CALLBACKS, &pending->task, call_back);
+  tl_workers_post(pending->workers, TL_SERIES_CALLBACKS, &pending->task, call_back);
 }
 
-static void make_readable(tl_waiter *waiter, tl_error *error) {
-  (void)error;
-  notification *pending = TL_CONTAINER(waiter, notification, waiter);
-  (void)eventfd_write(pending->descriptor, 1);
-  close(pending->descriptor);
-  tl_free(pending);
-}
-
-// On success the notification may already be gone.
-static tl_status start(tl_semaphore *semaphore, uint64_t value, notification wanted) {
-  notification *pending = tl_malloc(sizeof *pending);
-  if (!pending) {
-    return TL_NO_HOST_MEMORY("a notification");
-  }
-  *pending = wanted;
-  pending->workers = semaphore->home->workers;
+// After a success the waiter may already be gone.
+static tl_status start(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter) {
   // A callback may release the caller's reference before this call is over.
   tl_ref(&semaphore->refs);
-  const tl_status status = tl_semaphore_watch(semaphore, value, &pending->waiter);
+  const tl_status status = tl_semaphore_watch(semaphore, value, waiter);
   tl_semaphore_release_deferred(semaphore);
-  if (status != TL_OK) {
-    tl_free(pending);
-  }
-  return tl_return(status);
+  return status;
 }
 
 tl_status tl_semaphore_notify(tl_semaphore *semaphore, uint64_t value, tl_callback callback,
                               void *user_data) {
   TL_REQUIRE(semaphore);
   TL_REQUIRE(callback);
-  return start(semaphore, value,
-               (notification){.waiter = {.notify = post_callback, .who = "a callback"},
-                              .callback = callback,
-                              .user_data = user_data});
+  notification *pending = tl_malloc(sizeof *pending);
+  if (!pending) {
+    return TL_NO_HOST_MEMORY("a notification");
+  }
+  *pending = (notification){.waiter = {.notify = post_callback, .who = "a callback"},
+                            .workers = semaphore->home->workers,
+                            .callback = callback,
+                            .user_data = user_data};
+  const tl_status status = start(semaphore, value, &pending->waiter);
+  if (status != TL_OK) {
+    tl_free(pending);
+  }
+  return tl_return(status);
+}
+
+// ---- Descriptors ----
+
+// The caller has one end of a pair of datagram sockets, which polls and reads as an eventfd does.
+// Unlike an eventfd, it lets the library find out that every copy of that end has been closed:
+// connecting to its name again is then refused.
+typedef struct descriptor {
+  tl_waiter waiter;
+  tl_dlist link;  // In its semaphore, and guarded by its lock.
+  int own_end;
+  struct sockaddr_un name;
+} descriptor;
+
+static void destroy(descriptor *pending) {
+  tl_dlist_remove(&pending->link);
+  close(pending->own_end);
+  tl_free(pending);
+}
+
+static void make_readable(tl_waiter *waiter, tl_error *error) {
+  (void)error;
+  descriptor *pending = TL_CONTAINER(waiter, descriptor, waiter);
+  (void)send(pending->own_end, &(uint64_t){1}, sizeof(uint64_t), MSG_NOSIGNAL);
+  destroy(pending);
+}
+
+// Forgets the descriptors that the caller has closed, each time that their number has doubled.
+static void sweep(tl_semaphore *semaphore, bool now) {
+  tl_spin_lock(&semaphore->lock);
+  if (now || semaphore->descriptors_until_sweep-- == 0) {
+    semaphore->descriptors_until_sweep = 0;
+    TL_DLIST_EACH(link, &semaphore->descriptors) {
+      descriptor *pending = TL_CONTAINER(link, descriptor, link);
+      if (pending->waiter.state == TL_WAITER_WATCHING &&
+          connect(pending->own_end, (const struct sockaddr *)&pending->name,
+                  sizeof pending->name) != 0 &&
+          errno == ECONNREFUSED) {
+        tl_semaphore_cancel_locked(semaphore, &pending->waiter);
+        destroy(pending);
+      } else {
+        ++semaphore->descriptors_until_sweep;
+      }
+    }
+  }
+  tl_spin_unlock(&semaphore->lock);
+}
+
+// The name is abstract, and only the other end can send to it.
+static tl_status open_pair(tl_semaphore *semaphore, descriptor *pending, int *out_fd) {
+  int ends[2];
+  const int type = SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
+  sweep(semaphore, false);
+  if (socketpair(AF_UNIX, type, 0, ends) != 0) {
+    sweep(semaphore, true);
+    if (socketpair(AF_UNIX, type, 0, ends) != 0) {
+      return TL_FAIL(TL_OUT_OF_MEMORY, "could not open a file descriptor (errno %d)", errno);
+    }
+  }
+  pending->name.sun_family = AF_UNIX;
+  (void)snprintf(pending->name.sun_path + 1, sizeof pending->name.sun_path - 1,
+                 "tideline-%d-%d-%" PRIu64, getpid(), ends[0], tl_now_ns());
+  if (bind(ends[0], (const struct sockaddr *)&pending->name, sizeof pending->name) != 0) {
+    tl_set_message("could not name a socket (errno %d)", errno);
+    close(ends[0]);
+    close(ends[1]);
+    return TL_OUT_OF_MEMORY;
+  }
+  *out_fd = ends[0];
+  pending->own_end = ends[1];
+  return TL_OK;
 }
 
 tl_status tl_semaphore_open_fd(tl_semaphore *semaphore, uint64_t value, int *out_fd) {
   TL_REQUIRE(semaphore);
   TL_REQUIRE(out_fd);
-  const int theirs = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-  const int ours = theirs < 0 ? -1 : fcntl(theirs, F_DUPFD_CLOEXEC, 0);
-  const tl_status status =
-      ours < 0 ? TL_FAIL(TL_OUT_OF_MEMORY, "could not open a file descriptor (errno %d)", errno)
-               : start(semaphore, value,
-                       (notification){.waiter = {.notify = make_readable, .who = "a descriptor"},
-                                      .descriptor = ours});
-  if (status == TL_OK) {
+  descriptor *pending = tl_calloc(1, sizeof *pending);
+  int theirs = -1;
+  tl_status status =
+      pending ? open_pair(semaphore, pending, &theirs) : TL_NO_HOST_MEMORY("a descriptor");
+  if (status != TL_OK) {
+    tl_free(pending);
+    return status;
+  }
+  pending->waiter = (tl_waiter){.notify = make_readable, .who = "a descriptor"};
+  tl_spin_lock(&semaphore->lock);
+  tl_dlist_append(&semaphore->descriptors, &pending->link);
+  tl_spin_unlock(&semaphore->lock);
+  if ((status = start(semaphore, value, &pending->waiter)) == TL_OK) {
     *out_fd = theirs;
-    return TL_OK;
-  }
-  if (ours >= 0) {
-    close(ours);
-  }
-  if (theirs >= 0) {
+  } else {
     close(theirs);
+    tl_spin_lock(&semaphore->lock);
+    destroy(pending);
+    tl_spin_unlock(&semaphore->lock);
   }
-  return status;
+  return tl_return(status);
 }

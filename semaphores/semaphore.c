@@ -10,7 +10,21 @@ const char *tl_semaphore_name(const tl_semaphore *semaphore) {
   return semaphore->label[0] ? semaphore->label : "unlabelled";
 }
 
-static tl_promise *promise_of(tl_dlist *link) { return TL_CONTAINER(link, tl_promise, link); }
+// Call it after a waiter has left `watching`.
+static void update_hold(tl_semaphore *semaphore) {
+  if (semaphore->holds_thread && !semaphore->watching.least) {
+    semaphore->holds_thread = false;
+    tl_workers_unhold();
+  }
+}
+
+// Tells a checker that the caller has looked at the semaphore.
+static void observe(tl_semaphore *semaphore) {
+  CUstream stream = semaphore->unobserved ? atomic_exchange(&semaphore->unobserved, NULL) : NULL;
+  if (stream) {
+    semaphore->home->context->driver->checker->observe(stream);
+  }
+}
 
 static tl_waiter *pop_waiter(tl_min_heap *heap, uint64_t limit) {
   tl_heap_node *node = tl_min_heap_pop(heap, limit);
@@ -24,6 +38,7 @@ static void release_waiters(tl_semaphore *semaphore, uint64_t limit, tl_error *e
     waiter->state = TL_WAITER_IDLE;
     waiter->notify(waiter, error);
   }
+  update_hold(semaphore);
 }
 
 static void raise_locked(tl_semaphore *semaphore, uint64_t value) {
@@ -33,29 +48,10 @@ static void raise_locked(tl_semaphore *semaphore, uint64_t value) {
   }
 }
 
-// The link of the lowest promise of at least `value`, or the head if there is none. Waits are
-// mostly for the newest promise or for the oldest.
-static tl_dlist *first_promise(tl_semaphore *semaphore, uint64_t value) {
-  tl_dlist *head = &semaphore->promises;
-  if (tl_dlist_empty(head) || promise_of(head->next)->value >= value) {
-    return head->next;
-  }
-  tl_dlist *link = head;
-  while (promise_of(link->prev)->value >= value) {
-    link = link->prev;
-  }
-  return link;
-}
-
-// Raises the value by the completed promises of at least `least`, and stops once it is `enough`.
+// Raises the value by completed promises, if one is of at least `least`, until it is `enough`.
 static void poll_locked(tl_semaphore *semaphore, uint64_t least, uint64_t enough) {
-  tl_fence busy = {0};
-  for (tl_dlist *link = first_promise(semaphore, least);
-       link != &semaphore->promises && semaphore->value < enough; link = link->next) {
-    const tl_promise *promise = promise_of(link);
-    if (promise->value > semaphore->value && tl_fence_poll_once(promise->fence, &busy)) {
-      raise_locked(semaphore, promise->value);
-    }
+  if (semaphore->value < enough) {
+    raise_locked(semaphore, tl_promises_poll(&semaphore->promises, least, enough));
   }
 }
 
@@ -65,7 +61,9 @@ bool tl_semaphore_poll(tl_semaphore *semaphore, uint64_t value) {
     poll_locked(semaphore, value, value);
     tl_spin_unlock(&semaphore->lock);
   }
-  return semaphore->value >= value;
+  const bool reached = semaphore->value >= value;
+  observe(semaphore);
+  return reached;
 }
 
 static void fail_locked(tl_semaphore *semaphore, tl_error *error) {
@@ -76,7 +74,7 @@ static void fail_locked(tl_semaphore *semaphore, tl_error *error) {
   poll_locked(semaphore, 0, UINT64_MAX);
   semaphore->error = tl_error_retain(error);
   release_waiters(semaphore, UINT64_MAX, error);
-  TL_DLIST_EACH(link, &semaphore->following) {
+  TL_DLIST_EACH(link, &semaphore->stream_waiters) {
     tl_waiter *waiter = TL_CONTAINER(link, tl_waiter, link);
     if (waiter->node.key > semaphore->value) {
       waiter->notify(waiter, error);
@@ -115,37 +113,17 @@ static bool is_foreign(const tl_waiter *waiter) {
 }
 
 // Lower promises are watched too, since their jobs hold references that a notification waits to see
-// go. A watcher passes every earlier ticket, so one mark for each run of a lane's promises is
-// enough.
-static tl_status watch_promises(tl_semaphore *semaphore) {
-  tl_fence watched = {0};
-  for (tl_dlist *link = semaphore->promises.prev; link != &semaphore->promises; link = link->prev) {
-    const tl_fence fence = promise_of(link)->fence;
-    if (fence.lane != watched.lane || fence.ticket > watched.ticket) {
-      TL_TRY(tl_fence_watch(fence));
-      watched = fence;
-    }
+// go. False if the watcher cannot start yet.
+static bool start_watching(tl_semaphore *semaphore, tl_waiter *waiter) {
+  bool held = true;
+  if (!semaphore->holds_thread) {
+    semaphore->holds_thread = true;
+    held = tl_workers_hold();
+    tl_promises_watch(&semaphore->promises);
   }
-  return TL_OK;
-}
-
-static tl_status start_watching(tl_semaphore *semaphore, tl_waiter *waiter) {
-  TL_TRY(watch_promises(semaphore));
   waiter->state = TL_WAITER_WATCHING;
   tl_min_heap_insert(&semaphore->watching, &waiter->node);
-  return TL_OK;
-}
-
-// A stream that waited for another GPU's event would run on, and succeed, if that GPU were lost. So
-// work stays parked until such a promise has been kept.
-static void await_other_gpu(tl_semaphore *semaphore, tl_waiter *waiter) {
-  waiter->state = TL_WAITER_IDLE;
-  const tl_status status = start_watching(semaphore, waiter);
-  if (status != TL_OK) {
-    tl_error *error = tl_error_capture(status);
-    waiter->notify(waiter, error);
-    tl_error_release(error);
-  }
+  return held;
 }
 
 static bool shares_gpu(const tl_lane *lane, tl_fence fence) {
@@ -153,8 +131,10 @@ static bool shares_gpu(const tl_lane *lane, tl_fence fence) {
 }
 
 static void bind_waiter(tl_semaphore *semaphore, tl_waiter *waiter, tl_fence fence) {
+  // A stream that waited for another GPU's event would run on, and succeed, if that GPU were lost.
+  // So work stays parked until such a promise has been kept.
   if (!shares_gpu(waiter->lane, fence)) {
-    await_other_gpu(semaphore, waiter);
+    (void)start_watching(semaphore, waiter);
     return;
   }
   waiter->fence = fence;
@@ -162,12 +142,13 @@ static void bind_waiter(tl_semaphore *semaphore, tl_waiter *waiter, tl_fence fen
     tl_lanes_retain(fence.lane->owner);
   }
   waiter->state = TL_WAITER_STREAM_WAITING;
-  tl_dlist_append(&semaphore->following, &waiter->link);
+  tl_dlist_append(&semaphore->stream_waiters, &waiter->link);
   waiter->notify(waiter, NULL);
 }
 
 // Starts a wait. True if that already ended it.
-static bool settle_locked(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter) {
+static bool ends_at_once(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter) {
+  observe(semaphore);
   waiter->node.key = value;
   waiter->state = TL_WAITER_IDLE;
   waiter->fence = (tl_fence){0};
@@ -178,28 +159,29 @@ static bool settle_locked(tl_semaphore *semaphore, uint64_t value, tl_waiter *wa
   return true;
 }
 
-// The cheapest promise of at least `value` for `lane` to follow: one that it is already after, or
+// The cheapest promise of at least `value` for `lane` to wait for: one that it is already after, or
 // else the lowest. The search is short, so that a wait costs the same however many are in flight.
 static const tl_promise *choose_promise(tl_semaphore *semaphore, uint64_t value,
                                         const tl_lane *lane, bool own_gpu_only) {
-  tl_dlist *first = first_promise(semaphore, value);
-  while (own_gpu_only && first != &semaphore->promises &&
-         !shares_gpu(lane, promise_of(first)->fence)) {
-    first = first->next;
+  tl_promises *promises = &semaphore->promises;
+  const tl_promise *first = tl_promises_find(promises, value);
+  while (own_gpu_only && first && !shares_gpu(lane, first->fence)) {
+    first = tl_promises_next(promises, first);
   }
-  tl_dlist *link = first;
-  for (int looks = 0; looks < 8 && link != &semaphore->promises; ++looks, link = link->next) {
-    const tl_fence fence = promise_of(link)->fence;
-    if (tl_lane_is_after(lane, fence) && (!own_gpu_only || shares_gpu(lane, fence))) {
-      return promise_of(link);
+  const tl_promise *promise = first;
+  for (int looks = 0; looks < 8 && promise;
+       ++looks, promise = tl_promises_next(promises, promise)) {
+    if (tl_lane_is_after(lane, promise->fence) &&
+        (!own_gpu_only || shares_gpu(lane, promise->fence))) {
+      return promise;
     }
   }
-  return first == &semaphore->promises ? NULL : promise_of(first);
+  return first;
 }
 
 void tl_semaphore_stream_wait(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter) {
   tl_spin_lock(&semaphore->lock);
-  if (!settle_locked(semaphore, value, waiter)) {
+  if (!ends_at_once(semaphore, value, waiter)) {
     const tl_promise *promise =
         choose_promise(semaphore, value, waiter->lane, waiter->own_gpu_only);
     if (promise) {
@@ -230,19 +212,20 @@ tl_status tl_semaphore_watch(tl_semaphore *semaphore, uint64_t value, tl_waiter 
   tl_status status = TL_OK;
   tl_spin_lock(&semaphore->lock);
   poll_locked(semaphore, value, value);
-  if (!settle_locked(semaphore, value, waiter)) {
-    status = start_watching(semaphore, waiter);
+  if (!ends_at_once(semaphore, value, waiter) && !start_watching(semaphore, waiter)) {
+    tl_semaphore_cancel_locked(semaphore, waiter);
+    status = TL_FAIL(TL_OUT_OF_MEMORY, "could not start a thread to watch the GPU");
   }
   tl_spin_unlock(&semaphore->lock);
   return status;
 }
 
-void tl_semaphore_cancel(tl_semaphore *semaphore, tl_waiter *waiter) {
-  tl_spin_lock(&semaphore->lock);
+void tl_semaphore_cancel_locked(tl_semaphore *semaphore, tl_waiter *waiter) {
   if (waiter->state == TL_WAITER_PARKED) {
     tl_min_heap_remove(&semaphore->parked, &waiter->node);
   } else if (waiter->state == TL_WAITER_WATCHING) {
     tl_min_heap_remove(&semaphore->watching, &waiter->node);
+    update_hold(semaphore);
   } else if (waiter->state == TL_WAITER_STREAM_WAITING) {
     tl_dlist_remove(&waiter->link);
     if (is_foreign(waiter)) {
@@ -250,33 +233,59 @@ void tl_semaphore_cancel(tl_semaphore *semaphore, tl_waiter *waiter) {
     }
   }
   waiter->state = TL_WAITER_IDLE;
+}
+
+void tl_semaphore_cancel(tl_semaphore *semaphore, tl_waiter *waiter) {
+  tl_spin_lock(&semaphore->lock);
+  tl_semaphore_cancel_locked(semaphore, waiter);
   tl_spin_unlock(&semaphore->lock);
 }
 
-tl_status tl_semaphore_promise(tl_semaphore *semaphore, tl_promise *promise) {
+// Only one stream is remembered, and a waiter is a look that has already been taken.
+static void note_unobserved(tl_semaphore *semaphore, const tl_lane *lane) {
+  if (semaphore->unobserved != lane->stream) {
+    observe(semaphore);
+  }
+  semaphore->unobserved = lane->stream;
+  if (semaphore->watching.least || semaphore->parked.least) {
+    observe(semaphore);
+  }
+}
+
+void tl_semaphore_promise(tl_semaphore *semaphore, tl_promise *promise) {
   tl_spin_lock(&semaphore->lock);
+  if (semaphore->home->context->driver->checker) {
+    note_unobserved(semaphore, promise->fence.lane);
+  }
   if (tl_fence_seen(promise->fence)) {
     raise_locked(semaphore, promise->value);
   }
-  const tl_status status = semaphore->watching.least ? tl_fence_watch(promise->fence) : TL_OK;
-  if (status == TL_OK) {
-    tl_dlist_insert_after(first_promise(semaphore, promise->value)->prev, &promise->link);
-    if (promise->value > semaphore->highest_promise) {
-      atomic_store_explicit(&semaphore->highest_promise, promise->value, memory_order_relaxed);
-    }
-    tl_waiter *waiter = NULL;
-    while ((waiter = pop_waiter(&semaphore->parked, promise->value))) {
-      bind_waiter(semaphore, waiter, promise->fence);
-    }
+  if (semaphore->watching.least) {
+    (void)tl_fence_watch(promise->fence);
+  }
+  tl_promises_add(&semaphore->promises, promise);
+  if (promise->value > semaphore->highest_promise) {
+    atomic_store_explicit(&semaphore->highest_promise, promise->value, memory_order_relaxed);
+  }
+  tl_waiter *waiter = NULL;
+  while ((waiter = pop_waiter(&semaphore->parked, promise->value))) {
+    bind_waiter(semaphore, waiter, promise->fence);
   }
   tl_spin_unlock(&semaphore->lock);
-  return status;
+}
+
+// True if it was in flight.
+static bool withdraw(tl_semaphore *semaphore, tl_promise *promise) {
+  const bool in_flight = !tl_dlist_empty(&promise->link);
+  if (in_flight) {
+    tl_promises_remove(&semaphore->promises, promise);
+  }
+  return in_flight;
 }
 
 void tl_semaphore_keep(tl_semaphore *semaphore, tl_promise *promise) {
   tl_spin_lock(&semaphore->lock);
-  if (!tl_dlist_empty(&promise->link)) {
-    tl_dlist_remove(&promise->link);
+  if (withdraw(semaphore, promise)) {
     raise_locked(semaphore, promise->value);
   }
   tl_spin_unlock(&semaphore->lock);
@@ -284,7 +293,7 @@ void tl_semaphore_keep(tl_semaphore *semaphore, tl_promise *promise) {
 
 void tl_semaphore_break(tl_semaphore *semaphore, tl_promise *promise, tl_error *error) {
   tl_spin_lock(&semaphore->lock);
-  tl_dlist_remove(&promise->link);
+  (void)withdraw(semaphore, promise);
   fail_locked(semaphore, error);
   tl_spin_unlock(&semaphore->lock);
 }
@@ -339,8 +348,9 @@ tl_status tl_semaphore_new(tl_lanes *home, const tl_semaphore_options *options,
   atomic_init(&semaphore->value, chosen.initial_value);
   semaphore->home = tl_lanes_retain(home);
   tl_copy_label(semaphore->label, chosen.label);
-  tl_dlist_init(&semaphore->promises);
-  tl_dlist_init(&semaphore->following);
+  tl_promises_init(&semaphore->promises);
+  tl_dlist_init(&semaphore->descriptors);
+  tl_dlist_init(&semaphore->stream_waiters);
   tl_dlist_init(&semaphore->listener.link);
   semaphore->listener.notify = on_loss;
   const tl_status status = tl_context_listen(home->context, &semaphore->listener);
@@ -359,6 +369,9 @@ void tl_semaphore_retain(tl_semaphore *semaphore) {
 }
 
 void tl_semaphore_release(tl_semaphore *semaphore) {
+  if (tl_is_forked_child) {
+    return;
+  }
   tl_semaphore_release_deferred(semaphore);
   tl_run_deferred();
 }
@@ -380,6 +393,7 @@ tl_status tl_semaphore_query(tl_semaphore *semaphore, uint64_t *out_value) {
   // The poll may have found the device lost.
   tl_run_deferred();
   *out_value = semaphore->value;
+  observe(semaphore);
   return end_call(semaphore, tl_error_report(semaphore->error));
 }
 

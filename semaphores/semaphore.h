@@ -4,15 +4,8 @@
 
 #include "base/min_heap.h"
 #include "semaphores/lanes.h"
+#include "semaphores/promises.h"
 #include "tideline/semaphore.h"
-
-// A signal that has been issued: the semaphore reaches `value` when `fence` completes. It belongs
-// to its submission, which also keeps the fence's device alive.
-typedef struct tl_promise {
-  tl_dlist link;
-  uint64_t value;
-  tl_fence fence;
-} tl_promise;
 
 typedef enum tl_waiter_state {
   TL_WAITER_IDLE,            // In no semaphore.
@@ -28,7 +21,7 @@ typedef struct tl_waiter {
   tl_dlist link;
   tl_waiter_state state;
   const char *who;    // Of a host's wait, for the dump.
-  tl_lane *lane;      // The lane that will follow a promise.
+  tl_lane *lane;      // The lane that will wait for a promise.
   bool own_gpu_only;  // It ignores promises that it would have to park for.
   tl_fence fence;  // The promise's, once there is one. Another device is retained until the cancel.
 
@@ -47,9 +40,14 @@ struct tl_semaphore {
   tl_spinlock lock;  // Guards the rest. The atomic fields may be read without it.
   _Atomic uint64_t value, highest_promise;
   tl_error *_Atomic error;
-  tl_dlist promises;  // By value.
+  tl_promises promises;
   tl_min_heap parked, watching;
-  tl_dlist following;
+  bool holds_thread;  // See tl_workers_hold(). It does while any waiter is watching.
+  tl_dlist stream_waiters;
+
+  tl_dlist descriptors;  // See notify.c.
+  size_t descriptors_until_sweep;
+  CUstream _Atomic unobserved;  // For a checker: the stream of a promise that nobody has looked at.
 };
 
 tl_status tl_semaphore_new(tl_lanes *home, const tl_semaphore_options *options,
@@ -73,14 +71,15 @@ void tl_semaphore_stream_wait(tl_semaphore *semaphore, uint64_t value, tl_waiter
 tl_status tl_semaphore_check_issued(tl_semaphore *semaphore, uint64_t value, const tl_lane *lane);
 
 // A host's wait, with `notify` set. It is notified, perhaps within this call, when the value is
-// reached. Fails if no thread can be started to watch the GPU.
+// reached. Fails, with the waiter idle, if no thread can be started to watch the GPU.
 tl_status tl_semaphore_watch(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter);
 
 // After this the waiter is not notified, and its fence is gone.
 void tl_semaphore_cancel(tl_semaphore *semaphore, tl_waiter *waiter);
+void tl_semaphore_cancel_locked(tl_semaphore *semaphore, tl_waiter *waiter);
 
-// Publishes a promise whose mark has been recorded. If it fails, the promise must be broken.
-tl_status tl_semaphore_promise(tl_semaphore *semaphore, tl_promise *promise);
+// Publishes a promise whose fence has been recorded.
+void tl_semaphore_promise(tl_semaphore *semaphore, tl_promise *promise);
 
 // Withdraws a promise. Keeping it raises the value; breaking it fails the semaphore, and also suits
 // a promise that was never published.

@@ -1,5 +1,6 @@
 // The life of blocks, and whether an access falls within it.
 #include <assert.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -93,7 +94,7 @@ void tl_emu_block_free(emu_block *block, uint32_t slot) {
 void tl_emu_block_unmap(emu_block *block, const emu_timestamp *timestamp, const char *what) {
   if (block->is_mapped) {
     if (timestamp) {
-      tl_emu_history_check(&(emu_access){timestamp, what, block->mapped.range, true}, true);
+      tl_emu_history_check(&(emu_access){timestamp, what, block->mapped.range, true, NULL}, true);
     }
     tl_emu_history_forget(&block->mapped.range);
     tl_emu_tree_remove(&mapped, &block->mapped);
@@ -118,8 +119,8 @@ static void consider(lifetime candidate, uint64_t address, uint64_t serial, life
 }
 
 // Reports why an access is not to valid memory. Only a faulty program pays for the search.
-static void explain(const char *what, const emu_timestamp *timestamp, uint64_t serial,
-                    const emu_range *range) {
+static void explain(const char *what, const emu_origin *origin, const emu_timestamp *timestamp,
+                    uint64_t serial, const emu_range *range) {
   lifetime intended = {0};
   TL_DLIST_EACH(link, &blocks) {
     consider(lifetime_of(TL_CONTAINER(link, emu_block, link)), range->start, serial, &intended);
@@ -127,7 +128,9 @@ static void explain(const char *what, const emu_timestamp *timestamp, uint64_t s
   for (uint64_t i = 0; i < tl_min(free_count, FREES_KEPT); i++) {
     consider(recent_frees[i], range->start, serial, &intended);
   }
-  const char *who = tl_emu_slot_name(timestamp->at.slot);
+  char who[TL_LABEL_SIZE + 16 + sizeof(emu_origin_text)];
+  snprintf(who, sizeof who, "%s%s", tl_emu_slot_name(timestamp->at.slot),
+           tl_emu_origin_text(origin, range->start, true).text);
   const emu_text touched = tl_emu_range_text(range);
   if (intended.alloc_serial == 0) {
     tl_emu_report(TL_FINDING_OUT_OF_BOUNDS, "%s on %s touches %s, which starts in no allocation",
@@ -161,7 +164,7 @@ CUresult tl_emu_check_device_range(const emu_stream *stream, uint64_t address, u
                : CUDA_ERROR_INVALID_VALUE;
   }
   const emu_range range = tl_emu_dense(address, tl_min(size, UINT64_MAX - address));
-  explain(tl_emu_call_name, &stream->issued, tl_emu.serial + 1, &range);
+  explain(tl_emu_call_name, tl_emu_present_origin(), &stream->issued, tl_emu.serial + 1, &range);
   return CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -217,7 +220,7 @@ bool tl_emu_access(emu_op *op, const emu_range *range, bool write, bool is_kerne
   if (!block || range->end > node->range.end || op->serial < block->alloc_serial ||
       op->serial > block->free_serial || !tl_emu_is_after(&op->timestamp, block->allocated)) {
     if (!op->reported) {
-      explain(op->what, &op->timestamp, op->serial, range);
+      explain(op->what, op->origin, &op->timestamp, op->serial, range);
     }
     op->reported = true;
     return false;
@@ -225,7 +228,7 @@ bool tl_emu_access(emu_op *op, const emu_range *range, bool write, bool is_kerne
   if (!has_permission(op, block, range, write, is_kernel)) {
     return false;
   }
-  const emu_access access = {&op->timestamp, op->what, *range, write};
+  const emu_access access = {&op->timestamp, op->what, *range, write, op->origin};
   if (block->is_reservation) {
     if (!tl_emu_virtual_check(op->reported ? NULL : op->what, op->timestamp.at.slot, op->serial,
                               range)) {
@@ -234,7 +237,8 @@ bool tl_emu_access(emu_op *op, const emu_range *range, bool write, bool is_kerne
     }
     op->reported |= tl_emu_virtual_touch(&access, op->reported);
   }
-  op->reported = op->reported || tl_emu_history_check(&access, false);
+  op->reported = op->reported || tl_emu_history_check(&access, false) ||
+                 tl_emu_transfers_check(&access, op->serial);
   tl_emu_history_record(&access);
   if (!block->is_host && !block->is_managed && !block->is_reservation) {
     tl_emu_poison(block->poisoned, &block->mapped.range, range);

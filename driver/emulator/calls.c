@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "driver/context.h"
-#include "driver/emulator/machine.h"
+#include "driver/emulator/memory.h"
 
 #define ANY_CALL EMU_CALL_COUNT
 
@@ -28,7 +28,11 @@ _Thread_local const char *tl_emu_call_name;
 // Like the loader, this leaves NULL every call that is newer than the driver.
 static tl_driver table_for(int driver_version, bool prefetch_v1, bool prefetch_v2) {
 #define FILL(field, symbol, version) .field = (version) <= driver_version ? tl_emu_##field : NULL,
+  static const tl_checker checker = {
+      tl_emu_name_stream, tl_emu_set_origin, tl_emu_declare_transfer, tl_emu_end_transfers,
+      tl_emu_observe,     tl_emu_note_alloc, tl_emu_allow_pageable};
   tl_driver table = {.attach_twin = tl_emu_attach_twin,
+                     .checker = &checker,
                      .note_host_access = tl_emu_note_host_access,
                      EMU_EACH_CALL(FILL)};
   table.mem_prefetch_v1 = prefetch_v1 ? tl_emu_mem_prefetch_v1 : NULL;

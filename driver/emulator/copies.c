@@ -1,6 +1,8 @@
 // Asynchronous copies.
+#include <stdlib.h>
 #include <string.h>
 
+#include "driver/emulator/captures.h"
 #include "driver/emulator/memory.h"
 
 typedef struct side {
@@ -33,6 +35,10 @@ static void run_copy(emu_op *op) {
   }
 }
 
+static _Thread_local bool pageable_allowed;
+
+void tl_emu_allow_pageable(bool allowed) { pageable_allowed = allowed; }
+
 static CUresult check_host_range(const emu_stream *stream, uint64_t address, uint64_t size,
                                  bool write, bool *out_pageable) {
   emu_range range;
@@ -58,16 +64,42 @@ static CUresult check_host_range(const emu_stream *stream, uint64_t address, uin
   }
   const emu_text text = tl_emu_range_text(&range);
   *out_pageable = kind == TL_FINDING_PAGEABLE_COPY;
+  if (*out_pageable && pageable_allowed) {
+    return CUDA_SUCCESS;
+  }
   return EMU_REFUSE(*out_pageable ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE, kind,
                     "on %s, the host's %s %s", stream->name, text.text, problem);
 }
 
 typedef enum direction { TO_DEVICE, TO_HOST, ON_DEVICE } direction;
 
+typedef struct captured_copy {
+  emu_captured_call call;
+  direction way;
+  side to, from;
+  uint64_t width, rows;
+} captured_copy;
+
+static CUresult repeat_copy(emu_captured_call *call, CUstream stream);
+
+static CUresult capture_copy(const emu_stream *stream, captured_copy copy, bool pageable) {
+  if (pageable) {
+    return EMU_REFUSE(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, TL_FINDING_MISUSE,
+                      "%s is being captured", stream->name);
+  }
+  captured_copy *node = malloc(sizeof *node);
+  if (!node) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  *node = copy;
+  tl_emu_capture_add(stream->captured, &node->call);
+  return CUDA_SUCCESS;
+}
+
 static CUresult copy_rows(direction way, side to, side from, uint64_t width, uint64_t rows,
                           CUstream handle) {
   emu_stream *stream = NULL;
-  EMU_TRY(tl_emu_stream_for_work(handle, &stream));
+  EMU_TRY(tl_emu_stream_for_node(handle, &stream));
   if (width == 0 || rows == 0) {
     return EMU_REFUSE(CUDA_SUCCESS, TL_FINDING_ZERO_SIZE, "on %s, the size is 0", stream->name);
   }
@@ -90,6 +122,10 @@ static CUresult copy_rows(direction way, side to, side from, uint64_t width, uin
   if (tl_emu_overlap(&to_range, &from_range, &shared)) {
     return EMU_INVALID("on %s, the source and the target overlap at 0x%" PRIx64, stream->name,
                        shared);
+  }
+  if (stream->captured) {
+    return capture_copy(
+        stream, (captured_copy){{.repeat = repeat_copy}, way, to, from, width, rows}, pageable);
   }
   const bool stage = pageable && way == TO_DEVICE;
   copy_op *op = tl_emu_op_create(stream, sizeof *op + (stage ? width * rows : 0));
@@ -118,6 +154,11 @@ static CUresult copy_rows(direction way, side to, side from, uint64_t width, uin
     tl_emu_await(stream->issued.at);
   }
   return CUDA_SUCCESS;
+}
+
+static CUresult repeat_copy(emu_captured_call *call, CUstream stream) {
+  const captured_copy *node = (captured_copy *)call;
+  return copy_rows(node->way, node->to, node->from, node->width, node->rows, stream);
 }
 
 static CUresult copy(direction way, uint64_t to, uint64_t from, uint64_t size, CUstream handle) {

@@ -30,6 +30,16 @@ static emu_device *retained_device(CUcontext context) {
 
 emu_device *tl_emu_current_device(void) { return retained_device(current_context()); }
 
+bool tl_emu_push_device(const emu_device *device) {
+  const bool fits = this_thread.depth < MAX_DEPTH;
+  if (fits) {
+    this_thread.ordinals[this_thread.depth++] = device->ordinal;
+  }
+  return fits;
+}
+
+void tl_emu_pop_device(void) { this_thread.depth--; }
+
 CUresult tl_emu_need_context(emu_device **out_device) {
   *out_device = tl_emu_current_device();
   if (!*out_device) {
@@ -170,6 +180,7 @@ static void close_device(emu_device *device) {
   tl_emu_memory_close(device);
   tl_emu_pools_close(device);
   tl_emu_graphs_close(device);
+  tl_emu_captures_close(device);
   tl_emu_handles_sweep(device, EMU_EVENT, tl_emu_event_destroy_object);
   tl_emu_handles_sweep(device, EMU_MODULE, tl_emu_module_destroy_object);
   device->lost = CUDA_SUCCESS;

@@ -45,7 +45,7 @@ CUresult tl_emu_event_destroy(CUevent handle) {
 CUresult tl_emu_event_record(CUevent handle, CUstream stream_handle) {
   EMU_CALL(event_record);
   EMU_RESOLVE(emu_stream, named, stream_handle, EMU_STREAM);
-  const bool captured = named->captured;
+  const bool captured = named->captured != NULL;
   emu_stream *stream = NULL;
   EMU_TRY(captured ? CUDA_SUCCESS : tl_emu_stream_for_work(stream_handle, &stream));
   EMU_RESOLVE(emu_event, event, handle, EMU_EVENT);

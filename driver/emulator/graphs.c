@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "driver/emulator/captures.h"
 #include "driver/emulator/modules.h"
 
 #define EDGE_DATA_VERSION 12030
@@ -64,6 +65,31 @@ static CUresult copy_kernel(graph_kernel kernel, graph_kernel *out_copy) {
   }
   *out_copy = kernel;
   out_copy->parameters = parameters;
+  return CUDA_SUCCESS;
+}
+
+typedef struct captured_kernel {
+  emu_captured_call call;
+  graph_kernel kernel;
+} captured_kernel;
+
+static CUresult repeat_kernel(emu_captured_call *call, CUstream stream) {
+  graph_kernel *kernel = &((captured_kernel *)call)->kernel;
+  const CUlaunchConfig config = config_of(kernel, stream);
+  return tl_emu_launch(&config, kernel->function, kernel->parameters, NULL);
+}
+
+CUresult tl_emu_capture_kernel(emu_capture *capture, const CUlaunchConfig *config,
+                               CUfunction function, void **parameters) {
+  graph_kernel kernel = {.function = function, .config = *config, .parameters = parameters};
+  EMU_TRY(copy_kernel(kernel, &kernel));
+  captured_kernel *node = malloc(sizeof *node);
+  if (!node) {
+    free((void *)kernel.parameters);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  *node = (captured_kernel){{.repeat = repeat_kernel, .owned = (void *)kernel.parameters}, kernel};
+  tl_emu_capture_add(capture, &node->call);
   return CUDA_SUCCESS;
 }
 

@@ -24,7 +24,9 @@ static const char *const kind_names[] = {NULL,
                                          "graph",
                                          "graph node",
                                          "executable graph",
-                                         "physical allocation"};
+                                         "physical allocation",
+                                         "captured graph",
+                                         "user object"};
 
 static emu_kind kind_of(const void *handle) { return (uintptr_t)handle & 15; }
 static uint32_t ordinal_of(const void *handle) { return (uintptr_t)handle >> 4 & 15; }

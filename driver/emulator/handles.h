@@ -13,7 +13,9 @@ typedef enum emu_kind {
   EMU_GRAPH,
   EMU_NODE,
   EMU_EXECUTABLE,
-  EMU_PHYSICAL
+  EMU_PHYSICAL,
+  EMU_CAPTURE,
+  EMU_USER_OBJECT
 } emu_kind;
 
 // The first member of everything that has a handle.

@@ -14,6 +14,7 @@ typedef struct record {
   emu_node node;  // Its weight is its tick.
   tl_dlist link;
   const char *what;
+  emu_origin *origin;
 } record;
 
 typedef struct access_log {
@@ -27,6 +28,7 @@ static access_log logs[EMU_MAX_SLOTS][2];  // Reads, then writes.
 static void unlink_record(access_log *log, record *item) {
   tl_emu_tree_remove(&log->tree, &item->node);
   tl_dlist_remove(&item->link);
+  tl_emu_origin_release(item->origin);
   log->count--;
 }
 
@@ -72,36 +74,46 @@ void tl_emu_history_record(const emu_access *access) {
     log->until_prune = PRUNE_EVERY;
     forget_until(log, oldest_needed_tick(at.slot), MAX_RECORDS);
   }
-  *item = (record){.node = {.range = access->range, .weight = at.tick}, .what = access->what};
+  *item = (record){.node = {.range = access->range, .weight = at.tick},
+                   .what = access->what,
+                   .origin = tl_emu_origin_retain(access->origin)};
   tl_emu_tree_insert(&log->tree, &item->node);
   tl_dlist_append(&log->by_tick, &item->link);
   log->count++;
 }
 
-static void report(const emu_access *access, bool is_free, const record *other, uint32_t other_slot,
-                   bool other_writes) {
+void tl_emu_report_race(const emu_access *access, const emu_access *other, bool is_free) {
+  if (tl_emu_race_is_known(access->origin, other->origin)) {
+    return;
+  }
   const uint32_t slot = access->timestamp->at.slot;
+  const uint32_t other_slot = other->timestamp->at.slot;
   const bool with_host = slot == EMU_HOST_SLOT || other_slot == EMU_HOST_SLOT;
   const tl_emulator_finding_kind race = with_host ? TL_FINDING_HOST_RACE : TL_FINDING_RACE;
   const char *verb = access->write ? "writes" : "reads";
-  const emu_text ours = tl_emu_range_text(&access->range);
-  const emu_text theirs = tl_emu_range_text(&other->node.range);
   uint64_t byte = 0;
-  tl_emu_overlap(&access->range, &other->node.range, &byte);
+  tl_emu_overlap(&access->range, &other->range, &byte);
   tl_emu_report(
       is_free ? TL_FINDING_UNORDERED_FREE : race,
-      "%s on %s %s %s, but is not ordered after %s on %s, which %s %s; they meet at 0x%" PRIx64,
-      access->what, tl_emu_slot_name(slot), is_free ? "frees" : verb, ours.text, other->what,
-      tl_emu_slot_name(other_slot), other_writes ? "writes" : "reads", theirs.text, byte);
+      "%s on %s%s %s %s, but is not ordered after %s on %s%s, which %s %s; they meet at 0x%" PRIx64,
+      access->what, tl_emu_slot_name(slot),
+      tl_emu_origin_text(access->origin, byte, access->write).text, is_free ? "frees" : verb,
+      tl_emu_range_text(&access->range).text, other->what, tl_emu_slot_name(other_slot),
+      tl_emu_origin_text(other->origin, byte, other->write).text, other->write ? "writes" : "reads",
+      tl_emu_range_text(&other->range).text, byte);
 }
 
 bool tl_emu_history_check(const emu_access *access, bool is_free) {
   for (uint32_t slot = 0; slot < tl_emu_slot_end(); slot++) {
     const uint64_t unseen = tl_emu_seen(access->timestamp, slot) + 1;
     for (int writes = 1; writes >= !access->write; writes--) {
-      const emu_node *other = tl_emu_tree_find(logs[slot][writes].tree, &access->range, unseen);
+      const record *other =
+          (const record *)tl_emu_tree_find(logs[slot][writes].tree, &access->range, unseen);
       if (other) {
-        report(access, is_free, (const record *)other, slot, writes);
+        const emu_timestamp when = {.at.slot = slot};
+        tl_emu_report_race(
+            access, &(emu_access){&when, other->what, other->node.range, writes, other->origin},
+            is_free);
         return true;
       }
     }

@@ -1,6 +1,7 @@
 // Kernel launches: checked against the device's limits at the call, and run later by their twins.
 #include <string.h>
 
+#include "driver/emulator/captures.h"
 #include "driver/emulator/memory.h"
 #include "driver/emulator/modules.h"
 
@@ -25,7 +26,8 @@ static emu_op *op_of(const tl_twin_launch *launch) {
 
 static void report_once(emu_op *op, tl_emulator_finding_kind kind, const char *message) {
   if (!op->reported) {
-    tl_emu_report(kind, "%s on %s: %s", op->what, tl_emu_slot_name(op->timestamp.at.slot), message);
+    tl_emu_report(kind, "%s on %s%s: %s", op->what, tl_emu_slot_name(op->timestamp.at.slot),
+                  tl_emu_origin_text(op->origin, 0, false).text, message);
   }
   op->reported = true;
 }
@@ -183,10 +185,11 @@ CUresult tl_emu_check_launch(const emu_function *function, const CUlaunchConfig 
 CUresult tl_emu_launch(const CUlaunchConfig *config, CUfunction handle, void **parameters,
                        void **extra) {
   emu_stream *stream = NULL;
-  EMU_TRY(tl_emu_stream_for_work(config->hStream, &stream));
+  EMU_TRY(tl_emu_stream_for_node(config->hStream, &stream));
   EMU_RESOLVE(emu_function, function, handle, EMU_FUNCTION);
   EMU_TRY(tl_emu_check_launch(function, config, parameters, extra));
-  return enqueue(stream, function, config, parameters);
+  return stream->captured ? tl_emu_capture_kernel(stream->captured, config, handle, parameters)
+                          : enqueue(stream, function, config, parameters);
 }
 
 CUresult tl_emu_launch_kernel(CUfunction function, unsigned grid_x, unsigned grid_y,

@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "base/lock_check.h"
 #include "driver/emulator/memory.h"
 
 #define NS_PER_SECOND 1000000000u
@@ -19,13 +20,16 @@ void tl_emu_condition_init(pthread_cond_t *condition) {
   pthread_condattr_destroy(&attributes);
 }
 
-static void init_conditions(void) {
+static void init_once(void) {
+  tl_locks_are_counted = true;
+  // The child of a fork has only the thread that forked, so no other may hold the lock then.
+  pthread_atfork(tl_emu_lock, tl_emu_unlock, tl_emu_unlock);
   tl_emu_condition_init(&tl_emu.blocking);
   tl_emu_condition_init(&tl_emu.progress);
 }
 
 void tl_emu_lock(void) {
-  pthread_once(&once, init_conditions);
+  pthread_once(&once, init_once);
   pthread_mutex_lock(&lock);
 }
 
@@ -52,6 +56,14 @@ void tl_emu_sleep(pthread_cond_t *condition, uint64_t deadline) {
   pthread_cond_timedwait(condition, &lock, &until);
 }
 
+void tl_emu_check_may_block(void) {
+  if (tl_holds_shared_lock()) {
+    tl_emu_report(TL_FINDING_MISUSE,
+                  "%s can block, but its thread holds a lock that other queues need",
+                  tl_emu_call_name);
+  }
+}
+
 void tl_emu_block(void) {
   tl_emu.blocked++;
   pthread_cond_broadcast(&tl_emu.blocking);
@@ -62,6 +74,7 @@ void tl_emu_block(void) {
 static void restart(const emu_settings *settings) {
   tl_emu_memory_reset();
   tl_emu_history_reset();
+  tl_emu_transfers_reset();
   tl_emu_streams_reset();
   tl_emu_kernel_names_reset();
   tl_emu_findings_reset();

@@ -62,6 +62,10 @@ void tl_emu_condition_init(pthread_cond_t *condition);
 // Blocks until a signal, or until a time of tl_emu_now(), which may be TL_FOREVER.
 void tl_emu_sleep(pthread_cond_t *condition, uint64_t deadline);
 
+// Reports a call that can block, whether or not it does this time, if it is made under a shared
+// lock.
+void tl_emu_check_may_block(void);
+
 // Blocks a driver call until the next progress.
 void tl_emu_block(void);
 
@@ -140,6 +144,10 @@ CUcontext tl_emu_context_of(const emu_device *device);
 // The device of this thread's context. NULL if there is none, or if it has been released.
 emu_device *tl_emu_current_device(void);
 
+// Makes the device current on this thread until the second call. False if the stack is full.
+bool tl_emu_push_device(const emu_device *device);
+void tl_emu_pop_device(void);
+
 // These report a missing or wrong context. They succeed on a lost device.
 CUresult tl_emu_need_context(emu_device **out_device);
 CUresult tl_emu_need_context_of(const emu_device *device);
@@ -158,6 +166,14 @@ void tl_emu_kernel_names_reset(void);
 // ---- graphs.c ----
 
 void tl_emu_graphs_close(emu_device *device);
+
+// ---- captures.c ----
+
+void tl_emu_captures_close(emu_device *device);
+
+// ---- copies.c ----
+
+void tl_emu_allow_pageable(bool allowed);
 
 // ---- pointers.c ----
 

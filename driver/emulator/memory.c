@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <linux/futex.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -14,7 +15,12 @@
 
 static bool map_arena(emu_device *device) {
   // Room to spare, so that it is memory that runs out and not addresses.
-  const uint64_t size = tl_round_up(device->memory_bytes * 2, PAGE) + 1024 * TL_MIB;
+  uint64_t size = tl_round_up(device->memory_bytes * 2, PAGE) + 1024 * TL_MIB;
+  // Under a limit on the process's addresses, most of them are left to the program.
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_AS, &limit) == 0) {
+    size = tl_min(size, limit.rlim_cur / 4 / PAGE * PAGE);
+  }
   void *arena =
       mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (arena == MAP_FAILED) {

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "driver/emulator/captures.h"
 #include "driver/emulator/memory.h"
 
 #define QUEUE_DEPTH 16384
@@ -49,6 +50,7 @@ static void end_first(emu_stream *stream) {
   stream->completed = op->timestamp.at.tick;
   op->device->ledger.queued_operations--;
   tl_emu_timestamp_release(&op->timestamp);
+  tl_emu_origin_release(op->origin);
   free(op);
   if (stream->completed >= stream->wake_at) {
     stream->wake_at = UINT64_MAX;
@@ -101,24 +103,57 @@ static void *work(void *argument) {
   return NULL;
 }
 
+typedef struct host_op {
+  emu_op op;
+  CUhostFn function;
+  void *argument;
+} host_op;
+
+static void run_host_function(emu_op *op) {
+  tl_emu_unlock();
+  ((host_op *)op)->function(((host_op *)op)->argument);
+  tl_emu_lock();
+}
+
+CUresult tl_emu_launch_host_function(CUstream handle, CUhostFn function, void *argument) {
+  EMU_CALL(launch_host_function);
+  EMU_REQUIRE(function);
+  emu_stream *stream = NULL;
+  EMU_TRY(tl_emu_stream_for_work(handle, &stream));
+  host_op *op = tl_emu_op_create(stream, sizeof *op);
+  if (!op) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  op->op.run = run_host_function;
+  op->function = function;
+  op->argument = argument;
+  tl_emu_enqueue(stream, &op->op);
+  return CUDA_SUCCESS;
+}
+
 static CUresult leave_capture_alone(const emu_stream *stream) {
   return stream->captured ? EMU_REFUSE(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, TL_FINDING_MISUSE,
                                        "%s is being captured", stream->name)
                           : CUDA_SUCCESS;
 }
 
-CUresult tl_emu_stream_for_work(CUstream handle, emu_stream **out_stream) {
+CUresult tl_emu_stream_for_node(CUstream handle, emu_stream **out_stream) {
+  tl_emu_check_may_block();
   for (;;) {
     EMU_RESOLVE(emu_stream, stream, handle, EMU_STREAM);
     EMU_TRY(tl_emu_need_context_of(stream->object.device));
     EMU_TRY(stream->object.device->lost);
-    EMU_TRY(leave_capture_alone(stream));
-    if (stream->issued.at.tick - stream->completed < QUEUE_DEPTH) {
+    if (stream->captured || stream->issued.at.tick - stream->completed < QUEUE_DEPTH) {
       *out_stream = stream;
       return CUDA_SUCCESS;
     }
     tl_emu_await((emu_epoch){stream->issued.at.slot, stream->completed + 1});
   }
+}
+
+CUresult tl_emu_stream_for_work(CUstream handle, emu_stream **out_stream) {
+  EMU_TRY(tl_emu_stream_for_node(handle, out_stream));
+  return leave_capture_alone(*out_stream);
 }
 
 void *tl_emu_op_create(emu_stream *stream, size_t size) {
@@ -134,6 +169,7 @@ void tl_emu_enqueue(emu_stream *stream, emu_op *op) {
   stream->issued.at.tick++;
   op->timestamp = tl_emu_timestamp_copy(&stream->issued);
   op->serial = ++tl_emu.serial;
+  op->origin = tl_emu_origin_retain(tl_emu_present_origin());
   op->device = stream->object.device;
   op->device->ledger.queued_operations++;
   tl_emu_schedule(stream, op);
@@ -164,6 +200,7 @@ void tl_emu_await(emu_epoch epoch) {
 }
 
 void tl_emu_await_device(emu_device *device) {
+  tl_emu_check_may_block();
   uint64_t ticks[EMU_MAX_SLOTS];
   const uint32_t end = slot_end;
   for (uint32_t slot = 1; slot < end; slot++) {
@@ -176,6 +213,7 @@ void tl_emu_await_device(emu_device *device) {
 }
 
 CUresult tl_emu_synchronize(emu_device *device, const emu_timestamp *timestamp) {
+  tl_emu_check_may_block();
   emu_timestamp target = tl_emu_timestamp_copy(timestamp);
   tl_emu_await(target.at);
   const bool joined = tl_emu_timestamp_join(&tl_emu.host, &target);
@@ -234,6 +272,7 @@ static void destroy(void *object) {
   emu_stream *stream = object;
   tl_emu_handle_close(&stream->object);
   stream->destroyed = true;
+  tl_emu_capture_discard(stream);
   pthread_cond_signal(&stream->wake);
 }
 
@@ -317,7 +356,7 @@ CUresult tl_emu_stream_create(CUstream *out_stream, unsigned flags, int priority
     tl_emu_handle_close(&stream->object);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
-  stream->captured = stream->held = stream->destroyed = stream->exited = stream->joined = false;
+  stream->held = stream->destroyed = stream->exited = stream->joined = false;
   stream->schedule = tl_emu_schedule_for(++streams_created);
   snprintf(stream->name, sizeof stream->name, "stream %" PRIu64, streams_created);
   *out_stream = stream->object.handle;
@@ -347,6 +386,9 @@ CUresult tl_emu_stream_synchronize(CUstream handle) {
 CUresult tl_emu_stream_get_context(CUstream handle, CUcontext *out_context) {
   EMU_CALL(stream_get_context);
   EMU_REQUIRE(out_context);
+  if (!handle || handle == CU_STREAM_LEGACY) {
+    return CUDA_ERROR_NOT_SUPPORTED;  // There is no default stream.
+  }
   EMU_RESOLVE(emu_stream, stream, handle, EMU_STREAM);
   *out_context = tl_emu_context_of(stream->object.device);
   return stream->object.device->lost;
@@ -361,7 +403,7 @@ CUresult tl_emu_stream_is_capturing(CUstream handle, CUstreamCaptureStatus *out_
   return stream->object.device->lost;
 }
 
-static tl_status find_native(void *native_stream, emu_stream **out_stream) {
+tl_status tl_emu_find_stream(void *native_stream, emu_stream **out_stream) {
   *out_stream = tl_emu_handle_find(native_stream, EMU_STREAM);
   return *out_stream ? TL_OK
                      : TL_FAIL(TL_INVALID_ARGUMENT, "%p is not a live stream of the emulator",
@@ -372,27 +414,23 @@ tl_status tl_emulator_name_stream(void *native_stream, const char *name) {
   TL_REQUIRE(name);
   EMU_CONTROL();
   emu_stream *stream = NULL;
-  TL_TRY(find_native(native_stream, &stream));
+  TL_TRY(tl_emu_find_stream(native_stream, &stream));
   if (*name) {
     snprintf(stream->name, sizeof stream->name, "stream \"%.*s\"", TL_LABEL_SIZE, name);
   }
   return TL_OK;
 }
 
+void tl_emu_name_stream(CUstream handle, const char *name) {
+  (void)tl_emulator_name_stream(handle, name);
+}
+
 tl_status tl_emulator_hold_stream(void *native_stream) {
   EMU_CONTROL();
   emu_stream *stream = NULL;
-  TL_TRY(find_native(native_stream, &stream));
+  TL_TRY(tl_emu_find_stream(native_stream, &stream));
   stream->held = true;
   await_running_op(stream);
-  return TL_OK;
-}
-
-tl_status tl_emulator_capture_stream(void *native_stream, bool captured) {
-  EMU_CONTROL();
-  emu_stream *stream = NULL;
-  TL_TRY(find_native(native_stream, &stream));
-  stream->captured = captured;
   return TL_OK;
 }
 
@@ -413,7 +451,7 @@ tl_status tl_emulator_release_stream(void *native_stream) {
 tl_status tl_emulator_fault_stream(void *native_stream) {
   EMU_CONTROL();
   emu_stream *stream = NULL;
-  TL_TRY(find_native(native_stream, &stream));
+  TL_TRY(tl_emu_find_stream(native_stream, &stream));
   if (stream->object.device->lost) {
     return TL_OK;
   }

@@ -3,6 +3,7 @@
 #define DRIVER_EMULATOR_STREAMS_H_
 
 #include "driver/emulator/handles.h"
+#include "driver/emulator/origins.h"
 
 #define EMU_MAX_SLOTS 4096
 
@@ -20,6 +21,7 @@ typedef struct emu_op {
   // Set by tl_emu_enqueue().
   struct emu_op *next;
   emu_device *device;
+  emu_origin *origin;
   emu_timestamp timestamp;
   uint64_t serial;
   uint64_t not_before;  // A time, which holds it back unless someone needs it.
@@ -35,9 +37,9 @@ typedef struct emu_stream {
   emu_op *first, *last;  // The first stays in the queue while it runs.
 
   tl_emulator_schedule schedule;
-  uint64_t needed;   // The highest tick that anyone has waited for.
-  uint64_t wake_at;  // The lowest tick that a sleeper waits for.
-  bool captured;
+  uint64_t needed;               // The highest tick that anyone has waited for.
+  uint64_t wake_at;              // The lowest tick that a sleeper waits for.
+  struct emu_capture *captured;  // See captures.h.
   bool held, running, asleep, destroyed, exited, joined;
   pthread_t thread;
   pthread_cond_t wake;  // For its thread.
@@ -53,6 +55,13 @@ const char *tl_emu_slot_name(uint32_t slot);
 // Finds a stream of the current context, and blocks until it has room for more work. It comes
 // first in a call, since anything that was looked up before it may be gone.
 CUresult tl_emu_stream_for_work(CUstream handle, emu_stream **out_stream);
+
+// The same for a call that a capture can hold. The caller looks at the stream's `captured`.
+CUresult tl_emu_stream_for_node(CUstream handle, emu_stream **out_stream);
+
+// For the calls of tideline/emulator.h.
+tl_status tl_emu_find_stream(void *native_stream, emu_stream **out_stream);
+void tl_emu_name_stream(CUstream handle, const char *name);
 
 // A zeroed operation of `size` bytes, named after the current call. NULL if there is no memory.
 void *tl_emu_op_create(emu_stream *stream, size_t size);

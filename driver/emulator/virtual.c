@@ -289,7 +289,7 @@ CUresult tl_emu_mem_unmap(CUdeviceptr address, size_t size) {
                       tl_emu_range_text(&range).text);
   }
   if (!device->lost) {
-    tl_emu_history_check(&(emu_access){&tl_emu.host, tl_emu_call_name, range, true}, true);
+    tl_emu_history_check(&(emu_access){&tl_emu.host, tl_emu_call_name, range, true, NULL}, true);
   }
   for (emu_node *node = NULL; (node = tl_emu_tree_find(mappings, &range, 0));) {
     unmap((mapping *)node);

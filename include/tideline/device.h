@@ -16,7 +16,8 @@ typedef enum tl_device_flags {
   // Memory comes from cuMemAlloc, even where the driver has pools. TIDELINE_NO_POOLS=1 also sets
   // it.
   TL_DEVICE_NO_POOLS = 1 << 1,
-  // A matmul's bits do not depend on what else is in its batch. TIDELINE_BATCH_INVARIANT=1 also
+  // A matmul's bits do not depend on what else is in its batch, nor a row's on how many rows there
+  // are. TIDELINE_BATCH_INVARIANT=1 also
   // sets it.
   TL_DEVICE_BATCH_INVARIANT = 1 << 2,
   // The device's own pool is elastic, as with TL_POOL_ELASTIC, except that it cannot sleep.
@@ -98,6 +99,9 @@ typedef struct tl_staging_stats {
 
 // Set out_stats->struct_size first.
 TL_API tl_status tl_device_get_staging_stats(tl_device *device, tl_staging_stats *out_stats);
+
+// Starts the peak of the staging stats again, from what is pinned now.
+TL_API tl_status tl_device_reset_staging_peak(tl_device *device);
 
 // Unpins the staging that no list holds and no transfer is using. If there is any, the driver may
 // block this call behind all of the device's running work. `out_released` may be NULL.

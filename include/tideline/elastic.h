@@ -26,6 +26,10 @@ TL_API tl_status tl_queue_resize(tl_queue *queue, tl_buffer *buffer, uint64_t si
 // The same as a command. No other command moves across it.
 TL_API tl_status tl_list_resize(tl_list *list, tl_buffer *buffer, uint64_t size);
 
+// For admission control: raises the current size to at least `size` within the call, ahead of any
+// parked work, or is refused. Resizes that are parked still follow in their turn.
+TL_API tl_status tl_queue_grow_now(tl_queue *queue, tl_buffer *buffer, uint64_t size);
+
 // The size as of the last resize that was issued, and 0 once the buffer's memory has gone. For a
 // view, the part of it within that size; for any other buffer, tl_buffer_size().
 TL_API uint64_t tl_buffer_current_size(tl_buffer *buffer);

@@ -61,9 +61,17 @@ TL_API tl_status tl_emulator_name_stream(void *native_stream, const char *name);
 TL_API tl_status tl_emulator_hold_stream(void *native_stream);
 TL_API tl_status tl_emulator_release_stream(void *native_stream);
 
-// Simulates the start or the end of a stream capture. Meanwhile the stream says that it is being
-// captured, and any call that would join or spoil the capture fails with a finding.
+// Begins a stream capture, or ends it and destroys its graph. Meanwhile the stream's kernels and
+// copies go into the graph and do not run, and any call that would spoil the capture is a finding.
 TL_API tl_status tl_emulator_capture_stream(void *native_stream, bool captured);
+
+// Stands for both a CUDA graph and its executable.
+typedef struct tl_emulator_graph tl_emulator_graph;
+
+// Ends a capture and gives its graph, which the caller releases. Its launches may outlast that.
+TL_API tl_status tl_emulator_end_capture(void *native_stream, tl_emulator_graph **out_graph);
+TL_API tl_status tl_emulator_launch_graph(tl_emulator_graph *graph, void *native_stream);
+TL_API void tl_emulator_release_graph(tl_emulator_graph *graph);
 
 // Blocks until at least `count` threads are blocked inside driver calls, or gives TL_TIMEOUT.
 TL_API tl_status tl_emulator_await_blocked(uint32_t count, uint64_t timeout_ns);
@@ -95,7 +103,7 @@ typedef enum tl_emulator_finding_kind {
 typedef struct tl_emulator_finding {
   size_t struct_size;
   tl_emulator_finding_kind kind;
-  char message[508];  // Names the streams, the operations and the ranges.
+  char message[508];  // Names the streams, submissions, commands, buffers and ranges.
 } tl_emulator_finding;
 
 // The kind's name, such as "RACE". Never NULL.

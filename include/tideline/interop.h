@@ -46,7 +46,16 @@ TL_API tl_status tl_native_fail(const char *message);
 //
 // So that nothing is ever issued later than its call, the queue refuses with TL_NOT_READY what
 // would park: a wait with no signal issued on this GPU, a buffer whose alloc has not been issued,
-// and a staged transfer. It refuses with TL_INVALID_STATE while the stream is being captured.
+// and a staged transfer.
+//
+// While the stream is being captured, in any mode, submissions become part of the caller's graph,
+// and allocs and frees work. The memory that the graph's work names or allocates, and its tables
+// and temporaries, stay until the graph and its executables are destroyed, through any free or
+// release. Launches of one graph must not overlap. These calls may block for other queues' earlier
+// allocs. A submission that fails gives its error at once, and may have added a part of its work.
+//
+// TL_INVALID_STATE refuses what a graph cannot hold, and the capture survives: a signal, a wait
+// that is not reached, a staged transfer, a resize, and tl_queue_finish(). Prefetches are skipped.
 TL_API tl_status tl_queue_wrap(tl_device *device, void *stream, const tl_queue_options *options,
                                tl_queue **out_queue);
 

@@ -41,6 +41,12 @@ TL_API void *tl_twin_touch(const tl_twin_call *call, uint64_t address, uint64_t 
 typedef enum tl_kernel_flags {
   // Every thread runs `griddepcontrol.wait` before it touches a declared range or exits. From sm_90
   // it then uses programmatic dependent launch (PDL), and starts before the previous kernel ends.
+  //
+  // The wait must be a compiler barrier: cudaGridDependencySynchronize(), or asm volatile with a
+  // "memory" clobber. And bytes that earlier work writes must not be read through a pointer that is
+  // `const __restrict__`, with __ldg() or as a texture. Those loads (`ld.global.nc`) assume that
+  // the
+  // bytes do not change while the kernel runs, so they move above the wait and give stale data.
   TL_KERNEL_WAITS_ITSELF = 1 << 0,
 } tl_kernel_flags;
 

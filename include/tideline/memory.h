@@ -19,6 +19,10 @@ typedef enum tl_pool_flags {
   // For an elastic pool on a tight budget: keeps blocks of 1 to 16 MiB apart from larger ones. A
   // long-lived one between large temporaries would pin a page at each end. More pages move.
   TL_POOL_SEPARATE_MEDIUM = 1 << 3,
+  // For an elastic pool that shares its device: above about 1.03 times its peak live bytes, it
+  // moves
+  // idle pages before it takes new ones. No alloc fails or waits for that.
+  TL_POOL_SOFT_LIMIT = 1 << 4,
 } tl_pool_flags;
 
 typedef struct tl_pool_options {
@@ -73,6 +77,9 @@ TL_API tl_status tl_pool_stop_trace(tl_pool *pool);
 
 // Set out_stats->struct_size first.
 TL_API tl_status tl_pool_get_stats(tl_pool *pool, tl_pool_stats *out_stats);
+
+// Lowers each peak to the present figure, so that a phase can be measured.
+TL_API tl_status tl_pool_reset_peaks(tl_pool *pool);
 
 // Gives idle memory back to the device until at most `keep_bytes` are reserved or none is idle.
 // Blocks for issued work that last used that memory. `out_released` may be NULL.

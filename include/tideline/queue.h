@@ -68,6 +68,30 @@ TL_API tl_status tl_queue_alloc(tl_queue *queue, tl_pool *pool, uint64_t size,
                                 tl_buffer **out_buffer);
 TL_API tl_status tl_queue_free(tl_queue *queue, tl_buffer *buffer);
 
+// For admission control: takes the memory within the call, ahead of any parked work, or is refused.
+TL_API tl_status tl_queue_alloc_now(tl_queue *queue, tl_pool *pool, uint64_t size,
+                                    tl_buffer **out_buffer);
+
+// Cancels the parked submission that has this signal. Its signals and its allocs fail with
+// TL_CANCELLED, and so does whatever needs them. The queue keeps no error of it, and goes on with
+// its later work. TL_INVALID_STATE if there is none, as when its work has started or failed.
+TL_API tl_status tl_queue_cancel(tl_queue *queue, tl_point signal);
+
+// A list that is submitted again and again is replayed as CUDA graphs, which follow its bindings
+// and temporaries. This builds them now, so that its first step on the queue is as fast as the
+// later ones. It runs no command. The list's buffers need their memory and its parameters their
+// bindings, and afterwards it counts as submitted. A list that cannot be a graph is no error.
+TL_API tl_status tl_queue_prepare(tl_queue *queue, tl_list *list);
+
+typedef struct tl_replay_info {
+  size_t struct_size;
+  uint64_t graphs;     // That the list has on the queue now.
+  const char *reason;  // Why it is not just one graph, or "". It lives for good.
+} tl_replay_info;
+
+// Set out_info->struct_size first.
+TL_API tl_status tl_queue_get_replay_info(tl_queue *queue, tl_list *list, tl_replay_info *out_info);
+
 // Blocks until everything submitted before the call, parked or not, has finished or failed. Gives
 // TL_TIMEOUT, or else the queue's error, which stays. After anything but TL_TIMEOUT, that work no
 // longer touches borrowed host memory.

@@ -3,10 +3,9 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
-#include "pool/accounts.h"
-#include "pool/backend/search.h"
+#include "pool/backend/growable.h"
 #include "pool/backend/sleep.h"
-#include "pool/buffer/growable.h"
+#include "pool/core/reclaim.h"
 
 // Larger pages take fewer driver calls, and smaller ones waste less of a budget.
 #define LARGEST_DEFAULT_PAGE (8 * TL_MIB)
@@ -16,75 +15,16 @@ enum { PAGES_IN_A_BUDGET = 2048 };
 // Addresses cost nothing, so the range leaves each heap's slabs room to grow and to wander.
 enum { RANGE_OVER_BUDGET = 64, RANGE_OVER_DEVICE = 8 };
 
+// The soft limit is this share above the peak live bytes.
+enum { SOFT_LIMIT_SHARE = 33 };
+
 static const tl_span kEverywhere = {0, UINT64_MAX};
-
-// ---- Opening and closing ----
-
-static tl_status choose_page(const tl_pool *pool, uint64_t *page_bytes) {
-  const uint64_t least = pool->lanes->context->caps.page_bytes;
-  if (!least) {
-    return TL_FAIL(TL_UNSUPPORTED, "an elastic pool needs virtual memory, which %s does not have",
-                   pool->lanes->context->caps.name);
-  }
-  if (!*page_bytes) {
-    const uint64_t most = pool->budget ? pool->budget / PAGES_IN_A_BUDGET : UINT64_MAX;
-    for (*page_bytes = least; *page_bytes * 2 <= tl_min(most, LARGEST_DEFAULT_PAGE);) {
-      *page_bytes *= 2;
-    }
-  }
-  if (*page_bytes < least || *page_bytes > LARGEST_PAGE || (*page_bytes & (*page_bytes - 1))) {
-    return TL_FAIL(TL_INVALID_ARGUMENT,
-                   "page_bytes is %" PRIu64 ", not a power of two from %" PRIu64 " to 2^30",
-                   *page_bytes, least);
-  }
-  if (pool->budget && pool->budget < *page_bytes) {
-    return TL_FAIL(TL_INVALID_ARGUMENT,
-                   "a budget of %" PRIu64 " bytes is less than an elastic pool's page of %" PRIu64,
-                   pool->budget, *page_bytes);
-  }
-  return TL_OK;
-}
-
-tl_status tl_elastic_open(tl_pool *pool, uint64_t page_bytes) {
-  static const tl_source_ops no_ops = {0};
-  TL_TRY(choose_page(pool, &page_bytes));
-  if (!(pool->elastic = tl_calloc(1, sizeof *pool->elastic))) {
-    return TL_NO_HOST_MEMORY("a pool");
-  }
-  pool->elastic->pages = (tl_pages){pool->lanes->context, page_bytes, .items = NULL};
-  tl_dlist_init(&pool->elastic->growables);
-  pool->source = (tl_source){.ops = &no_ops};
-  return TL_OK;
-}
-
-void tl_elastic_close(tl_pool *pool) {
-  tl_elastic *elastic = pool->elastic;
-  // The trim that came before has passed over any use that it could not record.
-  if (elastic->pages.count) {
-    tl_lanes_drain(pool->lanes);
-  }
-  tl_pages_destroy(&elastic->pages);
-  tl_growables_destroy(pool);
-  tl_sleep_abandon(pool);
-  for (size_t i = 0; i < elastic->range_count; ++i) {
-    tl_pages_unreserve(&elastic->pages, elastic->ranges[i]);
-  }
-  tl_free(elastic->ranges);
-  tl_free(elastic);
-}
-
-tl_status tl_elastic_refuse(const tl_pool *pool) {
-  return TL_FAIL(TL_INVALID_STATE, "the pool '%s' is asleep: call tl_pool_wake() first",
-                 pool->label);
-}
 
 // ---- Getting pages ----
 
 static void count_pages(tl_pool *pool) {
   const tl_pages *pages = &pool->elastic->pages;
-  pool->slab_bytes = (pages->used + pages->spare) * pages->page_bytes;
-  pool->peak_slab_bytes = tl_max(pool->peak_slab_bytes, pool->slab_bytes);
-  tl_trace_slabs(&pool->trace, pool->slab_bytes);
+  tl_pool_count_slabs(pool, (pages->used + pages->spare) * pages->page_bytes);
 }
 
 static size_t room_in_pages(const tl_pool *pool) {
@@ -92,68 +32,69 @@ static size_t room_in_pages(const tl_pool *pool) {
   return pool->budget ? pool->budget / pages->page_bytes - pages->used - pages->spare : SIZE_MAX;
 }
 
-bool tl_elastic_has_room(const tl_pool *pool, uint64_t size) {
+static bool has_room(const tl_pool *pool, uint64_t size) {
   const tl_pages *pages = &pool->elastic->pages;
   return !pool->budget ||
          pages->used + tl_ceil_div(size, pages->page_bytes) <= pool->budget / pages->page_bytes;
 }
 
-void tl_elastic_settle(tl_pool *pool) {
+void tl_elastic_sweep(tl_pool *pool) {
   tl_pages_sweep(&pool->elastic->pages, SIZE_MAX);
-  tl_growables_settle(pool);
+  tl_growables_sweep(pool, false);
 }
 
-tl_status tl_elastic_record(const tl_pool *pool, const tl_fences *uses) {
-  tl_status status = TL_OK;
-  for (uint32_t i = 0; i < uses->count && status == TL_OK; ++i) {
-    status = tl_fence_record(tl_fences_items(uses)[i]);
-  }
-  return pool->lanes->context->lost ? TL_OK : status;
-}
-
-static tl_status spare_from_heap(tl_heap *heap, tl_collect how, size_t wanted) {
+static void spare_from_heap(tl_heap *heap, size_t wanted) {
   tl_pages *pages = &heap->pool->elastic->pages;
   if (pages->spare >= wanted || tl_lane_is_captured(heap->lane)) {
-    return TL_OK;
+    return;
   }
   tl_spin_lock(&heap->lock);
-  tl_status status = tl_heap_collect(heap, how);
+  tl_heap_collect(heap);
   const tl_fences uses = {.count = 1, .few = {tl_lane_fence(heap->lane)}};
-  if (status == TL_OK && heap->bytes.cached >= pages->page_bytes) {
-    status = tl_elastic_record(heap->pool, &uses);
-    for (tl_span idle; status == TL_OK && pages->spare < wanted &&
-                       tl_heap_cut_pages(heap, pages->page_bytes, wanted - pages->spare,
-                                         &idle.address, &idle.size);) {
-      tl_pages_free(pages, idle, &uses, false);
-    }
+  for (tl_span idle; pages->spare < wanted && heap->bytes.cached >= pages->page_bytes &&
+                     tl_heap_cut_pages(heap, pages->page_bytes, wanted - pages->spare,
+                                       &idle.address, &idle.size);) {
+    tl_pages_free(pages, idle, &uses, false);
   }
   tl_spin_unlock(&heap->lock);
-  return status == TL_INVALID_STATE ? TL_OK : status;  // A capture has just begun.
 }
 
-// Makes idle pages spare until there are `wanted`. The lane's own come first, and those of pending
-// blocks last, since the others make one queue wait for another.
-static tl_status spare_idle_pages(tl_pool *pool, const tl_lane *lane, size_t wanted) {
+// Makes idle pages spare until there are `wanted`. The lane's own come first, since the others make
+// one queue wait for another.
+static void spare_idle_pages(tl_pool *pool, const tl_lane *lane, size_t wanted) {
   tl_heap *own = lane ? pool->heaps[lane->index] : NULL;
-  TL_TRY(own ? spare_from_heap(own, TL_COLLECT_FINISHED, wanted) : TL_OK);
-  for (tl_collect how = TL_COLLECT_FINISHED; how <= TL_COLLECT_STREAM_WAIT; ++how) {
-    for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-      TL_TRY(spare_from_heap(heap, how, wanted));
-    }
-    if (pool->elastic->pages.spare < wanted) {
-      tl_growables_settle(pool);
-    }
+  if (own) {
+    spare_from_heap(own, wanted);
   }
-  return TL_OK;
+  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+    spare_from_heap(heap, wanted);
+  }
+  tl_growables_sweep(pool, false);
 }
 
-tl_status tl_elastic_back(tl_pool *pool, tl_span span, tl_effort effort, tl_lane *lane,
-                          tl_fences *followed) {
+// How many new pages keep the pool within its soft limit, if it has one.
+static size_t soft_room(const tl_heap *heap, uint64_t more) {
+  const tl_elastic *elastic = heap->pool->elastic;
+  if (!elastic->has_soft_limit) {
+    return SIZE_MAX;
+  }
+  const uint64_t peak = tl_pool_most_live(heap->pool, heap, more);
+  const size_t limit = tl_ceil_div(peak + peak / SOFT_LIMIT_SHARE, elastic->pages.page_bytes);
+  return limit - tl_min(limit, elastic->pages.used + elastic->pages.spare);
+}
+
+tl_status tl_elastic_back(tl_heap *heap, tl_span span, tl_effort effort, tl_lane *lane,
+                          tl_fences *earlier_uses) {
+  tl_pool *pool = heap->pool;
   tl_pages *pages = &pool->elastic->pages;
   const size_t count = span.size / pages->page_bytes;
   const size_t room = tl_min(room_in_pages(pool), count);
-  if (effort != TL_WITHIN_ROOM) {
-    TL_TRY(spare_idle_pages(pool, lane, effort == TL_DEVICE_FULL ? count : count - room));
+  const size_t wanted_new =
+      effort == TL_DEVICE_FULL
+          ? 0
+          : tl_min(soft_room(heap, span.size), effort == TL_REUSE_IDLE ? room : count);
+  if (wanted_new < count) {
+    spare_idle_pages(pool, lane, count - wanted_new);
   }
   if (pages->spare + room < count) {
     return TL_FAIL(TL_OUT_OF_MEMORY,
@@ -161,7 +102,7 @@ tl_status tl_elastic_back(tl_pool *pool, tl_span span, tl_effort effort, tl_lane
                    " are in use",
                    count, pages->page_bytes, pages->used, pool->budget / pages->page_bytes);
   }
-  TL_TRY(tl_pages_back(pages, span, room, lane, followed));
+  TL_TRY(tl_pages_back(pages, span, room, lane, earlier_uses));
   count_pages(pool);
   return TL_OK;
 }
@@ -237,8 +178,8 @@ static tl_status place_apart(tl_pool *pool, uint64_t size, tl_span *out_span) {
 }
 
 // The sides are held meanwhile, or another thread could take them, or this one move their pages.
-static tl_status grow(tl_heap *heap, uint64_t size, tl_effort effort, bool apart,
-                      tl_block **out_block) {
+static tl_status grow_at(tl_heap *heap, uint64_t size, tl_effort effort, bool apart,
+                         tl_block **out_block) {
   tl_pool *pool = heap->pool;
   const tl_size_class own = tl_size_class_of(size);
   const tl_size_class size_class = own == TL_MEDIUM ? heap->medium_class : own;
@@ -256,16 +197,24 @@ static tl_status grow(tl_heap *heap, uint64_t size, tl_effort effort, bool apart
     return TL_OK;
   }
   tl_status status = chosen.span.size ? TL_OK : place_apart(pool, size, &chosen.span);
-  tl_fences followed = {0};
+  tl_fences earlier_uses = {0};
   if (status == TL_OK) {
-    status = tl_elastic_back(pool, chosen.span, effort, heap->lane, &followed);
+    status = tl_elastic_back(heap, chosen.span, effort, heap->lane, &earlier_uses);
+  }
+  const bool backed = status == TL_OK;
+  if (backed && !tl_fences_precede(&earlier_uses, heap->lane)) {
+    tl_pool_begin_transit(pool);
+    status = tl_fences_stream_wait(&earlier_uses, heap->lane);
+    tl_pool_end_transit(pool);
   }
   tl_spin_lock(&heap->lock);
-  if (status == TL_OK && (status = tl_heap_join_slab(heap, size_class, chosen.span.address,
-                                                     chosen.span.size)) != TL_OK) {
-    tl_pages_free(&pool->elastic->pages, chosen.span, &followed, false);
+  status = status == TL_OK
+               ? tl_heap_join_slab(heap, size_class, chosen.span.address, chosen.span.size)
+               : status;
+  if (backed && status != TL_OK) {
+    tl_pages_free(&pool->elastic->pages, chosen.span, &earlier_uses, false);
   }
-  tl_fences_clear(&followed);
+  tl_fences_clear(&earlier_uses);
   for (size_t i = 0; i < TL_COUNT_OF(chosen.sides); ++i) {
     if (chosen.sides[i]) {
       tl_tlsf_free(chosen.sides[i]);
@@ -277,39 +226,13 @@ static tl_status grow(tl_heap *heap, uint64_t size, tl_effort effort, bool apart
   return status != TL_OK || *out_block ? status : TL_NO_HOST_MEMORY("a pool's records");
 }
 
-// ---- A miss ----
-
-// Tries the cheapest remedies first. The last needs nothing of where the idle pages lie.
-static tl_status reclaim(tl_heap *heap, uint64_t size, tl_block **out_block) {
-  tl_pool *pool = heap->pool;
-  TL_TRY(tl_search_all(heap, size, TL_SEARCH_THOROUGH, out_block));
-  tl_status status = *out_block ? TL_OK : grow(heap, size, TL_MOVE_IDLE, false, out_block);
-  if (status == TL_OUT_OF_MEMORY) {
-    TL_TRY(tl_search_all(heap, size, TL_SEARCH_ANYWHERE, out_block));
-    status = *out_block ? TL_OK : grow(heap, size, TL_DEVICE_FULL, false, out_block);
-  }
-  if (status == TL_OUT_OF_MEMORY) {
-    status = grow(heap, size, TL_DEVICE_FULL, true, out_block);
-  }
-  if (status == TL_OUT_OF_MEMORY && tl_elastic_has_room(pool, size)) {
-    TL_TRY(tl_pool_trim_all(pool));
-    status = pool->elastic->asleep ? tl_elastic_refuse(pool)
-                                   : grow(heap, size, TL_DEVICE_FULL, true, out_block);
-  }
-  return status == TL_OUT_OF_MEMORY ? tl_pool_out_of_memory(pool, size) : status;
-}
-
-tl_status tl_elastic_find(tl_pool *pool, tl_heap *heap, uint64_t size, tl_block **out_block) {
-  if (pool->elastic->asleep) {
-    return tl_elastic_refuse(pool);
-  }
-  TL_TRY(tl_search_heap(heap, size, TL_SEARCH_QUICK, out_block));
-  if (*out_block) {
-    return TL_OK;
-  }
-  tl_elastic_settle(pool);
-  const tl_status status = grow(heap, size, TL_WITHIN_ROOM, false, out_block);
-  return status == TL_OUT_OF_MEMORY ? reclaim(heap, size, out_block) : status;
+// A slab that stands apart needs nothing of where the idle pages lie.
+static tl_status grow(tl_request *request, tl_effort effort) {
+  tl_elastic_sweep(request->heap->pool);
+  const tl_status status = grow_at(request->heap, request->size, effort, false, &request->block);
+  return status == TL_OUT_OF_MEMORY && effort == TL_DEVICE_FULL
+             ? grow_at(request->heap, request->size, effort, true, &request->block)
+             : status;
 }
 
 // ---- Giving pages back ----
@@ -318,23 +241,110 @@ void tl_elastic_await(tl_pool *pool, tl_span span) {
   tl_fences uses = {0};
   tl_pages_add_uses(&pool->elastic->pages, span, &uses);
   if (uses.count) {
-    pthread_mutex_unlock(&pool->lock);
-    (void)tl_fences_wait(&uses);  // If the device is lost, every use counts as finished.
-    pthread_mutex_lock(&pool->lock);
+    tl_mutex_unlock(&pool->lock);
+    tl_fences_wait_unless_captured(&uses);  // If the device is lost, every use counts as finished.
+    tl_mutex_lock(&pool->lock);
   }
   tl_fences_clear(&uses);
 }
 
-tl_status tl_elastic_trim(tl_pool *pool, uint64_t keep_bytes) {
+static tl_status trim(tl_pool *pool, uint64_t keep_bytes) {
   tl_pages *pages = &pool->elastic->pages;
   const size_t keep = keep_bytes / pages->page_bytes;
-  tl_elastic_settle(pool);
-  if (pages->used + pages->spare > keep) {
-    TL_TRY(spare_idle_pages(pool, NULL, pages->used + pages->spare - keep));
+  tl_elastic_sweep(pool);
+  // A stream wait makes one queue wait for another, so it comes second.
+  const tl_collect steps[] = {TL_COLLECT_FINISHED, TL_COLLECT_ALL};
+  for (size_t i = 0; i < TL_COUNT_OF(steps) && pages->used > keep; ++i) {
+    TL_TRY(tl_pool_collect(pool, steps[i]));
+    spare_idle_pages(pool, NULL, pages->used + pages->spare - tl_min(keep, pages->used));
+  }
+  if (pages->used + pages->spare > keep || keep == 0) {
     tl_elastic_await(pool, kEverywhere);
   }
   tl_pages_sweep(pages, keep);
-  tl_growables_settle(pool);
+  tl_growables_sweep(pool, true);
   count_pages(pool);
   return TL_OK;
+}
+
+// ---- The backend ----
+
+static tl_status add_stats(tl_pool *pool, bool resets_peak, tl_pool_stats *stats) {
+  (void)resets_peak;
+  const tl_pages *pages = &pool->elastic->pages;
+  stats->cached_bytes += pages->spare * pages->page_bytes;
+  stats->peak_cached_bytes = tl_max(stats->peak_cached_bytes, stats->cached_bytes);
+  // A pool that is falling asleep still has its memory, and a sleep takes that of all pages at
+  // once.
+  stats->reserved_bytes = pages->count && !pages->items[0].mapped ? 0 : stats->reserved_bytes;
+  stats->page_bytes = pages->page_bytes;
+  stats->moved_pages = pages->moved;
+  stats->saved_bytes = tl_sleep_saved_bytes(pool);
+  stats->asleep = pool->refuses_work;
+  return TL_OK;
+}
+
+static void close_pages(tl_pool *pool) {
+  tl_elastic *elastic = pool->elastic;
+  // The trim that came before has passed over any use that was behind a capture.
+  if (elastic->pages.count) {
+    tl_lanes_drain(pool->lanes);
+  }
+  tl_pages_destroy(&elastic->pages);
+  tl_growables_destroy(pool);
+  tl_sleep_abandon(pool);
+  for (size_t i = 0; i < elastic->range_count; ++i) {
+    tl_pages_unreserve(&elastic->pages, elastic->ranges[i]);
+  }
+  tl_free(elastic->ranges);
+  tl_free(elastic);
+}
+
+static tl_status choose_page(const tl_pool *pool, uint64_t *page_bytes) {
+  const uint64_t least = pool->lanes->context->caps.page_bytes;
+  if (!least) {
+    return TL_FAIL(TL_UNSUPPORTED, "an elastic pool needs virtual memory, which %s does not have",
+                   pool->lanes->context->caps.name);
+  }
+  if (!*page_bytes) {
+    const uint64_t most = pool->budget ? pool->budget / PAGES_IN_A_BUDGET : UINT64_MAX;
+    for (*page_bytes = least; *page_bytes * 2 <= tl_min(most, LARGEST_DEFAULT_PAGE);) {
+      *page_bytes *= 2;
+    }
+  }
+  if (*page_bytes < least || *page_bytes > LARGEST_PAGE || (*page_bytes & (*page_bytes - 1))) {
+    return TL_FAIL(TL_INVALID_ARGUMENT,
+                   "page_bytes is %" PRIu64 ", not a power of two from %" PRIu64 " to 2^30",
+                   *page_bytes, least);
+  }
+  if (pool->budget && pool->budget < *page_bytes) {
+    return TL_FAIL(TL_INVALID_ARGUMENT,
+                   "a budget of %" PRIu64 " bytes is less than an elastic pool's page of %" PRIu64,
+                   pool->budget, *page_bytes);
+  }
+  return TL_OK;
+}
+
+tl_status tl_elastic_open(tl_pool *pool, const tl_pool_options *options) {
+  static const tl_backend backend = {grow,      has_room,           trim,
+                                     add_stats, tl_growables_visit, close_pages};
+  uint64_t page_bytes = options->page_bytes;
+  TL_TRY(choose_page(pool, &page_bytes));
+  if (!(pool->elastic = tl_calloc(1, sizeof *pool->elastic))) {
+    return TL_NO_HOST_MEMORY("a pool");
+  }
+  pool->elastic->pages = (tl_pages){pool->lanes->context, page_bytes, .items = NULL};
+  pool->elastic->has_soft_limit = options->flags & TL_POOL_SOFT_LIMIT;
+  tl_dlist_init(&pool->elastic->growables);
+  tl_dlist_init(&pool->elastic->ended);
+  pool->backend = &backend;
+  pool->medium_class = options->flags & TL_POOL_SEPARATE_MEDIUM ? TL_MEDIUM : TL_LARGE;
+  return TL_OK;
+}
+
+tl_status tl_pool_require_elastic(const char *call, const tl_pool *pool) {
+  return pool->traits & TL_TRAIT_ELASTIC
+             ? TL_OK
+             : TL_FAIL(TL_INVALID_ARGUMENT, "%s: the pool '%s' was not made with TL_POOL_ELASTIC",
+                       call, pool->label);
 }

@@ -21,7 +21,7 @@ static void pinned_free(tl_source *source, tl_lane *lane, uint64_t address, uint
 }
 
 void tl_source_open_pinned(tl_context *context, tl_source *out_source) {
-  static const tl_source_ops ops = {.take = pinned_alloc, .give = pinned_free};
+  static const tl_source_ops ops = {.alloc = pinned_alloc, .free = pinned_free};
   *out_source = (tl_source){.ops = &ops, .context = context};
 }
 
@@ -64,7 +64,7 @@ static void managed_free(tl_source *source, tl_lane *lane, uint64_t address, uin
 
 void tl_source_open_managed(tl_context *context, _Atomic uint64_t *managed_bytes,
                             bool oversubscribes, tl_source *out_source) {
-  static const tl_source_ops ops = {.take = managed_alloc, .give = managed_free};
+  static const tl_source_ops ops = {.alloc = managed_alloc, .free = managed_free};
   *out_source = (tl_source){.ops = &ops,
                             .context = context,
                             .managed_bytes = managed_bytes,

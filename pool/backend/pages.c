@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "semaphores/capture.h"
 
 tl_status tl_pages_reserve(tl_pages *pages, uint64_t size, tl_span *out_range) {
   const uint64_t page = pages->page_bytes;
@@ -117,16 +118,6 @@ static tl_status map_new(tl_pages *pages, tl_page *page) {
   return status;
 }
 
-// On a lost device nothing runs any more.
-static bool has_finished(const tl_pages *pages, const tl_page *page, tl_fence *busy) {
-  for (uint32_t i = 0; i < page->uses.count && !pages->context->lost; ++i) {
-    if (!tl_fence_poll_once(tl_fences_items(&page->uses)[i], busy)) {
-      return false;
-    }
-  }
-  return true;
-}
-
 void tl_pages_sweep(tl_pages *pages, size_t keep) {
   if (pages->used + pages->spare == pages->count && (!pages->spare || pages->count <= keep)) {
     return;
@@ -136,7 +127,7 @@ void tl_pages_sweep(tl_pages *pages, size_t keep) {
   for (tl_page *page = pages->items; page < pages->items + pages->count; ++page) {
     const bool unwanted = page->state == TL_PAGE_STALE ||
                           (page->state == TL_PAGE_SPARE && pages->used + pages->spare > keep);
-    if (unwanted && has_finished(pages, page, &busy)) {
+    if (unwanted && tl_fences_poll(&page->uses, &busy)) {
       pages->spare -= page->state == TL_PAGE_SPARE;
       evict(pages, page);
       tl_fences_clear(&page->uses);
@@ -176,43 +167,44 @@ void tl_pages_destroy(tl_pages *pages) {
 // ---- Backing a span ----
 
 // One page of the span, until it enters the table.
-typedef struct claim {
+typedef struct slot {
   tl_page page;
   tl_page *spare;  // Where its memory comes from, which may be the same address. NULL if it is new.
-} claim;
+} slot;
 
 typedef struct backing {
   tl_pages *pages;
   tl_span span;
   tl_lane *lane;
-  claim *claims;
-  size_t count, next;  // Every claim before `next` has its memory.
+  slot *slots;
+  size_t count, next;  // Every slot before `next` has its memory.
 } backing;
 
-static claim *next_unbacked(backing *work) {
-  while (work->next < work->count && work->claims[work->next].page.mapped) {
+static slot *next_unbacked(backing *work) {
+  while (work->next < work->count && work->slots[work->next].page.mapped) {
     ++work->next;
   }
-  return work->next < work->count ? &work->claims[work->next] : NULL;
+  return work->next < work->count ? &work->slots[work->next] : NULL;
 }
 
-static bool is_taken(const backing *work, const tl_page *spare) {
+static bool is_unavailable(const backing *work, const tl_page *spare) {
   return spare->state != TL_PAGE_SPARE ||
          (spare->address >= work->span.address && spare->address < tl_span_end(work->span));
 }
 
-// A spare that has been claimed looks left, so that it is not claimed twice.
+// A spare that has been chosen looks stale, so that it is not chosen twice.
 static tl_status move_spares(backing *work, bool may_wait) {
   tl_pages *pages = work->pages;
   tl_fence busy = {0};
   for (size_t i = 0; pages->spare && i < pages->count && next_unbacked(work); ++i) {
     tl_page *spare = &pages->items[i];
-    if (is_taken(work, spare) ||
-        !(may_wait || (!spare->expected_back && tl_fences_precede(&spare->uses, work->lane)) ||
-          has_finished(pages, spare, &busy))) {
+    if (is_unavailable(work, spare) ||
+        !((may_wait && !tl_fences_are_behind_capture(&spare->uses)) ||
+          (!spare->expected_back && tl_fences_precede(&spare->uses, work->lane)) ||
+          tl_fences_poll(&spare->uses, &busy))) {
       continue;
     }
-    claim *next = next_unbacked(work);
+    slot *next = next_unbacked(work);
     next->page.memory = spare->memory;
     TL_TRY(map(pages, &next->page));
     next->spare = spare;
@@ -236,31 +228,30 @@ static tl_status find_memory(backing *work, size_t most_new) {
                               : TL_FAIL(TL_OUT_OF_MEMORY, "the limit leaves too few idle pages");
 }
 
-static bool stays(const claim *each) {
+static bool stays(const slot *each) {
   return each->spare && each->spare->address == each->page.address;
 }
 
-static tl_status make_usable(backing *work, tl_fences *followed) {
+static tl_status make_usable(backing *work, tl_fences *earlier_uses) {
   size_t run = 0;
   for (size_t i = 0; i <= work->count; ++i) {
-    if (i < work->count && !stays(&work->claims[i])) {
+    if (i < work->count && !stays(&work->slots[i])) {
       ++run;
     } else if (run > 0) {
-      TL_TRY(allow_access(work->pages, work->claims[i - run].page.address, run));
+      TL_TRY(allow_access(work->pages, work->slots[i - run].page.address, run));
       run = 0;
     }
   }
-  for (const claim *each = work->claims; each < work->claims + work->count; ++each) {
+  for (const slot *each = work->slots; each < work->slots + work->count; ++each) {
     if (each->spare) {
-      TL_TRY(tl_fences_stream_wait(&each->spare->uses, work->lane));
-      tl_fences_merge(followed, &each->spare->uses);
+      tl_fences_merge(earlier_uses, &each->spare->uses);
     }
   }
   return TL_OK;
 }
 
 static void undo(backing *work) {
-  for (claim *each = work->claims; each < work->claims + work->count; ++each) {
+  for (slot *each = work->slots; each < work->slots + work->count; ++each) {
     if (!each->spare) {
       evict(work->pages, &each->page);
     } else if (!stays(each)) {
@@ -272,7 +263,7 @@ static void undo(backing *work) {
 
 static void commit(backing *work) {
   tl_pages *pages = work->pages;
-  for (const claim *each = work->claims; each < work->claims + work->count; ++each) {
+  for (const slot *each = work->slots; each < work->slots + work->count; ++each) {
     pages->spare -= each->spare != NULL;
     pages->moved += each->spare && !stays(each);
     if (stays(each)) {
@@ -284,34 +275,34 @@ static void commit(backing *work) {
   memmove(&pages->items[first + work->count], &pages->items[end],
           (pages->count - end) * sizeof(tl_page));
   for (size_t i = 0; i < work->count; ++i) {
-    pages->items[first + i] = work->claims[i].page;
+    pages->items[first + i] = work->slots[i].page;
   }
   pages->count += work->count - (end - first);
   pages->used += work->count;
 }
 
 tl_status tl_pages_back(tl_pages *pages, tl_span span, size_t most_new, tl_lane *lane,
-                        tl_fences *followed) {
+                        tl_fences *earlier_uses) {
   backing work = {pages, span, lane, .count = span.size / pages->page_bytes};
   TL_TRY(TL_RESERVE(pages->items, pages->capacity, pages->count + work.count));
-  if (!(work.claims = tl_calloc(work.count, sizeof *work.claims))) {
+  if (!(work.slots = tl_calloc(work.count, sizeof *work.slots))) {
     return TL_NO_HOST_MEMORY("a pool's pages");
   }
   for (size_t i = 0; i < work.count; ++i) {
-    work.claims[i].page.address = span.address + i * pages->page_bytes;
+    work.slots[i].page.address = span.address + i * pages->page_bytes;
   }
   EACH_PAGE_OF(span, pages, i) {
     tl_page *spare = &pages->items[i];
-    work.claims[(spare->address - span.address) / pages->page_bytes] =
-        (claim){{spare->address, spare->memory, .mapped = true}, spare};
+    work.slots[(spare->address - span.address) / pages->page_bytes] =
+        (slot){{spare->address, spare->memory, .mapped = true}, spare};
   }
   tl_status status = find_memory(&work, most_new);
-  status = status == TL_OK ? make_usable(&work, followed) : status;
+  status = status == TL_OK ? make_usable(&work, earlier_uses) : status;
   if (status == TL_OK) {
     commit(&work);
   } else {
     undo(&work);
   }
-  tl_free(work.claims);
+  tl_free(work.slots);
   return status;
 }

@@ -2,7 +2,7 @@
 // at.
 //
 // The driver's calls take no stream. So a page moves by being mapped a second time, for a lane that
-// follows its last uses, and its old mapping goes once those have completed.
+// waits for its last uses, and its old mapping goes once those have completed.
 //
 // The pool's lock guards all of it, and every call is made inside a scope of the context.
 #ifndef POOL_BACKEND_PAGES_H_
@@ -20,7 +20,7 @@ typedef struct tl_page {
   uint64_t address;
   CUmemGenericAllocationHandle memory;
   uint64_t saved_at;  // While the pool sleeps: the offset of its contents on the host.
-  tl_fences uses;     // Recorded, so that they can be followed and polled even during a capture.
+  tl_fences uses;
   tl_page_state state;
   bool mapped;
   bool expected_back;  // A spare whose buffer may grow again, and would then wait for its uses.
@@ -53,19 +53,19 @@ size_t tl_pages_count(const tl_pages *pages, tl_span span, tl_page_state state);
 // The largest part of the range that has only spares, if anything.
 tl_span tl_pages_widest_gap(const tl_pages *pages, tl_span range);
 
-// Makes every page of a span that has no used or left one used, or changes nothing. It creates at
-// most `most_new`, and makes the lane wait for a spare only after that. The uses that the lane has
-// followed are added to `followed`.
+// Makes every page of a span that has no used or stale one used, or changes nothing. It creates at
+// most `most_new`, and only after that takes a spare that `lane` would have to wait for. The caller
+// orders its work after the uses that are added to `earlier_uses`.
 tl_status tl_pages_back(tl_pages *pages, tl_span span, size_t most_new, tl_lane *lane,
-                        tl_fences *followed);
+                        tl_fences *earlier_uses);
 
-// Makes the span's used pages spare, after uses that have been recorded. Makes no driver call.
+// Makes the span's used pages spare, after these uses. Makes no driver call.
 void tl_pages_free(tl_pages *pages, tl_span span, const tl_fences *uses, bool expected_back);
 
-// Adds the uses of the span's spare and left pages.
+// Adds the uses of the span's spare and stale pages.
 void tl_pages_add_uses(const tl_pages *pages, tl_span span, tl_fences *uses);
 
-// Unmaps the left pages whose uses have completed, and gives such spares back to the device until
+// Unmaps the stale pages whose uses have completed, and gives such spares back to the device until
 // at most `keep` pages are used or spare.
 void tl_pages_sweep(tl_pages *pages, size_t keep);
 

@@ -3,24 +3,26 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
-#include "pool/accounts.h"
-#include "pool/backend/elastic.h"
-#include "pool/backend/search.h"
+#include "base/clock.h"
+#include "pool/backend/source.h"
+#include "pool/core/reclaim.h"
 
 // What the driver rounds a plain allocation up to.
 #define PAGE (2 * TL_MIB)
 
-// A slab that is shared by blocks takes at most this part of a budget.
-enum { BUDGET_SHARES = 16, SLABS_AT_ONCE = 32 };
+// A pool of any size may keep this much, whatever it has had live.
+#define LEAST_KEPT (32 * TL_MIB)
 
-// Gives back the heap's idle slabs until the pool holds at most `keep_bytes`. True if it had any.
-static bool return_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
-  const tl_source_ops *ops = pool->source.ops;
-  if (tl_lane_is_captured(heap->lane)) {
-    return false;
-  }
+// A slab that is shared by blocks takes at most this part of a budget.
+enum { BUDGET_SHARES = 16, SLABS_AT_ONCE = 32, SHED_WAIT_NS = 20000000 };
+
+// ---- Freeing idle slabs ----
+
+// Frees the heap's idle slabs until the pool holds at most `keep_bytes`. True if it had any.
+static bool free_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
+  const tl_source_ops *ops = pool->source->ops;
   bool any = false;
-  for (size_t count = SLABS_AT_ONCE; count == SLABS_AT_ONCE; any |= count > 0) {
+  for (size_t count = SLABS_AT_ONCE; count == SLABS_AT_ONCE && !tl_lane_is_captured(heap->lane);) {
     uint64_t addresses[SLABS_AT_ONCE];
     uint64_t sizes[SLABS_AT_ONCE];
     uint64_t bytes = 0;
@@ -31,75 +33,112 @@ static bool return_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
       bytes += sizes[count];
     }
     tl_spin_unlock(&heap->lock);
-    const bool stalls = count > 0 && !ops->stream_ordered;
-    if (stalls) {
-      ++pool->returning;
-      pthread_mutex_unlock(&pool->lock);
+    if (count == 0) {
+      break;
+    }
+    tl_pool_begin_transit(pool);
+    if (!ops->stream_ordered) {
       (void)tl_fence_wait(tl_lane_fence(heap->lane), TL_FOREVER);
     }
     for (size_t i = 0; i < count; ++i) {
-      ops->give(&pool->source, heap->lane, addresses[i], sizes[i]);
+      ops->free(pool->source, heap->lane, addresses[i], sizes[i]);
     }
-    if (stalls) {
-      pthread_mutex_lock(&pool->lock);
-      --pool->returning;
-      pthread_cond_broadcast(&pool->returned);
-    } else if (count > 0) {
-      ++heap->returns;
-    }
-    pool->slab_bytes -= bytes;
-    tl_trace_slabs(&pool->trace, pool->slab_bytes);
+    tl_pool_end_transit(pool);
+    heap->returns += ops->stream_ordered;
+    tl_pool_count_slabs(pool, pool->slab_bytes - bytes);
+    any = true;
   }
   return any;
 }
 
-// `user`, unless it is NULL, follows the lanes that gave slabs back. That lets the driver reuse the
+// `user`, unless it is NULL, waits for the lanes that freed slabs. That lets the driver reuse the
 // same memory for it, where otherwise the pool would reserve more than its budget.
-static tl_status return_idle_slabs(tl_pool *pool, uint64_t keep_bytes, tl_lane *user) {
+static tl_status free_idle_slabs(tl_pool *pool, uint64_t keep_bytes, tl_lane *user) {
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    if (return_slabs(pool, heap, keep_bytes) && user && heap->returns_slabs) {
-      TL_TRY(tl_lane_stream_wait(user, tl_lane_fence(heap->lane)));
+    if (free_slabs(pool, heap, keep_bytes) && user && heap->returns_slabs) {
+      tl_mutex_unlock(&pool->lock);
+      const tl_status status = tl_lane_stream_wait(user, tl_lane_fence(heap->lane));
+      tl_mutex_lock(&pool->lock);
+      TL_TRY(status);
     }
   }
-  while (pool->returning) {
-    pthread_cond_wait(&pool->returned, &pool->lock);
+  while (pool->in_transit) {
+    pthread_cond_wait(&pool->arrived, &pool->lock);
   }
   return TL_OK;
 }
 
-static tl_status collect_and_return(tl_pool *pool, tl_collect how, uint64_t keep_bytes) {
-  for (tl_heap *heap = pool->first_heap; heap && pool->slab_bytes > keep_bytes; heap = heap->next) {
-    tl_spin_lock(&heap->lock);
-    const tl_status status = tl_search_collect(heap, how);
-    tl_spin_unlock(&heap->lock);
-    TL_TRY(status);
+static tl_status trim(tl_pool *pool, uint64_t keep_bytes) {
+  // A stream wait makes one queue wait for another, so it comes second.
+  const tl_collect steps[] = {TL_COLLECT_FINISHED, TL_COLLECT_WHOLE_SLABS};
+  for (size_t i = 0; i < TL_COUNT_OF(steps); ++i) {
+    TL_TRY(pool->slab_bytes > keep_bytes ? tl_pool_collect(pool, steps[i]) : TL_OK);
+    TL_TRY(free_idle_slabs(pool, keep_bytes, NULL));
   }
-  return return_idle_slabs(pool, keep_bytes, NULL);
-}
-
-tl_status tl_slabs_trim(tl_pool *pool, uint64_t keep_bytes) {
-  if (pool->elastic) {
-    return tl_elastic_trim(pool, keep_bytes);
-  }
-  // Following makes one queue wait for another, so it comes second.
-  TL_TRY(collect_and_return(pool, TL_COLLECT_FINISHED, keep_bytes));
-  TL_TRY(collect_and_return(pool, TL_COLLECT_SLABS, keep_bytes));
-  if (!pool->source.ops->trim) {
+  if (!pool->source->ops->trim) {
     return TL_OK;
   }
   // The driver counts a free only once the host has synchronised with it.
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
     const uint64_t returns = heap->returns;
     if (returns > heap->synchronised_returns && !tl_lane_is_captured(heap->lane)) {
-      pthread_mutex_unlock(&pool->lock);
+      tl_mutex_unlock(&pool->lock);
       const tl_status status = tl_lane_synchronize(heap->lane);
-      pthread_mutex_lock(&pool->lock);
+      tl_mutex_lock(&pool->lock);
       TL_TRY(status);
       heap->synchronised_returns = tl_max(heap->synchronised_returns, returns);
     }
   }
-  return pool->source.ops->trim(&pool->source, keep_bytes);
+  return pool->source->ops->trim(pool->source, keep_bytes);
 }
+
+typedef struct shedding {
+  tl_errand errand;
+  tl_pool *pool;  // It counts as in transit, which keeps the pool alive.
+  uint64_t keep_bytes;
+} shedding;
+
+static void run_shedding(tl_errand *errand) {
+  shedding *work = TL_CONTAINER(errand, shedding, errand);
+  tl_pool *pool = work->pool;
+  tl_scope scope;
+  tl_context_enter_to_clean_up(pool->lanes->context, &scope);
+  tl_mutex_lock(&pool->lock);
+  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+    (void)free_slabs(pool, heap, work->keep_bytes);
+  }
+  pool->source->shedding = false;
+  tl_mutex_unlock(&pool->lock);
+  tl_context_leave(&scope);
+  tl_free(work);
+  tl_pool_end_transit(pool);
+  tl_mutex_unlock(&pool->lock);
+}
+
+// Keeps a pool within twice its peak live bytes when its sizes keep changing. Such a source's free
+// stalls behind every queue, so another thread makes it, and this one waits only briefly.
+static void shed_idle_slabs(tl_pool *pool, const tl_request *request, uint64_t slab_size) {
+  const uint64_t limit =
+      tl_max(2 * tl_pool_most_live(pool, request->heap, request->size), LEAST_KEPT);
+  shedding *work = pool->slab_bytes + slab_size > limit && !pool->source->shedding
+                       ? tl_malloc(sizeof *work)
+                       : NULL;
+  if (!work) {
+    return;
+  }
+  *work = (shedding){.pool = pool, .keep_bytes = limit - tl_min(limit, slab_size)};
+  if (!tl_workers_start(pool->lanes->workers, &work->errand, run_shedding)) {
+    tl_free(work);
+    return;
+  }
+  ++pool->in_transit;
+  pool->source->shedding = true;
+  const uint64_t deadline = tl_deadline(SHED_WAIT_NS);
+  while (pool->source->shedding && tl_cond_wait_until(&pool->arrived, &pool->lock, deadline)) {
+  }
+}
+
+// ---- Growing ----
 
 static uint64_t room_in_budget(const tl_pool *pool) {
   return pool->budget
@@ -107,11 +146,13 @@ static uint64_t room_in_budget(const tl_pool *pool) {
              : UINT64_MAX;
 }
 
+static bool has_room(const tl_pool *pool, uint64_t size) { return size <= room_in_budget(pool); }
+
 static uint64_t preferred_slab(const tl_pool *pool, uint64_t size) {
   static const uint64_t shared[TL_SIZE_CLASSES] = {[TL_SMALL] = PAGE, [TL_MEDIUM] = 32 * TL_MIB};
   // Memory that the host can touch is too scarce and too slow to pin for a large shared slab.
   uint64_t slab = pool->traits & TL_TRAIT_HOST_VISIBLE ? PAGE : shared[tl_size_class_of(size)];
-  if (!pool->source.ops->stream_ordered) {
+  if (!pool->returns_slabs) {
     slab = tl_max(slab, tl_round_up(size, PAGE));
   }
   if (pool->budget) {
@@ -120,84 +161,100 @@ static uint64_t preferred_slab(const tl_pool *pool, uint64_t size) {
   return tl_max(size, tl_min(slab, room_in_budget(pool)));
 }
 
-static tl_status grow(tl_heap *heap, tl_size_class size_class, uint64_t size, uint64_t slab_size,
-                      tl_block **out_block) {
-  tl_pool *pool = heap->pool;
-  if (slab_size > room_in_budget(pool)) {
-    return TL_FAIL(TL_OUT_OF_MEMORY, "no free block is large enough, and the limit leaves %" PRIu64,
-                   pool->budget - pool->slab_bytes);
-  }
+// The pool is not locked, since a stream that is full blocks the driver's alloc.
+static tl_status fetch_slab(tl_request *request, uint64_t slab_size) {
+  tl_heap *heap = request->heap;
+  tl_source *source = heap->pool->source;
+  const tl_size_class size_class = tl_size_class_of(request->size);
   uint64_t address = 0;
-  TL_TRY(pool->source.ops->take(&pool->source, heap->lane, slab_size, &address));
+  TL_TRY(source->ops->alloc(source, heap->lane, slab_size, &address));
   tl_spin_lock(&heap->lock);
   const tl_status status = tl_heap_add_slab(heap, size_class, address, slab_size);
   if (status == TL_OK) {
-    pool->slab_bytes += slab_size;
-    tl_trace_slabs(&pool->trace, pool->slab_bytes);
-    pool->peak_slab_bytes = tl_max(pool->peak_slab_bytes, pool->slab_bytes);
-    *out_block = tl_heap_alloc(heap, tl_size_class_of(size), size, TL_SEARCH_ANYWHERE);
+    request->block = tl_heap_alloc(heap, size_class, request->size, TL_SEARCH_ANYWHERE);
     heap->peak.cached = tl_max(heap->peak.cached, heap->bytes.cached);
   }
   tl_spin_unlock(&heap->lock);
   if (status != TL_OK) {
-    pool->source.ops->give(&pool->source, heap->lane, address, slab_size);
+    source->ops->free(source, heap->lane, address, slab_size);
   }
-  return status != TL_OK || *out_block ? status : TL_NO_HOST_MEMORY("a pool's records");
+  return status;
 }
 
-// Tries the cheapest remedies first: any heap's free blocks, then its idle slabs, and only then a
-// wait for the device.
-static tl_status reclaim(tl_heap *own, uint64_t size, tl_block **out_block) {
-  tl_pool *pool = own->pool;
-  TL_TRY(tl_search_all(own, size, TL_SEARCH_THOROUGH, out_block));
-  if (*out_block) {
-    return TL_OK;
+static tl_status add_slab(tl_request *request, uint64_t slab_size) {
+  tl_pool *pool = request->heap->pool;
+  if (!has_room(pool, slab_size)) {
+    return TL_FAIL(TL_OUT_OF_MEMORY, "no free block is large enough, and the limit leaves %" PRIu64,
+                   pool->budget - pool->slab_bytes);
   }
-  TL_TRY(return_idle_slabs(pool, 0, own->lane));
-  tl_status status = grow(own, tl_size_class_of(size), size, size, out_block);
-  if (status != TL_OUT_OF_MEMORY) {
-    return status;
-  }
-  TL_TRY(tl_search_all(own, size, TL_SEARCH_ANYWHERE, out_block));
-  if (*out_block) {
-    return TL_OK;
-  }
-  TL_TRY(size <= room_in_budget(pool) ? tl_pool_trim_all(pool)
-                                      : return_idle_slabs(pool, 0, own->lane));
-  status = grow(own, tl_size_class_of(size), size, size, out_block);
-  if (status != TL_OUT_OF_MEMORY) {
-    return status;
-  }
-  // Other threads may have freed blocks while this one waited.
-  TL_TRY(tl_search_all(own, size, TL_SEARCH_ANYWHERE, out_block));
-  return *out_block ? TL_OK : tl_pool_out_of_memory(pool, size);
+  pool->slab_bytes += slab_size;
+  tl_pool_begin_transit(pool);
+  const tl_status status = fetch_slab(request, slab_size);
+  tl_pool_end_transit(pool);
+  tl_pool_count_slabs(pool, pool->slab_bytes - (status == TL_OK ? 0 : slab_size));
+  return status != TL_OK || request->block ? status : TL_NO_HOST_MEMORY("a pool's records");
 }
 
-tl_status tl_slabs_find(tl_pool *pool, tl_heap *heap, uint64_t size, tl_block **out_block) {
-  const bool over_budget = pool->budget && size > pool->budget;
-  const bool on_device = !(pool->traits & TL_TRAIT_HOST_VISIBLE);
-  const uint64_t most = on_device ? pool->lanes->context->caps.memory_bytes : TL_TLSF_MAX_SIZE;
-  if (over_budget || size > most) {
-    tl_set_message("the request alone is more than %s", over_budget ? "the limit"
-                                                        : on_device ? "the device has"
-                                                                    : "any host has");
-    return tl_pool_out_of_memory(pool, size);
-  }
-  if (pool->elastic) {
-    return tl_elastic_find(pool, heap, size, out_block);
-  }
-  TL_TRY(tl_search_heap(heap, size, TL_SEARCH_QUICK, out_block));
-  if (*out_block) {
-    return TL_OK;
+static tl_status grow(tl_request *request, tl_effort effort) {
+  tl_heap *heap = request->heap;
+  tl_pool *pool = heap->pool;
+  if (effort != TL_WITHIN_ROOM) {
+    TL_TRY(free_idle_slabs(pool, 0, heap->lane));
+    return add_slab(request, request->size);
   }
   // Near the peak, slabs that are held back fragment the driver's pool, which could join them.
   tl_spin_lock(&heap->lock);
-  const bool make_room = heap->returns_slabs && !tl_heap_has_headroom(heap, size);
+  const bool near_peak = !tl_heap_has_headroom(heap, request->size);
   tl_spin_unlock(&heap->lock);
-  if (make_room) {
-    (void)return_slabs(pool, heap, 0);
+  if (!pool->returns_slabs) {
+    shed_idle_slabs(pool, request, preferred_slab(pool, request->size));
+  } else if (near_peak) {
+    (void)free_slabs(pool, heap, 0);
   }
-  const tl_status status =
-      grow(heap, tl_size_class_of(size), size, preferred_slab(pool, size), out_block);
-  return status == TL_OUT_OF_MEMORY ? reclaim(heap, size, out_block) : status;
+  return add_slab(request, preferred_slab(pool, request->size));
+}
+
+// ---- The backend ----
+
+static tl_status add_stats(tl_pool *pool, bool resets_peak, tl_pool_stats *stats) {
+  tl_source *source = pool->source;
+  return source->ops->reserved && !source->context->lost
+             ? source->ops->reserved(source, resets_peak, &stats->reserved_bytes,
+                                     &stats->peak_reserved_bytes)
+             : TL_OK;
+}
+
+static void close_source(tl_pool *pool) {
+  if (pool->source->ops->destroy) {
+    pool->source->ops->destroy(pool->source);
+  }
+  tl_free(pool->source);
+}
+
+tl_status tl_slabs_open(tl_pool *pool, bool oversubscribes) {
+  static const tl_backend backend = {grow, has_room, trim, add_stats, NULL, close_source};
+  tl_context *context = pool->lanes->context;
+  tl_source *source = tl_malloc(sizeof *source);
+  if (!source) {
+    return TL_NO_HOST_MEMORY("a pool");
+  }
+  tl_status status = TL_OK;
+  if (pool->traits & TL_TRAIT_MANAGED) {
+    tl_source_open_managed(context, &pool->pool_set->managed_bytes, oversubscribes, source);
+  } else if (pool->traits & TL_TRAIT_HOST_RESIDENT) {
+    tl_source_open_pinned(context, source);
+  } else if (pool->pool_set->use_driver_pools) {
+    status = tl_source_open_driver_pool(context, source);
+  } else {
+    tl_source_open_plain(context, source);
+  }
+  if (status != TL_OK) {
+    tl_free(source);
+    return status;
+  }
+  pool->backend = &backend;
+  pool->source = source;
+  pool->returns_slabs = source->ops->stream_ordered;
+  pool->medium_class = TL_MEDIUM;
+  return TL_OK;
 }

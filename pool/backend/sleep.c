@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "pool/backend/elastic.h"
+#include "pool/core/reclaim.h"
 #include "tideline/elastic.h"
 
 // A wake maps this much while the copy before it runs.
@@ -17,39 +18,41 @@ struct tl_backup {
   uint64_t size;
 };
 
-// ---- The gate ----
+// ---- Readers ----
 
-uint8_t tl_gate_enter(tl_pool_set *pool_set) {
+uint8_t tl_sleep_reader_enter(tl_pool_set *pool_set) {
   const uint8_t phase = atomic_load_explicit(&pool_set->phase, memory_order_relaxed);
-  ++pool_set->inside[phase];
+  ++pool_set->readers[phase];
   return phase + 1;
 }
 
-void tl_gate_leave(tl_pool_set *pool_set, uint8_t pass) { --pool_set->inside[pass - 1]; }
+void tl_sleep_reader_leave(tl_pool_set *pool_set, uint8_t reader) {
+  --pool_set->readers[reader - 1];
+}
 
 // New runs count in the other phase, so steady traffic cannot hold a sleep off. A run may have read
 // its phase long before it entered, so both are awaited.
 static void await_runs(tl_pool_set *pool_set) {
   for (int turn = 0; turn < 2; ++turn) {
     const uint8_t old = atomic_fetch_xor(&pool_set->phase, 1);
-    for (const uint64_t start = tl_now_ns(); pool_set->inside[old] > 0;) {
+    for (const uint64_t start = tl_now_ns(); pool_set->readers[old] > 0;) {
       (void)tl_nap(start, TL_FOREVER);
     }
   }
 }
 
 tl_status tl_pool_check_awake(const tl_pool *pool) {
-  return pool->elastic && pool->elastic->refuses_work ? tl_elastic_refuse(pool) : TL_OK;
+  return pool->refuses_work ? tl_pool_refuse_asleep(pool) : TL_OK;
 }
 
 static void refuse_work(tl_pool *pool, bool refuses) {
-  pool->elastic->refuses_work = refuses;
+  pool->refuses_work = refuses;
   pool->pool_set->sleepers += refuses ? 1 : -1;
 }
 
 // The pool is locked.
 static void refuse_allocs(tl_pool *pool, bool refuses) {
-  pool->elastic->asleep = refuses;
+  pool->asleep = refuses;
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
     tl_spin_lock(&heap->lock);
     heap->asleep = refuses;
@@ -82,7 +85,7 @@ static void free_backup_later(tl_task *task) {
 
 void tl_sleep_abandon(tl_pool *pool) {
   free_backup(pool->lanes->context, pool->elastic->backup);
-  if (pool->elastic->refuses_work) {
+  if (pool->refuses_work) {
     refuse_work(pool, false);
   }
 }
@@ -163,17 +166,18 @@ static tl_status save(tl_pool *pool) {
 static tl_status drop_idle_pages(tl_pool *pool) {
   const tl_pages *pages = &pool->elastic->pages;
   do {
-    TL_TRY(tl_elastic_trim(pool, 0));
-  } while (pages->count > pages->used);
+    TL_TRY(pool->backend->trim(pool, 0));
+  } while (pages->count > pages->used && tl_lanes_check_captures(pool->lanes) == TL_OK);
+  TL_TRY(pages->count > pages->used ? TL_INVALID_STATE : TL_OK);
   return tl_context_check(pages->context);
 }
 
 static tl_status sleep_locked(tl_pool *pool, tl_sleep_mode mode) {
   tl_pages *pages = &pool->elastic->pages;
   refuse_allocs(pool, true);
-  pthread_mutex_unlock(&pool->lock);
+  tl_mutex_unlock(&pool->lock);
   tl_lanes_drain(pool->lanes);
-  pthread_mutex_lock(&pool->lock);
+  tl_mutex_lock(&pool->lock);
   tl_status status = drop_idle_pages(pool);
   for (size_t i = 0; i < pages->count; ++i) {
     pages->items[i].saved_at = i * pages->page_bytes;
@@ -188,7 +192,7 @@ static tl_status sleep_locked(tl_pool *pool, tl_sleep_mode mode) {
 }
 
 static tl_status put_to_sleep(tl_pool *pool, tl_sleep_mode mode) {
-  if (pool->elastic->refuses_work) {
+  if (pool->refuses_work) {
     return TL_FAIL(TL_INVALID_STATE, "the pool '%s' is already asleep", pool->label);
   }
   TL_TRY(tl_lanes_check_captures(pool->lanes));
@@ -246,8 +250,8 @@ static tl_status wake_locked(tl_pool *pool) {
   // Unpinning takes longer than the copy did, and stalls behind the device's work.
   if (elastic->backup) {
     elastic->backup->lanes = tl_lanes_retain(pool->lanes);
-    tl_workers_post_serial(pool->lanes->workers, TL_SERIAL_CLEAN_UPS, &elastic->backup->task,
-                           free_backup_later);
+    tl_workers_post(pool->lanes->workers, TL_SERIES_CLEAN_UPS, &elastic->backup->task,
+                    free_backup_later);
     elastic->backup = NULL;
   }
   refuse_allocs(pool, false);
@@ -262,7 +266,7 @@ tl_status tl_pool_wake(tl_pool *pool) {
   pthread_mutex_lock(&pool->pool_set->sleeping);
   tl_status status = TL_OK;
   tl_scope scope;
-  if (pool->elastic->refuses_work && (status = tl_pool_enter(pool, &scope)) == TL_OK) {
+  if (pool->refuses_work && (status = tl_pool_enter(pool, &scope)) == TL_OK) {
     status = wake_locked(pool);
     tl_pool_leave(pool, &scope);
   }

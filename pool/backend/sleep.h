@@ -1,17 +1,17 @@
-// Sleep and wake, and the gate that keeps work off a pool's pages meanwhile.
+// Sleep and wake, and the reader count that keeps work off a pool's pages meanwhile.
 #ifndef POOL_BACKEND_SLEEP_H_
 #define POOL_BACKEND_SLEEP_H_
 
-#include "pool/pool.h"
+#include "pool/core/pool.h"
 
-// A run that names elastic memory is inside its device's gate while it is being issued. It enters,
-// and then checks its pools; a sleep marks its pool, and then waits for the runs that were inside.
-// A pass is never 0.
-uint8_t tl_gate_enter(tl_pool_set *pool_set);
-void tl_gate_leave(tl_pool_set *pool_set, uint8_t pass);
+// A run that references elastic memory counts as a reader while it is being issued. It enters, and
+// then checks its pools; a sleep marks its pool, and then waits for the readers that had entered.
+// A reader is never 0.
+uint8_t tl_sleep_reader_enter(tl_pool_set *pool_set);
+void tl_sleep_reader_leave(tl_pool_set *pool_set, uint8_t reader);
 
 // Whether any pool has to be checked.
-static inline bool tl_gate_has_sleepers(const tl_pool_set *pool_set) {
+static inline bool tl_pool_set_has_sleepers(const tl_pool_set *pool_set) {
   return pool_set->sleepers > 0;
 }
 tl_status tl_pool_check_awake(const tl_pool *pool);

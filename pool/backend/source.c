@@ -16,12 +16,19 @@ static void pooled_free(tl_source *source, tl_lane *lane, uint64_t address, uint
   tl_lane_unlock_stream(lane);
 }
 
-static tl_status pooled_reserved(tl_source *source, uint64_t *out_bytes, uint64_t *out_peak) {
-  TL_TRY(TL_CU(source->context, pool_get_attribute, source->driver_pool,
-               CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, out_bytes));
-  return out_peak ? TL_CU(source->context, pool_get_attribute, source->driver_pool,
-                          CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, out_peak)
-                  : TL_OK;
+static tl_status pooled_reserved(tl_source *source, bool resets_peak, uint64_t *out_bytes,
+                                 uint64_t *out_peak) {
+  CUmemoryPool pool = source->driver_pool;
+  if (resets_peak) {
+    TL_TRY(TL_CU(source->context, pool_set_attribute, pool, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH,
+                 &(cuuint64_t){0}));
+  }
+  TL_TRY(TL_CU(source->context, pool_get_attribute, pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+               out_bytes));
+  TL_TRY(TL_CU(source->context, pool_get_attribute, pool, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH,
+               out_peak));
+  *out_peak = *out_peak > *out_bytes ? *out_peak : *out_bytes;
+  return TL_OK;
 }
 
 static tl_status pooled_trim(tl_source *source, uint64_t keep_bytes) {
@@ -68,6 +75,6 @@ static void plain_free(tl_source *source, tl_lane *lane, uint64_t address, uint6
 }
 
 void tl_source_open_plain(tl_context *context, tl_source *out_source) {
-  static const tl_source_ops ops = {.take = plain_alloc, .give = plain_free};
+  static const tl_source_ops ops = {.alloc = plain_alloc, .free = plain_free};
   *out_source = (tl_source){.ops = &ops, .context = context};
 }

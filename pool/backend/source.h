@@ -7,19 +7,20 @@
 typedef struct tl_source tl_source;
 
 typedef struct tl_source_ops {
-  // Whether `give` is a cheap call in stream order. If not, it stalls behind the whole device, and
+  // Whether `free` is a cheap call in stream order. If not, it stalls behind the whole device, and
   // its caller has waited for the lane.
   bool stream_ordered;
 
   // The slab may be used on `lane` at once, and on other lanes after that point.
-  tl_status (*take)(tl_source *source, tl_lane *lane, uint64_t size, uint64_t *out_address);
+  tl_status (*alloc)(tl_source *source, tl_lane *lane, uint64_t size, uint64_t *out_address);
 
   // Every use of the slab comes before this point of `lane`.
-  void (*give)(tl_source *source, tl_lane *lane, uint64_t address, uint64_t size);
+  void (*free)(tl_source *source, tl_lane *lane, uint64_t address, uint64_t size);
 
   // Both may be NULL if the source holds nothing but its slabs. `trim` returns to the device what
-  // was given back and has completed. `out_peak` may be NULL.
-  tl_status (*reserved)(tl_source *source, uint64_t *out_bytes, uint64_t *out_peak);
+  // was freed and has completed.
+  tl_status (*reserved)(tl_source *source, bool resets_peak, uint64_t *out_bytes,
+                        uint64_t *out_peak);
   tl_status (*trim)(tl_source *source, uint64_t keep_bytes);
 
   void (*destroy)(tl_source *source);
@@ -31,6 +32,7 @@ struct tl_source {
   CUmemoryPool driver_pool;
   _Atomic uint64_t *managed_bytes;  // Of all the device's pools.
   bool oversubscribes;
+  bool shedding;  // Another thread is freeing idle slabs. Guarded by the pool's lock.
 };
 
 // A private CUmemoryPool.

@@ -1,14 +1,14 @@
 #include "pool/buffer/buffer.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/arguments.h"
 #include "base/inline.h"
-#include "pool/buffer/growable.h"
 #include "pool/buffer/handles.h"
-#include "pool/buffer/import.h"
+#include "pool/buffer/resize.h"
 #include "pool/buffer/use_set.h"
 
 static tl_buffer_state state_of(const tl_buffer *buffer) {
@@ -19,18 +19,16 @@ static void set_state(tl_buffer *buffer, tl_buffer_state state) {
   atomic_store_explicit(&buffer->state, state, memory_order_release);
 }
 
-_Static_assert(sizeof(tl_buffer) <= TL_HANDLE_BYTES, "a buffer must fit in a handle");
-
 tl_buffer *tl_buffer_new(const tl_lanes *device, uint64_t size) {
   // Zeroing it instead compiles to a string instruction, which is slow to start.
   static const tl_buffer blank = {.refs = 1};
   const tl_buffer *volatile source = &blank;
-  tl_buffer *buffer = tl_handle_alloc();
+  tl_buffer *buffer = tl_handle_alloc(sizeof *buffer);
   if (buffer) {
     memcpy(buffer, source, sizeof *buffer);
     buffer->size = size;
     buffer->device = device;
-    tl_dlist_init(&buffer->named_by);
+    tl_dlist_init(&buffer->references);
   }
   return buffer;
 }
@@ -72,23 +70,88 @@ tl_status tl_buffer_check_freeable(const tl_buffer *buffer) {
                         : TL_OK;
 }
 
-void tl_buffer_unlock(tl_buffer *buffer) {
-  const bool dead = buffer->dropped && tl_dlist_empty(&buffer->named_by);
-  if (dead || (state_of(buffer) == TL_BUFFER_FREED && buffer->blockers == 0)) {
-    if (buffer->block) {
-      if (buffer->traits & TL_TRAIT_IMPORTED) {
-        tl_import_end(buffer->block, &buffer->uses);
-      } else {
-        tl_pool_free_block(buffer->block, &buffer->uses);
-      }
-      buffer->block = NULL;
-    }
-    tl_fences_clear(&buffer->uses);
+// The memory goes back once its uses have completed.
+static void free_memory(tl_buffer *buffer) {
+  if (buffer->block) {
+    (TL_UNLIKELY(buffer->release_block) ? buffer->release_block : tl_pool_free_block)(
+        buffer->block, &buffer->uses);
+    buffer->block = NULL;
   }
+  tl_fences_clear(&buffer->uses);
+}
+
+// True if nothing can reach the handle any more either.
+static bool free_memory_if_unused(tl_buffer *buffer) {
+  const bool dead = buffer->dropped && tl_dlist_empty(&buffer->references) && !buffer->blockers;
+  if (dead || (state_of(buffer) == TL_BUFFER_FREED && !buffer->blockers)) {
+    free_memory(buffer);
+  }
+  return dead;
+}
+
+void tl_buffer_unlock_and_free_if_unused(tl_buffer *buffer) {
+  const bool dead = free_memory_if_unused(buffer);
   tl_spin_unlock(&buffer->lock);
   if (dead) {
     destroy(buffer);
   }
+}
+
+// ---- Holds by a caller's graph ----
+
+typedef struct hold {
+  tl_task task;
+  tl_buffer *buffer;
+  tl_growable *pinned;
+} hold;
+
+static void end_hold(tl_task *task) {
+  hold *held = TL_CONTAINER(task, hold, task);
+  if (held->pinned) {
+    tl_growable_unpin(held->pinned, NULL);
+  }
+  tl_spin_lock(&held->buffer->lock);
+  assert(held->buffer->blockers > 0);
+  --held->buffer->blockers;
+  tl_buffer_unlock_and_free_if_unused(held->buffer);
+  tl_free(held);
+}
+
+static tl_status hold_locked(tl_buffer *buffer, tl_capture *capture) {
+  hold *held = tl_malloc(sizeof *held);
+  if (!held) {
+    return TL_NO_HOST_MEMORY("a graph's hold on a buffer");
+  }
+  *held = (hold){.buffer = buffer, .pinned = tl_growable_of(buffer)};
+  if (held->pinned) {
+    tl_fences unused = {0};
+    (void)tl_growable_pin(held->pinned, &unused);
+    tl_fences_clear(&unused);
+  }
+  ++buffer->blockers;
+  buffer->newest_set = tl_max(buffer->newest_set, 1);
+  tl_capture_keep(capture, &held->task, end_hold);
+  return TL_OK;
+}
+
+tl_status tl_buffer_hold(tl_buffer *buffer, tl_capture *capture) {
+  tl_spin_lock(&buffer->lock);
+  const tl_status status = hold_locked(buffer, capture);
+  tl_spin_unlock(&buffer->lock);
+  return status;
+}
+
+static bool may_be_captured(const tl_buffer *buffer) {
+  return buffer->block && buffer->heap && TL_UNLIKELY(buffer->heap->lane->capturable);
+}
+
+// Captured work may use the buffer by its address. If the graph cannot hold it, it is never freed.
+static TL_NEVER_INLINE void hold_if_captured(tl_buffer *buffer) {
+  tl_capture *capture = NULL;
+  tl_status status = tl_capture_find(buffer->heap->lane, &capture);
+  status = capture ? hold_locked(buffer, capture) : status;
+  buffer->blockers += status != TL_OK && status != TL_INVALID_STATE && status != TL_DEVICE_LOST;
+  tl_capture_release(capture);
 }
 
 TL_NEVER_INLINE tl_status tl_buffer_refuse_locked(const tl_buffer *buffer) {
@@ -107,8 +170,8 @@ TL_NEVER_INLINE tl_status tl_buffer_refuse_locked(const tl_buffer *buffer) {
                  tl_buffer_describe(buffer).text, problems[state]);
 }
 
-static tl_status take_block(const tl_buffer *buffer, tl_pool *pool, tl_lane *lane,
-                            tl_block **out_block) {
+static tl_status alloc_block(const tl_buffer *buffer, tl_pool *pool, tl_lane *lane,
+                             tl_block **out_block) {
   *out_block = NULL;
   return buffer->size ? tl_pool_alloc_block(pool, lane, buffer->size, buffer, out_block) : TL_OK;
 }
@@ -134,7 +197,7 @@ tl_status tl_buffer_alloc(tl_pool *pool, tl_lane *lane, uint64_t size, tl_buffer
   }
   buffer->traits = pool->traits;
   tl_block *block = NULL;
-  const tl_status status = take_block(buffer, pool, lane, &block);
+  const tl_status status = alloc_block(buffer, pool, lane, &block);
   if (status != TL_OK) {
     destroy(buffer);
     return status;
@@ -146,10 +209,10 @@ tl_status tl_buffer_alloc(tl_pool *pool, tl_lane *lane, uint64_t size, tl_buffer
 
 tl_status tl_buffer_bind(tl_buffer *buffer, tl_pool *pool, tl_lane *lane) {
   tl_block *block = NULL;
-  TL_TRY(take_block(buffer, pool, lane, &block));
+  TL_TRY(alloc_block(buffer, pool, lane, &block));
   tl_spin_lock(&buffer->lock);
   attach_block(buffer, block, lane);
-  TL_DLIST_EACH(link, &buffer->named_by) { tl_use_settle(TL_CONTAINER(link, tl_use, link)); }
+  TL_DLIST_EACH(link, &buffer->references) { tl_use_resolve(TL_CONTAINER(link, tl_use, link)); }
   tl_spin_unlock(&buffer->lock);
   return TL_OK;
 }
@@ -158,7 +221,7 @@ void tl_buffer_fail_locked(tl_buffer *buffer, tl_error *error) {
   if (state_of(buffer) == TL_BUFFER_UNBOUND) {
     buffer->error = tl_error_retain(error);
     set_state(buffer, TL_BUFFER_FAILED);
-    TL_DLIST_EACH(link, &buffer->named_by) { tl_use_settle(TL_CONTAINER(link, tl_use, link)); }
+    TL_DLIST_EACH(link, &buffer->references) { tl_use_resolve(TL_CONTAINER(link, tl_use, link)); }
   }
 }
 
@@ -168,7 +231,7 @@ void tl_buffer_fail(tl_buffer *buffer, tl_error *error) {
   tl_spin_unlock(&buffer->lock);
 }
 
-tl_status tl_buffer_claim_free(tl_buffer *buffer) {
+tl_status tl_buffer_reserve_free(tl_buffer *buffer) {
   tl_status status = TL_OK;
   tl_spin_lock(&buffer->lock);
   if (state_of(buffer) == TL_BUFFER_FREED) {
@@ -192,7 +255,7 @@ void tl_buffer_revoke_free(tl_buffer *buffer) {
 tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site) {
   // With many buffers alive this one is not in the cache, and a lock makes its misses queue up.
   __builtin_prefetch(&buffer->block, 1);
-  __builtin_prefetch(&buffer->named_by, 1);
+  __builtin_prefetch(&buffer->references, 1);
   tl_spin_lock(&buffer->lock);
   if (state_of(buffer) != TL_BUFFER_BOUND || (buffer->free_submitted && !site->set)) {
     const tl_status status = tl_buffer_refuse_locked(buffer);
@@ -204,11 +267,11 @@ tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site) {
   if (buffer->block && ((buffer->traits & ~TL_TRAIT_ELASTIC) || buffer->heap->lane != site->lane)) {
     tl_fences_add(&buffer->uses, tl_lane_fence(site->lane));
   }
-  TL_DLIST_EACH(link, &buffer->named_by) { tl_use_freed(TL_CONTAINER(link, tl_use, link), site); }
+  TL_DLIST_EACH(link, &buffer->references) { tl_use_freed(TL_CONTAINER(link, tl_use, link), site); }
   if (buffer->blockers && buffer->block && !(buffer->traits & TL_TRAIT_IMPORTED)) {
     tl_pool_hold_back(buffer->block);
   }
-  tl_buffer_unlock(buffer);
+  tl_buffer_unlock_and_free_if_unused(buffer);
   return TL_OK;
 }
 
@@ -230,12 +293,18 @@ tl_status tl_buffer_add_use(tl_buffer *buffer, tl_lane *lane) {
 void tl_buffer_release_deferred(tl_buffer *buffer) {
   while (buffer && tl_unref_private(&buffer->refs)) {
     tl_buffer *viewed = buffer->viewed;
-    // Only a list that names it, or has just stopped to, could reach it without a reference.
-    if (buffer->newest_set) {
+    // Only a list or a graph that has had it could reach it without a reference.
+    if (buffer->newest_set || may_be_captured(buffer)) {
       tl_spin_lock(&buffer->lock);
+      if (may_be_captured(buffer)) {
+        hold_if_captured(buffer);
+      }
+      buffer->dropped = true;
+      tl_buffer_unlock_and_free_if_unused(buffer);
+    } else {
+      free_memory(buffer);
+      destroy(buffer);
     }
-    buffer->dropped = true;
-    tl_buffer_unlock(buffer);
     buffer = viewed;
   }
 }
@@ -281,8 +350,10 @@ void tl_buffer_retain(tl_buffer *buffer) {
 }
 
 TL_INLINE_CALLEES void tl_buffer_release(tl_buffer *buffer) {
-  tl_buffer_release_deferred(buffer);
-  tl_run_deferred();
+  if (TL_LIKELY(!tl_is_forked_child)) {
+    tl_buffer_release_deferred(buffer);
+    tl_run_deferred();
+  }
 }
 
 uint64_t tl_buffer_size(const tl_buffer *buffer) { return buffer ? buffer->size : 0; }

@@ -1,9 +1,9 @@
-// A buffer: a handle, the block that it is bound to, and the lists that name it.
+// A buffer: a handle, the block that it is bound to, and the lists that reference it.
 #ifndef POOL_BUFFER_BUFFER_H_
 #define POOL_BUFFER_BUFFER_H_
 
 #include "base/spinlock.h"
-#include "pool/pool.h"
+#include "pool/core/pool.h"
 
 typedef struct tl_use_set tl_use_set;
 
@@ -16,7 +16,7 @@ typedef enum tl_buffer_state {
   TL_BUFFER_PARAMETER,  // It stands for the buffer that its list binds to it.
 } tl_buffer_state;
 
-// It lives until `dropped` is set and no use set names it.
+// It lives until `dropped` is set, no use set references it, and it has no blockers.
 struct tl_buffer {
   tl_refcount refs;  // The caller's references.
   uint64_t size;
@@ -36,15 +36,17 @@ struct tl_buffer {
   _Atomic uint8_t state;  // tl_buffer_state. Storing BOUND or FAILED publishes the fields for it.
   bool dropped;
   bool free_submitted;  // A free has been submitted, and not yet issued or failed.
-  uint32_t blockers;    // Use sets whose parked work holds the memory back.
+  uint32_t blockers;    // Parked work, and callers' graphs, that hold the memory back.
   uint64_t address;
-  tl_block *block;       // NULL for zero bytes of a pool.
+  tl_block *block;  // NULL for zero bytes of a pool.
+  // Frees a block that no pool owns, as tl_pool_free_block() does. Otherwise NULL.
+  void (*release_block)(tl_block *block, tl_fences *uses);
   tl_heap *heap;         // The block's, unless it is imported.
-  tl_fence alloc_fence;  // Other lanes follow this before they use the memory.
+  tl_fence alloc_fence;  // Other lanes wait for this before they use the memory.
   tl_fences
       uses;  // The last uses that no use set stands for. Only a block keeps their lanes alive.
   tl_error *error;
-  tl_dlist named_by;    // Of tl_use.
+  tl_dlist references;  // Of tl_use.
   uint64_t newest_set;  // The highest serial of any use set that has ever had it, or 0.
 };
 
@@ -90,7 +92,7 @@ tl_status tl_buffer_bind(tl_buffer *buffer, tl_pool *pool, tl_lane *lane);
 void tl_buffer_fail(tl_buffer *buffer, tl_error *error);
 
 // Notes that a free has been submitted, which is refused if one already has; or that it has failed.
-tl_status tl_buffer_claim_free(tl_buffer *buffer);
+tl_status tl_buffer_reserve_free(tl_buffer *buffer);
 void tl_buffer_revoke_free(tl_buffer *buffer);
 
 // Where a free is issued.
@@ -98,21 +100,25 @@ typedef struct tl_free_site {
   tl_lane *lane;
   bool in_order;
   const tl_use_set
-      *set;  // The one of the free's list, which has claimed it. NULL for a direct call.
+      *set;  // The one of the free's list, which has reserved it. NULL for a direct call.
 } tl_free_site;
 
 // Issues the free of a bound buffer. Gives TL_NOT_READY for an unbound one, and the error of any
-// other. A free that was claimed cannot fail.
+// other. A free that was reserved cannot fail.
 tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site);
 
 // Adds everything that is on the lane's stream now to the buffer's uses.
 tl_status tl_buffer_add_use(tl_buffer *buffer, tl_lane *lane);
 
+// Keeps the buffer's memory in place, through any free, until the capture's graph is gone.
+tl_status tl_buffer_hold(tl_buffer *buffer, tl_capture *capture);
+
 // For use sets, with the buffer locked.
 void tl_buffer_fail_locked(tl_buffer *buffer, tl_error *error);
 tl_status tl_buffer_refuse_locked(const tl_buffer *buffer);  // The error for its state.
 
-// Unlocks the buffer, and gives back whatever of its memory and its handle is no longer needed.
-void tl_buffer_unlock(tl_buffer *buffer);
+// Frees its memory if it has been freed or dropped and nothing holds it back, and then its handle
+// too if nothing can reach it.
+void tl_buffer_unlock_and_free_if_unused(tl_buffer *buffer);
 
 #endif  // POOL_BUFFER_BUFFER_H_

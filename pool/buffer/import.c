@@ -1,7 +1,7 @@
 #include "pool/buffer/import.h"
 
 #include <inttypes.h>
-#include <string.h>
+#include <search.h>
 
 #include "base/alloc.h"
 #include "base/arguments.h"
@@ -15,66 +15,59 @@ typedef struct imported {
   tl_task task;
 } imported;
 
-// The imports that have bytes, in address order. It spans all devices, as registrations do.
+// The imports that have bytes. It spans all devices, as registrations do.
 static struct {
   pthread_mutex_t lock;  // Guards the rest. No other lock is taken under it.
   pthread_cond_t removed;
-  imported **items;
-  size_t count, capacity;
+  void *tree;  // For tsearch(), in which ranges that overlap are equal.
 } table = {.lock = PTHREAD_MUTEX_INITIALIZER, .removed = PTHREAD_COND_INITIALIZER};
 
 static uint64_t start_of(const imported *import) { return (uintptr_t)import->request.pointer; }
 static uint64_t end_of(const imported *import) { return start_of(import) + import->request.size; }
 
-static size_t first_ending_after(uint64_t address) {
-  size_t low = 0;
-  for (size_t high = table.count; low < high;) {
-    const size_t middle = low + (high - low) / 2;
-    if (end_of(table.items[middle]) > address) {
-      high = middle;
-    } else {
-      low = middle + 1;
-    }
+static int compare(const void *left, const void *right) {
+  return (start_of(left) >= end_of(right)) - (end_of(left) <= start_of(right));
+}
+
+// An import that shares a byte with the range, or NULL.
+static const imported *find_overlap(uint64_t start, uint64_t end) {
+  const imported key = {.request = {.pointer = (void *)start,
+                                    .size = end - start}};  // NOLINT(performance-no-int-to-ptr)
+  const imported *const *found =
+      start < end ? (const imported *const *)tfind(&key, &table.tree, compare) : NULL;
+  return found ? *found : NULL;
+}
+
+// One that has not begun to end.
+// NOLINTNEXTLINE(misc-no-recursion): it goes no deeper than the tree.
+static const imported *find_live_overlap(uint64_t start, uint64_t end) {
+  const imported *other = find_overlap(start, end);
+  if (!other || other->block.buffer) {
+    return other;
   }
-  return low;
+  const imported *below = find_live_overlap(start, start_of(other));
+  return below ? below : find_live_overlap(end_of(other), end);
 }
 
 static tl_status enter_locked(imported *import) {
-  for (;;) {
-    const size_t at = first_ending_after(start_of(import));
-    size_t end = at;
-    for (; end < table.count && start_of(table.items[end]) < end_of(import); ++end) {
-      const imported *other = table.items[end];
-      if (other->block.buffer) {
-        return TL_FAIL(TL_INVALID_STATE,
-                       "import: the %" PRIu64 " bytes at %p overlap %s, imported at %p",
-                       import->request.size, import->request.pointer,
-                       tl_buffer_describe(other->block.buffer).text, other->request.pointer);
-      }
-    }
-    if (end == at) {
-      if (table.count == table.capacity) {
-        TL_TRY(tl_grow((void *)&table.items, &table.capacity, table.count + 1, sizeof(imported *)));
-      }
-      memmove((void *)&table.items[at + 1], (void *)&table.items[at],
-              (table.count++ - at) * sizeof(imported *));
-      table.items[at] = import;
-      return TL_OK;
+  while (find_overlap(start_of(import), end_of(import))) {
+    const imported *other = find_live_overlap(start_of(import), end_of(import));
+    if (other) {
+      return TL_FAIL(TL_INVALID_STATE,
+                     "import: the %" PRIu64 " bytes at %p overlap %s, imported at %p",
+                     import->request.size, import->request.pointer,
+                     tl_buffer_describe(other->block.buffer).text, other->request.pointer);
     }
     pthread_cond_wait(&table.removed, &table.lock);
   }
+  return !tl_alloc_is_refused() && tsearch(import, &table.tree, compare)
+             ? TL_OK
+             : TL_NO_HOST_MEMORY("an import");
 }
 
 static void leave_table(const imported *import) {
   pthread_mutex_lock(&table.lock);
-  const size_t at = first_ending_after(start_of(import));
-  memmove((void *)&table.items[at], (void *)&table.items[at + 1],
-          (--table.count - at) * sizeof(imported *));
-  if (table.count == 0) {
-    tl_free((void *)table.items);
-    table.items = NULL;
-    table.capacity = 0;
-  }
+  (void)tdelete(import, &table.tree, compare);
   pthread_cond_broadcast(&table.removed);
   pthread_mutex_unlock(&table.lock);
 }
@@ -85,15 +78,19 @@ typedef struct allocation {
   int ordinal;
   CUdeviceptr start;
   size_t size;
+  unsigned access;  // CUDA_POINTER_ATTRIBUTE_ACCESS_FLAGS, from CUDA 11.1.
 } allocation;
 
 static tl_status look_up(tl_context *context, uint64_t address, allocation *out) {
   CUpointer_attribute wanted[] = {
       CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-      CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-  void *values[] = {&out->type, &out->ordinal, &out->start, &out->size};
-  *out = (allocation){0};
-  return TL_CU(context, pointer_get_attributes, TL_COUNT_OF(wanted), wanted, values, address);
+      CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+      CU_POINTER_ATTRIBUTE_ACCESS_FLAGS};
+  void *values[] = {&out->type, &out->ordinal, &out->start, &out->size, &out->access};
+  *out = (allocation){.access = CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE};
+  return TL_CU(context, pointer_get_attributes,
+               TL_COUNT_OF(wanted) - (context->caps.driver_version < 11010), wanted, values,
+               address);
 }
 
 static bool lies_within(const imported *import, const allocation *found) {
@@ -105,6 +102,29 @@ static tl_status refuse_range(const imported *import, const char *problem) {
                  import->request.size, import->request.pointer, problem);
 }
 
+static tl_status check_access(const imported *import, unsigned access) {
+  if (access == CU_POINTER_ATTRIBUTE_ACCESS_FLAG_NONE) {
+    return refuse_range(import, "include addresses that have no memory mapped for this device");
+  }
+  return access == CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ &&
+                 !(import->request.flags & TL_IMPORT_READ_ONLY)
+             ? refuse_range(import, "are read-only for the device, which needs TL_IMPORT_READ_ONLY")
+             : TL_OK;
+}
+
+// The range of a reservation of virtual memory says nothing of how much of it is mapped. Pages are
+// the smallest that can be, so one question for each covers it.
+static tl_status check_mapped(const imported *import, tl_context *context) {
+  const uint64_t page = context->caps.page_bytes;
+  for (uint64_t address = start_of(import); page && address < end_of(import);
+       address = tl_round_up(address + 1, page)) {
+    allocation there;
+    TL_TRY(look_up(context, address, &there));
+    TL_TRY(check_access(import, there.type ? there.access : CU_POINTER_ATTRIBUTE_ACCESS_FLAG_NONE));
+  }
+  return TL_OK;
+}
+
 static tl_status attach_device(imported *import, tl_context *context, const allocation *found) {
   if (found->type != CU_MEMORYTYPE_DEVICE) {
     return refuse_range(import, "are not device memory; host memory has the kind 'imported-host'");
@@ -113,7 +133,7 @@ static tl_status attach_device(imported *import, tl_context *context, const allo
     return refuse_range(import, "belong to another device");
   }
   import->block.address = start_of(import);
-  return lies_within(import, found) ? TL_OK
+  return lies_within(import, found) ? check_mapped(import, context)
                                     : refuse_range(import, "pass the end of their allocation");
 }
 
@@ -121,10 +141,8 @@ static tl_status attach_device(imported *import, tl_context *context, const allo
 static bool is_pinned_by_caller(const imported *import, const allocation *found) {
   bool pinned = found->type == CU_MEMORYTYPE_HOST && lies_within(import, found);
   pthread_mutex_lock(&table.lock);
-  for (size_t i = first_ending_after(found->start);
-       pinned && i < table.count && start_of(table.items[i]) < found->start + found->size; ++i) {
-    pinned = !table.items[i]->registered;
-  }
+  const imported *pinner = find_overlap(found->start, found->start + 1);
+  pinned = pinned && !(pinner && pinner->registered);
   pthread_mutex_unlock(&table.lock);
   return pinned;
 }
@@ -134,7 +152,9 @@ static tl_status attach_host(imported *import, tl_context *context, const alloca
   if (found->type == CU_MEMORYTYPE_DEVICE) {
     return refuse_range(import, "are device or managed memory, whose kind is 'imported-device'");
   }
-  if (!is_pinned_by_caller(import, found)) {
+  if (is_pinned_by_caller(import, found)) {
+    TL_TRY(found->access ? check_access(import, found->access) : TL_OK);
+  } else {
     const bool read_only =
         (request->flags & TL_IMPORT_READ_ONLY) && context->caps.read_only_registration;
     const CUresult result = context->driver->mem_host_register(
@@ -143,6 +163,11 @@ static tl_status attach_host(imported *import, tl_context *context, const alloca
             (read_only ? CU_MEMHOSTREGISTER_READ_ONLY : 0));
     if (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) {
       return refuse_range(import, "are partly pinned already");
+    }
+    if (!read_only && (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_PERMITTED)) {
+      return refuse_range(import,
+                          "cannot be pinned for writing; memory that is mapped read-only needs "
+                          "TL_IMPORT_READ_ONLY, and a device that supports it");
     }
     TL_TRY(tl_context_result(context, result, tl_driver_names.mem_host_register));
     pthread_mutex_lock(&table.lock);
@@ -205,11 +230,48 @@ static tl_status check_request(tl_context *context, const tl_import *request) {
   return tl_context_check(context);
 }
 
+static void finish(tl_task *task) {
+  imported *import = TL_CONTAINER(task, imported, task);
+  if (import->request.release) {
+    import->request.release(import->request.release_data);
+  }
+  tl_pool_set_release(import->pool_set);
+  tl_free(import);
+}
+
+static void clean_up(tl_task *task) {
+  imported *import = TL_CONTAINER(task, imported, task);
+  // This fails only on a lost device, where nothing runs any more.
+  (void)tl_fences_wait(&import->block.uses);
+  tl_fences_clear(&import->block.uses);
+  if (import->request.size) {
+    detach(import);
+  }
+  tl_workers_post(import->pool_set->lanes->workers, TL_SERIES_CALLBACKS, task, finish);
+}
+
+static void post_clean_up(tl_task *task) {
+  const imported *import = TL_CONTAINER(task, imported, task);
+  tl_workers_post(import->pool_set->lanes->workers, TL_SERIES_CLEAN_UPS, task, clean_up);
+}
+
+// Ends the import once `uses` have completed, on another thread.
+static void release_block(tl_block *block, tl_fences *uses) {
+  imported *import = TL_CONTAINER(block, imported, block);
+  block->uses = *uses;
+  *uses = (tl_fences){0};
+  pthread_mutex_lock(&table.lock);
+  block->buffer = NULL;
+  pthread_mutex_unlock(&table.lock);
+  tl_defer(&import->task, post_clean_up);
+}
+
 tl_status tl_import_create(tl_pool_set *pool_set, const tl_import *import, tl_buffer **out_buffer) {
   tl_context *context = pool_set->lanes->context;
   tl_import request;
   TL_TRY(TL_READ_STRUCT(tl_import, release_data, import, &request));
   TL_TRY(check_request(context, &request));
+  tl_workers_throttle(pool_set->lanes->workers);
   tl_buffer *buffer = tl_buffer_new(pool_set->lanes, request.size);
   imported *made = buffer ? tl_calloc(1, sizeof *made) : NULL;
   if (!made) {
@@ -229,58 +291,41 @@ tl_status tl_import_create(tl_pool_set *pool_set, const tl_import *import, tl_bu
   buffer->traits = tl_kind_traits(&context->caps, request.kind) |
                    (request.flags & TL_IMPORT_READ_ONLY ? TL_TRAIT_READ_ONLY : 0);
   buffer->block = &made->block;
+  buffer->release_block = release_block;
   buffer->address = made->block.address;
   buffer->state = TL_BUFFER_BOUND;
+  if (context->driver->checker) {
+    context->driver->checker->note_alloc(buffer->address, buffer->size);
+  }
   *out_buffer = buffer;
   return TL_OK;
-}
-
-static void finish(tl_task *task) {
-  imported *import = TL_CONTAINER(task, imported, task);
-  if (import->request.release) {
-    import->request.release(import->request.release_data);
-  }
-  tl_pool_set_release(import->pool_set);
-  tl_free(import);
-}
-
-static void clean_up(tl_task *task) {
-  imported *import = TL_CONTAINER(task, imported, task);
-  // This fails only on a lost device, where nothing runs any more.
-  (void)tl_fences_wait(&import->block.uses);
-  tl_fences_clear(&import->block.uses);
-  if (import->request.size) {
-    detach(import);
-  }
-  tl_workers_post_serial(import->pool_set->lanes->workers, TL_SERIAL_CALLBACKS, task, finish);
-}
-
-static void post_clean_up(tl_task *task) {
-  const imported *import = TL_CONTAINER(task, imported, task);
-  tl_workers_post_serial(import->pool_set->lanes->workers, TL_SERIAL_CLEAN_UPS, task, clean_up);
-}
-
-TL_NEVER_INLINE void tl_import_end(tl_block *block, tl_fences *uses) {
-  imported *import = TL_CONTAINER(block, imported, block);
-  block->uses = *uses;
-  *uses = (tl_fences){0};
-  pthread_mutex_lock(&table.lock);
-  block->buffer = NULL;
-  pthread_mutex_unlock(&table.lock);
-  tl_defer(&import->task, post_clean_up);
 }
 
 void *tl_import_pointer(const tl_block *block) {
   return TL_CONTAINER(block, imported, block)->request.pointer;
 }
 
+typedef struct visitor {
+  const tl_pool_set *pool_set;
+  void (*visit)(const tl_block *block, void *context);
+  void *context;
+} visitor;
+
+static const visitor *visiting;  // twalk() carries no argument. Guarded by the table's lock.
+
+static void visit_node(const void *node, VISIT order, int depth) {
+  (void)depth;
+  const imported *import = *(const imported *const *)node;
+  if ((order == postorder || order == leaf) && import->pool_set == visiting->pool_set) {
+    visiting->visit(&import->block, visiting->context);
+  }
+}
+
 void tl_imports_visit(const tl_pool_set *pool_set,
                       void (*visit)(const tl_block *block, void *context), void *context) {
   pthread_mutex_lock(&table.lock);
-  for (size_t i = 0; i < table.count; ++i) {
-    if (table.items[i]->pool_set == pool_set) {
-      visit(&table.items[i]->block, context);
-    }
-  }
+  visiting = &(visitor){pool_set, visit, context};
+  twalk(table.tree, visit_node);
+  visiting = NULL;
   pthread_mutex_unlock(&table.lock);
 }

@@ -9,14 +9,10 @@
 
 tl_status tl_import_create(tl_pool_set *pool_set, const tl_import *import, tl_buffer **out_buffer);
 
-// Ends the import once `uses` have completed, on another thread. Empties `uses`. Safe under any
-// lock.
-void tl_import_end(tl_block *block, tl_fences *uses);
-
 // The caller's pointer, which for host memory may differ from the device's address.
 void *tl_import_pointer(const tl_block *block);
 
-// Visits the blocks of the group's imports. Their buffers stay alive meanwhile, so `visit` must not
+// Visits the blocks of the set's imports. Their buffers stay alive meanwhile, so `visit` must not
 // call the library.
 void tl_imports_visit(const tl_pool_set *pool_set,
                       void (*visit)(const tl_block *block, void *context), void *context);

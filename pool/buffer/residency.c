@@ -18,7 +18,7 @@ static uint64_t touched(const tl_buffer *buffer, uint64_t offset, uint64_t size)
   return below(tl_ceil_div(offset + size, segment)) & ~below(offset / segment);
 }
 
-uint64_t tl_residency_claim(tl_buffer *buffer, uint64_t offset, uint64_t size) {
+uint64_t tl_residency_mark(tl_buffer *buffer, uint64_t offset, uint64_t size) {
   const uint64_t wanted = touched(buffer, offset, size);
   // Queues that share resident weights only read the bits.
   if (!(wanted & ~atomic_load_explicit(&buffer->resident, memory_order_relaxed))) {
@@ -27,8 +27,8 @@ uint64_t tl_residency_claim(tl_buffer *buffer, uint64_t offset, uint64_t size) {
   return wanted & ~atomic_fetch_or_explicit(&buffer->resident, wanted, memory_order_relaxed);
 }
 
-void tl_residency_next_run(const tl_buffer *buffer, uint64_t *segments, uint64_t *out_offset,
-                           uint64_t *out_size) {
+void tl_residency_next_range(const tl_buffer *buffer, uint64_t *segments, uint64_t *out_offset,
+                             uint64_t *out_size) {
   const uint64_t first = (uint64_t)__builtin_ctzll(*segments);
   const uint64_t gaps = ~(*segments | below(first));
   const uint64_t end = gaps ? (uint64_t)__builtin_ctzll(gaps) : SEGMENTS;

@@ -10,11 +10,11 @@
 // The ranges below lie within the buffer, and are not empty.
 
 // Marks the segments that the range touches, and gives those that were not marked.
-uint64_t tl_residency_claim(tl_buffer *buffer, uint64_t offset, uint64_t size);
+uint64_t tl_residency_mark(tl_buffer *buffer, uint64_t offset, uint64_t size);
 
 // Takes the lowest run out of `*segments`, which is not 0, and gives its bytes.
-void tl_residency_next_run(const tl_buffer *buffer, uint64_t *segments, uint64_t *out_offset,
-                           uint64_t *out_size);
+void tl_residency_next_range(const tl_buffer *buffer, uint64_t *segments, uint64_t *out_offset,
+                             uint64_t *out_size);
 
 // Marks the segments that the range covers wholly.
 void tl_residency_add(tl_buffer *buffer, uint64_t offset, uint64_t size);

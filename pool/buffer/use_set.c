@@ -83,10 +83,10 @@ static tl_status reserve_one(tl_use_set *set) {
 
 // tl_use_set_find() for a locked buffer, which can usually answer without the set's index.
 static tl_use *find_locked(tl_use_set *set, const tl_buffer *buffer) {
-  if (buffer->newest_set < set->serial || tl_dlist_empty(&buffer->named_by)) {
+  if (buffer->newest_set < set->serial || tl_dlist_empty(&buffer->references)) {
     return NULL;
   }
-  tl_use *latest = TL_CONTAINER(buffer->named_by.prev, tl_use, link);
+  tl_use *latest = TL_CONTAINER(buffer->references.prev, tl_use, link);
   return latest->set == set ? latest : tl_use_set_find(set, buffer);
 }
 
@@ -138,7 +138,7 @@ tl_status tl_use_set_add_free(tl_use *use) {
   tl_buffer *buffer = use->buffer;
   tl_status status = TL_OK;
   tl_spin_lock(&buffer->lock);
-  if (use->allocates && buffer->named_by.next != buffer->named_by.prev) {
+  if (use->allocates && buffer->references.next != buffer->references.prev) {
     status = TL_FAIL(TL_INVALID_STATE,
                      "another list names %s, so the list that allocates it cannot free it",
                      tl_buffer_describe(buffer).text);
@@ -170,7 +170,7 @@ static TL_NEVER_INLINE void finish_unlink_slowly(tl_use *use) {
     tl_buffer_fail_locked(buffer, error);
     tl_error_release(error);
   }
-  tl_buffer_unlock(buffer);
+  tl_buffer_unlock_and_free_if_unused(buffer);
 }
 
 static void unlink_use(const tl_use_set *set, tl_use *use, tl_fence only_end) {
@@ -215,7 +215,7 @@ static void notify_waiters(tl_use_set *set, tl_error *error) {
   }
 }
 
-void tl_use_settle(tl_use *use) {
+void tl_use_resolve(tl_use *use) {
   tl_use_set *set = use->set;
   const tl_buffer *buffer = use->buffer;
   if (!use->unbound) {
@@ -319,7 +319,7 @@ void tl_use_set_end(tl_use_set *set, tl_waiter *waiter, tl_fence fence) {
       use->blocking = false;
       --use->buffer->blockers;
       tl_fences_merge(&use->buffer->uses, &set->ends);
-      tl_buffer_unlock(use->buffer);
+      tl_buffer_unlock_and_free_if_unused(use->buffer);
     }
   }
 }

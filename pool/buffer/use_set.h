@@ -1,7 +1,8 @@
-// The buffers that one list names, and the work of that list that may still use them.
+// The buffers that one list references, and the work of that list that may still use them.
 //
-// A submission stamps the set, not its buffers, so it costs the same however many there are. A free
-// looks at the sets that name the buffer; a set that is cleared hands its stamps to its buffers.
+// A submission leaves its fence on the set, not on its buffers, so it costs the same however many
+// there are. A free looks at the sets that reference the buffer; a set that is cleared hands its
+// fences to its buffers.
 #ifndef POOL_BUFFER_USE_SET_H_
 #define POOL_BUFFER_USE_SET_H_
 
@@ -11,7 +12,7 @@
 
 // One buffer in one set. It keeps the buffer alive.
 typedef struct tl_use {
-  tl_dlist link;  // In the buffer's `named_by`.
+  tl_dlist link;  // In the buffer's `references`.
   tl_buffer *buffer;
   tl_use_set *set;
 
@@ -64,7 +65,7 @@ static inline bool tl_use_is_temporary(const tl_use *use) { return use->allocate
 void tl_use_set_init(tl_use_set *set);
 void tl_use_set_destroy(tl_use_set *set);
 
-// NULL if the set does not name the buffer. Only the recorder may ask.
+// NULL if the set does not reference the buffer. Only the recorder may ask.
 tl_use *tl_use_set_find(tl_use_set *set, const tl_buffer *buffer);
 
 // Adds a buffer that is new to the set, which has room for it. The caller holds the buffer's lock.
@@ -73,7 +74,7 @@ static TL_ALWAYS_INLINE tl_use *tl_use_set_link(tl_use_set *set, tl_buffer *buff
   use->buffer = buffer;
   use->allocates = use->frees = use->is_parameter = use->written = false;
   use->unbound = use->failed = use->freed = use->blocking = false;
-  tl_dlist_append(&buffer->named_by, &use->link);
+  tl_dlist_append(&buffer->references, &use->link);
   buffer->newest_set = tl_max(buffer->newest_set, set->serial);
   set->traits |= buffer->traits;
   tl_fences_add(&set->alloc_fences, buffer->alloc_fence);
@@ -102,13 +103,15 @@ static TL_ALWAYS_INLINE tl_status tl_use_set_add(tl_use_set *set, tl_buffer *buf
   return status;
 }
 
-// Notes that the list frees the buffer. If it allocates it too, no other list may have named it.
+// Notes that the list frees the buffer. If it allocates it too, no other list may have referenced
+// it.
 tl_status tl_use_set_add_free(tl_use *use);
 
 // Forgets the uses from `count` on; with 0 the set is as new. No submission is pending.
 void tl_use_set_truncate(tl_use_set *set, uint32_t count);
 
-// Adds a buffer that is new and unbound as one that stands for others, and no other list may name.
+// Adds a buffer that is new and unbound as one that stands for others, and no other list may
+// reference.
 tl_status tl_use_set_add_parameter(tl_use_set *set, tl_buffer *buffer, uint32_t number);
 
 bool tl_use_set_has_unbound(tl_use_set *set);
@@ -129,7 +132,7 @@ tl_status tl_use_set_stream_wait(tl_use_set *set, tl_lane *lane);
 void tl_use_set_end(tl_use_set *set, tl_waiter *waiter, tl_fence fence);
 
 // For the buffer, which is locked: it has been bound or has failed, or it has been freed.
-void tl_use_settle(tl_use *use);
+void tl_use_resolve(tl_use *use);
 void tl_use_freed(tl_use *use, const tl_free_site *site);
 
 #endif  // POOL_BUFFER_USE_SET_H_

@@ -1,5 +1,7 @@
 #include "pool/heap/heap.h"
 
+#include <assert.h>
+
 #include "base/alloc.h"
 
 tl_heap *tl_heap_create(tl_pool *pool, tl_lane *lane) {
@@ -7,6 +9,7 @@ tl_heap *tl_heap_create(tl_pool *pool, tl_lane *lane) {
   if (heap) {
     heap->pool = pool;
     heap->lane = lane;
+    tl_dlist_init(&heap->shrunk);
     for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
       tl_tlsf_init(&heap->tlsfs[i].tlsf);
       heap->tlsfs[i].heap = heap;
@@ -35,37 +38,37 @@ static uint64_t largest_slab_to_cut(const tl_heap *heap, tl_size_class size_clas
   return size + (!heap->returns_slabs || tl_heap_has_headroom(heap, 0) ? size : size / 8);
 }
 
-enum { SHELVED_SHARE = 16 };
+enum { SIZE_CACHE_SHARE = 16 };
 
-static bool fits_shelf(uint64_t size) { return size / TL_BUFFER_ALIGNMENT < TL_CACHED_SIZES; }
+static bool fits_size_cache(uint64_t size) { return size / TL_BUFFER_ALIGNMENT < TL_CACHED_SIZES; }
 
 // Makes a block free, or leaves it whole for the next request of its size.
-static void put_away(tl_heap *heap, tl_block *block) {
-  if (!fits_shelf(block->size) ||
-      heap->size_cache_bytes + block->size > heap->bytes.live / SHELVED_SHARE) {
+static void cache_or_free(tl_heap *heap, tl_block *block) {
+  if (!fits_size_cache(block->size) ||
+      heap->size_cache_bytes + block->size > heap->bytes.live / SIZE_CACHE_SHARE) {
     tl_tlsf_free(block);
     return;
   }
   atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
-  tl_block **shelf = &heap->size_cache[block->size / TL_BUFFER_ALIGNMENT];
-  block->next = *shelf;
-  *shelf = block;
+  tl_block **list = &heap->size_cache[block->size / TL_BUFFER_ALIGNMENT];
+  block->next = *list;
+  *list = block;
   heap->size_cache_bytes += block->size;
 }
 
-static tl_block *unshelve(tl_heap *heap, uint64_t shelf) {
+static tl_block *pop_cached(tl_heap *heap, uint64_t index) {
   tl_block *block =
-      heap->size_cache_bytes && shelf < TL_CACHED_SIZES ? heap->size_cache[shelf] : NULL;
+      heap->size_cache_bytes && index < TL_CACHED_SIZES ? heap->size_cache[index] : NULL;
   if (block) {
-    heap->size_cache[shelf] = block->next;
+    heap->size_cache[index] = block->next;
     heap->size_cache_bytes -= block->size;
   }
   return block;
 }
 
 void tl_heap_flush_size_cache(tl_heap *heap) {
-  for (uint64_t shelf = 0; heap->size_cache_bytes; ++shelf) {
-    for (tl_block *block = NULL; (block = unshelve(heap, shelf));) {
+  for (uint64_t index = 0; heap->size_cache_bytes; ++index) {
+    for (tl_block *block = NULL; (block = pop_cached(heap, index));) {
       tl_tlsf_free(block);
     }
   }
@@ -83,14 +86,14 @@ static tl_block *cut(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_
 tl_block *tl_heap_alloc(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_search how) {
   tl_block *block = NULL;
   if (size_class == TL_SMALL) {
-    block = unshelve(heap, size / TL_BUFFER_ALIGNMENT);
+    block = pop_cached(heap, size / TL_BUFFER_ALIGNMENT);
   } else if (size_class == TL_MEDIUM) {
     size_class = heap->medium_class;
   }
   block = block ? block : cut(heap, size_class, size, how);
   if (block) {
     atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
-    ++heap->taken_blocks;
+    ++heap->allocated_blocks;
     MOVE_BYTES(heap, cached, live, size);
   }
   return block;
@@ -104,7 +107,13 @@ void tl_heap_hold_back(tl_heap *heap, tl_block *block) {
   }
 }
 
-static void make_free(tl_heap *heap, tl_block *block, bool may_shelve) {
+static void note_shrunk(tl_heap *heap, tl_block *block) {
+  if (tl_dlist_empty(&block->slab_link)) {
+    tl_dlist_append(&heap->shrunk, &block->slab_link);
+  }
+}
+
+static void make_free(tl_heap *heap, tl_block *block, bool may_cache) {
   if (block->held_back) {
     MOVE_BYTES(heap, pending, cached, block->size);
   } else {
@@ -113,15 +122,17 @@ static void make_free(tl_heap *heap, tl_block *block, bool may_shelve) {
   block->held_back = false;
   if (block->growable) {
     block->free = true;
-  } else if (may_shelve) {
-    put_away(heap, block);
+    note_shrunk(heap, block);
+  } else if (may_cache) {
+    cache_or_free(heap, block);
   } else {
     tl_tlsf_free(block);
   }
 }
 
 void tl_heap_free(tl_heap *heap, tl_block *block, tl_fences *uses) {
-  --heap->taken_blocks;
+  assert(heap->allocated_blocks > 0 && !block->free);
+  --heap->allocated_blocks;
   if (uses && uses->count && (heap->host_visible || !tl_fences_precede(uses, heap->lane))) {
     tl_heap_hold_back(heap, block);
     block->uses = *uses;
@@ -178,6 +189,9 @@ void tl_heap_resize(tl_heap *heap, tl_block *block, uint64_t size) {
     MOVE_BYTES(heap, cached, live, growth);
   }
   heap->peak.cached = tl_max(heap->peak.cached, heap->bytes.cached);
+  if (size < block->size) {
+    note_shrunk(heap, block);
+  }
   block->size = size;
 }
 
@@ -208,34 +222,29 @@ static bool shares_slab_with_live(const tl_block *block) {
   return before || after;
 }
 
-static bool is_behind_capture(tl_heap *heap, const tl_fences *uses) {
-  bool captured = tl_lane_is_captured(heap->lane);
-  for (uint32_t i = 0; i < uses->count && !captured; ++i) {
-    captured = tl_lane_is_captured(tl_fences_items(uses)[i].lane);
-  }
-  return captured;
-}
-
-// The shelves stay empty meanwhile, since a block on one looks live to its neighbours.
-tl_status tl_heap_collect(tl_heap *heap, tl_collect how) {
+// The size-class cache is flushed first, since a block in it looks live to its neighbours.
+void tl_heap_collect(tl_heap *heap) {
   tl_heap_flush_size_cache(heap);
   tl_fence busy = {0};
   for (tl_block **link = &heap->pending; *link;) {
     tl_block *block = *link;
     // On a lost device nothing runs any more.
     if (!others_finished(heap, &block->uses, &busy) && !heap->lane->context->lost) {
-      if (how == TL_COLLECT_FINISHED || (how == TL_COLLECT_SLABS && shares_slab_with_live(block)) ||
-          is_behind_capture(heap, &block->uses)) {
-        link = &block->next;
-        continue;
-      }
-      TL_TRY(tl_fences_stream_wait(&block->uses, heap->lane));
+      link = &block->next;
+      continue;
     }
     *link = block->next;
     tl_fences_clear(&block->uses);
     make_free(heap, block, false);
   }
-  return TL_OK;
+}
+
+void tl_heap_add_pending_uses(const tl_heap *heap, bool of_whole_slabs, tl_fences *uses) {
+  for (const tl_block *block = heap->pending; block; block = block->next) {
+    if (!of_whole_slabs || !shares_slab_with_live(block)) {
+      tl_fences_merge(uses, &block->uses);
+    }
+  }
 }
 
 static void count_block(const tl_block *block, void *context) {

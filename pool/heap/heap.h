@@ -1,7 +1,7 @@
 // One lane's share of a pool: its slabs, and the blocks that other lanes may still be using.
 //
 // The invariant: every use of a free block comes before the present end of the heap's lane. So the
-// lane can reuse it at once, and any other lane can after following that point.
+// lane can reuse it at once, and any other lane can after a stream wait for that point.
 //
 // The host may write a new buffer at once. So where it can see the memory, every use of a free
 // block has completed.
@@ -45,10 +45,12 @@ struct tl_heap {
 
   // Guards the rest. Other threads take it only to free one of its blocks, or when memory is short.
   tl_spinlock lock;
-  bool orphaned;  // The pool has been released, and each taken block holds a reference to it.
+  bool orphaned;  // The pool has been released, and each allocated block holds a reference to it.
   bool asleep;    // Its pool is, so it gives out no block.
-  uint64_t taken_blocks;
+  uint64_t allocated_blocks;
   tl_accounts bytes, peak;
+  uint64_t earlier_peak_live;  // From before the peaks were last reset.
+  tl_dlist shrunk;    // Blocks of growable buffers that may have pages to give up, by `slab_link`.
   tl_block *pending;  // Freed, with uses that the lane is not yet after. Linked by `next`.
   // Sizes repeat, and joining a block only to cut it again is most of the cost of a pair. So some
   // small ones wait whole for a request of their size, and count as cached.
@@ -70,10 +72,14 @@ static inline uint64_t tl_heap_slab_bytes(const tl_heap *heap) {
   return heap->bytes.live + heap->bytes.pending + heap->bytes.cached;
 }
 
+static inline uint64_t tl_heap_most_live(const tl_heap *heap) {
+  return tl_max(heap->peak.live, heap->earlier_peak_live);
+}
+
 // Whether its slabs, and `more` bytes, are at most half of the most that it has had live. Memory
 // that it wastes then does not raise the pool's peak.
 static inline bool tl_heap_has_headroom(const tl_heap *heap, uint64_t more) {
-  return tl_heap_slab_bytes(heap) + more <= heap->peak.live / 2;
+  return tl_heap_slab_bytes(heap) + more <= tl_heap_most_live(heap) / 2;
 }
 
 typedef enum tl_search {
@@ -85,13 +91,13 @@ typedef enum tl_search {
 // NULL if there is no room, or no host memory.
 tl_block *tl_heap_alloc(tl_heap *heap, tl_size_class size_class, uint64_t size, tl_search how);
 
-// Counts a taken block as pending: it has been freed, and parked work holds it back.
+// Counts an allocated block as pending: it has been freed, and parked work holds it back.
 void tl_heap_hold_back(tl_heap *heap, tl_block *block);
 
 // Takes over `uses`, which may be NULL.
 void tl_heap_free(tl_heap *heap, tl_block *block, tl_fences *uses);
 
-// Makes the shelved blocks free. Until then they look taken.
+// Frees the blocks of the size-class cache. Until then they look allocated.
 void tl_heap_flush_size_cache(tl_heap *heap);
 
 tl_status tl_heap_add_slab(tl_heap *heap, tl_size_class size_class, uint64_t address,
@@ -100,7 +106,7 @@ tl_status tl_heap_add_slab(tl_heap *heap, tl_size_class size_class, uint64_t add
 // Forgets an idle slab, of the largest class that has one. False if there is none.
 bool tl_heap_remove_slab(tl_heap *heap, uint64_t *out_address, uint64_t *out_size);
 
-// For an elastic pool, as the fit's calls of these names.
+// For an elastic pool, as the TLSF's calls of these names.
 tl_status tl_heap_join_slab(tl_heap *heap, tl_size_class size_class, uint64_t address,
                             uint64_t size);
 bool tl_heap_cut_pages(tl_heap *heap, uint64_t page, uint64_t most, uint64_t *out_address,
@@ -109,17 +115,14 @@ bool tl_heap_cut_pages(tl_heap *heap, uint64_t page, uint64_t most, uint64_t *ou
 // Gives a growable buffer's block another size, out of the cached bytes or into them.
 void tl_heap_resize(tl_heap *heap, tl_block *block, uint64_t size);
 
-typedef enum tl_collect {
-  TL_COLLECT_FINISHED,     // Only the blocks whose uses have completed.
-  TL_COLLECT_STREAM_WAIT,  // All, by making the lane follow their uses. Not if host-visible.
-  TL_COLLECT_SLABS,        // The same, but only for blocks whose slabs have no live one.
-} tl_collect;
+// Frees the pending blocks whose uses have completed or, in device memory, precede the lane's end.
+void tl_heap_collect(tl_heap *heap);
 
-// Makes pending blocks free.
-tl_status tl_heap_collect(tl_heap *heap, tl_collect how);
+// Adds the uses of the pending blocks; or only of those whose slabs have no live one.
+void tl_heap_add_pending_uses(const tl_heap *heap, bool of_whole_slabs, tl_fences *uses);
 
-// Checks the fits, and the accounts against the blocks and the `counted` bytes that are in no fit.
-// NULL, or what is wrong.
+// Checks the TLSFs, and the accounts against the blocks and the `counted` bytes that are in no
+// TLSF. NULL, or what is wrong.
 const char *tl_heap_validate(tl_heap *heap, tl_accounts counted);
 
 #endif  // POOL_HEAP_HEAP_H_

@@ -1,5 +1,5 @@
-// The sub-allocator: good fit in constant time over slabs of addresses, with all of its records on
-// the host. It knows nothing of streams, locks or the driver.
+// The sub-allocator, a two-level segregated fit (TLSF): good fit in constant time over slabs of
+// addresses, with all of its records on the host. It knows nothing of streams, locks or the driver.
 #ifndef POOL_HEAP_TLSF_H_
 #define POOL_HEAP_TLSF_H_
 
@@ -15,10 +15,10 @@ enum { TL_TLSF_STEP_BITS = 4, TL_TLSF_STEPS = 1 << TL_TLSF_STEP_BITS, TL_TLSF_PO
 
 typedef struct tl_tlsf tl_tlsf;
 
-// A run of a slab. The blocks of a slab tile it in address order, and no two free ones touch, so a
+// A part of a slab. The blocks of a slab tile it in address order, and no two free ones touch, so a
 // free block with no neighbours is a whole slab.
 typedef struct tl_block {
-  // Taking and giving touch only this first cache line, of a block and of its neighbours.
+  // Allocs and frees touch only this first cache line, of a block and of its neighbours.
   uint64_t address, size;
   struct tl_block *before, *after;
   struct tl_block *next;  // In its bin while it is free; otherwise its user's.
@@ -31,7 +31,7 @@ typedef struct tl_block {
   bool free;
   bool held_back, traced, growable;  // Its user's.
 
-  tl_dlist slab_link;          // In the fit's slabs, if it is the first block of one.
+  tl_dlist slab_link;          // In the TLSF's slabs, if it is the first block of one.
   struct tl_block *other_end;  // Of its slab, if it is the first or the last block.
   uint64_t slab;               // Its slab's address, unless slabs are joined or cut.
 
@@ -51,7 +51,7 @@ struct tl_tlsf {
   tl_block *bins[(TL_TLSF_POWERS + 1) * TL_TLSF_STEPS];
 };
 
-// `fit` is zeroed.
+// `tlsf` is zeroed.
 void tl_tlsf_init(tl_tlsf *tlsf);
 
 // Makes sure that the next tl_tlsf_add_slab() and tl_tlsf_alloc() have the records that they need.
@@ -75,7 +75,7 @@ void tl_tlsf_free(tl_block *block);
 bool tl_tlsf_remove_slab(tl_tlsf *tlsf, uint64_t *out_address, uint64_t *out_size);
 
 // ---- Slabs that grow and shrink ----
-// A fit that uses these adds every slab by tl_tlsf_join_slab(), which keeps them in address order.
+// A TLSF that uses these adds every slab by tl_tlsf_join_slab(), which keeps them in address order.
 
 // As tl_tlsf_add_slab(), but it becomes one with the slabs that it touches.
 void tl_tlsf_join_slab(tl_tlsf *tlsf, uint64_t address, uint64_t size);
@@ -85,7 +85,7 @@ void tl_tlsf_join_slab(tl_tlsf *tlsf, uint64_t address, uint64_t size);
 bool tl_tlsf_cut_pages(tl_tlsf *tlsf, uint64_t page, uint64_t most, uint64_t *out_address,
                        uint64_t *out_size);
 
-// Takes a free block as it is. NULL does nothing.
+// Allocates a free block as it is. NULL does nothing.
 void tl_tlsf_alloc_exact(tl_block *block);
 
 // The first block of the slab after the one that `first` starts, or with NULL of the first slab.

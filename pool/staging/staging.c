@@ -7,7 +7,7 @@
 
 #define LARGEST_CHUNK (2 * TL_MIB)
 
-// Pending pieces are polled on every this many takes, and whenever memory would be pinned.
+// Pending pieces are polled on every this many allocs, and whenever memory would be pinned.
 enum { SWEEP_INTERVAL = 32, LEAST_CHUNKS = 16 };
 
 struct tl_staging {
@@ -26,7 +26,7 @@ struct tl_staging {
   tl_piece *spare;    // Records with no memory.
   tl_piece *pending;  // Given back, with uses that may not have completed. Oldest first.
   tl_piece **pending_end;
-  size_t takes;
+  size_t allocs;
 };
 
 tl_status tl_staging_create(tl_lanes *lanes, uint64_t limit, tl_staging **out_staging) {
@@ -90,20 +90,11 @@ static void recycle(tl_staging *staging, tl_piece *piece) {
   push(piece->is_chunk ? &staging->free_chunks : &staging->spare, piece);
 }
 
-static bool is_finished(const tl_piece *piece, tl_fence *busy) {
-  for (uint32_t i = 0; i < piece->uses.count; ++i) {
-    if (!tl_fence_poll_once(tl_fences_items(&piece->uses)[i], busy)) {
-      return false;
-    }
-  }
-  return true;
-}
-
 static void sweep(tl_staging *staging) {
   tl_fence busy = {0};
   tl_piece **link = &staging->pending;
   while (*link) {
-    if (is_finished(*link, &busy) || staging->lanes->context->lost) {
+    if (tl_fences_poll(&(*link)->uses, &busy)) {
       recycle(staging, pop(link));
     } else {
       link = &(*link)->next;
@@ -121,13 +112,13 @@ static tl_piece *new_record(tl_staging *staging, bool is_chunk) {
 }
 
 // NULL on any failure: the caller has other places to look.
-static tl_piece *take_small(tl_staging *staging, size_t size) {
+static tl_piece *alloc_small(tl_staging *staging, size_t size) {
   if (size > staging->chunk_size / 8 || staging->closing_arena_bytes ||
       (!staging->arena &&
        tl_arena_create(staging->lanes->context, staging->arena_limit, &staging->arena) != TL_OK)) {
     return NULL;
   }
-  if (++staging->takes % SWEEP_INTERVAL == 0) {
+  if (++staging->allocs % SWEEP_INTERVAL == 0) {
     sweep(staging);
   }
   tl_piece *piece = new_record(staging, false);
@@ -141,7 +132,7 @@ static tl_piece *take_small(tl_staging *staging, size_t size) {
 }
 
 // Gives NULL at the cap.
-static tl_status take_chunk(tl_staging *staging, tl_piece **out_piece) {
+static tl_status alloc_chunk(tl_staging *staging, tl_piece **out_piece) {
   if (!staging->free_chunks) {
     sweep(staging);
   }
@@ -179,29 +170,39 @@ static tl_status await_chunk(tl_staging *staging) {
   if (!*link) {
     staging->pending_end = link;
   }
-  pthread_mutex_unlock(&staging->lock);
+  tl_mutex_unlock(&staging->lock);
   const tl_status status = tl_fences_wait(&piece->uses);
-  pthread_mutex_lock(&staging->lock);
+  tl_mutex_lock(&staging->lock);
   recycle(staging, piece);
   pthread_cond_broadcast(&staging->given);
   return status;
+}
+
+static tl_status alloc_pageable(size_t size, tl_piece **out_piece) {
+  *out_piece = tl_malloc(sizeof **out_piece + size);
+  if (!*out_piece) {
+    return TL_NO_HOST_MEMORY("staging");
+  }
+  **out_piece = (tl_piece){.memory = *out_piece + 1, .pageable = true};
+  return TL_OK;
 }
 
 tl_status tl_staging_alloc(tl_staging *staging, size_t size, tl_piece **out_piece) {
   tl_scope scope;
   TL_TRY(tl_context_enter(staging->lanes->context, &scope));
   tl_status status = TL_OK;
-  pthread_mutex_lock(&staging->lock);
-  *out_piece = take_small(staging, size);
+  tl_mutex_lock(&staging->lock);
+  *out_piece = alloc_small(staging, size);
   while (!*out_piece && status == TL_OK) {
-    status = take_chunk(staging, out_piece);
+    status = alloc_chunk(staging, out_piece);
     if (!*out_piece && status == TL_OK) {
       status = await_chunk(staging);
     }
   }
-  pthread_mutex_unlock(&staging->lock);
+  tl_mutex_unlock(&staging->lock);
   tl_context_leave(&scope);
-  return status;
+  return status == TL_OK || staging->lanes->context->lost ? status
+                                                          : alloc_pageable(size, out_piece);
 }
 
 tl_piece *tl_staging_alloc_for_list(tl_staging *staging, size_t size) {
@@ -209,26 +210,30 @@ tl_piece *tl_staging_alloc_for_list(tl_staging *staging, size_t size) {
   if (tl_context_enter(staging->lanes->context, &scope) != TL_OK) {
     return NULL;
   }
-  pthread_mutex_lock(&staging->lock);
-  tl_piece *piece = take_small(staging, size);
+  tl_mutex_lock(&staging->lock);
+  tl_piece *piece = alloc_small(staging, size);
   if (!piece && staging->held_chunks >= staging->chunk_limit / 2) {
     sweep(staging);
   }
   if (!piece && staging->held_chunks < staging->chunk_limit / 2 &&
-      take_chunk(staging, &piece) == TL_OK && piece) {
+      alloc_chunk(staging, &piece) == TL_OK && piece) {
     piece->held = true;
     ++staging->held_chunks;
   }
-  pthread_mutex_unlock(&staging->lock);
+  tl_mutex_unlock(&staging->lock);
   tl_context_leave(&scope);
   return piece;
 }
 
 void tl_staging_free(tl_staging *staging, tl_piece *piece, const tl_fences *uses) {
+  if (piece->pageable) {
+    tl_free(piece);
+    return;
+  }
   if (uses) {
     tl_fences_merge(&piece->uses, uses);
   }
-  pthread_mutex_lock(&staging->lock);
+  tl_mutex_lock(&staging->lock);
   if (piece->uses.count) {
     piece->next = NULL;
     *staging->pending_end = piece;
@@ -237,15 +242,21 @@ void tl_staging_free(tl_staging *staging, tl_piece *piece, const tl_fences *uses
     recycle(staging, piece);
   }
   pthread_cond_broadcast(&staging->given);
-  pthread_mutex_unlock(&staging->lock);
+  tl_mutex_unlock(&staging->lock);
 }
 
 tl_staging_stats tl_staging_read_stats(tl_staging *staging) {
-  pthread_mutex_lock(&staging->lock);
+  tl_mutex_lock(&staging->lock);
   const tl_staging_stats stats = {sizeof stats, pinned_bytes(staging), staging->peak_pinned_bytes,
                                   staging->limit};
-  pthread_mutex_unlock(&staging->lock);
+  tl_mutex_unlock(&staging->lock);
   return stats;
+}
+
+void tl_staging_reset_peak(tl_staging *staging) {
+  tl_mutex_lock(&staging->lock);
+  staging->peak_pinned_bytes = pinned_bytes(staging);
+  tl_mutex_unlock(&staging->lock);
 }
 
 // Unpinning stalls, so these two drop the lock for it. Memory counts against the cap until it is
@@ -254,10 +265,10 @@ static uint64_t trim_chunks(tl_staging *staging) {
   uint64_t released = 0;
   for (size_t left = staging->chunks; left > 0 && staging->free_chunks; --left) {
     tl_piece *piece = pop(&staging->free_chunks);
-    pthread_mutex_unlock(&staging->lock);
+    tl_mutex_unlock(&staging->lock);
     tl_pin_delete(staging->lanes->context, piece->memory, staging->chunk_size);
     tl_free(piece);
-    pthread_mutex_lock(&staging->lock);
+    tl_mutex_lock(&staging->lock);
     --staging->chunks;
     released += staging->chunk_size;
     pthread_cond_broadcast(&staging->given);
@@ -273,9 +284,9 @@ static uint64_t trim_arena(tl_staging *staging) {
   }
   staging->arena = NULL;
   staging->closing_arena_bytes = released;
-  pthread_mutex_unlock(&staging->lock);
+  tl_mutex_unlock(&staging->lock);
   tl_arena_destroy(arena);
-  pthread_mutex_lock(&staging->lock);
+  tl_mutex_lock(&staging->lock);
   staging->closing_arena_bytes = 0;
   return released;
 }
@@ -284,11 +295,11 @@ tl_status tl_staging_trim(tl_staging *staging, uint64_t *out_released) {
   tl_context *context = staging->lanes->context;
   tl_scope scope;
   TL_TRY(tl_context_enter(context, &scope));
-  pthread_mutex_lock(&staging->lock);
+  tl_mutex_lock(&staging->lock);
   sweep(staging);
   *out_released = trim_chunks(staging);
   *out_released += trim_arena(staging);
-  pthread_mutex_unlock(&staging->lock);
+  tl_mutex_unlock(&staging->lock);
   tl_context_leave(&scope);
   return tl_context_check(context);
 }

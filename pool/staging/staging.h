@@ -20,7 +20,8 @@ typedef struct tl_piece {
   struct tl_piece *next;  // Its holder's.
   void *memory;
   bool is_chunk;
-  bool held;  // By a list, until its last upload has completed.
+  bool pageable;  // The driver is done with it when a copy's call returns.
+  bool held;      // By a list, until its last upload has completed.
   tl_fences uses;
 } tl_piece;
 
@@ -34,7 +35,7 @@ void tl_staging_destroy(tl_staging *staging);
 size_t tl_staging_chunk_size(const tl_staging *staging);
 
 // A piece for a transfer, which gives it back without waiting for parked work. At the cap this
-// blocks until another transfer's has completed.
+// blocks until another transfer's has completed. If the system refuses to pin, it is pageable.
 tl_status tl_staging_alloc(tl_staging *staging, size_t size, tl_piece **out_piece);
 
 // A piece for a list to keep, or NULL. It never blocks.
@@ -44,6 +45,7 @@ tl_piece *tl_staging_alloc_for_list(tl_staging *staging, size_t size);
 void tl_staging_free(tl_staging *staging, tl_piece *piece, const tl_fences *uses);
 
 tl_staging_stats tl_staging_read_stats(tl_staging *staging);
+void tl_staging_reset_peak(tl_staging *staging);
 
 // Unpins the idle chunks, and the arena if all of it is idle.
 tl_status tl_staging_trim(tl_staging *staging, uint64_t *out_released);

@@ -10,6 +10,9 @@
 // chunks.
 enum { MOST_THREADS = 8, CHUNKS_PER_THREAD = 2 };
 
+// The stream waits while the host unpacks such a download. No chunk is smaller.
+#define SMALL_DOWNLOAD_BYTES (64 * TL_KIB)
+
 typedef struct pipeline {
   const tl_transfer *transfer;
   uint64_t chunk_size;
@@ -22,7 +25,7 @@ typedef struct pipeline {
 } pipeline;
 
 typedef struct helper {
-  tl_task task;
+  tl_errand errand;
   pipeline *work;
 } helper;
 
@@ -34,27 +37,28 @@ void tl_transfer_gate_close(tl_transfer_gate *gate) {
 }
 
 // Rows of one width that follow each other, or a part of one row.
-typedef struct band {
+typedef struct rectangle {
   uint64_t offset, width, rows;
-} band;
+} rectangle;
 
-// The band that starts at packed byte `first`, and has at most `size` bytes. A chunk may start and
-// end anywhere, so it is up to three: the rest of a row, whole rows, and the start of a row.
-static band band_at(tl_spacing spacing, uint64_t first, uint64_t size) {
+// The rectangle that starts at packed byte `first`, and has at most `size` bytes. A chunk may start
+// and end anywhere, so it is up to three: the rest of a row, whole rows, and the start of a row.
+static rectangle rectangle_at(tl_spacing spacing, uint64_t first, uint64_t size) {
   if (spacing.pitch == spacing.width) {
-    return (band){first, size, 1};
+    return (rectangle){first, size, 1};
   }
   const uint64_t column = first % spacing.width;
   const uint64_t offset = first / spacing.width * spacing.pitch + column;
-  return column || size < spacing.width ? (band){offset, tl_min(size, spacing.width - column), 1}
-                                        : (band){offset, spacing.width, size / spacing.width};
+  return column || size < spacing.width
+             ? (rectangle){offset, tl_min(size, spacing.width - column), 1}
+             : (rectangle){offset, spacing.width, size / spacing.width};
 }
 
 // Packs `size` of the host's bytes, from packed byte `first`, or unpacks them.
 static void pack(char *packed, char *host, tl_spacing spacing, uint64_t first, uint64_t size,
                  bool unpack) {
   for (uint64_t done = 0; done < size;) {
-    const band part = band_at(spacing, first + done, size - done);
+    const rectangle part = rectangle_at(spacing, first + done, size - done);
     for (uint64_t row = 0; row < part.rows; ++row, done += part.width) {
       char *run = host + part.offset + row * spacing.pitch;
       memcpy(unpack ? run : packed + done, unpack ? packed + done : run, part.width);
@@ -62,11 +66,12 @@ static void pack(char *packed, char *host, tl_spacing spacing, uint64_t first, u
   }
 }
 
-static tl_status issue_band(const tl_transfer *transfer, char *packed, band part) {
+static tl_status issue_rectangle(const tl_transfer *transfer, char *packed, bool pageable,
+                                 rectangle part) {
   tl_context *context = transfer->lane->context;
   CUstream stream = transfer->lane->stream;
   const uint64_t address = transfer->address + part.offset;
-  if (transfer->kernels) {
+  if (transfer->kernels && !pageable) {
     CUdeviceptr staged = 0;
     TL_TRY(TL_CU(context, mem_host_get_device_pointer, &staged, packed, 0));
     const uint64_t pitch = transfer->on_device.pitch;
@@ -103,13 +108,21 @@ static tl_status issue_band(const tl_transfer *transfer, char *packed, band part
 static tl_status issue_piece(const tl_transfer *transfer, const tl_piece *piece, uint64_t first,
                              uint64_t size) {
   const bool row_by_row = transfer->on_device.pitch > transfer->lane->context->caps.max_pitch;
-  for (uint64_t done = 0; done < size;) {
-    band part = band_at(transfer->on_device, first + done, size - done);
+  const tl_checker *checker = piece->pageable ? transfer->lane->context->driver->checker : NULL;
+  if (checker) {
+    checker->allow_pageable(true);
+  }
+  tl_status status = TL_OK;
+  for (uint64_t done = 0; done < size && status == TL_OK;) {
+    rectangle part = rectangle_at(transfer->on_device, first + done, size - done);
     part.rows = row_by_row ? 1 : part.rows;
-    TL_TRY(issue_band(transfer, (char *)piece->memory + done, part));
+    status = issue_rectangle(transfer, (char *)piece->memory + done, piece->pageable, part);
     done += part.width * part.rows;
   }
-  return TL_OK;
+  if (checker) {
+    checker->allow_pageable(false);
+  }
+  return status;
 }
 
 static tl_status copy_on_host(const tl_transfer *transfer, const tl_piece *piece, uint64_t offset,
@@ -180,8 +193,8 @@ static void move_chunks(pipeline *work) {
   }
 }
 
-static void help(tl_task *task) {
-  pipeline *work = TL_CONTAINER(task, helper, task)->work;
+static void help(tl_errand *errand) {
+  pipeline *work = TL_CONTAINER(errand, helper, errand)->work;
   move_chunks(work);
   pthread_mutex_lock(&work->lock);
   --work->helpers;
@@ -209,8 +222,7 @@ tl_status tl_transfer_run(const tl_transfer *transfer) {
   // A helper that cannot be started only makes the transfer slower.
   for (size_t i = 1; i < threads; ++i) {
     helpers[i].work = &work;
-    work.helpers +=
-        tl_workers_post(transfer->lane->owner->workers, &helpers[i].task, help) == TL_OK;
+    work.helpers += tl_workers_start(transfer->lane->owner->workers, &helpers[i].errand, help);
   }
   pthread_mutex_unlock(&work.lock);
   move_chunks(&work);
@@ -225,6 +237,76 @@ tl_status tl_transfer_run(const tl_transfer *transfer) {
   tl_error_release(work.error);
   return status;
 }
+
+// ---- Downloads that hold nothing back ----
+
+struct tl_download {
+  tl_download *next;
+  tl_transfer transfer;
+  tl_piece *piece;
+};
+
+// The driver calls it in stream order, on a thread that may make no CUDA call.
+static void CUDA_CB unpack_download(void *argument) {
+  const tl_download *download = argument;
+  const tl_transfer *transfer = &download->transfer;
+  ++transfer->gate->copying;
+  if (!transfer->gate->closed) {
+    pack(download->piece->memory, transfer->host, transfer->on_host, 0, transfer->size, true);
+  }
+  --transfer->gate->copying;
+}
+
+// Whether one registration, which the device may write, has all of the target.
+static bool is_pinned(const tl_transfer *transfer) {
+  tl_context *context = transfer->lane->context;
+  CUpointer_attribute wanted[] = {
+      CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+      CU_POINTER_ATTRIBUTE_RANGE_SIZE, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS};
+  unsigned type = 0;
+  unsigned access = 0;
+  CUdeviceptr start = 0;
+  size_t size = 0;
+  const uint64_t host = (uintptr_t)transfer->host;
+  return transfer->on_host.pitch == transfer->on_host.width &&
+         context->caps.driver_version >= 11010 &&
+         context->driver->pointer_get_attributes(TL_COUNT_OF(wanted), wanted,
+                                                 (void *[]){&type, &start, &size, &access},
+                                                 host) == CUDA_SUCCESS &&
+         type == CU_MEMORYTYPE_HOST && access == CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE &&
+         host >= start && host + transfer->size <= start + size;
+}
+
+tl_status tl_download_issue(const tl_transfer *transfer, tl_download **downloads,
+                            bool *out_issued) {
+  tl_context *context = transfer->lane->context;
+  if ((*out_issued = is_pinned(transfer))) {
+    return issue_piece(transfer, &(tl_piece){.memory = transfer->host}, 0, transfer->size);
+  }
+  const bool small =
+      transfer->size <= SMALL_DOWNLOAD_BYTES && context->driver->launch_host_function;
+  tl_download *download = small ? tl_malloc(sizeof *download) : NULL;
+  tl_piece *piece = download ? tl_staging_alloc_for_list(transfer->staging, transfer->size) : NULL;
+  if (!piece) {
+    tl_free(download);
+    return TL_OK;
+  }
+  *download = (tl_download){*downloads, *transfer, piece};
+  *downloads = download;
+  *out_issued = true;
+  TL_TRY(issue_piece(transfer, piece, 0, transfer->size));
+  return TL_CU(context, launch_host_function, transfer->lane->stream, unpack_download, download);
+}
+
+void tl_downloads_free(tl_download **downloads) {
+  for (tl_download *download = NULL; (download = *downloads);) {
+    *downloads = download->next;
+    tl_staging_free(download->transfer.staging, download->piece, NULL);
+    tl_free(download);
+  }
+}
+
+// ---- Copies of a caller's data ----
 
 static bool pin_rows(tl_staging *staging, const void *source, tl_spacing spacing, uint64_t size,
                      tl_host_copy *out_host_copy) {

@@ -37,6 +37,14 @@ typedef struct tl_transfer {
 // An upload of one chunk blocks only at the pinned cap.
 tl_status tl_transfer_run(const tl_transfer *transfer);
 
+typedef struct tl_download tl_download;
+
+// Puts all of a download on the stream at once, if its target is pinned or it is small. It may add
+// to `*downloads`, even if it fails. Those, and the transfer's gate, must last until the stream has
+// passed this point. Inside a scope of the context.
+tl_status tl_download_issue(const tl_transfer *transfer, tl_download **downloads, bool *out_issued);
+void tl_downloads_free(tl_download **downloads);
+
 // Data that was copied at a call, for later uploads: in pinned pieces, or else in pageable memory.
 typedef struct tl_host_copy {
   tl_piece *pieces;
@@ -50,7 +58,7 @@ tl_status tl_host_copy_create(tl_staging *staging, const void *source, tl_spacin
 bool tl_host_copy_pin(tl_staging *staging, const void *source, uint64_t size,
                       tl_host_copy *out_host_copy);
 
-// Issues the upload of a snapshot that is in pinned pieces, inside a scope of the context.
+// Issues the upload of a copy that is in pinned pieces, inside a scope of the context.
 tl_status tl_host_copy_upload_rows(const tl_host_copy *host_copy, const tl_transfer *transfer);
 tl_status tl_host_copy_upload(tl_staging *staging, const tl_host_copy *host_copy, tl_lane *lane,
                               uint64_t address, uint64_t size);

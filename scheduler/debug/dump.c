@@ -218,6 +218,7 @@ static void put_dump(writer *out) {
 }
 
 tl_status tl_dump_waits(char *text, size_t capacity, size_t *out_length) {
+  TL_REFUSE_IN_CHILD();
   if (capacity) {
     TL_REQUIRE(text);
   }

@@ -53,26 +53,44 @@ static tl_status copy_wait(tl_dump *dump, const tl_semaphore *semaphore, const t
   return wait.reached >= wait.point.value || semaphore->error ? TL_OK : add_wait(dump, &wait);
 }
 
-static tl_status copy_buffers(tl_dump *dump, tl_program *program) {
-  tl_use_set *uses = &program->uses;
-  tl_spin_lock(&uses->lock);
-  const bool any = uses->unbound || program->allocs > program->temporaries;
-  tl_spin_unlock(&uses->lock);
+// Many jobs may share a list. The first has all of its waits for buffers, and the others only a
+// few.
+enum { SETS_REMEMBERED = 64, WAITS_REPEATED = 8 };
+
+typedef struct copied_set {
+  const tl_use_set *uses;
+  size_t first_wait, wait_count;
+} copied_set;
+
+static tl_status copy_buffers(tl_dump *dump, tl_use_set *uses, bool allocates, copied_set *copied) {
+  copied_set *known = &copied[(uintptr_t)uses / sizeof *uses % SETS_REMEMBERED];
+  if (known->uses == uses) {
+    for (size_t i = 0; i < tl_min(known->wait_count, WAITS_REPEATED); ++i) {
+      tl_dump_wait wait = dump->waits[known->first_wait + i];
+      wait.point.job = dump->job_count;
+      TL_TRY(add_wait(dump, &wait));
+    }
+    return TL_OK;
+  }
+  const size_t first_wait = dump->wait_count;
+  const bool any = allocates || tl_use_set_has_unbound(uses);
   for (uint32_t i = 0; any && i < uses->count; ++i) {
     const tl_use *use = tl_use_at(uses, i);
     if (use->allocates) {
-      TL_TRY(add_signal(dump, use->buffer, 1));
+      TL_TRY(use->frees ? TL_OK : add_signal(dump, use->buffer, 1));
     } else if (use->buffer->state == TL_BUFFER_UNBOUND) {
       TL_TRY(add_wait(dump, &(tl_dump_wait){.point = {(uintptr_t)use->buffer, 1, dump->job_count},
                                             .for_buffer = true,
                                             .buffer = tl_buffer_describe(use->buffer)}));
     }
   }
+  *known = any ? (copied_set){uses, first_wait, dump->wait_count - first_wait} : *known;
   return TL_OK;
 }
 
 // Of an issued job it reads only what no longer changes, so `issued_lock` is enough.
-static tl_status copy_job(tl_dump *dump, const tl_job *job, bool issued, bool held_back) {
+static tl_status copy_job(tl_dump *dump, const tl_job *job, bool issued, bool held_back,
+                          copied_set *copied) {
   tl_dump_job entry = {.queue = dump->queue_count - 1,
                        .sequence = job->sequence,
                        .state = issued ? TL_JOB_ISSUED : job->state,
@@ -88,7 +106,9 @@ static tl_status copy_job(tl_dump *dump, const tl_job *job, bool issued, bool he
     TL_TRY(add_signal(dump, job->signals[i].semaphore, job->signals[i].promise.value));
   }
   if (!issued && job->run.program) {
-    TL_TRY(copy_buffers(dump, job->run.program));
+    tl_program *program = job->run.program;
+    TL_TRY(copy_buffers(dump, &program->uses, program->allocs > program->temporaries, copied));
+    TL_TRY(job->run.bindings ? copy_buffers(dump, &job->run.bindings->uses, false, copied) : TL_OK);
   }
   entry.wait_count = dump->wait_count - entry.first_wait;
   entry.signal_count = dump->signal_count - entry.first_signal;
@@ -99,9 +119,10 @@ static tl_status copy_job(tl_dump *dump, const tl_job *job, bool issued, bool he
 
 static tl_status copy_jobs(tl_dump *dump, tl_queue *queue, bool issued, size_t *count) {
   tl_dlist *jobs = issued ? &queue->issued : &queue->pending;
+  copied_set copied[SETS_REMEMBERED] = {0};
   TL_DLIST_EACH(link, jobs) {
     const bool held_back = !issued && queue->in_order && *count > 0;
-    TL_TRY(copy_job(dump, TL_CONTAINER(link, tl_job, link), issued, held_back));
+    TL_TRY(copy_job(dump, TL_CONTAINER(link, tl_job, link), issued, held_back, copied));
     ++*count;
   }
   return TL_OK;

@@ -60,7 +60,7 @@ static void destroy(tl_task *task) {
 // cuModuleUnload blocks until the device's running work ends, so a worker calls it.
 static void hand_over(tl_task *task) {
   const tl_executable *executable = TL_CONTAINER(task, tl_executable, task);
-  tl_workers_post_serial(executable->device->lanes->workers, TL_SERIAL_CLEAN_UPS, task, destroy);
+  tl_workers_post(executable->device->lanes->workers, TL_SERIES_CLEAN_UPS, task, destroy);
 }
 
 void tl_executable_release_deferred(tl_executable *executable, const tl_fences *uses) {
@@ -75,7 +75,7 @@ void tl_executable_release_deferred(tl_executable *executable, const tl_fences *
 }
 
 void tl_executable_release(tl_executable *executable) {
-  if (executable) {
+  if (executable && !tl_is_forked_child) {
     tl_executable_release_deferred(executable, NULL);
     tl_run_deferred();
   }

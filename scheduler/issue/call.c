@@ -33,6 +33,9 @@ void tl_call_describe(const tl_run *run, const tl_command *command, tl_call_laun
   }
 }
 
+// It may make any number of calls, so the stream counts as full until they have completed.
+enum { CALLS_OF_NATIVE = 1 << 16 };
+
 tl_status tl_call_native(const tl_run *run, const tl_command *command) {
   const tl_call *call = command->call;
   tl_lane *lane = run->lane;
@@ -44,6 +47,7 @@ tl_status tl_call_native(const tl_run *run, const tl_command *command) {
   char before[TL_MESSAGE_SIZE];
   (void)snprintf(before, sizeof before, "%s", tl_last_error());
   tl_set_message("%s", "it gave no reason");
+  tl_lane_count_calls(lane, CALLS_OF_NATIVE);
   tl_set_locked_callback(true);
   const tl_status status = call->function(&native);
   tl_set_locked_callback(false);
@@ -52,12 +56,16 @@ tl_status tl_call_native(const tl_run *run, const tl_command *command) {
     return TL_OK;
   }
   // The function may have been the first to meet a lost device, which is then the real cause.
-  (void)tl_fence_poll(tl_lane_fence(lane));
+  (void)snprintf(before, sizeof before, "%s", tl_last_error());
+  const tl_fence end = tl_lane_fence(lane);
+  if (tl_fence_record(end) == TL_OK) {
+    (void)tl_fence_poll(end);
+  }
   TL_TRY(tl_context_check(lane->context));
   const bool can_travel =
       tl_status_is_known(status) && status != TL_TIMEOUT && status != TL_NOT_READY;
   return TL_FAIL(can_travel ? status : TL_ABORTED, "the native function '%s' failed: %s",
-                 call->label, tl_last_error());
+                 call->label, before);
 }
 
 tl_status tl_native_fail(const char *message) {

@@ -20,7 +20,7 @@ static tl_status check_use(const tl_run *run, uint32_t number) {
 
 tl_status tl_run_check_awake(const tl_run *run) {
   const tl_program *program = run->program;
-  if (!tl_gate_has_sleepers(program->device->pool_set)) {
+  if (!tl_pool_set_has_sleepers(program->device->pool_set)) {
     return TL_OK;
   }
   for (size_t i = 0; i < program->access_count; ++i) {
@@ -80,19 +80,19 @@ tl_status tl_run_pin(tl_run *run, size_t first_step) {
   }
   for (; run->pin_count < count; ++run->pin_count) {
     const tl_pin *pin = &run->pins[run->pin_count];
-    TL_TRY(tl_growable_claim(pin->buffer, run->lane, pin->extent));
+    TL_TRY(tl_buffer_pin(pin->buffer, run->lane, pin->extent));
   }
   return TL_OK;
 }
 
 void tl_run_unpin(tl_run *run) {
   while (run->pin_count > 0) {
-    tl_growable_release(tl_growable_of(run->pins[--run->pin_count].buffer), run->lane);
+    tl_growable_unpin(tl_growable_of(run->pins[--run->pin_count].buffer), run->lane);
   }
 }
 
 tl_status tl_run_enter_elastic(tl_run *run) {
-  run->sleep_reader = tl_gate_enter(run->program->device->pool_set);
+  run->sleep_reader = tl_sleep_reader_enter(run->program->device->pool_set);
   TL_TRY(tl_run_check_awake(run));
   if (!(tl_run_traits(run) & TL_TRAIT_GROWABLE) || !run->program->step_count) {
     return TL_OK;
@@ -103,6 +103,6 @@ tl_status tl_run_enter_elastic(tl_run *run) {
 
 void tl_run_leave_elastic(tl_run *run) {
   tl_run_unpin(run);
-  tl_gate_leave(run->program->device->pool_set, run->sleep_reader);
+  tl_sleep_reader_leave(run->program->device->pool_set, run->sleep_reader);
   run->sleep_reader = 0;
 }

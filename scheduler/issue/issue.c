@@ -1,6 +1,8 @@
 #include "scheduler/issue/issue.h"
 
 #include "pool/buffer/residency.h"
+#include "scheduler/issue/captured.h"
+#include "scheduler/issue/checker.h"
 #include "scheduler/issue/elastic.h"
 #include "scheduler/issue/graphs.h"
 #include "scheduler/issue/kernel.h"
@@ -9,33 +11,53 @@
 #include "scheduler/issue/tracing.h"
 #include "scheduler/program/replay.h"
 
-// Orders the lane after the allocs, and finds the addresses that are known before the first step.
-static tl_status start(tl_run *run) {
-  tl_lane *lane = run->lane;
-  tl_program *program = run->program;
-  TL_TRY(tl_use_set_stream_wait(&program->uses, lane));
-  TL_TRY(run->bindings ? tl_use_set_stream_wait(&run->bindings->uses, lane) : TL_OK);
+static tl_status order_after_allocs(tl_run *run) {
+  const tl_program *program = run->program;
+  TL_TRY(tl_use_set_stream_wait(&run->program->uses, run->lane));
+  TL_TRY(run->bindings ? tl_use_set_stream_wait(&run->bindings->uses, run->lane) : TL_OK);
   for (uint32_t i = 0; run->bindings && i < program->parameters; ++i) {
     const tl_binding *binding = &run->bindings->of[i];
     run->late[program->temporaries + i].address =
         tl_use_at(&run->bindings->uses, binding->use)->buffer->address + binding->offset;
   }
-  TL_TRY(tl_run_traits(run) & TL_TRAIT_ELASTIC ? tl_run_enter_elastic(run) : TL_OK);
+  return TL_OK;
+}
+
+static tl_status place_temporaries(tl_run *run) {
   const tl_replay *replay = run->replay;
-  if (!replay || !replay->pool) {
-    return TL_OK;
-  }
-  // One large block may not fit where the temporaries do, one by one.
-  if (program->block_refused ||
-      tl_pool_alloc_block(replay->pool, lane, replay->block_bytes, NULL, &run->block) != TL_OK) {
-    program->block_refused = true;
-    run->replay = NULL;
-    return tl_context_check(lane->context);
-  }
-  for (uint32_t i = 0; i < program->temporaries; ++i) {
+  TL_TRY(tl_pool_alloc_block(replay->pool, run->lane, replay->block_bytes, NULL, &run->block));
+  for (uint32_t i = 0; i < run->program->temporaries; ++i) {
     run->late[i].address = run->block->address + replay->offsets[i];
   }
   return TL_OK;
+}
+
+// Orders the lane after the allocs, and finds the addresses that are known before the first step.
+static tl_status start(tl_run *run) {
+  tl_program *program = run->program;
+  TL_TRY(order_after_allocs(run));
+  TL_TRY(tl_run_traits(run) & TL_TRAIT_ELASTIC ? tl_run_enter_elastic(run) : TL_OK);
+  if (!run->replay || !run->replay->pool) {
+    return run->capture ? tl_captured_keep_run(run) : TL_OK;
+  }
+  // One large block may not fit where the temporaries do, one by one.
+  const uint32_t pause = program->block_pause;
+  if (pause || place_temporaries(run) != TL_OK) {
+    program->block_pause = pause ? pause - 1 : TL_REPLAY_PAUSE;
+    run->replay = NULL;
+    return tl_context_check(run->lane->context);
+  }
+  return TL_OK;
+}
+
+tl_status tl_run_prepare(tl_run *run) {
+  TL_TRY(order_after_allocs(run));
+  if (!run->replay) {
+    return TL_OK;
+  }
+  TL_TRY(run->replay->pool ? place_temporaries(run) : TL_OK);
+  run->program->block_pause = 0;
+  return tl_graphs_prepare(run);
 }
 
 static tl_status issue_memory(tl_run *run, const tl_command *command) {
@@ -46,9 +68,12 @@ static tl_status issue_memory(tl_run *run, const tl_command *command) {
   if (tl_ends_resize_interval(run->program, command)) {
     tl_run_unpin(run);
     TL_TRY(command->kind == TL_COMMAND_RESIZE
-               ? tl_growable_resize(use->buffer, lane, command->memory.size)
+               ? tl_buffer_resize(use->buffer, lane, command->memory.size, true)
                : tl_buffer_free(use->buffer, &(tl_free_site){lane, run->in_order, uses}));
     return tl_run_pin(run, run->next_step + 1);
+  }
+  if (!tl_use_is_temporary(use) && is_alloc && run->capture) {
+    return tl_captured_bind(run->capture, lane, command->memory.pool, use->buffer);
   }
   if (!tl_use_is_temporary(use)) {
     return is_alloc ? tl_buffer_bind(use->buffer, command->memory.pool, lane)
@@ -56,8 +81,10 @@ static tl_status issue_memory(tl_run *run, const tl_command *command) {
   }
   tl_late_address *late = &run->late[use->number];
   if (is_alloc && use->buffer->size && !run->block) {
-    TL_TRY(tl_pool_alloc_block(command->memory.pool, lane, use->buffer->size, use->buffer,
-                               &late->block));
+    tl_pool *pool = command->memory.pool;
+    TL_TRY(run->capture
+               ? tl_captured_alloc(run, pool, use->buffer->size, true, &late->block)
+               : tl_pool_alloc_block(pool, lane, use->buffer->size, use->buffer, &late->block));
     late->address = late->block->address;
     if (use->buffer->traits & TL_TRAIT_AUTO_PREFETCH) {
       tl_residency_forget(use->buffer, 0, use->buffer->size);
@@ -117,17 +144,19 @@ static tl_status issue_step(tl_run *run, tl_transfer *out_transfer) {
     case TL_COMMAND_RESIZE:
       return issue_memory(run, command);
     case TL_COMMAND_PREFETCH:
-      return tl_prefetch_issue(run, command);
+      run->counters->prefetches_skipped += run->capture != NULL;
+      return run->capture ? TL_OK : tl_prefetch_issue(run, command);
     case TL_COMMAND_MATMUL:
     case TL_COMMAND_DISPATCH:
     case TL_COMMAND_NATIVE:
     case TL_COMMAND_ROUTE:
     case TL_COMMAND_COMBINE:
-      if (tl_run_traits(run) & TL_TRAIT_AUTO_PREFETCH) {
+      if ((tl_run_traits(run) & TL_TRAIT_AUTO_PREFETCH) && !run->capture) {
         TL_TRY(tl_prefetch_operands(run, step));
       }
-      return command->kind == TL_COMMAND_MATMUL ? tl_launches_issue(run, step)
-                                                : command->kind == TL_COMMAND_NATIVE ? tl_call_native(run, command) : tl_kernel_issue(run, command);
+      return command->kind == TL_COMMAND_MATMUL   ? tl_launches_issue(run, step)
+             : command->kind == TL_COMMAND_NATIVE ? tl_call_native(run, command)
+                                                  : tl_kernel_issue(run, command);
     case TL_COMMAND_DELAY:
       return tl_kernels_delay(run->program->device->kernels, run->lane->stream,
                               command->duration_ns);
@@ -141,33 +170,75 @@ static bool starts_graph_range(const tl_run *run) {
          run->replay->graph_ranges[run->next_graph_range].first == run->next_step;
 }
 
+// Puts the place of the failed step before this thread's message.
+static TL_COLD tl_status name_step(const tl_run *run, tl_status status) {
+  const tl_program *program = run->program;
+  const tl_command *command = tl_program_command(program, &program->steps[run->next_step], 0);
+  const bool is_memory = command->kind == TL_COMMAND_ALLOC || command->kind == TL_COMMAND_FREE ||
+                         command->kind == TL_COMMAND_RESIZE;
+  const tl_buffer *buffer = is_memory ? tl_use_at(&program->uses, command->memory.use)->buffer
+                            : command->access_count ? tl_run_buffer(run, command, 0, &(uint64_t){0})
+                                                    : NULL;
+  const char *label = buffer ? buffer->label : NULL;
+  return status == TL_DEVICE_LOST ? status
+                                  : TL_FAIL(status, "command %u%s%s%s: %s", command->index,
+                                            label ? ", on the buffer '" : "", label ? label : "",
+                                            label ? "'" : "", tl_last_error());
+}
+
+static tl_status issue_traced_step(tl_run *run, tl_transfer *out_transfer) {
+  const bool traced = tl_profiler_is_on();
+  const uint64_t launches = run->counters->launches;
+  if (traced) {
+    tl_tracing_begin_step(run);
+  }
+  const tl_status status = issue_step(run, out_transfer);
+  if (traced) {
+    tl_tracing_end_step(run->counters->launches - launches);
+  }
+  return status;
+}
+
+// Issues a graph or a step, and moves on unless that is a transfer for the host.
+static tl_status issue_next(tl_run *run, tl_transfer *out_transfer) {
+  const bool checked = tl_run_is_checked(run);
+  if (checked) {
+    tl_checker_declare_transfers(run);
+  }
+  if (starts_graph_range(run)) {
+    const size_t end = run->replay->graph_ranges[run->next_graph_range].end;
+    bool replayed = false;
+    if (checked) {
+      tl_checker_enter(run, end);
+    }
+    TL_TRY(tl_graphs_issue(run, run->next_graph_range++, &replayed));
+    if (replayed) {
+      run->next_step = end;
+      return TL_OK;
+    }
+  }
+  if (checked) {
+    tl_checker_enter(run, run->next_step + 1);
+  }
+  TL_TRY(issue_traced_step(run, out_transfer));
+  run->next_step += !out_transfer->size;
+  return TL_OK;
+}
+
+enum { CALLS_PER_BATCH = 3 };
+
 tl_status tl_run_issue(tl_run *run, tl_transfer *out_transfer) {
+  const tl_program *program = run->program;
   if (run->next_step == 0) {
+    tl_lane_count_calls(run->lane, program->step_count + CALLS_PER_BATCH * program->batch_count);
     TL_TRY(start(run));
   }
-  while (run->next_step < run->program->step_count) {
-    bool replayed = false;
-    if (starts_graph_range(run)) {
-      TL_TRY(tl_graphs_issue(run, run->next_graph_range++, &replayed));
-    }
-    if (replayed) {
-      run->next_step = run->replay->graph_ranges[run->next_graph_range - 1].end;
-      continue;
-    }
-    const bool traced = tl_profiler_is_on();
-    const uint64_t launches = run->counters->launches;
-    if (traced) {
-      tl_tracing_begin_step(run);
-    }
-    const tl_status status = issue_step(run, out_transfer);
-    if (traced) {
-      tl_tracing_end_step(run->counters->launches - launches);
-    }
-    TL_TRY(status);
-    if (out_transfer->size) {
-      break;
-    }
-    ++run->next_step;
+  tl_status status = TL_OK;
+  while (run->next_step < program->step_count && !out_transfer->size && status == TL_OK) {
+    status = issue_next(run, out_transfer);
   }
-  return TL_OK;
+  if (tl_run_is_checked(run)) {
+    tl_checker_leave(run);
+  }
+  return status == TL_OK ? TL_OK : name_step(run, status);
 }

@@ -98,12 +98,11 @@ static tl_status add_operand(pending_hints *all, const tl_run *run, const tl_com
   // A buffer's block cannot go while the run lasts. A temporary's handle has no block.
   const bool joins = (buffer->traits & (TL_TRAIT_MANAGED | TL_TRAIT_IMPORTED)) == TL_TRAIT_MANAGED;
   const uint64_t slab = joins && buffer->block ? buffer->block->slab : 0;
-  uint64_t segments =
-      tl_residency_claim(buffer, first, tl_region_last(region) + 1 - region->offset);
+  uint64_t segments = tl_residency_mark(buffer, first, tl_region_last(region) + 1 - region->offset);
   while (segments) {
     uint64_t offset = 0;
     uint64_t size = 0;
-    tl_residency_next_run(buffer, &segments, &offset, &size);
+    tl_residency_next_range(buffer, &segments, &offset, &size);
     TL_TRY(add_hint(all, (struct hint){buffer, slab, start + offset, start + offset + size}));
   }
   return TL_OK;

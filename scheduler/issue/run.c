@@ -3,6 +3,8 @@
 #include <assert.h>
 
 #include "base/alloc.h"
+#include "scheduler/issue/captured.h"
+#include "scheduler/issue/checker.h"
 #include "scheduler/issue/elastic.h"
 
 static bool frees_outside(const tl_use *use) { return use->frees && !use->allocates; }
@@ -16,16 +18,23 @@ static void revoke_frees(const tl_use_set *uses, uint32_t count) {
 }
 
 // Admits both use sets or neither. Waiting comes afterwards, since a notification cannot be undone.
-static tl_status admit(tl_run *run, tl_program *program, tl_bindings *bindings, bool ready[2]) {
+static tl_status admit(tl_run *run, tl_program *program, tl_bindings *bindings, bool may_wait,
+                       bool ready[2]) {
   tl_dlist_init(&run->buffers.link);
   tl_dlist_init(&run->bound_buffers.link);
   TL_TRY(tl_use_set_admit(&program->uses, &ready[0]));
   tl_status status = bindings ? tl_use_set_admit(&bindings->uses, &ready[1]) : TL_OK;
   run->program = program;
   run->bindings = bindings;
-  if (status == TL_OK && (tl_run_traits(run) & TL_TRAIT_ELASTIC) &&
-      (status = tl_run_check_awake(run)) != TL_OK && bindings) {
-    tl_use_set_end(&bindings->uses, &run->bound_buffers, (tl_fence){0});
+  if (status == TL_OK) {
+    if (!may_wait && !(ready[0] && ready[1])) {
+      status = TL_FAIL(TL_INVALID_STATE, "the list names a buffer whose alloc has failed");
+    } else if (tl_run_traits(run) & TL_TRAIT_ELASTIC) {
+      status = tl_run_check_awake(run);
+    }
+    if (status != TL_OK && bindings) {
+      tl_use_set_end(&bindings->uses, &run->bound_buffers, (tl_fence){0});
+    }
   }
   if (status != TL_OK) {
     tl_use_set_end(&program->uses, &run->buffers, (tl_fence){0});
@@ -48,10 +57,11 @@ tl_status tl_run_begin(tl_run *run, tl_program *program, tl_bindings *bindings,
   bool ready[] = {true, true};
   while (program->frees > program->temporaries && claimed < uses->count && status == TL_OK) {
     const tl_use *use = tl_use_at(uses, claimed);
-    status = frees_outside(use) ? tl_buffer_claim_free(use->buffer) : TL_OK;
+    status = frees_outside(use) ? tl_buffer_reserve_free(use->buffer) : TL_OK;
     claimed += status == TL_OK;
   }
-  if (status != TL_OK || (status = admit(run, program, bindings, ready)) != TL_OK) {
+  if (status != TL_OK ||
+      (status = admit(run, program, bindings, blockers != NULL, ready)) != TL_OK) {
     revoke_frees(uses, claimed);
     return status;
   }
@@ -59,16 +69,17 @@ tl_status tl_run_begin(tl_run *run, tl_program *program, tl_bindings *bindings,
     run->late[i] = (tl_late_address){0};
   }
   tl_ref(&program->refs);
-  run->replay = tl_run_traits(run) & TL_TRAIT_AUTO_PREFETCH ? NULL : program->replay;
+  run->replay =
+      run->capture || (tl_run_traits(run) & TL_TRAIT_AUTO_PREFETCH) ? NULL : program->replay;
   run->next_step = run->next_graph_range = 0;
   if (bindings) {
     tl_ref(&bindings->refs);
   }
-  if (!ready[0]) {
+  if (blockers && !ready[0]) {
     ++*blockers;
     tl_use_set_await(uses, &run->buffers);
   }
-  if (bindings && !ready[1]) {
+  if (blockers && bindings && !ready[1]) {
     ++*blockers;
     tl_use_set_await(&bindings->uses, &run->bound_buffers);
   }
@@ -84,12 +95,24 @@ tl_buffer *tl_run_buffer(const tl_run *run, const tl_command *command, uint32_t 
   return buffer;
 }
 
+void tl_run_free_block(const tl_run *run, tl_block **block) {
+  if (*block && run->capture) {
+    tl_captured_free(run, *block);
+  } else if (*block) {
+    tl_pool_free_block_after(*block, run->lane);
+  }
+  *block = NULL;
+}
+
 void tl_run_end(tl_run *run, tl_error *error) {
   tl_program *program = run->program;
   if (!program) {
     return;
   }
   tl_use_set *uses = &program->uses;
+  if (run->origin) {
+    tl_checker_end_run(run, error != NULL);
+  }
   if (run->sleep_reader) {
     tl_run_leave_elastic(run);
   }

@@ -3,7 +3,7 @@
 #ifndef SCHEDULER_ISSUE_RUN_H_
 #define SCHEDULER_ISSUE_RUN_H_
 
-#include "pool/buffer/growable.h"
+#include "pool/buffer/resize.h"
 #include "scheduler/program/bindings.h"
 #include "tideline/queue.h"
 
@@ -24,7 +24,8 @@ typedef struct tl_run {
   // Its owner sets these, and zeroes the rest, before the first tl_run_begin().
   tl_lane *lane;
   bool in_order;
-  const char *label;  // The submission's.
+  const char *label;    // The submission's.
+  tl_capture *capture;  // The caller's capture that its work joins, or NULL.
   tl_queue_counters *counters;
   uint64_t *matmul_launches;  // Of its queue, outside graphs. It times the launches without PDL.
 
@@ -32,6 +33,7 @@ typedef struct tl_run {
   tl_bindings *bindings;    // Retained. NULL if the program has no parameters.
   const tl_replay *replay;  // NULL if it runs step by step.
   size_t next_step, next_graph_range;
+  uint64_t origin;  // Its number for a checker, or 0. See checker.h.
 
   // The waits for the allocs of the program's buffers, and of the bound ones. The owner sets
   // `notify`.
@@ -49,7 +51,8 @@ typedef struct tl_run {
 } tl_run;
 
 // Keeps the memory of the program's buffers from being reused until the run ends. Refused for a use
-// after free or a double free. Adds 1 to `blockers` for each waiter that will be notified.
+// after free or a double free. Adds 1 to `blockers` for each waiter that will be notified; with
+// NULL, no buffer may be unbound.
 tl_status tl_run_begin(tl_run *run, tl_program *program, tl_bindings *bindings,
                        atomic_size_t *blockers);
 
@@ -61,11 +64,22 @@ void tl_run_end(tl_run *run, tl_error *error);
 void tl_run_destroy(tl_run *run);
 
 // Frees a temporary's block, if there is one, behind the lane's work.
-static inline void tl_run_free_block(const tl_run *run, tl_block **block) {
-  if (*block) {
-    tl_pool_free_block_after(*block, run->lane);
-    *block = NULL;
-  }
+void tl_run_free_block(const tl_run *run, tl_block **block);
+
+// The bytes that one of a command's operands has, from tl_run_address() on.
+static inline tl_region tl_run_region(const tl_run *run, const tl_command *command,
+                                      uint32_t operand) {
+  const tl_access *access = &run->program->accesses[command->first_access + operand];
+  return command->kind == TL_COMMAND_MATMUL
+             ? tl_matmul_region(&run->program->gemms[command->matmul.gemm], access)
+             : access->region;
+}
+
+// Where a use's address is in `late`, or UINT32_MAX if its buffer has it.
+static inline uint32_t tl_run_late_index(const tl_run *run, const tl_use *use) {
+  return use->is_parameter          ? run->program->temporaries + use->number
+         : tl_use_is_temporary(use) ? use->number
+                                    : UINT32_MAX;
 }
 
 static inline uint64_t tl_run_address(const tl_run *run, const tl_command *command,
@@ -73,10 +87,9 @@ static inline uint64_t tl_run_address(const tl_run *run, const tl_command *comma
   const tl_program *program = run->program;
   const tl_access *access = &program->accesses[command->first_access + operand];
   const tl_use *use = tl_use_at(&program->uses, access->buffer);
-  const uint64_t start = use->is_parameter ? run->late[program->temporaries + use->number].address
-                         : tl_use_is_temporary(use) ? run->late[use->number].address
-                                                    : use->buffer->address;
-  return start + access->region.offset;
+  const uint32_t late = tl_run_late_index(run, use);
+  return (late == UINT32_MAX ? use->buffer->address : run->late[late].address) +
+         access->region.offset;
 }
 
 // The buffer of a use, or the one that is bound to it and the offset of that binding.

@@ -9,7 +9,7 @@ static void release(tl_task *task) {
 
 static void hand_over(tl_task *task) {
   const tl_call *call = TL_CONTAINER(task, tl_call, release_task);
-  tl_workers_post_serial(call->device->lanes->workers, TL_SERIAL_CALLBACKS, task, release);
+  tl_workers_post(call->device->lanes->workers, TL_SERIES_CALLBACKS, task, release);
 }
 
 void tl_call_destroy(tl_call *call, tl_device *device, const tl_fences *uses) {

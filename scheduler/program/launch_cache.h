@@ -18,14 +18,23 @@ typedef struct tl_batch {
   tl_batch_state state;
   tl_gemm_batch *plan;
   tl_block *table;
-  bool just_uploaded;  // No launch has followed the upload yet, so the next must not overlap it.
+  bool just_uploaded;   // No launch has followed the upload yet, so the next must not overlap it.
+  uint64_t generation;  // When it was planned.
+  size_t nodes;         // How many launches it has in its graph.
 } tl_batch;
 
 typedef struct tl_range_graph {
   tl_graph *graph;
-  uint64_t generation;  // When its range last ran.
-  bool refused;         // By the driver, in this generation.
+  uint64_t generation;   // That its nodes are of.
+  uint32_t launches;     // Of this graph, counted up to TL_REPLAY_PAUSE.
+  uint32_t pause;        // Runs that go step by step before the next attempt to build it.
+  const char *obstacle;  // Why it was last given up. A literal.
 } tl_range_graph;
+
+typedef struct tl_known_address {
+  uint64_t address;
+  uint64_t generation;  // When it changed.
+} tl_known_address;
 
 struct tl_launches {
   tl_launches *next;
@@ -34,11 +43,11 @@ struct tl_launches {
   tl_gemm *gemms;     // Of the steps that are not in place, as their batches were planned.
   size_t batch_capacity, gemm_capacity;
 
-  // Rises whenever a plan or an address changes, either of which outdates every graph.
+  // Rises whenever a plan or an address changes, which outdates the nodes that have it.
   uint64_t generation;
   tl_range_graph *graphs;  // One for each graph range, once the list is replayed.
   size_t graph_count;
-  uint64_t *addresses;  // Of the last replay's temporaries and parameters.
+  tl_known_address *addresses;  // Of the last replay's temporaries and parameters.
 };
 
 tl_status tl_launches_for(tl_program *program, tl_lane *lane, tl_launches **out_launches);

@@ -38,7 +38,8 @@ void tl_program_count_as_one(tl_program *program, size_t first) {
   }
 }
 
-tl_status tl_program_add_alloc(tl_program *program, tl_pool *pool, tl_buffer *buffer, uint32_t *out_use) {
+tl_status tl_program_add_alloc(tl_program *program, tl_pool *pool, tl_buffer *buffer,
+                               uint32_t *out_use) {
   tl_use *use = NULL;
   TL_TRY(tl_use_set_add(&program->uses, buffer, true, &use));
   tl_command *command = tl_program_commit(program, TL_COMMAND_ALLOC, 0);
@@ -84,8 +85,8 @@ tl_region tl_matmul_region(const tl_gemm *gemm, const tl_access *access) {
                            gemm->source_rows ? gemm->source_rows : gemm->m, gemm->k, gemm->lda,
                            gemm->batch, gemm->stride_a);
     case TL_OPERAND_B:
-      return matrix_region(offset, gemm->input_type, gemm->b_transposed, gemm->k, columns, gemm->ldb,
-                           gemm->groups ? gemm->groups : gemm->batch, gemm->stride_b);
+      return matrix_region(offset, gemm->input_type, gemm->b_transposed, gemm->k, columns,
+                           gemm->ldb, gemm->groups ? gemm->groups : gemm->batch, gemm->stride_b);
     case TL_OPERAND_BIAS: {
       const uint64_t length = gemm->bias_per_row ? gemm->m : columns;
       return matrix_region(offset, gemm->bias_type, false, 1, length, length,
@@ -121,8 +122,9 @@ void tl_program_clear(tl_program *program) {
   if (program->replay) {
     tl_replay_destroy(program->replay);
     program->replay = NULL;
-    program->block_refused = false;
+    program->block_pause = 0;
   }
+  program->no_replay = NULL;
 }
 
 static void destroy(tl_task *task) {

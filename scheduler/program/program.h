@@ -67,6 +67,12 @@ typedef struct tl_command {
   };
 } tl_command;
 
+// Whether a host thread may have to copy its bytes when its turn comes.
+static inline bool tl_command_is_staged(const tl_command *command) {
+  return command->kind == TL_COMMAND_DOWNLOAD ||
+         (command->kind == TL_COMMAND_UPLOAD && !command->host.host_copy.pieces);
+}
+
 // One command, or the matmuls of one level.
 typedef struct tl_step {
   uint32_t first, count;       // In the program's `order`.
@@ -85,7 +91,7 @@ typedef struct tl_extent {
 typedef struct tl_launches tl_launches;
 typedef struct tl_replay tl_replay;
 
-// Shared by its list and that list's jobs. Once it is planned, only `uses` and the last three
+// Shared by its list and that list's jobs. Once it is planned, only `uses` and the last four
 // fields change.
 typedef struct tl_program {
   tl_refcount refs;
@@ -98,9 +104,9 @@ typedef struct tl_program {
   tl_gemm *gemms;
   size_t command_count, access_count, gemm_count;
   size_t command_capacity, access_capacity, gemm_capacity;
-  size_t index_shift;  // The caller's count of commands less `command_count`, modulo 2^64.
-  size_t addressed_count;               // Of the matmuls.
-  bool may_conflict;                    // Two of the matmuls' accesses share a written buffer.
+  size_t index_shift;      // The caller's count of commands less `command_count`, modulo 2^64.
+  size_t addressed_count;  // Of the matmuls.
+  bool may_conflict;       // Two of the matmuls' accesses share a written buffer.
   uint32_t allocs, frees, temporaries;  // Temporaries count in all three.
   uint32_t parameters;
 
@@ -114,8 +120,10 @@ typedef struct tl_program {
   tl_extent *extents;  // By use, if there are parameters.
   size_t extent_capacity;
 
-  tl_replay *replay;  // Set under the list's lock, at the second submission.
-  atomic_bool block_refused;
+  // Set under the list's lock, from the second submission on.
+  tl_replay *replay;
+  const char *no_replay;         // Why it will never have one. A literal.
+  _Atomic uint32_t block_pause;  // Runs that go step by step, since the replay's block did not fit.
 
   tl_launches *_Atomic launches;  // One for each lane that has run it. Only ever pushed to.
 } tl_program;
@@ -160,7 +168,8 @@ static inline tl_command *tl_program_commit(tl_program *program, tl_command_kind
 }
 
 // The same for a matmul. `addressed` says that all of its buffers have their memory.
-static inline void tl_program_commit_matmul(tl_program *program, size_t access_count, bool addressed) {
+static inline void tl_program_commit_matmul(tl_program *program, size_t access_count,
+                                            bool addressed) {
   tl_command *command = tl_program_commit(program, TL_COMMAND_MATMUL, access_count);
   command->matmul.gemm = (uint32_t)program->gemm_count++;
   command->matmul.addressed = addressed;
@@ -172,7 +181,8 @@ static inline void tl_program_commit_matmul(tl_program *program, size_t access_c
 void tl_program_count_as_one(tl_program *program, size_t first);
 
 // These commit the alloc of a new buffer, and the free of one that the program references.
-tl_status tl_program_add_alloc(tl_program *program, tl_pool *pool, tl_buffer *buffer, uint32_t *out_use);
+tl_status tl_program_add_alloc(tl_program *program, tl_pool *pool, tl_buffer *buffer,
+                               uint32_t *out_use);
 tl_status tl_program_add_free(tl_program *program, uint32_t use);
 
 // The bytes of one of a matmul's accesses. Most lists never need them, so they are not recorded.

@@ -37,8 +37,7 @@ static size_t find_graph_ranges(const tl_program *program, tl_graph_range *graph
 static bool place_temporary(tl_replay *replay, tl_tlsf *tlsf, const tl_command *command,
                             const tl_use *use, tl_block **out_block) {
   const uint64_t size = tl_round_up(use->buffer->size, TL_BUFFER_ALIGNMENT);
-  if ((replay->pool && replay->pool != command->memory.pool) || size > TL_TLSF_MAX_SIZE ||
-      tl_tlsf_reserve(tlsf) != TL_OK ||
+  if (size > TL_TLSF_MAX_SIZE || tl_tlsf_reserve(tlsf) != TL_OK ||
       !(*out_block = tl_tlsf_alloc(tlsf, size, false, UINT64_MAX))) {
     return false;
   }
@@ -55,8 +54,6 @@ static bool pack(const tl_program *program, tl_replay *replay, tl_tlsf *tlsf, tl
   bool packed = true;
   for (size_t step = 0; step < program->step_count; ++step) {
     const tl_command *command = tl_program_command(program, &program->steps[step], 0);
-    // The block lasts for the whole run, and a resize may need the memory of a freed temporary.
-    packed = packed && command->kind != TL_COMMAND_RESIZE;
     if (command->kind != TL_COMMAND_ALLOC && command->kind != TL_COMMAND_FREE) {
       continue;
     }
@@ -86,22 +83,47 @@ static bool pack_temporaries(const tl_program *program, tl_replay *replay) {
   return packed;
 }
 
-tl_replay *tl_replay_plan(const tl_program *program) {
+static const char *find_obstacle(const tl_program *program) {
+  if (!tl_graphs_supported(program->device->context)) {
+    return "graphs need a driver for CUDA 12.0 or later";
+  }
   // Prefetches come between launches, and depend on what the host has done since the last run.
-  const size_t count = tl_graphs_supported(program->device->context) &&
-                               !(program->uses.traits & TL_TRAIT_AUTO_PREFETCH)
-                           ? find_graph_ranges(program, NULL)
-                           : 0;
-  tl_replay *replay = count ? tl_calloc(1, sizeof *replay + count * sizeof(tl_graph_range)) : NULL;
-  if (!replay) {
-    return NULL;
+  if (program->uses.traits & TL_TRAIT_AUTO_PREFETCH) {
+    return "it uses managed memory that is prefetched";
   }
-  replay->graph_range_count = find_graph_ranges(program, replay->graph_ranges);
-  if (program->temporaries && !pack_temporaries(program, replay)) {
+  if (!find_graph_ranges(program, NULL)) {
+    return "it has no three kernels in a row, and fewer are faster without a graph";
+  }
+  const tl_pool *pool = NULL;
+  for (const tl_command *command = program->commands;
+       program->temporaries && command < program->commands + program->command_count; ++command) {
+    // The block lasts for the whole run, and a resize may need the memory of a freed temporary.
+    if (command->kind == TL_COMMAND_RESIZE) {
+      return "it has both temporaries and a resize";
+    }
+    if (command->kind == TL_COMMAND_ALLOC &&
+        tl_use_at(&program->uses, command->memory.use)->buffer->size) {
+      if (pool && pool != command->memory.pool) {
+        return "its temporaries come from several pools";
+      }
+      pool = command->memory.pool;
+    }
+  }
+  return NULL;
+}
+
+void tl_replay_plan(tl_program *program) {
+  if (program->replay || program->no_replay || (program->no_replay = find_obstacle(program))) {
+    return;
+  }
+  tl_replay *replay =
+      tl_calloc(1, sizeof *replay + find_graph_ranges(program, NULL) * sizeof(tl_graph_range));
+  if (replay && (!program->temporaries || pack_temporaries(program, replay))) {
+    replay->graph_range_count = find_graph_ranges(program, replay->graph_ranges);
+    program->replay = replay;
+  } else {
     tl_replay_destroy(replay);
-    return NULL;
   }
-  return replay;
 }
 
 void tl_replay_destroy(tl_replay *replay) {

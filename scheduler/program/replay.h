@@ -5,6 +5,9 @@
 
 #include "scheduler/program/program.h"
 
+// After a refusal, this many runs go step by step before the next attempt.
+enum { TL_REPLAY_PAUSE = 32 };
+
 // Steps that one graph stands for.
 typedef struct tl_graph_range {
   uint32_t first, end;
@@ -19,8 +22,8 @@ struct tl_replay {
   tl_graph_range graph_ranges[];
 };
 
-// Gives NULL if graphs would not pay, or cannot be used, or there is no host memory.
-tl_replay *tl_replay_plan(const tl_program *program);
+// Sets the program's `replay` or its `no_replay`, unless one is set or there is no host memory.
+void tl_replay_plan(tl_program *program);
 void tl_replay_destroy(tl_replay *replay);
 
 #endif  // SCHEDULER_PROGRAM_REPLAY_H_

@@ -6,7 +6,6 @@ tl_library(
     hdrs = glob(["*.h"]),
     visibility = ["//scheduler:__subpackages__"],
     deps = [
-        "//driver/emulator",
         "//scheduler/issue",
         "//scheduler/record",
     ],

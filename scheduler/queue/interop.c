@@ -8,25 +8,19 @@ static tl_status check_stream(tl_context *context, CUstream stream) {
   if (stream == CU_STREAM_PER_THREAD) {
     return TL_FAIL(TL_UNSUPPORTED, "wrap: the per-thread stream is another one on each thread");
   }
-  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   CUcontext owner = NULL;
   const CUresult found = context->driver->stream_get_context(stream, &owner);
+  if (found == CUDA_ERROR_NOT_SUPPORTED) {
+    return TL_FAIL(TL_UNSUPPORTED, "wrap: the driver has no default stream");
+  }
   if (found == CUDA_SUCCESS && owner != context->handle) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "wrap: the stream is not of the device's primary context");
   }
-  TL_TRY(tl_context_result(context, found, tl_driver_names.stream_get_context));
-  const CUresult asked = context->driver->stream_is_capturing(stream, &capture);
-  if (asked == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || capture != CU_STREAM_CAPTURE_STATUS_NONE) {
-    return TL_FAIL(TL_INVALID_STATE, "wrap: the stream is being captured");
-  }
-  return tl_context_result(context, asked, tl_driver_names.stream_is_capturing);
+  return tl_context_result(context, found, tl_driver_names.stream_get_context);
 }
 
 static tl_status wrap(tl_queue *queue, CUstream stream) {
   const bool legacy = !stream || stream == CU_STREAM_LEGACY;
-  if (legacy && queue->device->info.driver == TL_DRIVER_EMULATOR) {
-    return TL_FAIL(TL_UNSUPPORTED, "wrap: the emulator has no default stream");
-  }
   if (!queue->in_order) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "wrap: a wrapped queue cannot be out of order");
   }

@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/arguments.h"
-#include "scheduler/record/list.h"
+#include "scheduler/queue/admit.h"
 
 // More than the driver lets a queue run ahead by.
 enum { MOST_SPARE_JOBS = 4096 };
@@ -41,36 +41,6 @@ static tl_job *reuse_or_allocate(tl_queue *queue) {
   return job ? job : tl_calloc(1, sizeof *job);
 }
 
-// A buffer that has its memory never loses it, so the answer holds for the run that follows.
-static tl_status check_never_parks(const tl_list *list) {
-  tl_program *program = list->program;
-  for (size_t i = 0; program->gemm_count < program->command_count && i < program->command_count;
-       ++i) {
-    const tl_command *command = &program->commands[i];
-    if (command->kind == TL_COMMAND_DOWNLOAD ||
-        (command->kind == TL_COMMAND_UPLOAD && !command->host.host_copy.pieces)) {
-      return TL_FAIL(TL_NOT_READY,
-                     "the list has a staged transfer, which a wrapped queue cannot wait for; copy "
-                     "through a pinned buffer instead");
-    }
-  }
-  if (tl_use_set_has_unbound(&program->uses) ||
-      (list->bindings && tl_use_set_has_unbound(&list->bindings->uses))) {
-    return TL_FAIL(TL_NOT_READY,
-                   "the list names a buffer whose alloc has not been issued, which a wrapped queue "
-                   "cannot wait for");
-  }
-  return TL_OK;
-}
-
-static tl_status begin_run(tl_job *job, tl_list *list) {
-  TL_TRY(tl_list_plan(list));
-  TL_TRY(job->queue->never_parks ? check_never_parks(list) : TL_OK);
-  TL_TRY(tl_run_begin(&job->run, list->program, list->bindings, &job->blockers));
-  list->submitted = true;
-  return TL_OK;
-}
-
 // Everything that can refuse a submission.
 static tl_status begin(tl_job *job, const tl_submission *submission) {
   TL_TRY(TL_RESERVE(job->waits, job->wait_capacity, submission->wait_count));
@@ -79,7 +49,8 @@ static tl_status begin(tl_job *job, const tl_submission *submission) {
     return TL_OK;
   }
   tl_spin_lock(&submission->list->lock);
-  const tl_status status = begin_run(job, submission->list);
+  const tl_status status =
+      tl_queue_begin_run(job->queue, submission->list, &job->run, &job->blockers);
   tl_spin_unlock(&submission->list->lock);
   return status;
 }
@@ -134,14 +105,10 @@ tl_status tl_job_create(tl_queue *queue, const tl_submission *submission,
   job->queue = queue;
   job->notify = notify;
   job->state = TL_JOB_NEW;
-  job->started = job->failure_noted = false;
+  job->started = job->transfer_due = job->failure_noted = false;
   tl_copy_label(job->label, submission->label);
   tl_run *run = &job->run;
-  run->lane = queue->lane;
-  run->in_order = queue->in_order;
   run->label = job->label;
-  run->counters = &queue->counters;
-  run->matmul_launches = &queue->matmul_launches;
   run->buffers.notify = notify_buffers;
   run->bound_buffers.notify = notify_bound_buffers;
   const tl_status status = begin(job, submission);
@@ -167,6 +134,7 @@ void tl_job_release(tl_job *job) {
     tl_semaphore_release_deferred(job->signals[i].semaphore);
   }
   tl_error_release(job->error);
+  tl_downloads_free(&job->downloads);
   tl_queue *queue = job->queue;
   recycle(queue, job);
   tl_queue_release_deferred(queue);
@@ -187,6 +155,7 @@ bool tl_job_set_error(tl_job *job, tl_error *error) {
 }
 
 void tl_job_break_signals(tl_job *job) {
+  tl_transfer_gate_close(&job->gate);
   for (size_t i = 0; i < job->signal_count; ++i) {
     tl_semaphore_break(job->signals[i].semaphore, &job->signals[i].promise, job->error);
   }

@@ -46,6 +46,8 @@ struct tl_job {
   tl_completion completion;
   tl_transfer transfer;
   tl_fence transfer_after;
+  bool transfer_due;       // The watcher has seen `transfer_after` complete.
+  tl_download *downloads;  // Those that are on the stream.
   tl_transfer_gate gate;
 
   // Guarded by the queue's lock; `link` by its issued_lock once the job has left `pending`.
@@ -74,7 +76,7 @@ void tl_job_cancel_waits(tl_job *job);
 // True if this is the job's first error.
 bool tl_job_set_error(tl_job *job, tl_error *error);
 
-// Fails the job's semaphores with its error.
+// Stops its host copies, and fails its semaphores with its error.
 void tl_job_break_signals(tl_job *job);
 
 // Keeps an issued job in its queue's `issued` until the recorded fence has completed. Then it keeps

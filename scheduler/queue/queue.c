@@ -8,7 +8,6 @@
 #include "scheduler/queue/job.h"
 #include "scheduler/queue/schedule.h"
 #include "scheduler/queue/tracing.h"
-#include "tideline/emulator.h"
 
 static void destroy(tl_task *task) {
   tl_queue *queue = TL_CONTAINER(task, tl_queue, task);
@@ -18,8 +17,7 @@ static void destroy(tl_task *task) {
   pthread_mutex_unlock(&device->lock);
   tl_context_unlisten(device->context, &queue->listener);
   TL_DLIST_EACH(link, &queue->spare) { tl_job_destroy(TL_CONTAINER(link, tl_job, link)); }
-  // A lane that was released in the middle of a capture stays on the caller's stream for good.
-  if (queue->lane && !queue->lane->wrapped) {
+  if (queue->lane) {
     // The lane goes to another queue only once its records have completed.
     (void)tl_fence_record(queue->last_issued);
     tl_lanes_recycle(queue->lane);
@@ -39,11 +37,47 @@ void tl_queue_release_deferred(tl_queue *queue) {
 }
 
 void tl_queue_release(tl_queue *queue) {
+  if (tl_is_forked_child) {
+    return;
+  }
   if (queue && queue->lane->wrapped) {
     (void)tl_lane_unwrap(queue->lane);
   }
   tl_queue_release_deferred(queue);
   tl_run_deferred();
+}
+
+static void take_turn(tl_task *runner) {
+  tl_turns *turns = TL_CONTAINER(runner, tl_turns, runner);
+  tl_queue *queue = turns->queue;
+  tl_spin_lock(&turns->lock);
+  tl_task *task = tl_task_pop(&turns->tasks);
+  tl_spin_unlock(&turns->lock);
+  task->run(task);
+  tl_spin_lock(&turns->lock);
+  const bool more = turns->running = turns->tasks.first != NULL;
+  tl_spin_unlock(&turns->lock);
+  if (more) {
+    tl_workers_post(queue->lane->owner->workers, TL_SERIES_ANY_ORDER, runner, take_turn);
+  } else {
+    tl_queue_release_deferred(queue);
+  }
+}
+
+void tl_turns_post(tl_turns *turns, tl_task *task, void (*run)(tl_task *task)) {
+  tl_queue *queue = turns->queue;
+  task->run = run;
+  tl_spin_lock(&turns->lock);
+  tl_task_push(&turns->tasks, task);
+  const bool starts = !turns->running;
+  turns->running = true;
+  if (starts) {
+    tl_ref(&queue->refs);
+  }
+  tl_spin_unlock(&turns->lock);
+  if (starts) {
+    tl_workers_post(queue->lane->owner->workers, TL_SERIES_ANY_ORDER, &turns->runner, take_turn);
+  }
 }
 
 void tl_queue_unlock(tl_queue *queue) {
@@ -62,9 +96,15 @@ void tl_queue_close(tl_queue *queue, tl_error *error) {
 
 tl_status tl_queue_check_open(tl_queue *queue) {
   TL_TRY(tl_check_unlocked("submit"));
-  TL_TRY(tl_lane_check_capture(queue->lane));
   TL_TRY(tl_context_check(queue->device->context));
   return queue->closed ? TL_FAIL(TL_INVALID_STATE, "the queue's device has been closed") : TL_OK;
+}
+
+tl_status tl_queue_check_no_error(tl_queue *queue) {
+  tl_spin_lock(&queue->issued_lock);
+  const tl_status status = queue->in_order ? tl_error_report(queue->error) : TL_OK;
+  tl_spin_unlock(&queue->issued_lock);
+  return status;
 }
 
 static void fail_with_device(tl_task *task) {
@@ -87,17 +127,20 @@ tl_queue *tl_queue_of_listener(tl_loss_listener *listener) {
   return listener->notify == on_loss ? TL_CONTAINER(listener, tl_queue, listener) : NULL;
 }
 
+enum { LANES_POLLED = 8 };
+
 static tl_status attach(tl_queue *queue, int32_t priority) {
   tl_device *device = queue->device;
   const tl_capabilities *caps = &device->context->caps;
   const int levels = caps->lowest_priority - caps->highest_priority;
   const int raised = priority < 0 ? 0 : priority > levels ? levels : priority;
   // This is what lets released queues go, and their lanes be reused.
-  tl_lanes_retire(device->lanes);
+  tl_lanes_retire(device->lanes, device->lanes->count < TL_MAX_LANES ? LANES_POLLED : TL_MAX_LANES);
   tl_run_deferred();
   TL_TRY(tl_lanes_acquire(device->lanes, caps->lowest_priority - raised, &queue->lane));
-  if (device->info.driver == TL_DRIVER_EMULATOR && queue->label[0]) {
-    (void)tl_emulator_name_stream(queue->lane->stream, queue->label);
+  const tl_checker *checker = device->context->driver->checker;
+  if (checker && queue->label[0]) {
+    checker->name_stream(queue->lane->stream, queue->label);
   }
   if (tl_profiler_is_on()) {
     tl_tracing_name_queue(queue);
@@ -129,6 +172,7 @@ tl_status tl_queue_new(tl_device *device, const tl_queue_options *options, tl_qu
   queue->device = tl_device_retain(device);
   queue->in_order = !(chosen.flags & TL_QUEUE_OUT_OF_ORDER);
   queue->listener.notify = on_loss;
+  queue->transfers.queue = queue->wake_ups.queue = queue;
   tl_copy_label(queue->label, chosen.label);
   pthread_mutex_init(&queue->lock, NULL);
   tl_cond_init(&queue->progress);
@@ -158,14 +202,19 @@ static bool has_pending_before(const tl_queue *queue, uint64_t sequence) {
          TL_CONTAINER(queue->pending.next, tl_job, link)->sequence < sequence;
 }
 
+enum { RETRY_NS = 1000000 };
+
 tl_status tl_queue_await_issue(tl_queue *queue, uint64_t deadline, tl_fence *out_end) {
   if (!tl_mutex_lock_until(&queue->lock, deadline)) {
     return TL_FAIL(TL_TIMEOUT, "timed out while another thread was issuing the queue's work");
   }
   const uint64_t sequence = queue->counters.submissions;
   ++queue->finishers;
-  while (has_pending_before(queue, sequence) &&
-         tl_cond_wait_until(&queue->progress, &queue->lock, deadline)) {
+  for (bool in_time = true; in_time && has_pending_before(queue, sequence);) {
+    // Parked work may need the watcher. If no thread can be had for it, each hold tries again.
+    const uint64_t until = tl_workers_hold() ? deadline : tl_min(deadline, tl_deadline(RETRY_NS));
+    in_time = tl_cond_wait_until(&queue->progress, &queue->lock, until) || until < deadline;
+    tl_workers_unhold();
   }
   --queue->finishers;
   const bool parked = has_pending_before(queue, sequence);
@@ -192,6 +241,9 @@ tl_status tl_queue_finish(tl_queue *queue, uint64_t timeout_ns) {
   tl_status status = tl_queue_await_issue(queue, deadline, &end);
   if (status == TL_OK) {
     status = tl_fence_wait(end, deadline);
+    if (status != TL_TIMEOUT) {
+      tl_lane_observe(queue->lane);
+    }
     tl_lane_retire(queue->lane);
     tl_run_deferred();
   }

@@ -5,6 +5,16 @@
 #include "scheduler/state/device_state.h"
 #include "tideline/queue.h"
 
+// Tasks of one queue that run one at a time, so that a queue which is stuck keeps one thread at
+// most.
+typedef struct tl_turns {
+  tl_queue *queue;
+  tl_task runner;
+  tl_spinlock lock;  // Guards the rest. No other lock is taken under it.
+  tl_task_queue tasks;
+  bool running;
+} tl_turns;
+
 // Shared by reference count: the caller has one reference, and each job has one.
 struct tl_queue {
   tl_refcount refs;
@@ -16,7 +26,9 @@ struct tl_queue {
   bool on_legacy_stream;  // It wraps the legacy default stream.
   tl_dlist link;          // In the device's queues, and guarded by its lock.
   tl_loss_listener listener;
-  tl_task task;  // For the loss of the device, then for destruction.
+  tl_task task;        // For the loss of the device, then for destruction.
+  tl_turns transfers;  // Of suspended jobs.
+  tl_turns wake_ups;   // Of jobs that the watcher has found ready or failed.
 
   // Nothing holds direct calls back, so they need not take `lock`.
   atomic_bool open_to_direct_calls;
@@ -30,9 +42,6 @@ struct tl_queue {
   size_t finishers;         // Threads that wait for that.
   tl_dlist pending;         // Jobs that are not yet issued, in order.
   tl_fence last_issued;
-  tl_task_queue transfers;  // Of suspended jobs.
-  tl_task transfer_server;
-  bool serving_transfers;
   tl_error *error;           // Changed with `issued_lock` held too, so either lock allows a read.
   tl_error *_Atomic closed;  // What cancels its jobs, once the device has been closed.
   tl_queue_counters counters;
@@ -52,6 +61,9 @@ tl_status tl_queue_new(tl_device *device, const tl_queue_options *options, tl_qu
 // Safe under any lock: destruction is deferred.
 void tl_queue_release_deferred(tl_queue *queue);
 
+// Has one of the library's threads run the task in its turn. Safe under any lock.
+void tl_turns_post(tl_turns *turns, tl_task *task, void (*run)(tl_task *task));
+
 // The queue that listens, or NULL if something else does.
 tl_queue *tl_queue_of_listener(tl_loss_listener *listener);
 
@@ -64,7 +76,10 @@ void tl_queue_close(tl_queue *queue, tl_error *error);
 // Blocks until the jobs submitted so far have been issued or have failed, and gives their end.
 tl_status tl_queue_await_issue(tl_queue *queue, uint64_t deadline, tl_fence *out_end);
 
-// Refuses work on a device that is lost or closed, under a capture, or from a native function.
+// Refuses work on a device that is lost or closed, or from a native function.
 tl_status tl_queue_check_open(tl_queue *queue);
+
+// Gives the error that an in-order queue holds.
+tl_status tl_queue_check_no_error(tl_queue *queue);
 
 #endif  // SCHEDULER_QUEUE_QUEUE_H_

@@ -1,7 +1,9 @@
 #include "scheduler/queue/schedule.h"
 
 #include <assert.h>
+#include <inttypes.h>
 
+#include "base/clock.h"
 #include "scheduler/issue/issue.h"
 #include "scheduler/queue/job.h"
 #include "scheduler/queue/tracing.h"
@@ -20,6 +22,22 @@ static void leave_pending(tl_job *job, tl_job_state state) {
     pthread_cond_broadcast(&queue->progress);
   }
 }
+
+// Drops the reference that lasts until the waits are cancelled, for a job whose signals are not
+// promised.
+static void let_go(tl_job *job) {
+  tl_job_cancel_waits(job);
+  if (job->downloads) {
+    const tl_fence end = tl_lane_fence(job->queue->lane);
+    if (job->error && tl_fence_record(end) == TL_OK) {
+      tl_job_await_completion(job, end);
+      return;
+    }
+    (void)tl_fence_wait(end, TL_FOREVER);
+  }
+  tl_job_release(job);
+}
+
 // ---- Failure ----
 
 // Leaves the job's error on its queue. Only once, since the caller may take it from there.
@@ -40,7 +58,6 @@ static void fail_pending(tl_job *job, tl_error *error) {
   (void)tl_job_set_error(job, error);
   note_failure(job);
   if (job->state == TL_JOB_TRANSFERRING) {
-    tl_transfer_gate_close(&job->gate);
     tl_job_break_signals(job);
     return;
   }
@@ -48,7 +65,7 @@ static void fail_pending(tl_job *job, tl_error *error) {
   tl_run_end(&job->run, job->error);
   leave_pending(job, TL_JOB_FAILED);
   tl_job_break_signals(job);
-  tl_job_release(job);
+  let_go(job);
 }
 
 static void fail_pending_from(tl_queue *queue, uint64_t sequence, tl_error *error) {
@@ -97,6 +114,9 @@ static void fail(tl_job *job) {
 }
 
 static void fail_with_status(tl_job *job, tl_status status) {
+  if (job->label[0] && status != TL_DEVICE_LOST) {
+    (void)TL_FAIL(status, "the submission '%s': %s", job->label, tl_last_error());
+  }
   tl_error *error = tl_error_capture(status);
   (void)tl_job_set_error(job, error);
   tl_error_release(error);
@@ -111,6 +131,7 @@ static bool is_unreached(const tl_job_wait *wait) {
 
 static tl_status issue_waits(tl_job *job) {
   tl_queue *queue = job->queue;
+  tl_lane_count_calls(queue->lane, job->wait_count);
   TL_TRY(tl_fence_record((tl_fence){queue->lane, queue->last_alloc_ticket}));
   for (size_t i = 0; i < job->wait_count; ++i) {
     const tl_fence fence = job->waits[i].waiter.fence;
@@ -127,7 +148,7 @@ static tl_status issue_waits(tl_job *job) {
 
 // Whether anything has to happen when its work completes, or could make it fail before then.
 static bool needs_completion(const tl_job *job) {
-  bool needed = job->signal_count > 0;
+  bool needed = job->signal_count > 0 || job->downloads;
   for (size_t i = 0; i < job->wait_count && !needed; ++i) {
     needed = is_unreached(&job->waits[i]);
   }
@@ -150,8 +171,7 @@ static tl_status publish(tl_job *job) {
   tl_status status = TL_OK;
   const bool needed = needs_completion(job);
   if (!needed || (status = tl_fence_record(end)) != TL_OK) {
-    tl_job_cancel_waits(job);
-    tl_job_release(job);
+    let_go(job);
     return status;
   }
   if (tl_device_is_legacy(queue->device) && job->signal_count) {
@@ -161,7 +181,7 @@ static tl_status publish(tl_job *job) {
   }
   for (size_t i = 0; i < job->signal_count && status == TL_OK; ++i) {
     job->signals[i].promise.fence = end;
-    status = tl_semaphore_promise(job->signals[i].semaphore, &job->signals[i].promise);
+    tl_semaphore_promise(job->signals[i].semaphore, &job->signals[i].promise);
   }
   tl_job_await_completion(job, end);
   return status;
@@ -194,39 +214,52 @@ static void resume(tl_job *job, tl_status transferred) {
   issue_ready(job->queue, job);
 }
 
-// One thread serves a queue's transfers in turn, since they share its stream anyway.
-static void serve_transfers(tl_task *task) {
-  tl_queue *queue = TL_CONTAINER(task, tl_queue, transfer_server);
-  for (;;) {
-    pthread_mutex_lock(&queue->lock);
-    tl_task *next = tl_task_pop(&queue->transfers);
-    queue->serving_transfers = next != NULL;
-    pthread_mutex_unlock(&queue->lock);
-    if (!next) {
-      break;
-    }
-    tl_job *job = TL_CONTAINER(next, tl_job, transfer_task);
-    const tl_status status = carry_out_transfer(job);
-    pthread_mutex_lock(&queue->lock);
-    resume(job, status);
-    tl_queue_unlock(queue);
-    tl_job_release(job);
-    tl_run_deferred();
-  }
-  tl_queue_release_deferred(queue);
+static void serve_transfer(tl_task *task);
+
+static void on_transfer_due(tl_completion *completion) {
+  tl_job *job = TL_CONTAINER(completion, tl_job, completion);
+  tl_turns_post(&job->queue->transfers, &job->transfer_task, serve_transfer);
 }
 
-static tl_status suspend(tl_job *job) {
+// The watcher takes over a wait that is longer than this, so that it keeps no thread.
+enum { BRIEF_WAIT_NS = 200000 };
+
+static bool leave_to_watcher(tl_job *job) {
   tl_queue *queue = job->queue;
-  if (!queue->serving_transfers) {
-    TL_TRY(tl_workers_post(queue->lane->owner->workers, &queue->transfer_server, serve_transfers));
-    tl_ref(&queue->refs);
-    queue->serving_transfers = true;
+  if (job->transfer_due ||
+      tl_fence_wait(job->transfer_after, tl_deadline(BRIEF_WAIT_NS)) != TL_TIMEOUT) {
+    return false;
   }
+  pthread_mutex_lock(&queue->lock);
+  // Completions are queued in ticket order, and an out-of-order queue may have added later ones.
+  const tl_fence fence = {queue->lane, tl_max(job->transfer_after.ticket, queue->lane->recorded)};
+  job->transfer_due = true;
+  job->completion = (tl_completion){.ticket = fence.ticket, .run = on_transfer_due};
+  const bool left = tl_fence_record(fence) == TL_OK && tl_fence_watch(fence) &&
+                    tl_lane_add_completion(queue->lane, &job->completion);
+  pthread_mutex_unlock(&queue->lock);
+  return left;
+}
+
+static void serve_transfer(tl_task *task) {
+  tl_job *job = TL_CONTAINER(task, tl_job, transfer_task);
+  tl_queue *queue = job->queue;
+  if (leave_to_watcher(job)) {
+    return;
+  }
+  const tl_status status = carry_out_transfer(job);
+  pthread_mutex_lock(&queue->lock);
+  resume(job, status);
+  tl_queue_unlock(queue);
+  tl_job_release(job);
+}
+
+// A queue's transfers take turns, since they share its stream anyway.
+static void suspend(tl_job *job) {
   tl_ref(&job->refs);
   job->state = TL_JOB_TRANSFERRING;
-  tl_task_push(&queue->transfers, &job->transfer_task);
-  return TL_OK;
+  job->transfer_due = false;
+  tl_turns_post(&job->queue->transfers, &job->transfer_task, serve_transfer);
 }
 
 static tl_status issue_in_scope(tl_job *job) {
@@ -243,12 +276,19 @@ static tl_status issue_in_scope(tl_job *job) {
     }
     job->transfer.gate = &job->gate;
     job->transfer_after = tl_lane_fence(queue->lane);
-    if (!tl_device_is_legacy(queue->device)) {
-      return suspend(job);
+    bool issued = false;
+    if (tl_device_is_legacy(queue->device)) {
+      // With the queue still locked, so that no other thread's ready work parks behind it.
+      TL_TRY(carry_out_transfer(job));
+      TL_TRY(tl_error_report(job->error));
+      issued = true;
+    } else if (job->transfer.download) {
+      TL_TRY(tl_download_issue(&job->transfer, &job->downloads, &issued));
     }
-    // With the queue still locked, so that no other thread's ready work parks behind it.
-    TL_TRY(carry_out_transfer(job));
-    TL_TRY(tl_error_report(job->error));
+    if (!issued) {
+      suspend(job);
+      return TL_OK;
+    }
     ++job->run.next_step;
   }
   return publish(job);
@@ -302,11 +342,6 @@ static void unlock_and_retire(tl_queue *queue) {
 
 // ---- Submission, and what unparks it ----
 
-static void defer(tl_job *job, tl_task *task, void (*run)(tl_task *task)) {
-  tl_ref(&job->refs);
-  tl_defer(task, run);
-}
-
 static void run_failed(tl_task *task) {
   tl_job *job = TL_CONTAINER(task, tl_job, failed_task);
   tl_queue *queue = job->queue;
@@ -325,6 +360,16 @@ static void run_ready(tl_task *task) {
   issue_ready(queue, job);
   unlock_and_retire(queue);
   tl_job_release(job);
+}
+
+// A thread issues the work that it has made ready, unless it is the watcher, which never blocks.
+static void defer(tl_job *job, tl_task *task, void (*run)(tl_task *task)) {
+  tl_ref(&job->refs);
+  if (tl_is_watcher()) {
+    tl_turns_post(&job->queue->wake_ups, task, run);
+  } else {
+    tl_defer(task, run);
+  }
 }
 
 // Under the lock of a semaphore or of a use set. The job is alive, since it takes that lock to
@@ -380,4 +425,44 @@ tl_status tl_queue_schedule(tl_queue *queue, const tl_submission *submission) {
   }
   tl_job_release(job);
   return TL_OK;
+}
+
+static bool signals(const tl_job *job, tl_point point) {
+  bool found = false;
+  for (size_t i = 0; i < job->signal_count && !found; ++i) {
+    found = job->signals[i].semaphore == point.semaphore &&
+            job->signals[i].promise.value == point.value;
+  }
+  return found;
+}
+
+tl_status tl_queue_cancel_job(tl_queue *queue, tl_point signal) {
+  tl_error *error = tl_error_capture(TL_FAIL(
+      TL_CANCELLED, "the submission that signals %" PRIu64 " of the semaphore '%s' was cancelled",
+      signal.value, tl_semaphore_name(signal.semaphore)));
+  tl_job *job = NULL;
+  pthread_mutex_lock(&queue->lock);
+  for (tl_dlist *link = queue->pending.next; link != &queue->pending && !job; link = link->next) {
+    job =
+        signals(TL_CONTAINER(link, tl_job, link), signal) ? TL_CONTAINER(link, tl_job, link) : NULL;
+  }
+  const bool cancelled = job && !job->started && tl_job_set_error(job, error);
+  if (cancelled) {
+    if (tl_profiler_is_on()) {
+      tl_tracing_note_failed(job);
+    }
+    job->failure_noted = true;  // So the error reaches neither the queue nor the jobs after it.
+    tl_ref(&job->refs);
+    fail_pending(job, error);
+    issue_ready(queue, job);
+    tl_job_release(job);
+  }
+  unlock_and_retire(queue);
+  tl_error_release(error);
+  return cancelled
+             ? TL_OK
+             : TL_FAIL(TL_INVALID_STATE,
+                       "cancel: no submission that is still parked on the queue signals %" PRIu64
+                       " of the semaphore '%s'",
+                       signal.value, tl_semaphore_name(signal.semaphore));
 }

@@ -1,6 +1,7 @@
 // The calls that put work on a queue: submissions, and direct allocs, frees and resizes.
 #include "base/arguments.h"
-#include "pool/buffer/growable.h"
+#include "pool/buffer/resize.h"
+#include "scheduler/queue/captured.h"
 #include "scheduler/queue/schedule.h"
 #include "scheduler/record/list.h"
 #include "tideline/elastic.h"
@@ -26,6 +27,13 @@ static tl_status submit(tl_queue *queue, const tl_submission *submission) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "submit: the list belongs to another device");
   }
   TL_TRY(tl_queue_check_open(queue));
+  tl_capture *capture = NULL;
+  TL_TRY(queue->never_parks ? tl_capture_find(queue->lane, &capture) : TL_OK);
+  if (capture) {
+    const tl_status status = tl_queue_submit_captured(queue, capture, submission);
+    tl_capture_release(capture);
+    return status;
+  }
   for (size_t i = 0; i < submission->signal_count; ++i) {
     TL_TRY(
         tl_semaphore_check_signal(submission->signals[i].semaphore, submission->signals[i].value));
@@ -51,7 +59,7 @@ static bool is_unhindered(const tl_queue *queue) {
 }
 
 static bool can_call_directly(const tl_queue *queue) {
-  return is_unhindered(queue) && tl_lane_check_capture(queue->lane) == TL_OK;
+  return is_unhindered(queue) && !tl_lane_is_captured(queue->lane);
 }
 
 // The legacy stream is never captured itself. A driver call on it can spoil another stream's
@@ -60,15 +68,14 @@ static bool can_alloc_directly(const tl_queue *queue) {
   return queue->on_legacy_stream ? is_unhindered(queue) : can_call_directly(queue);
 }
 
-// A direct call that has to wait its turn becomes a list of one command.
-static tl_status begin_parked_call(tl_queue *queue, tl_list **out_list) {
+// For a direct call that is hindered. Gives the capture that it joins, if there is one.
+static tl_status begin_slow_call(tl_queue *queue, tl_capture **out_capture) {
   TL_TRY(tl_queue_check_open(queue));
-  pthread_mutex_lock(&queue->lock);
-  const tl_status status = queue->in_order ? tl_error_report(queue->error) : TL_OK;
-  pthread_mutex_unlock(&queue->lock);
-  return status == TL_OK ? tl_list_create(queue->device, out_list) : status;
+  TL_TRY(tl_queue_check_no_error(queue));
+  return tl_capture_find(queue->lane, out_capture);
 }
 
+// A direct call that has to wait its turn becomes a list of one command.
 static tl_status end_parked_call(tl_queue *queue, const char *label, tl_list *list,
                                  tl_status status) {
   if (status == TL_OK) {
@@ -78,11 +85,11 @@ static tl_status end_parked_call(tl_queue *queue, const char *label, tl_list *li
   return status;
 }
 
-static TL_NEVER_INLINE tl_status alloc_parked(tl_queue *queue, tl_pool *pool, uint64_t size,
-                                              tl_buffer **out_buffer) {
+static tl_status alloc_parked(tl_queue *queue, tl_pool *pool, uint64_t size,
+                              tl_buffer **out_buffer) {
   tl_list *list = NULL;
   tl_buffer *buffer = NULL;
-  TL_TRY(begin_parked_call(queue, &list));
+  TL_TRY(tl_list_create(queue->device, &list));
   const tl_status status =
       end_parked_call(queue, "alloc", list, tl_list_alloc(list, pool, size, &buffer));
   if (status == TL_OK) {
@@ -93,20 +100,42 @@ static TL_NEVER_INLINE tl_status alloc_parked(tl_queue *queue, tl_pool *pool, ui
   return status;
 }
 
+static tl_status alloc_directly(tl_queue *queue, tl_pool *pool, uint64_t size,
+                                tl_buffer **out_buffer) {
+  TL_TRY(tl_buffer_alloc(pool, queue->lane, size, out_buffer));
+  if (size) {
+    atomic_store_explicit(&queue->last_alloc_ticket, (*out_buffer)->alloc_fence.ticket,
+                          memory_order_relaxed);
+  }
+  return TL_OK;
+}
+
+static TL_NEVER_INLINE tl_status alloc_slowly(tl_queue *queue, tl_pool *pool, uint64_t size,
+                                              bool may_park, tl_buffer **out_buffer) {
+  tl_capture *capture = NULL;
+  TL_TRY(begin_slow_call(queue, &capture));
+  const tl_status status = capture ? tl_queue_alloc_captured(queue, capture, pool, size, out_buffer)
+                           : may_park ? alloc_parked(queue, pool, size, out_buffer)
+                                      : alloc_directly(queue, pool, size, out_buffer);
+  tl_capture_release(capture);
+  return status;
+}
+
 TL_INLINE_CALLEES tl_status tl_queue_alloc(tl_queue *queue, tl_pool *pool, uint64_t size,
                                            tl_buffer **out_buffer) {
   TL_REQUIRE(queue);
   TL_REQUIRE(out_buffer);
   TL_TRY(tl_device_choose_pool(queue->device, &pool));
-  if (!can_alloc_directly(queue)) {
-    return tl_return(alloc_parked(queue, pool, size, out_buffer));
-  }
-  const tl_status status = tl_buffer_alloc(pool, queue->lane, size, out_buffer);
-  if (status == TL_OK && size) {
-    atomic_store_explicit(&queue->last_alloc_ticket, (*out_buffer)->alloc_fence.ticket,
-                          memory_order_relaxed);
-  }
-  return tl_return(status);
+  return tl_return(can_alloc_directly(queue) ? alloc_directly(queue, pool, size, out_buffer)
+                                             : alloc_slowly(queue, pool, size, true, out_buffer));
+}
+
+tl_status tl_queue_alloc_now(tl_queue *queue, tl_pool *pool, uint64_t size,
+                             tl_buffer **out_buffer) {
+  TL_REQUIRE(queue);
+  TL_REQUIRE(out_buffer);
+  TL_TRY(tl_device_choose_pool(queue->device, &pool));
+  return tl_return(alloc_slowly(queue, pool, size, false, out_buffer));
 }
 
 static tl_status check_buffer(const tl_queue *queue, const tl_buffer *buffer) {
@@ -115,9 +144,18 @@ static tl_status check_buffer(const tl_queue *queue, const tl_buffer *buffer) {
              : TL_FAIL(TL_INVALID_ARGUMENT, "the buffer and the queue belong to different devices");
 }
 
-static TL_NEVER_INLINE tl_status free_parked(tl_queue *queue, tl_buffer *buffer) {
+static TL_NEVER_INLINE tl_status free_slowly(tl_queue *queue, tl_buffer *buffer) {
+  tl_capture *capture = NULL;
+  TL_TRY(begin_slow_call(queue, &capture));
+  if (capture) {
+    tl_status status = buffer->state == TL_BUFFER_BOUND ? tl_buffer_hold(buffer, capture) : TL_OK;
+    status =
+        status == TL_OK ? tl_buffer_free(buffer, &(tl_free_site){queue->lane, true, NULL}) : status;
+    tl_capture_release(capture);
+    return status;
+  }
   tl_list *list = NULL;
-  TL_TRY(begin_parked_call(queue, &list));
+  TL_TRY(tl_list_create(queue->device, &list));
   return end_parked_call(queue, "free", list, tl_list_free(list, buffer));
 }
 
@@ -133,7 +171,7 @@ TL_INLINE_CALLEES tl_status tl_queue_free(tl_queue *queue, tl_buffer *buffer) {
       return tl_return(status);
     }
   }
-  return free_parked(queue, buffer);
+  return tl_return(free_slowly(queue, buffer));
 }
 
 tl_status tl_queue_reserve(tl_queue *queue, tl_pool *pool, uint64_t max_size,
@@ -142,25 +180,54 @@ tl_status tl_queue_reserve(tl_queue *queue, tl_pool *pool, uint64_t max_size,
   TL_REQUIRE(out_buffer);
   TL_TRY(tl_device_choose_pool(queue->device, &pool));
   TL_TRY(tl_queue_check_open(queue));
-  return tl_return(tl_growable_create(pool, queue->lane, max_size, out_buffer));
+  TL_TRY(tl_lane_check_capture(queue->lane));
+  return tl_return(tl_buffer_reserve(pool, queue->lane, max_size, out_buffer));
+}
+
+static tl_status check_resize(tl_queue *queue, const tl_buffer *buffer, uint64_t size) {
+  TL_TRY(check_buffer(queue, buffer));
+  TL_TRY(tl_buffer_check_resize(buffer, size));
+  TL_TRY(tl_queue_check_open(queue));
+  TL_TRY(tl_lane_check_capture(queue->lane));
+  return tl_queue_check_no_error(queue);
 }
 
 tl_status tl_queue_resize(tl_queue *queue, tl_buffer *buffer, uint64_t size) {
   TL_REQUIRE(queue);
   TL_REQUIRE(buffer);
-  TL_TRY(check_buffer(queue, buffer));
-  TL_TRY(tl_growable_check(buffer, size));
-  if (can_call_directly(queue)) {
-    return tl_return(tl_growable_resize_directly(buffer, queue->lane, size));
+  TL_TRY(check_resize(queue, buffer, size));
+  if (is_unhindered(queue)) {
+    return tl_return(tl_buffer_resize(buffer, queue->lane, size, false));
   }
   tl_list *list = NULL;
-  TL_TRY(begin_parked_call(queue, &list));
+  TL_TRY(tl_list_create(queue->device, &list));
   return end_parked_call(queue, "resize", list, tl_list_resize(list, buffer, size));
+}
+
+tl_status tl_queue_grow_now(tl_queue *queue, tl_buffer *buffer, uint64_t size) {
+  TL_REQUIRE(queue);
+  TL_REQUIRE(buffer);
+  TL_TRY(check_resize(queue, buffer, size));
+  return tl_return(
+      tl_buffer_resize(buffer, queue->lane, tl_max(size, tl_buffer_current_size(buffer)), false));
 }
 
 tl_status tl_buffer_declare_use(tl_buffer *buffer, tl_queue *queue) {
   TL_REQUIRE(buffer);
   TL_REQUIRE(queue);
   TL_TRY(check_buffer(queue, buffer));
-  return tl_return(tl_buffer_add_use(tl_buffer_root(buffer), queue->lane));
+  tl_buffer *root = tl_buffer_root(buffer);
+  TL_TRY(tl_buffer_add_use(root, queue->lane));
+  tl_capture *capture = NULL;
+  tl_status status = queue->lane->capturable ? tl_capture_find(queue->lane, &capture) : TL_OK;
+  status = capture ? tl_buffer_hold(root, capture) : status;
+  tl_capture_release(capture);
+  return tl_return(status);
+}
+
+tl_status tl_queue_cancel(tl_queue *queue, tl_point signal) {
+  TL_REQUIRE(queue);
+  TL_REQUIRE(signal.semaphore);
+  TL_TRY(tl_check_unlocked("cancel"));
+  return tl_return(tl_queue_cancel_job(queue, signal));
 }

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
-#include "pool/buffer/growable.h"
+#include "pool/buffer/resize.h"
 #include "scheduler/program/replay.h"
 #include "tideline/elastic.h"
 
@@ -32,7 +32,7 @@ static void unbind(tl_list *list) {
 }
 
 void tl_list_release(tl_list *list) {
-  if (list) {
+  if (list && !tl_is_forked_child) {
     unbind(list);
     tl_free((void *)list->bound);
     tl_program_release(list->program);
@@ -43,7 +43,7 @@ void tl_list_release(tl_list *list) {
 }
 
 void tl_list_reset(tl_list *list) {
-  if (!list) {
+  if (!list || tl_is_forked_child) {
     return;
   }
   tl_spin_lock(&list->lock);
@@ -55,7 +55,7 @@ void tl_list_reset(tl_list *list) {
     tl_program_release(list->program);
     list->program = NULL;
   }
-  list->submitted = list->resubmitted = false;
+  list->submitted = false;
   tl_spin_unlock(&list->lock);
   tl_run_deferred();
 }
@@ -79,7 +79,7 @@ tl_status tl_operand_resolve(const char *command, tl_operand *operand, uint64_t 
 }
 
 tl_status tl_list_reserve(tl_list *list, const char *command, size_t commands, size_t accesses,
-                                   size_t gemms) {
+                          size_t gemms) {
   if (list->submitted) {
     return TL_FAIL(TL_INVALID_STATE, "%s: the list has been submitted; reset it first", command);
   }
@@ -94,7 +94,8 @@ tl_status tl_list_reserve(tl_list *list, const char *command, size_t commands, s
     return TL_FAIL(TL_OUT_OF_RANGE, "%s: a list can have 2^30 ranges", command);
   }
   // The capacities are kept within the limits, so that a list at a limit always comes here.
-  TL_TRY(TL_RESERVE(program->commands, program->command_capacity, program->command_count + commands));
+  TL_TRY(
+      TL_RESERVE(program->commands, program->command_capacity, program->command_count + commands));
   program->command_capacity = tl_min(program->command_capacity, TL_MAX_COMMANDS);
   TL_TRY(TL_RESERVE(program->accesses, program->access_capacity, program->access_count + accesses));
   program->access_capacity = tl_min(program->access_capacity, TL_MAX_ACCESSES);
@@ -207,7 +208,7 @@ static tl_status resize_locked(tl_list *list, tl_buffer *buffer, uint64_t size) 
 tl_status tl_list_resize(tl_list *list, tl_buffer *buffer, uint64_t size) {
   TL_REQUIRE(list);
   TL_REQUIRE(buffer);
-  TL_TRY(tl_growable_check(buffer, size));
+  TL_TRY(tl_buffer_check_resize(buffer, size));
   tl_spin_lock(&list->lock);
   const tl_status status = resize_locked(list, buffer, size);
   tl_spin_unlock(&list->lock);
@@ -285,9 +286,8 @@ tl_status tl_list_plan(tl_list *list) {
                        ? "one of its allocs outlives it"
                        : "it frees a buffer that it did not allocate");
   }
-  if (list->submitted && !list->resubmitted) {
-    list->resubmitted = true;
-    list->program->replay = tl_replay_plan(list->program);
+  if (list->submitted) {
+    tl_replay_plan(list->program);
   }
   if (list->program->parameters && !list->bindings) {
     TL_TRY(tl_bindings_create(list->program, list->bound, &list->bindings));

@@ -11,7 +11,7 @@ struct tl_list {
   // Guards the rest, and the program until it has been submitted.
   tl_spinlock lock;
   tl_program *program;  // NULL until it is needed.
-  bool submitted, resubmitted;
+  bool submitted;
   tl_buffer **bound;  // For each parameter: NULL, or a retained buffer or view.
   size_t bound_capacity;
   tl_bindings *bindings;  // A snapshot of those, or NULL since they changed.
@@ -39,7 +39,7 @@ tl_status tl_list_record(tl_list *list, const char *name, const tl_command *comm
 
 // Makes room in a locked list. Refuses a list that has been submitted.
 tl_status tl_list_reserve(tl_list *list, const char *command, size_t commands, size_t accesses,
-                                   size_t gemms);
+                          size_t gemms);
 
 // The same for one command.
 static TL_ALWAYS_INLINE tl_status tl_list_make_room(tl_list *list, const char *command,

@@ -19,7 +19,7 @@ tl_library(
     deps = [
         "//base",
         "//driver",
-        "//pool",
+        "//pool/core",
     ],
 )
 
@@ -49,5 +49,5 @@ tl_library(
     testonly = True,
     srcs = ["priority.c"],
     hdrs = ["priority.h"],
-    deps = ["//pool"],
+    deps = ["//pool/core"],
 )

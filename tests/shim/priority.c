@@ -1,6 +1,6 @@
 #include "tests/shim/priority.h"
 
-#include "pool/pool.h"
+#include "pool/core/pool.h"
 #include "tideline/memory.h"
 
 static const tl_driver *real;

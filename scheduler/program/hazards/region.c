@@ -156,7 +156,11 @@ static int term_to_fix(const sum *s) {
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): each call has one term fewer.
-static bool reaches(sum s) {
+static bool reaches(sum s, uint64_t *tries) {
+  if (*tries == 0) {
+    return true;
+  }
+  --*tries;
   simplify(&s);
   if (s.low == 0 || s.count == 0) {
     return s.low == 0;
@@ -179,12 +183,15 @@ static bool reaches(sum s) {
     const uint64_t value = (c.first + (i + c.count / 2) % c.count) * s.terms[fixed].step;
     rest.low = minus_or_zero(s.low, value);
     rest.high = s.high - value;
-    if (reaches(rest)) {
+    if (reaches(rest, tries)) {
       return true;
     }
   }
   return false;
 }
+
+// Only a search of pairs can use these up.
+enum { FREE_TRIES = 1 << 19, TRIES_PER_ROW = 16 };
 
 bool tl_regions_overlap(const tl_region *a, const tl_region *b) {
   const uint64_t b_last = tl_region_last(b);
@@ -198,7 +205,8 @@ bool tl_regions_overlap(const tl_region *a, const tl_region *b) {
   add_term(&s, a->stride, a->count - 1);
   add_term(&s, b->pitch, b->rows - 1);
   add_term(&s, b->stride, b->count - 1);
-  return reaches(s);
+  uint64_t tries = FREE_TRIES + TRIES_PER_ROW * (a->rows + a->count + b->rows + b->count);
+  return reaches(s, &tries);
 }
 
 bool tl_region_overlaps_itself(const tl_region *region) {

@@ -25,7 +25,8 @@ static inline uint64_t tl_region_last(const tl_region *region) {
 // Regions whose bounding ranges or columns are apart take constant time. Otherwise the time depends
 // on how many different steps (pitches and strides) the two have: logarithmic for two, and at worst
 // linear in a count or in rows for three or four. The exception is four unrelated steps where a
-// region's blocks neither follow one another nor lie side by side, which may search pairs.
+// region's blocks neither follow one another nor lie side by side, which may search pairs. That
+// search is cut off in linear time, after half a million pairs at least, and then answers true.
 bool tl_regions_overlap(const tl_region *a, const tl_region *b);
 
 // Whether two blocks of the region share a byte. Exact, in logarithmic time at worst.

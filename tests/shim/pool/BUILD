@@ -7,7 +7,7 @@ tl_library(
     testonly = True,
     srcs = ["shim.c"],
     hdrs = ["shim.h"],
-    deps = ["//pool"],
+    deps = ["//pool/core"],
 )
 
 tl_binary(

@@ -1,5 +1,5 @@
 #include "tests/shim/pool/shim.h"
 
-#include "pool/accounts.h"
+#include "pool/core/accounts.h"
 
 const char *shim_pool_validate(tl_pool *pool) { return tl_pool_validate(pool); }

@@ -1,29 +1,8 @@
-#include "pool/accounts.h"
+#include "pool/core/accounts.h"
 
 #include <inttypes.h>
 
 #include "base/arguments.h"
-#include "pool/backend/elastic.h"
-#include "pool/backend/slabs.h"
-#include "pool/backend/sleep.h"
-#include "pool/buffer/growable.h"
-
-static uint64_t spare_bytes(const tl_pool *pool) {
-  return pool->elastic ? pool->elastic->pages.spare * pool->elastic->pages.page_bytes : 0;
-}
-
-static void add_elastic_stats(const tl_pool *pool, tl_pool_stats *stats) {
-  const tl_pages *pages = &pool->elastic->pages;
-  stats->cached_bytes += spare_bytes(pool);
-  stats->peak_cached_bytes = tl_max(stats->peak_cached_bytes, stats->cached_bytes);
-  // A pool that is falling asleep still has its memory, and a sleep takes that of all pages at
-  // once.
-  stats->reserved_bytes = pages->count && !pages->items[0].mapped ? 0 : stats->reserved_bytes;
-  stats->page_bytes = pages->page_bytes;
-  stats->moved_pages = pages->moved;
-  stats->saved_bytes = tl_sleep_saved_bytes(pool);
-  stats->asleep = pool->elastic->refuses_work;
-}
 
 // Polls pending blocks first, so that "pending" means that work is really still running.
 static tl_status read_stats(tl_pool *pool, tl_pool_stats *out_stats) {
@@ -34,7 +13,7 @@ static tl_status read_stats(tl_pool *pool, tl_pool_stats *out_stats) {
                          .peak_reserved_bytes = pool->peak_slab_bytes};
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
     tl_spin_lock(&heap->lock);
-    (void)tl_heap_collect(heap, TL_COLLECT_FINISHED);
+    tl_heap_collect(heap);
     stats.live_bytes += heap->bytes.live;
     stats.cached_bytes += heap->bytes.cached;
     stats.peak_live_bytes += heap->peak.live;
@@ -42,20 +21,14 @@ static tl_status read_stats(tl_pool *pool, tl_pool_stats *out_stats) {
     stats.peak_cached_bytes += heap->peak.cached;
     tl_spin_unlock(&heap->lock);
   }
-  if (pool->elastic) {
-    add_elastic_stats(pool, &stats);
-  }
+  const tl_status status = pool->backend->add_stats(pool, false, &stats);
   // Slabs that are on their way back to the driver are in no heap.
   stats.pending_bytes = stats.slab_bytes - stats.live_bytes - stats.cached_bytes;
   stats.peak_live_bytes = tl_min(stats.peak_live_bytes, stats.peak_slab_bytes);
   stats.peak_pending_bytes = tl_min(stats.peak_pending_bytes, stats.peak_slab_bytes);
   stats.peak_cached_bytes = tl_min(stats.peak_cached_bytes, stats.peak_slab_bytes);
   *out_stats = stats;
-  const tl_source_ops *ops = pool->source.ops;
-  return ops->reserved && !pool->lanes->context->lost
-             ? ops->reserved(&pool->source, &out_stats->reserved_bytes,
-                             &out_stats->peak_reserved_bytes)
-             : TL_OK;
+  return status;
 }
 
 tl_status tl_pool_out_of_memory(tl_pool *pool, uint64_t size) {
@@ -71,12 +44,17 @@ tl_status tl_pool_out_of_memory(tl_pool *pool, uint64_t size) {
   if (pool->budget) {
     (void)snprintf(limit, sizeof limit, "%" PRIu64, pool->budget);
   }
+  char holders[TL_MESSAGE_SIZE / 3] = "";
+  if (free_bytes < size + 32 * TL_MIB) {
+    tl_pool_set_describe(pool->pool_set, holders, sizeof holders);
+  }
   return TL_FAIL(TL_OUT_OF_MEMORY,
                  "out of memory in pool '%s': requested %" PRIu64 " bytes; live %" PRIu64
                  " + pending %" PRIu64 " + cached %" PRIu64 " = slabs %" PRIu64
-                 "; reserved %" PRIu64 "; limit %s; the device has %zu free of %zu: %s",
+                 "; reserved %" PRIu64 "; limit %s; the device has %zu free of %zu%s%s: %s",
                  pool->label, size, stats.live_bytes, stats.pending_bytes, stats.cached_bytes,
-                 stats.slab_bytes, stats.reserved_bytes, limit, free_bytes, total_bytes, cause);
+                 stats.slab_bytes, stats.reserved_bytes, limit, free_bytes, total_bytes,
+                 *holders ? ", and the largest pools hold " : "", holders, cause);
 }
 
 static tl_status trim(tl_pool *pool, uint64_t keep_bytes, uint64_t *out_released) {
@@ -84,11 +62,11 @@ static tl_status trim(tl_pool *pool, uint64_t keep_bytes, uint64_t *out_released
   tl_pool_stats after;
   TL_TRY(tl_context_check(pool->lanes->context));
   TL_TRY(read_stats(pool, &before));
-  TL_TRY(tl_slabs_trim(pool, keep_bytes));
+  TL_TRY(pool->backend->trim(pool, keep_bytes));
   TL_TRY(read_stats(pool, &after));
   if (keep_bytes && after.reserved_bytes > keep_bytes) {
     // The driver's pool rounds up, so slabs within the limit can reserve more than it.
-    TL_TRY(tl_slabs_trim(pool, 0));
+    TL_TRY(pool->backend->trim(pool, 0));
     TL_TRY(read_stats(pool, &after));
   }
   if (out_released) {
@@ -125,31 +103,61 @@ tl_status tl_pool_get_stats(tl_pool *pool, tl_pool_stats *out_stats) {
   return tl_return(status);
 }
 
-static void count_growable(const tl_growable *growable, void *context) {
+static tl_status reset_peaks(tl_pool *pool) {
+  TL_TRY(pool->backend->add_stats(pool, true, &(tl_pool_stats){0}));
+  pool->peak_slab_bytes = pool->slab_bytes;
+  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+    tl_spin_lock(&heap->lock);
+    heap->earlier_peak_live = tl_heap_most_live(heap);
+    heap->peak = heap->bytes;
+    tl_spin_unlock(&heap->lock);
+  }
+  return TL_OK;
+}
+
+tl_status tl_pool_reset_peaks(tl_pool *pool) {
+  TL_REQUIRE(pool);
+  tl_scope scope;
+  tl_status status = tl_pool_enter(pool, &scope);
+  if (status == TL_OK) {
+    status = reset_peaks(pool);
+    tl_pool_leave(pool, &scope);
+  }
+  return tl_return(status);
+}
+
+static void count_growable(const tl_block *block, uint64_t size, uint64_t backed, void *context) {
+  (void)size;
   tl_accounts *counted = context;
-  const uint64_t taken = growable->block.free ? 0 : growable->block.size;
-  *(growable->block.held_back ? &counted->pending : &counted->live) += taken;
-  counted->cached += growable->backed - taken;
+  const uint64_t allocated = block->free ? 0 : block->size;
+  *(block->held_back ? &counted->pending : &counted->live) += allocated;
+  counted->cached += backed - allocated;
 }
 
 const char *tl_pool_validate(tl_pool *pool) {
   const char *problem = NULL;
-  pthread_mutex_lock(&pool->lock);
-  uint64_t bytes = spare_bytes(pool);
+  tl_scope scope;
+  tl_context_enter_to_clean_up(pool->lanes->context, &scope);
+  tl_mutex_lock(&pool->lock);
+  tl_pool_stats outside_heaps = {0};
+  (void)pool->backend->add_stats(pool, false, &outside_heaps);
+  uint64_t bytes = outside_heaps.cached_bytes;
   for (tl_heap *heap = pool->first_heap; heap && !problem; heap = heap->next) {
     tl_spin_lock(&heap->lock);
     tl_accounts growables = {0};
-    tl_growables_visit(heap, count_growable, &growables);
+    if (pool->backend->visit_growables) {
+      pool->backend->visit_growables(heap, count_growable, &growables);
+    }
     problem = tl_heap_validate(heap, growables);
     bytes += tl_heap_slab_bytes(heap);
     tl_spin_unlock(&heap->lock);
   }
-  if (!problem && !pool->returning && bytes != pool->slab_bytes) {
+  if (!problem && !pool->in_transit && bytes != pool->slab_bytes) {
     problem = "the heaps' accounts do not add up to the pool's slabs";
   }
   if (!problem && pool->budget && pool->slab_bytes > pool->budget) {
     problem = "the slabs exceed the budget";
   }
-  pthread_mutex_unlock(&pool->lock);
+  tl_pool_leave(pool, &scope);
   return problem;
 }

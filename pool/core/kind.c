@@ -1,4 +1,4 @@
-#include "pool/buffer/kind.h"
+#include "pool/core/kind.h"
 
 #include <inttypes.h>
 

@@ -1,4 +1,4 @@
-#include "pool/trace.h"
+#include "pool/core/trace.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -7,19 +7,19 @@
 #include "base/inline.h"
 #include "base/profiler.h"
 
-void tl_trace_init(tl_trace *trace, uint32_t pool_set, const char *label) {
+void tl_trace_init(tl_trace *trace, uint32_t track_group, const char *label) {
   static _Atomic uint32_t pools;  // Labels may repeat, and a counter is known by its name.
   pthread_mutex_init(&trace->lock, NULL);
-  if (pool_set) {
+  if (track_group) {
     trace->on = true;
-    trace->pool_set = pool_set;
+    trace->track_group = track_group;
     (void)snprintf(trace->name, sizeof trace->name, "pool %" PRIu32 " (%s)", ++pools, label);
   }
 }
 
 static void count(const tl_trace *trace, const char *what, uint64_t bytes) {
-  if (trace->pool_set) {
-    tl_profiler_write((tl_trace_event){TL_TRACE_COUNTER, trace->name, trace->pool_set,
+  if (trace->track_group) {
+    tl_profiler_write((tl_trace_event){TL_TRACE_COUNTER, trace->name, trace->track_group,
                                        .fields = TL_TRACE_FIELDS({what, .number = bytes})});
   }
 }
@@ -51,6 +51,8 @@ tl_status tl_trace_start(tl_trace *trace, const char *path) {
   } else if (!(file = fopen(path, "we"))) {
     status = io_error("create", path, errno);
   } else {
+    // A buffer would be written a second time by a forked child that exits.
+    (void)setvbuf(file, NULL, _IONBF, 0);
     trace->file = file;
     trace->on = true;
     trace->first_id = trace->last_id + 1;
@@ -67,7 +69,7 @@ tl_status tl_trace_stop(tl_trace *trace) {
   if (trace->file) {
     check_write(trace, fclose(trace->file));
     trace->file = NULL;
-    trace->on = trace->pool_set != 0;
+    trace->on = trace->track_group != 0;
     status = trace->error ? io_error("write", "", trace->error) : TL_OK;
   } else {
     status = TL_FAIL(TL_INVALID_STATE, "the pool is not recording a trace");

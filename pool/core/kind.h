@@ -1,6 +1,6 @@
 // What each kind of memory is on a device, and what it allows.
-#ifndef POOL_BUFFER_KIND_H_
-#define POOL_BUFFER_KIND_H_
+#ifndef POOL_CORE_KIND_H_
+#define POOL_CORE_KIND_H_
 
 #include "driver/context.h"
 #include "tideline/kinds.h"
@@ -32,4 +32,4 @@ tl_status tl_kind_require(const char *call, const tl_capabilities *caps, tl_memo
 tl_status tl_kind_refuse(const char *call, const tl_capabilities *caps, tl_memory_kind kind,
                          uint32_t usage, uint32_t needed);
 
-#endif  // POOL_BUFFER_KIND_H_
+#endif  // POOL_CORE_KIND_H_

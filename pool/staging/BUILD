@@ -1,16 +1,15 @@
 load("//tools:build_defs.bzl", "tl_library")
 
 tl_library(
-    name = "pool",
-    srcs = glob(["**/*.c"]),
-    hdrs = glob(["**/*.h"]),
+    name = "staging",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
     visibility = [
+        "//pool:__subpackages__",
         "//scheduler:__subpackages__",
         "//tests/shim:__subpackages__",
     ],
     deps = [
-        "//base",
-        "//driver",
         "//kernels",
         "//semaphores",
         "@jemalloc",

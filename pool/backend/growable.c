@@ -1,0 +1,291 @@
+#include "pool/backend/growable.h"
+
+#include <assert.h>
+
+#include "base/alloc.h"
+#include "pool/backend/elastic.h"
+#include "pool/core/reclaim.h"
+
+enum { ENDED_PER_SWEEP = 4 };
+
+static tl_heap *heap_of(const tl_growable *growable) { return tl_heap_of(&growable->block); }
+
+static uint64_t in_pages(const tl_growable *growable, uint64_t size) {
+  return tl_round_up(size, heap_of(growable)->pool->elastic->pages.page_bytes);
+}
+
+// ---- Lifetime ----
+
+// A freed buffer keeps its addresses for as long as one of its pages is mapped there.
+static tl_status reserve_range(tl_pool *pool, uint64_t size, tl_span *out_range) {
+  tl_pages *pages = &pool->elastic->pages;
+  size = tl_round_up(size, pages->page_bytes);
+  tl_elastic_sweep(pool);
+  const tl_status status = tl_pages_reserve(pages, size, out_range);
+  if (status != TL_OUT_OF_MEMORY) {
+    return status;
+  }
+  TL_TRY(pool->backend->trim(pool, 0));
+  return tl_pages_reserve(pages, size, out_range);
+}
+
+static tl_status attach(tl_pool *pool, tl_lane *lane, uint64_t max_size, tl_growable *growable) {
+  tl_heap *heap = NULL;
+  TL_TRY(pool->asleep ? tl_pool_refuse_asleep(pool) : TL_OK);
+  TL_TRY(tl_pool_heap(pool, lane, &heap));
+  TL_TRY(reserve_range(pool, max_size, &growable->range));
+  growable->block = (tl_block){
+      .address = growable->range.address, .tlsf = &heap->tlsfs[TL_LARGE].tlsf, .growable = true};
+  tl_dlist_init(&growable->block.slab_link);
+  tl_dlist_append(&pool->elastic->growables, &growable->link);
+  tl_spin_lock(&heap->lock);
+  ++heap->allocated_blocks;
+  tl_spin_unlock(&heap->lock);
+  if (pool->checker) {
+    pool->checker->note_alloc(growable->range.address, growable->range.size);
+  }
+  return TL_OK;
+}
+
+tl_status tl_growable_create(tl_pool *pool, tl_lane *lane, uint64_t max_size,
+                             tl_growable **out_growable) {
+  tl_growable *growable = tl_calloc(1, sizeof *growable);
+  tl_scope scope;
+  tl_status status = growable ? tl_pool_enter(pool, &scope) : TL_NO_HOST_MEMORY("a buffer");
+  if (status == TL_OK) {
+    status = attach(pool, lane, max_size, growable);
+    tl_pool_leave(pool, &scope);
+  }
+  if (status == TL_OK) {
+    *out_growable = growable;
+  } else {
+    tl_free(growable);
+  }
+  return status;
+}
+
+// Its heap is locked. Pages that are pinned, or behind a capture, stay for the next time.
+static void give_up_pages(tl_growable *growable) {
+  tl_heap *heap = heap_of(growable);
+  tl_elastic *elastic = heap->pool->elastic;
+  const bool ended = growable->block.free;
+  const uint64_t needed = ended ? 0 : growable->block.size,
+                 keep = tl_max(needed, growable->pinned_bytes);
+  if (ended && growable->backed) {
+    tl_fences_add(&growable->uses, tl_lane_fence(heap->lane));
+  }
+  if (growable->backed > keep && !tl_fences_are_behind_capture(&growable->uses)) {
+    tl_pages_free(&elastic->pages,
+                  (tl_span){growable->range.address + keep, growable->range.size - keep},
+                  &growable->uses, !ended);
+    heap->bytes.cached -= growable->backed - keep;
+    growable->backed = keep;
+  }
+  if (growable->backed <= needed) {
+    tl_dlist_remove(&growable->block.slab_link);
+  }
+  if (ended && !growable->backed) {
+    tl_dlist_remove(&growable->link);
+    tl_dlist_append(&elastic->ended, &growable->link);
+  }
+}
+
+static void destroy(tl_pages *pages, tl_growable *growable) {
+  tl_pages_unreserve(pages, growable->range);
+  tl_dlist_remove(&growable->link);
+  tl_fences_clear(&growable->block.uses);
+  tl_fences_clear(&growable->uses);
+  tl_fences_clear(&growable->shed);
+  tl_fences_clear(&growable->alloc_fences);
+  tl_free(growable);
+}
+
+void tl_growables_sweep(tl_pool *pool, bool all) {
+  tl_elastic *elastic = pool->elastic;
+  for (tl_heap *heap = pool->first_heap; heap && !tl_dlist_empty(&elastic->growables);
+       heap = heap->next) {
+    tl_spin_lock(&heap->lock);
+    TL_DLIST_EACH(link, &heap->shrunk) {
+      give_up_pages(TL_CONTAINER(link, tl_growable, block.slab_link));
+    }
+    tl_spin_unlock(&heap->lock);
+  }
+  // Those that are still mapped go to the back.
+  const tl_dlist *last = elastic->ended.prev;
+  bool more = !tl_dlist_empty(&elastic->ended);
+  for (size_t looks = 0; more && (all || looks < ENDED_PER_SWEEP); ++looks) {
+    tl_growable *growable = TL_CONTAINER(elastic->ended.next, tl_growable, link);
+    more = &growable->link != last;
+    if (tl_pages_count(&elastic->pages, growable->range, TL_PAGE_SPARE) ||
+        tl_pages_count(&elastic->pages, growable->range, TL_PAGE_STALE)) {
+      tl_dlist_remove(&growable->link);
+      tl_dlist_append(&elastic->ended, &growable->link);
+    } else {
+      destroy(&elastic->pages, growable);
+    }
+  }
+}
+
+void tl_growables_destroy(tl_pool *pool) {
+  tl_dlist *const lists[] = {&pool->elastic->growables, &pool->elastic->ended};
+  for (size_t i = 0; i < TL_COUNT_OF(lists); ++i) {
+    TL_DLIST_EACH(link, lists[i]) {
+      destroy(&pool->elastic->pages, TL_CONTAINER(link, tl_growable, link));
+    }
+  }
+}
+
+void tl_growables_visit(const tl_heap *heap, tl_growable_visitor visit, void *context) {
+  TL_DLIST_EACH(link, &heap->pool->elastic->growables) {
+    const tl_growable *growable = TL_CONTAINER(link, tl_growable, link);
+    if (heap_of(growable) == heap) {
+      visit(&growable->block, growable->size, growable->backed, context);
+    }
+  }
+}
+
+// ---- Resizing ----
+
+// The buffer has the pages for this size, and its heap is locked.
+static void set_size(tl_growable *growable, tl_lane *lane, uint64_t size) {
+  assert(size <= growable->backed);
+  if (size > growable->size) {
+    tl_fences_merge(&growable->alloc_fences, &growable->shed);
+    tl_fences_clear(&growable->shed);
+  }
+  tl_fences_add(&growable->uses, tl_lane_fence(lane));
+  if (size < growable->size) {
+    tl_fences_merge(&growable->shed, &growable->uses);
+  }
+  growable->size = size;
+  tl_heap_resize(heap_of(growable), &growable->block, in_pages(growable, size));
+}
+
+// What the buffer lacks for this size. The pool is locked.
+static tl_span missing(const tl_growable *growable, uint64_t size) {
+  return (tl_span){growable->range.address + growable->backed,
+                   in_pages(growable, size) - tl_min(growable->backed, in_pages(growable, size))};
+}
+
+// An address cannot be mapped again while its old memory is still in use there.
+static tl_status clear_addresses(tl_growable *growable, uint64_t size) {
+  tl_pool *pool = heap_of(growable)->pool;
+  tl_elastic_sweep(pool);
+  for (bool waited = false;
+       tl_pages_count(&pool->elastic->pages, missing(growable, size), TL_PAGE_STALE);
+       waited = true) {
+    TL_TRY(waited ? tl_lanes_check_captures(pool->lanes) : TL_OK);
+    tl_elastic_await(pool, missing(growable, size));
+    tl_elastic_sweep(pool);
+  }
+  return pool->asleep ? tl_pool_refuse_asleep(pool) : TL_OK;
+}
+
+typedef struct growth {
+  tl_request request;
+  tl_growable *growable;
+  tl_lane *lane;
+  uint64_t size;
+} growth;
+
+static void unpin_locked(tl_growable *growable) {
+  assert(growable->pins > 0);
+  growable->pinned_bytes = --growable->pins ? growable->pinned_bytes : 0;
+}
+
+static tl_status try_growth(tl_request *request, tl_effort effort) {
+  const growth *wanted = TL_CONTAINER(request, growth, request);
+  tl_growable *growable = wanted->growable;
+  tl_heap *heap = request->heap;
+  TL_TRY(clear_addresses(growable, wanted->size));
+  const tl_span span = missing(growable, wanted->size);
+  request->size = span.size;
+  // The pin keeps the pages below the span while the pool looks for idle ones.
+  tl_spin_lock(&heap->lock);
+  ++growable->pins;
+  growable->pinned_bytes = growable->backed;
+  tl_spin_unlock(&heap->lock);
+  tl_fences earlier_uses = {0};
+  const tl_status status =
+      span.size ? tl_elastic_back(heap, span, effort, wanted->lane, &earlier_uses) : TL_OK;
+  tl_spin_lock(&heap->lock);
+  if (status == TL_OK) {
+    growable->backed += span.size;
+    heap->bytes.cached += span.size;
+    tl_fences_merge(&growable->alloc_fences, &earlier_uses);
+    tl_fences_merge(&growable->uses, &earlier_uses);
+    set_size(growable, wanted->lane, wanted->size);
+  }
+  unpin_locked(growable);
+  tl_spin_unlock(&heap->lock);
+  tl_fences_clear(&earlier_uses);
+  return status;
+}
+
+static tl_status add_pages(tl_growable *growable, tl_lane *lane, uint64_t size) {
+  tl_heap *heap = heap_of(growable);
+  tl_scope scope;
+  TL_TRY(tl_pool_enter(heap->pool, &scope));
+  growth wanted = {
+      {heap, missing(growable, size).size, try_growth, false, NULL}, growable, lane, size};
+  const tl_status status = tl_pool_reclaim(&wanted.request);
+  tl_pool_leave(heap->pool, &scope);
+  return status;
+}
+
+tl_status tl_growable_resize(tl_growable *growable, tl_lane *lane, uint64_t size) {
+  tl_heap *heap = heap_of(growable);
+  tl_spin_lock(&heap->lock);
+  const uint64_t old_size = growable->size;
+  const bool has_pages = !heap->asleep && size <= growable->backed;
+  if (has_pages) {
+    set_size(growable, lane, size);
+  }
+  tl_spin_unlock(&heap->lock);
+  TL_TRY(has_pages ? TL_OK : add_pages(growable, lane, size));
+  if (size <= old_size) {
+    return TL_OK;
+  }
+  // A stream wait can block, so it is made with no lock held.
+  tl_fences alloc_fences = {0};
+  (void)tl_growable_pin(growable, &alloc_fences);
+  const tl_status status = tl_fences_stream_wait(&alloc_fences, lane);
+  tl_fences_clear(&alloc_fences);
+  tl_spin_lock(&heap->lock);
+  if (status != TL_OK) {
+    set_size(growable, lane, tl_min(old_size, growable->size));
+  }
+  unpin_locked(growable);
+  tl_spin_unlock(&heap->lock);
+  return status;
+}
+
+// ---- Uses ----
+
+uint64_t tl_growable_pin(tl_growable *growable, tl_fences *alloc_fences) {
+  tl_heap *heap = heap_of(growable);
+  tl_spin_lock(&heap->lock);
+  const uint64_t size = growable->size;
+  ++growable->pins;
+  growable->pinned_bytes = tl_max(growable->pinned_bytes, growable->block.size);
+  tl_fences_merge(alloc_fences, &growable->alloc_fences);
+  tl_spin_unlock(&heap->lock);
+  return size;
+}
+
+void tl_growable_unpin(tl_growable *growable, tl_lane *lane) {
+  tl_heap *heap = heap_of(growable);
+  tl_spin_lock(&heap->lock);
+  if (lane) {
+    tl_fences_add(&growable->uses, tl_lane_fence(lane));
+  }
+  unpin_locked(growable);
+  tl_spin_unlock(&heap->lock);
+}
+
+void tl_growable_add_use(tl_growable *growable, tl_lane *lane) {
+  tl_heap *heap = heap_of(growable);
+  tl_spin_lock(&heap->lock);
+  tl_fences_add(&growable->uses, tl_lane_fence(lane));
+  tl_spin_unlock(&heap->lock);
+}

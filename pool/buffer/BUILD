@@ -1,0 +1,14 @@
+load("//tools:build_defs.bzl", "tl_library")
+
+tl_library(
+    name = "buffer",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//pool:__subpackages__",
+        "//scheduler:__subpackages__",
+        "//tests/shim:__subpackages__",
+    ],
+    deps = ["//pool/backend"],
+    alwayslink = True,
+)

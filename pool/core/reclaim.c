@@ -1,0 +1,142 @@
+#include "pool/core/reclaim.h"
+
+#include "pool/core/accounts.h"
+
+// A lane runs ahead of the others by at most this much freed memory, or by its live bytes if those
+// are more. Beyond that it waits for them instead of growing.
+#define PENDING_ALLOWANCE (256 * TL_MIB)
+
+static tl_status wait_for(const tl_heap *heap, tl_fence use, tl_collect how) {
+  if (how == TL_COLLECT_WITHOUT_BLOCKING && !tl_fence_try_record(use)) {
+    use.ticket = use.lane->recorded;
+  }
+  if (tl_fence_is_behind_capture(use)) {
+    return TL_OK;
+  }
+  if (heap->host_visible) {
+    (void)tl_fence_wait(use, TL_FOREVER);  // If the device is lost, every block is collected.
+    return TL_OK;
+  }
+  return tl_lane_is_captured(heap->lane) ? TL_OK : tl_lane_stream_wait(heap->lane, use);
+}
+
+// The heap is locked too.
+static tl_status collect(tl_heap *heap, tl_collect how) {
+  tl_heap_collect(heap);
+  if (how == TL_COLLECT_FINISHED || !heap->pending) {
+    return TL_OK;
+  }
+  tl_fences uses = {0};
+  tl_heap_add_pending_uses(heap, how == TL_COLLECT_WHOLE_SLABS, &uses);
+  tl_spin_unlock(&heap->lock);
+  tl_mutex_unlock(&heap->pool->lock);
+  tl_status status = TL_OK;
+  for (uint32_t i = 0; i < uses.count && status == TL_OK; ++i) {
+    status = wait_for(heap, tl_fences_items(&uses)[i], how);
+  }
+  tl_fences_clear(&uses);
+  tl_mutex_lock(&heap->pool->lock);
+  tl_spin_lock(&heap->lock);
+  tl_heap_collect(heap);
+  return status;
+}
+
+tl_status tl_pool_collect(tl_pool *pool, tl_collect how) {
+  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+    tl_spin_lock(&heap->lock);
+    const tl_status status = collect(heap, how);
+    tl_spin_unlock(&heap->lock);
+    TL_TRY(status);
+  }
+  return TL_OK;
+}
+
+// Looks among the blocks of the size's own class, or with TL_SEARCH_ANYWHERE of every class. Any
+// search but the quick one is for scarce memory, and takes blocks that are still pending too.
+static tl_status search_heap(tl_heap *heap, tl_request *request, tl_search how) {
+  const uint64_t size = request->size;
+  const bool quick = how == TL_SEARCH_QUICK;
+  tl_spin_lock(&heap->lock);
+  const uint64_t allowance = !quick               ? 0
+                             : heap->host_visible ? UINT64_MAX
+                                                  : tl_max(PENDING_ALLOWANCE, heap->bytes.live);
+  tl_heap_collect(heap);
+  tl_block *block = heap->asleep ? NULL : tl_heap_alloc(heap, tl_size_class_of(size), size, how);
+  tl_status status = TL_OK;
+  if (!block && heap->bytes.pending > allowance) {
+    status = collect(heap, quick ? TL_COLLECT_WITHOUT_BLOCKING : TL_COLLECT_ALL);
+    block = heap->asleep ? NULL : tl_heap_alloc(heap, tl_size_class_of(size), size, how);
+  }
+  for (int other = 0;
+       !block && !heap->asleep && how == TL_SEARCH_ANYWHERE && other < TL_SIZE_CLASSES; ++other) {
+    block = tl_heap_alloc(heap, (tl_size_class)other, size, how);
+  }
+  tl_spin_unlock(&heap->lock);
+  request->block = block;
+  return block ? TL_OK : status;
+}
+
+// The quick search stays in the request's own heap.
+static tl_status search(tl_request *request, tl_search how) {
+  tl_pool *pool = request->heap->pool;
+  if (!request->wants_block) {
+    return how == TL_SEARCH_ANYWHERE ? tl_pool_collect(pool, TL_COLLECT_ALL) : TL_OK;
+  }
+  TL_TRY(search_heap(request->heap, request, how));
+  for (tl_heap *heap = pool->first_heap; heap && !request->block && how != TL_SEARCH_QUICK;
+       heap = heap->next) {
+    TL_TRY(heap == request->heap || tl_lane_is_captured(heap->lane)
+               ? TL_OK
+               : search_heap(heap, request, how));
+  }
+  return TL_OK;
+}
+
+tl_status tl_pool_trim_all(tl_pool *pool) {
+  tl_mutex_unlock(&pool->lock);
+  tl_pool_set_trim(pool->pool_set);
+  tl_mutex_lock(&pool->lock);
+  return tl_context_check(pool->lanes->context);
+}
+
+static tl_status check_possible(tl_pool *pool, uint64_t size) {
+  const bool over_budget = pool->budget && size > pool->budget;
+  const bool on_device = !(pool->traits & TL_TRAIT_HOST_VISIBLE);
+  if (!over_budget &&
+      size <= (on_device ? pool->lanes->context->caps.memory_bytes : TL_TLSF_MAX_SIZE)) {
+    return TL_OK;
+  }
+  tl_set_message("the request alone is more than %s", over_budget ? "the limit"
+                                                      : on_device ? "the device has"
+                                                                  : "any host has");
+  return tl_pool_out_of_memory(pool, size);
+}
+
+tl_status tl_pool_reclaim(tl_request *request) {
+  // The cheapest remedies come first. Each rung looks for a free block, and then tries to grow.
+  static const struct {
+    bool trims_every_pool;
+    tl_search search;
+    tl_effort effort;
+  } rungs[] = {{false, TL_SEARCH_QUICK, TL_WITHIN_ROOM},
+               {false, TL_SEARCH_THOROUGH, TL_REUSE_IDLE},
+               {false, TL_SEARCH_ANYWHERE, TL_DEVICE_FULL},
+               {true, TL_SEARCH_ANYWHERE, TL_DEVICE_FULL}};
+  tl_pool *pool = request->heap->pool;
+  TL_TRY(check_possible(pool, request->size));
+  for (size_t i = 0; i < TL_COUNT_OF(rungs); ++i) {
+    if (rungs[i].trims_every_pool && pool->backend->has_room(pool, request->size)) {
+      TL_TRY(tl_pool_trim_all(pool));
+    }
+    TL_TRY(search(request, rungs[i].search));
+    if (request->block) {
+      return TL_OK;
+    }
+    const tl_status status =
+        pool->asleep ? tl_pool_refuse_asleep(pool) : request->grow(request, rungs[i].effort);
+    if (status != TL_OUT_OF_MEMORY) {
+      return status;
+    }
+  }
+  return tl_pool_out_of_memory(pool, request->size);
+}

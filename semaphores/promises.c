@@ -1,0 +1,129 @@
+#include "semaphores/promises.h"
+
+#include "base/math.h"
+
+static tl_promise *promise_at(const tl_promises *promises, tl_dlist *link) {
+  return link == &promises->all ? NULL : TL_CONTAINER(link, tl_promise, link);
+}
+
+static uint64_t value_at(const tl_dlist *link) {
+  return TL_CONTAINER(link, tl_promise, link)->value;
+}
+
+void tl_promises_init(tl_promises *promises) {
+  tl_dlist_init(&promises->all);
+  tl_dlist_init(&promises->irregular.unseen);
+  promises->finger = &promises->all;
+}
+
+static uint64_t distance(const tl_dlist *link, uint64_t value) {
+  return tl_max(value_at(link), value) - tl_min(value_at(link), value);
+}
+
+// Waits are mostly for the newest promise, for the oldest, or for one near the last wait's.
+static tl_dlist *first_from(tl_promises *promises, uint64_t value) {
+  tl_dlist *head = &promises->all;
+  if (tl_dlist_empty(head) || value_at(head->prev) < value) {
+    return head;
+  }
+  tl_dlist *link =
+      distance(head->next, value) < distance(head->prev, value) ? head->next : head->prev;
+  if (promises->finger != head && distance(promises->finger, value) < distance(link, value)) {
+    link = promises->finger;
+  }
+  while (value_at(link) < value) {
+    link = link->next;
+  }
+  while (link->prev != head && value_at(link->prev) >= value) {
+    link = link->prev;
+  }
+  return promises->finger = link;
+}
+
+tl_promise *tl_promises_find(tl_promises *promises, uint64_t value) {
+  return promise_at(promises, first_from(promises, value));
+}
+
+tl_promise *tl_promises_next(const tl_promises *promises, const tl_promise *promise) {
+  return promise_at(promises, promise->link.next);
+}
+
+static tl_promise_source *source_for(tl_promises *promises, const tl_promise *promise) {
+  tl_promise_source *unused = NULL;
+  for (tl_promise_source *source = promises->sources;
+       source < promises->sources + promises->source_end; ++source) {
+    if (source->count && source->last.lane == promise->fence.lane &&
+        source->last_value <= promise->value) {
+      return source;
+    }
+    unused = source->count ? unused : source;
+  }
+  if (!unused && promises->source_end < TL_PROMISE_SOURCES) {
+    unused = &promises->sources[promises->source_end++];
+    tl_dlist_init(&unused->unseen);
+  }
+  return unused ? unused : &promises->irregular;
+}
+
+void tl_promises_add(tl_promises *promises, tl_promise *promise) {
+  tl_dlist_insert_after(first_from(promises, promise->value)->prev, &promise->link);
+  tl_promise_source *source = promise->source = source_for(promises, promise);
+  tl_dlist_append(&source->unseen, &promise->source_link);
+  ++source->count;
+  source->last = promise->fence;
+  source->last_value = promise->value;
+}
+
+void tl_promises_remove(tl_promises *promises, tl_promise *promise) {
+  promises->finger = promises->finger == &promise->link ? promise->link.next : promises->finger;
+  tl_dlist_remove(&promise->link);
+  tl_dlist_remove(&promise->source_link);
+  --promise->source->count;
+}
+
+// A completed promise leaves its source only if the caller raises the value by it.
+static uint64_t poll_source(tl_promise_source *source, bool ordered, uint64_t reached,
+                            uint64_t enough, tl_fence *busy) {
+  TL_DLIST_EACH(link, &source->unseen) {
+    const tl_promise *promise = TL_CONTAINER(link, tl_promise, source_link);
+    if (reached < enough && tl_fence_poll_once(promise->fence, busy)) {
+      reached = tl_max(reached, promise->value);
+      tl_dlist_remove(link);
+    } else if (ordered) {
+      break;
+    }
+  }
+  return reached;
+}
+
+uint64_t tl_promises_poll(tl_promises *promises, uint64_t least, uint64_t enough) {
+  const tl_promise *lowest = tl_promises_find(promises, least);
+  tl_fence busy = {0};
+  if (!lowest) {
+    return 0;
+  }
+  if (least && tl_fence_poll_once(lowest->fence, &busy)) {
+    return lowest->value;
+  }
+  uint64_t reached = poll_source(&promises->irregular, false, 0, enough, &busy);
+  for (tl_promise_source *source = promises->sources;
+       source < promises->sources + promises->source_end; ++source) {
+    if (source->count && source->last_value >= least && (!least || source != lowest->source)) {
+      reached = poll_source(source, true, reached, enough, &busy);
+    }
+  }
+  return reached;
+}
+
+// The watcher passes every earlier ticket of a lane.
+void tl_promises_watch(const tl_promises *promises) {
+  for (uint32_t i = 0; i < promises->source_end; ++i) {
+    if (promises->sources[i].count) {
+      (void)tl_fence_watch(promises->sources[i].last);
+    }
+  }
+  for (tl_dlist *link = promises->all.next; promises->irregular.count && link != &promises->all;
+       link = link->next) {
+    (void)tl_fence_watch(promise_at(promises, link)->fence);
+  }
+}
