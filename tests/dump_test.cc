@@ -235,7 +235,7 @@ using HeldDump = Dump;
 TL_INSTANTIATE(HeldDump, kOnEmulator | kAsync | kWithPools);
 
 TEST_P(HeldDump, BlamesNothingThatRunningWorkWillSatisfy) {
-  Buffer x = Alloc(q2, 16);
+  Buffer x = Alloc(q2, kStaged);
   Semaphore u = MakeSemaphore(device, 0, "u");
   Queue q3 = MakeQueue(device, 0, "q3");
   Bytes seen;

@@ -69,8 +69,8 @@ TL_SUITE(HeldFailure, kOnEmulator | kAsync);
 TEST_P(HeldFailure, CrossesIssuedTransferringAndParkedWorkBeforeAnyOfItRuns) {
   Queue q3 = MakeQueue(device), q4 = MakeQueue(device);
   Semaphore u = MakeSemaphore(device), v = MakeSemaphore(device);
-  Buffer x = BufferOf(Filled(64, 1));
-  Bytes seen = Filled(64, 9);
+  Buffer x = BufferOf(Filled(kStaged, 1));
+  Bytes seen = Filled(kStaged, 9);
   Hold hold(q1);
   Submit(q1, NewList().Slow(), {}, {{s, 1}});
   Submit(q2, NewList().Slow(), {{s, 1}}, {{t, 1}});
@@ -82,8 +82,8 @@ TEST_P(HeldFailure, CrossesIssuedTransferringAndParkedWorkBeforeAnyOfItRuns) {
   for (tl_queue *queue : std::initializer_list<tl_queue *>{q2, q3, q4}) {
     EXPECT_ERROR(tl_queue_finish(queue, kTimeout), TL_ABORTED, "the client left");
   }
-  EXPECT_BYTES(seen, Filled(64, 9));
-  EXPECT_BYTES(Read(x), Filled(64, 1));
+  EXPECT_BYTES(seen, Filled(kStaged, 9));
+  EXPECT_BYTES(Read(x), Filled(kStaged, 1));
 }
 
 TEST_P(HeldFailure, TakesLaterIssuedWorkOfAnInOrderQueueOnly) {

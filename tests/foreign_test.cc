@@ -113,19 +113,18 @@ TEST_P(Foreign, WhatWouldParkIsRefusedAndChangesNothing) {
   EXPECT_EQ(Counters(wrapped).parked, 0U);
 }
 
-TEST_P(Foreign, ACaptureIsRefusedAndLeftAlone) {
+TEST_P(Foreign, WhatAGraphCannotHoldIsRefusedAndTheCaptureSurvives) {
   const Pool pool = NewPool(device, 256);
   Buffer x = AllocIn(pool, wrapped, 256), y;
   const Buffer kept = Alloc(wrapped, 4);
   Alloc(wrapped, 20 * kMiB);
   x.reset();
   Capture(true);
-  Queue again;
-  EXPECT_ERROR(tl_queue_alloc(wrapped, nullptr, 4, y.out()), TL_INVALID_STATE, "being captured");
-  EXPECT_STATUS(tl_queue_free(wrapped, kept), TL_INVALID_STATE);
-  EXPECT_STATUS(TrySubmit(wrapped, nullptr, {}, {{s, 1}}), TL_INVALID_STATE);
+  Bytes bytes;
+  EXPECT_ERROR(TrySubmit(wrapped, nullptr, {}, {{s, 1}}), TL_INVALID_STATE, "a signal");
+  EXPECT_ERROR(TrySubmit(wrapped, nullptr, {{s, 1}}), TL_INVALID_STATE, "not reached");
+  EXPECT_STATUS(TrySubmit(wrapped, NewList().Download(bytes, kept)), TL_INVALID_STATE);
   EXPECT_STATUS(tl_queue_finish(wrapped, kTimeout), TL_INVALID_STATE);
-  EXPECT_STATUS(tl_queue_wrap(device, stream, nullptr, again.out()), TL_INVALID_STATE);
   EXPECT_STATUS(tl_queue_alloc(q1, pool, 256, y.out()), TL_OUT_OF_MEMORY);
   TrimTo(tl_device_pool(device), 0);
   Execute(q1, NewList().Fill(Alloc(q1, 4), 1));
@@ -190,7 +189,7 @@ TEST_P(Foreign, APointBecomesAnEvent) {
 
 TEST_P(Foreign, TheLegacyDefaultStreamCanBeWrapped) {
   if (!mode().gpu) {
-    GTEST_SKIP() << "the emulator has no default stream";
+    GTEST_SKIP() << "no default stream";
   }
   Queue legacy;
   ASSERT_OK(tl_queue_wrap(device, nullptr, nullptr, legacy.out()));
@@ -203,7 +202,7 @@ TEST_P(Foreign, TheLegacyDefaultStreamCanBeWrapped) {
 
 TEST_P(Foreign, TheLegacyStreamOnlyReusesMemoryWhileABlockingStreamIsCaptured) {
   if (!mode().gpu) {
-    GTEST_SKIP() << "the emulator has no default stream";
+    GTEST_SKIP() << "no default stream";
   }
   DestroyStream();
   ASSERT_EQ(CallCuda("cuStreamCreate", &stream, 0), 0);
@@ -290,7 +289,7 @@ TEST_P(EmulatedForeign, BadOptionsAreRefused) {
                TL_UNSUPPORTED, "per-thread");
   for (void *legacy : {static_cast<void *>(nullptr), reinterpret_cast<void *>(1)}) {
     EXPECT_ERROR(tl_queue_wrap(device, legacy, nullptr, refused.out()), TL_UNSUPPORTED,
-                 "the emulator has no default stream");
+                 "no default stream");
   }
 }
 

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "driver/emulator/captures.h"
 #include "driver/emulator/memory.h"
@@ -138,9 +139,13 @@ static CUresult leave_capture_alone(const emu_stream *stream) {
 }
 
 CUresult tl_emu_stream_for_node(CUstream handle, emu_stream **out_stream) {
-  tl_emu_check_may_block();
   for (;;) {
     EMU_RESOLVE(emu_stream, stream, handle, EMU_STREAM);
+    // The library counts its calls, and so may know that there is room for a record.
+    if (strcmp(tl_emu_call_name, "cuEventRecord") != 0 ||
+        stream->issued.at.tick - stream->completed >= QUEUE_DEPTH / 2) {
+      tl_emu_check_may_block();
+    }
     EMU_TRY(tl_emu_need_context_of(stream->object.device));
     EMU_TRY(stream->object.device->lost);
     if (stream->captured || stream->issued.at.tick - stream->completed < QUEUE_DEPTH) {

@@ -16,19 +16,22 @@ typedef struct tiles {
   float slices;  // Of all consumers that have lines.
 } tiles;
 
-static tiles tiles_of(const tl_hopper_work *work, const tl_hopper_class *class, tl_hopper_shape shape) {
+static tiles tiles_of(const tl_hopper_work *work, const tl_hopper_class *class,
+                      tl_hopper_shape shape) {
   const uint32_t tile_m = tl_hopper_tile_m(shape), tile_n = tl_hopper_tile_n(work, shape);
   const uint32_t down = tl_gemm_ceil_div(class->m, tile_m * shape.team_m);
   const uint32_t along = tl_gemm_ceil_div(class->n, tile_n * shape.team_n);
-  const uint32_t rows = tl_gemm_at_most(shape.swapped ? tl_gemm_ceil_div(class->m, down * shape.team_m) : class->m, tile_m);
+  const uint32_t rows = tl_gemm_at_most(
+      shape.swapped ? tl_gemm_ceil_div(class->m, down * shape.team_m) : class->m, tile_m);
   const uint32_t columns = tl_gemm_at_most(class->n, tile_n) << (work->gating != 0);
   const uint32_t m_lines = shape.swapped ? columns : rows;
   const uint32_t consumers = tl_gemm_at_most(tl_gemm_ceil_div(m_lines, SLICE), shape.consumers);
-  return (tiles){class->count * (float)down * (float)along,
-                 (float)tl_gemm_ceil_div(tl_gemm_ceil_div(class->k, TL_HOPPER_K), shape.splits),
-                 (float)m_lines,
-                 (float)tl_hopper_width(shape.swapped ? rows : columns, work->a_mn_major || work->b_mn_major),
-                 (float)(consumers * shape.slices)};
+  return (tiles){
+      class->count * (float)down * (float)along,
+      (float)tl_gemm_ceil_div(tl_gemm_ceil_div(class->k, TL_HOPPER_K), shape.splits),
+      (float)m_lines,
+      (float)tl_hopper_width(shape.swapped ? rows : columns, work->a_mn_major || work->b_mn_major),
+      (float)(consumers * shape.slices)};
 }
 
 // The lines of a k-tile that a block itself fetches from L2.
@@ -38,28 +41,34 @@ static float own_lines(tiles each, tl_hopper_shape shape) {
 }
 
 // `load` is the blocks at work for each multiprocessor.
-static float k_tile_time(const tl_hopper_costs *costs, tiles each, tl_hopper_shape shape, float load,
-                         uint32_t ring) {
+static float k_tile_time(const tl_hopper_costs *costs, tiles each, tl_hopper_shape shape,
+                         float load, uint32_t ring) {
   const float neighbours = load > 1 ? 2 : 1, lines = each.m_lines + each.width;
   const float mma = costs->mma * each.slices * each.width;
-  const float shared = costs->shared_read * each.slices * (SLICE + each.width) + costs->shared_write * lines;
+  const float shared =
+      costs->shared_read * each.slices * (SLICE + each.width) + costs->shared_write * lines;
   const float latency = costs->latency + (shape.team_m * shape.team_n > 1 ? costs->multicast : 0);
-  const float busy = fmaxf(mma, shared) * neighbours + (each.slices * neighbours <= (float)shape.slices ? costs->lone_consumer : 0);
+  const float busy = fmaxf(mma, shared) * neighbours +
+                     (each.slices * neighbours <= (float)shape.slices ? costs->lone_consumer : 0);
   return fourth_root(fourth(busy) + fourth(costs->step * (float)shape.slices) +
                      fourth(costs->port * lines * neighbours) +
-                     fourth(costs->l2 * own_lines(each, shape) * load) + fourth(latency / (float)(ring - 1)));
+                     fourth(costs->l2 * own_lines(each, shape) * load) +
+                     fourth(latency / (float)(ring - 1)));
 }
 
 static float tile_ends(const tl_hopper_costs *costs, tiles each, tl_hopper_shape shape) {
   const float owned = each.width / (float)shape.splits;
   const float by_tma = floorf(owned / SLICE) * floorf(each.m_lines / SLICE) * SLICE;
   const float stored = owned * each.m_lines / SLICE;
-  const float sums = shape.splits > 1 ? costs->split + costs->split_line * each.slices * each.width : 0;
+  const float sums =
+      shape.splits > 1 ? costs->split + costs->split_line * each.slices * each.width : 0;
   return costs->tile + costs->store * stored + costs->store_by_hand * (stored - by_tma) + sums;
 }
 
 static float launch_time(const tl_hopper_costs *costs, tl_hopper_shape shape) {
-  return (shape.doubled ? costs->doubled_launch : shape.small ? costs->small_launch : costs->large_launch) +
+  return (shape.doubled ? costs->doubled_launch
+          : shape.small ? costs->small_launch
+                        : costs->large_launch) +
          (tl_hopper_shape_blocks(shape) > 1 ? costs->pair : 0);
 }
 
@@ -68,7 +77,8 @@ static float megabytes(const tl_hopper_work *work, const tl_hopper_class *class)
   return 2e-6F * class->count * ((work->gating ? 2 : 1) * n * k + m * (n + k));
 }
 
-float tl_hopper_estimate(const tl_hopper_card *card, const tl_hopper_work *work, tl_hopper_shape shape) {
+float tl_hopper_estimate(const tl_hopper_card *card, const tl_hopper_work *work,
+                         tl_hopper_shape shape) {
   const uint32_t blocks = tl_hopper_shape_blocks(shape);
   if (blocks > TL_HOPPER_MAX_CLUSTER) {
     return INFINITY;
@@ -80,8 +90,10 @@ float tl_hopper_estimate(const tl_hopper_card *card, const tl_hopper_work *work,
     count += classes[i].count;
   }
   const float slots = (float)card->clusters[shape.doubled][blocks];
+  // The counts of groups and of mixed sizes are guesses, so a shape must also suit more tiles.
   const uint32_t ring = tl_hopper_ring_size(card, work, shape, count <= slots);
-  if (!ring || (shape.splits > 1 && count > slots)) {
+  if (!ring || !tl_hopper_ring_size(card, work, shape, shape.splits > 1) ||
+      (shape.splits > 1 && count > slots)) {
     return INFINITY;
   }
   const tl_hopper_costs *costs = &card->tuning->costs;
@@ -89,12 +101,14 @@ float tl_hopper_estimate(const tl_hopper_card *card, const tl_hopper_work *work,
   float total = 0, longest = 0, ends = 0, power = 0, traffic = 0;
   for (uint32_t i = 0; i < work->class_count; i++) {
     const tiles each = classes[i];
-    const float loop = each.k_tiles * k_tile_time(costs, each, shape, fminf(count, slots) * share, ring);
+    const float loop =
+        each.k_tiles * k_tile_time(costs, each, shape, fminf(count, slots) * share, ring);
     total += each.count * loop;
     longest = fmaxf(longest, loop);
     ends += each.count * tile_ends(costs, each, shape);
     power += each.count * each.k_tiles * share *
-             (costs->mma_power * costs->mma * each.slices * each.width + costs->l2_power * costs->l2 * own_lines(each, shape));
+             (costs->mma_power * costs->mma * each.slices * each.width +
+              costs->l2_power * costs->l2 * own_lines(each, shape));
     traffic += megabytes(work, &work->classes[i]);
   }
   // The counts of groups are a guess, so the last wave is half full on average.
@@ -102,6 +116,8 @@ float tl_hopper_estimate(const tl_hopper_card *card, const tl_hopper_work *work,
   const float waves = work->groups > 1 && exact > 1 ? exact + 0.5F : ceilf(exact);
   const float loops = fmaxf(longest, total / count * waves) + power;
   const float bare = shape.doubled ? 1 + (waves - 1) * costs->doubled_tile : waves;
-  const float time = fourth_root(fourth(loops) + fourth(costs->memory * traffic)) + ends / count * bare;
-  return launch_time(costs, shape) + time * (shape.small && blocks > 2 ? 1 + costs->large_cluster : 1);
+  const float time =
+      fourth_root(fourth(loops) + fourth(costs->memory * traffic)) + ends / count * bare;
+  return launch_time(costs, shape) +
+         time * (shape.small && blocks > 2 ? 1 + costs->large_cluster : 1);
 }

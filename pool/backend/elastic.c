@@ -55,6 +55,7 @@ static void spare_from_heap(tl_heap *heap, size_t wanted) {
                      tl_heap_cut_pages(heap, pages->page_bytes, wanted - pages->spare,
                                        &idle.address, &idle.size);) {
     tl_pages_free(pages, idle, &uses, false);
+    heap->gave_memory = true;
   }
   tl_spin_unlock(&heap->lock);
 }
@@ -248,7 +249,7 @@ void tl_elastic_await(tl_pool *pool, tl_span span) {
   tl_fences_clear(&uses);
 }
 
-static tl_status trim(tl_pool *pool, uint64_t keep_bytes) {
+static tl_status trim_pages(tl_pool *pool, uint64_t keep_bytes) {
   tl_pages *pages = &pool->elastic->pages;
   const size_t keep = keep_bytes / pages->page_bytes;
   tl_elastic_sweep(pool);
@@ -267,6 +268,18 @@ static tl_status trim(tl_pool *pool, uint64_t keep_bytes) {
   return TL_OK;
 }
 
+// It drops the lock to wait, so it counts as in transit, which keeps a sleep from starting.
+static tl_status trim(tl_pool *pool, uint64_t keep_bytes) {
+  if (pool->elastic->copying) {
+    return TL_OK;
+  }
+  ++pool->in_transit;
+  const tl_status status = trim_pages(pool, keep_bytes);
+  --pool->in_transit;
+  pthread_cond_broadcast(&pool->arrived);
+  return status;
+}
+
 // ---- The backend ----
 
 static tl_status add_stats(tl_pool *pool, bool resets_peak, tl_pool_stats *stats) {
@@ -274,9 +287,10 @@ static tl_status add_stats(tl_pool *pool, bool resets_peak, tl_pool_stats *stats
   const tl_pages *pages = &pool->elastic->pages;
   stats->cached_bytes += pages->spare * pages->page_bytes;
   stats->peak_cached_bytes = tl_max(stats->peak_cached_bytes, stats->cached_bytes);
-  // A pool that is falling asleep still has its memory, and a sleep takes that of all pages at
-  // once.
-  stats->reserved_bytes = pages->count && !pages->items[0].mapped ? 0 : stats->reserved_bytes;
+  // Unless they are being copied, all pages have their memory or none does.
+  if (!pool->elastic->copying && pages->count && !pages->items[0].mapped) {
+    stats->reserved_bytes = 0;
+  }
   stats->page_bytes = pages->page_bytes;
   stats->moved_pages = pages->moved;
   stats->saved_bytes = tl_sleep_saved_bytes(pool);

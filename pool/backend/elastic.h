@@ -15,6 +15,7 @@ typedef struct tl_backup tl_backup;
 typedef struct tl_elastic {
   tl_pages pages;
   bool has_soft_limit;
+  bool copying;     // A sleep or a wake is at work on the pages, without the lock.
   tl_span *ranges;  // For slabs. A second is reserved only if the first has no gap for a request.
   size_t range_count, range_capacity;
   tl_dlist growables;

@@ -283,6 +283,12 @@ static void commit(backing *work) {
 
 tl_status tl_pages_back(tl_pages *pages, tl_span span, size_t most_new, tl_lane *lane,
                         tl_fences *earlier_uses) {
+  EACH_PAGE_OF(span, pages, i) {
+    if (tl_fences_are_behind_capture(&pages->items[i].uses)) {
+      return TL_FAIL(TL_OUT_OF_MEMORY,
+                     "the idle pages were last used on a stream that is being captured");
+    }
+  }
   backing work = {pages, span, lane, .count = span.size / pages->page_bytes};
   TL_TRY(TL_RESERVE(pages->items, pages->capacity, pages->count + work.count));
   if (!(work.slots = tl_calloc(work.count, sizeof *work.slots))) {

@@ -103,9 +103,8 @@ static size_t piece_at(const tl_pool *pool, size_t first) {
 }
 
 // Copies every page to the host or, once it has memory again, back.
-static tl_status issue_pieces(tl_pool *pool, tl_lane *lane, bool waking) {
+static tl_status issue_pieces(tl_pool *pool, const tl_backup *backup, tl_lane *lane, bool waking) {
   tl_pages *pages = &pool->elastic->pages;
-  const tl_backup *backup = pool->elastic->backup;
   for (size_t first = 0, count = 0; first < pages->count; first += count) {
     count = piece_at(pool, first);
     tl_page *page = &pages->items[first];
@@ -122,11 +121,11 @@ static tl_status issue_pieces(tl_pool *pool, tl_lane *lane, bool waking) {
   return TL_OK;
 }
 
-static tl_status move_contents(tl_pool *pool, bool waking) {
+static tl_status move_contents(tl_pool *pool, const tl_backup *backup, bool waking) {
   tl_lane *lane = NULL;
   TL_TRY(tl_lanes_acquire(pool->lanes, pool->lanes->context->caps.lowest_priority, &lane));
   tl_error *error = NULL;
-  const tl_status status = issue_pieces(pool, lane, waking);
+  const tl_status status = issue_pieces(pool, backup, lane, waking);
   if (status != TL_OK) {
     error = tl_error_capture(status);
   }
@@ -137,25 +136,37 @@ static tl_status move_contents(tl_pool *pool, bool waking) {
   return result;
 }
 
+// These take seconds, so the pool's lock is dropped. Allocs are refused, and trims keep away.
+static void begin_copying(tl_pool *pool) {
+  pool->elastic->copying = true;
+  tl_mutex_unlock(&pool->lock);
+}
+
+static void end_copying(tl_pool *pool) {
+  tl_mutex_lock(&pool->lock);
+  pool->elastic->copying = false;
+}
+
 static tl_status save(tl_pool *pool) {
   tl_elastic *elastic = pool->elastic;
   tl_context *context = pool->lanes->context;
-  if (!(elastic->backup = tl_calloc(1, sizeof *elastic->backup))) {
+  tl_backup *backup = tl_calloc(1, sizeof *backup);
+  if (!backup) {
     return TL_NO_HOST_MEMORY("a sleeping pool");
   }
-  const uint64_t size = elastic->pages.count * elastic->pages.page_bytes;
-  void *bytes = NULL;
-  tl_status status = TL_CU(context, mem_host_alloc, &bytes, size, 0);
-  if (status == TL_OK) {
-    *elastic->backup = (tl_backup){.bytes = bytes, .size = size};
-    status = move_contents(pool, false);
-  }
+  const uint64_t size = backup->size = elastic->pages.count * elastic->pages.page_bytes;
+  begin_copying(pool);
+  tl_status status = TL_CU(context, mem_host_alloc, (void **)&backup->bytes, size, 0);
+  status = status == TL_OK ? move_contents(pool, backup, false) : status;
   if (status != TL_OK) {
-    free_backup(context, elastic->backup);
-    elastic->backup = NULL;
+    free_backup(context, backup);
+  }
+  end_copying(pool);
+  if (status != TL_OK) {
     return TL_FAIL(status, "the pool '%s' cannot keep its %" PRIu64 " bytes, and stays awake: %s",
                    pool->label, size, tl_last_error());
   }
+  elastic->backup = backup;
   return TL_OK;
 }
 
@@ -166,8 +177,12 @@ static tl_status save(tl_pool *pool) {
 static tl_status drop_idle_pages(tl_pool *pool) {
   const tl_pages *pages = &pool->elastic->pages;
   do {
+    while (pool->in_transit) {
+      pthread_cond_wait(&pool->arrived, &pool->lock);
+    }
     TL_TRY(pool->backend->trim(pool, 0));
-  } while (pages->count > pages->used && tl_lanes_check_captures(pool->lanes) == TL_OK);
+  } while ((pool->in_transit || pages->count > pages->used) &&
+           tl_lanes_check_captures(pool->lanes) == TL_OK);
   TL_TRY(pages->count > pages->used ? TL_INVALID_STATE : TL_OK);
   return tl_context_check(pages->context);
 }
@@ -230,7 +245,9 @@ tl_status tl_pool_sleep(tl_pool *pool, tl_sleep_mode mode) {
 
 static tl_status restore(tl_pool *pool) {
   TL_TRY(drop_idle_pages(pool));
-  const tl_status status = move_contents(pool, true);
+  begin_copying(pool);
+  const tl_status status = move_contents(pool, pool->elastic->backup, true);
+  end_copying(pool);
   if (status != TL_OK) {
     tl_pages_evict(&pool->elastic->pages);
   }

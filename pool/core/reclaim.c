@@ -112,7 +112,7 @@ static tl_status check_possible(tl_pool *pool, uint64_t size) {
   return tl_pool_out_of_memory(pool, size);
 }
 
-tl_status tl_pool_reclaim(tl_request *request) {
+static tl_status climb(tl_request *request) {
   // The cheapest remedies come first. Each rung looks for a free block, and then tries to grow.
   static const struct {
     bool trims_every_pool;
@@ -139,4 +139,24 @@ tl_status tl_pool_reclaim(tl_request *request) {
     }
   }
   return tl_pool_out_of_memory(pool, request->size);
+}
+
+// Once a capture has begun, no fence of its stream can be recorded, and the memory behind one would
+// be out of reach.
+static void record_gifts(tl_pool *pool) {
+  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+    const bool due = heap->gave_memory && heap->lane->capturable;
+    heap->gave_memory = false;
+    if (due && !tl_lane_is_captured(heap->lane)) {
+      tl_pool_begin_transit(pool);
+      (void)tl_fence_record(tl_lane_fence(heap->lane));
+      tl_pool_end_transit(pool);
+    }
+  }
+}
+
+tl_status tl_pool_reclaim(tl_request *request) {
+  const tl_status status = climb(request);
+  record_gifts(request->heap->pool);
+  return status;
 }

@@ -42,6 +42,7 @@ struct tl_heap {
   tl_size_class medium_class;              // TL_LARGE if medium blocks share the large ones' slabs.
   tl_heap *next;                           // In its pool.
   uint64_t returns, synchronised_returns;  // Of slabs, in stream order. Guarded by the pool's lock.
+  bool gave_memory;  // To other heaps, behind a fence that may not be recorded yet. Likewise.
 
   // Guards the rest. Other threads take it only to free one of its blocks, or when memory is short.
   tl_spinlock lock;

@@ -6,36 +6,52 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/math.h"
 
+// Addresses that jemalloc has been given. They have memory only while they are pinned.
 typedef struct extent {
   char *memory;
   size_t size;
+  bool pinned;
 } extent;
 
 struct tl_arena {
   extent_hooks_t hooks;  // First, so that a hook can find the arena.
   tl_context *context;
   unsigned index;
-  uint64_t limit, pinned_bytes;
-  extent *registrations;
+  uint64_t limit, extent_bytes, pinned_bytes;
+  extent *extents;
   size_t count, capacity;
 };
 
-tl_status tl_pin_new(tl_context *context, size_t size, void **out_memory) {
+// jemalloc never gives back the addresses of a destroyed arena's records, so empty arenas are kept
+// for reuse.
+static tl_arena *_Atomic idle_arenas[16];
+
+static void *map(void *address, size_t size, bool with_memory) {
   // Registering memory that has been touched is several times faster.
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED : 0) |
+                    (with_memory ? MAP_POPULATE : MAP_NORESERVE);
   void *memory =
-      mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-  if (memory == MAP_FAILED) {
-    return TL_FAIL(TL_OUT_OF_MEMORY, "out of host memory for %zu pinned bytes", size);
-  }
-  const tl_status status =
-      TL_CU(context, mem_host_register, memory, size, CU_MEMHOSTREGISTER_DEVICEMAP);
-  if (status != TL_OK) {
+      mmap(address, size, with_memory ? PROT_READ | PROT_WRITE : PROT_NONE, flags, -1, 0);
+  return memory == MAP_FAILED ? NULL : memory;
+}
+
+// `memory` is from map(), and so may be NULL.
+static tl_status pin(tl_context *context, void *memory, size_t size) {
+  return memory ? TL_CU(context, mem_host_register, memory, size, CU_MEMHOSTREGISTER_DEVICEMAP)
+                : TL_FAIL(TL_OUT_OF_MEMORY, "out of host memory for %zu pinned bytes", size);
+}
+
+tl_status tl_pin_new(tl_context *context, size_t size, void **out_memory) {
+  void *memory = map(NULL, size, true);
+  const tl_status status = pin(context, memory, size);
+  if (status == TL_OK) {
+    *out_memory = memory;
+  } else if (memory) {
     munmap(memory, size);
-    return status;
   }
-  *out_memory = memory;
-  return TL_OK;
+  return status;
 }
 
 void tl_pin_delete(tl_context *context, void *memory, size_t size) {
@@ -47,15 +63,16 @@ static void *alloc_extent(extent_hooks_t *hooks, void *address, size_t size, siz
                           bool *zero, bool *commit, unsigned index) {
   (void)index;
   tl_arena *arena = (tl_arena *)hooks;
-  void *memory = NULL;
-  if (address || alignment > (size_t)getpagesize() || size > arena->limit - arena->pinned_bytes ||
-      TL_RESERVE(arena->registrations, arena->capacity, arena->count + 1) != TL_OK ||
-      tl_pin_new(arena->context, size, &memory) != TL_OK) {
+  if (address || alignment > (size_t)getpagesize() || size > arena->limit - arena->extent_bytes ||
+      TL_RESERVE(arena->extents, arena->capacity, arena->count + 1) != TL_OK) {
     return NULL;
   }
-  arena->registrations[arena->count++] = (extent){memory, size};
-  arena->pinned_bytes += size;
-  *zero = *commit = true;
+  char *memory = map(NULL, size, false);
+  if (memory) {
+    arena->extents[arena->count++] = (extent){memory, size, false};
+    arena->extent_bytes += size;
+    *zero = *commit = true;
+  }
   return memory;
 }
 
@@ -72,7 +89,7 @@ static bool merge_extents(extent_hooks_t *hooks, void *first, size_t first_size,
   (void)first, (void)first_size, (void)second_size, (void)committed, (void)index;
   const tl_arena *arena = (const tl_arena *)hooks;
   for (size_t i = 0; i < arena->count; ++i) {
-    if (arena->registrations[i].memory == second) {
+    if (arena->extents[i].memory == second) {
       return true;
     }
   }
@@ -85,7 +102,33 @@ static int control(unsigned index, const char *name, void *value, size_t size) {
   return localmallctl(path, NULL, NULL, value, size);
 }
 
+static void destroy(tl_arena *arena) {
+  (void)control(arena->index, "destroy", NULL, 0);
+  for (size_t i = 0; i < arena->count; ++i) {
+    munmap(arena->extents[i].memory, arena->extents[i].size);
+  }
+  tl_free(arena->extents);
+  tl_free(arena);
+}
+
+static tl_arena *take_idle(uint64_t limit) {
+  for (size_t i = 0; i < TL_COUNT_OF(idle_arenas); ++i) {
+    tl_arena *arena = atomic_exchange(&idle_arenas[i], NULL);
+    if (arena && arena->limit == limit) {
+      return arena;
+    }
+    if (arena && !atomic_compare_exchange_strong(&idle_arenas[i], &(tl_arena *){NULL}, arena)) {
+      destroy(arena);
+    }
+  }
+  return NULL;
+}
+
 tl_status tl_arena_create(tl_context *context, uint64_t limit, tl_arena **out_arena) {
+  if ((*out_arena = take_idle(limit))) {
+    (*out_arena)->context = context;
+    return TL_OK;
+  }
   tl_arena *arena = tl_calloc(1, sizeof *arena);
   if (!arena) {
     return TL_NO_HOST_MEMORY("the staging arena");
@@ -117,12 +160,21 @@ void tl_arena_destroy(tl_arena *arena) {
   if (!arena) {
     return;
   }
-  (void)control(arena->index, "destroy", NULL, 0);
-  for (size_t i = 0; i < arena->count; ++i) {
-    tl_pin_delete(arena->context, arena->registrations[i].memory, arena->registrations[i].size);
+  (void)control(arena->index, "reset", NULL, 0);
+  for (extent *each = arena->extents; each < arena->extents + arena->count; ++each) {
+    if (each->pinned) {
+      TL_CU_UNDO(arena->context, mem_host_unregister, each->memory);
+      (void)map(each->memory, each->size, false);
+    }
+    each->pinned = false;
   }
-  tl_free(arena->registrations);
-  tl_free(arena);
+  arena->pinned_bytes = 0;
+  for (size_t i = 0; i < TL_COUNT_OF(idle_arenas) && arena; ++i) {
+    arena = atomic_exchange(&idle_arenas[i], arena);
+  }
+  if (arena) {
+    destroy(arena);
+  }
 }
 
 // A thread cache would hand out memory from other arenas.
@@ -131,7 +183,22 @@ static int flags(const tl_arena *arena) {
 }
 
 void *tl_arena_alloc(tl_arena *arena, size_t size) {
-  return localmallocx(size, flags(arena) | MALLOCX_ALIGN(64));
+  char *block = localmallocx(size, flags(arena) | MALLOCX_ALIGN(64));
+  extent *home = arena->extents;
+  while (block && (uintptr_t)block - (uintptr_t)home->memory >= home->size) {
+    ++home;
+  }
+  if (!block || home->pinned) {
+    return block;
+  }
+  if (pin(arena->context, map(home->memory, home->size, true), home->size) != TL_OK) {
+    (void)map(home->memory, home->size, false);
+    tl_arena_free(arena, block);
+    return NULL;
+  }
+  home->pinned = true;
+  arena->pinned_bytes += home->size;
+  return block;
 }
 
 void tl_arena_free(tl_arena *arena, void *block) { localdallocx(block, flags(arena)); }

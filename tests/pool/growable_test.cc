@@ -223,15 +223,16 @@ TEST_P(Growing, ARangeToTheEndStandsForTheCurrentSize) {
 TEST_P(EmulatedGrowing, ATransferThatIsUnderWayKeepsItsPages) {
   const Pool pool = NewElasticPool(device, 2);
   const Buffer cache = Growable(pool, q1, kMost, 2 * kPage);
-  Write(Seam(cache), Filled(128, 1));
+  const Buffer seam = ViewOf(cache, kPage - 64, kStaged);
+  Write(seam, Filled(kStaged, 1));
   Bytes seen;
   Hold hold(q2);
-  Submit(q2, NewList().Slow().Download(seen, Seam(cache)));
+  Submit(q2, NewList().Slow().Download(seen, seam));
   ASSERT_OK(tl_queue_resize(q1, cache, 0));
   EXPECT_EQ(TrimTo(pool, 0), 0U);
   hold.Release();
   Finish(q2);
-  EXPECT_BYTES(seen, Filled(128, 1));
+  EXPECT_BYTES(seen, Filled(kStaged, 1));
   EXPECT_EQ(TrimTo(pool, 0), 2 * kPage);
 }
 

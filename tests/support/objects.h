@@ -17,6 +17,9 @@ namespace tl::test {
 constexpr uint64_t kMillisecond = 1'000'000;
 constexpr uint64_t kSlow = 3 * kMillisecond;
 
+// A download of this size goes through the copy threads.
+constexpr uint64_t kStaged = 65 * kKiB;
+
 // Only a hang takes this long: 20 seconds, or TIDELINE_TEST_WAIT_SECONDS for a slow tool.
 extern const uint64_t kTimeout;
 

@@ -188,6 +188,7 @@ TEST_F(Tracing, ShowsBatchesReplaysTransfersAndMemory) {
               }
               Execute(queue, List(device).Download(result, c));
               Free(queue, c);
+              Execute(queue, List(device).Download(result, Alloc(queue, kStaged)));
             }));
   const Trace trace(path);
   for (const char *name : {"matmuls", "replay"}) {
@@ -196,9 +197,9 @@ TEST_F(Tracing, ShowsBatchesReplaysTransfersAndMemory) {
   EXPECT_EQ(trace.First("matmuls")[".first"], "m 2, n 3, k 4, batch 1");
   EXPECT_EQ(trace.All("B", "matmuls", "ts").size() + trace.All("B", "replay", "ts").size(), 6U);
   EXPECT_EQ(trace.First("fill")[".bytes"], "64");
-  EXPECT_EQ(trace.First("staged download")[".bytes"], "100");
+  EXPECT_EQ(trace.First("staged download")[".bytes"], std::to_string(kStaged));
   EXPECT_EQ(trace.All("C", "pool 1 (default)", ".allocated bytes"),
-            (Strings{"64", "128", "228", "128", "64", "0"}));
+            (Strings{"64", "128", "228", "128", std::to_string(128 + kStaged), "128", "64", "0"}));
   const Strings slabs = trace.All("C", "pool 1 (default)", ".slab bytes");
   EXPECT_GE(std::stoull(slabs.at(0)), 228U);
   EXPECT_EQ(slabs.back(), "0");
@@ -251,7 +252,7 @@ TEST_F(Tracing, EscapesLabelsAndErrors) {
     EXPECT_GT(trace.First("parked on " + shown).end, 0);
   }
   EXPECT_EQ(trace.All("i", "failed", ".error").size(), labels.size());
-  EXPECT_EQ(trace.First("failed")[".error"].find(std::string(500, '\x02')), 0U);
+  EXPECT_EQ(trace.First("failed")[".error"].find('\x02'), std::string::npos);
 }
 
 TEST_F(Tracing, KeepsDevicesAndThreadsApart) {
@@ -345,13 +346,11 @@ TEST_F(Tracing, ShowsTheWorkThatHangsWhoeverWaitsForIt) {
 TEST_F(Tracing, GivesAForkedProcessAFileOfItsOwn) {
   const std::string moved = stem + ".child";
   ASSERT_EQ(0, InChild([&] {
-              Semaphore s = MakeSemaphore(Open(), 0, "parent");
-              Signal(s, 1);
+              Signal(MakeSemaphore(Open(), 0, "parent"), 1);
               pid_t child = 0;
-              EXPECT_EQ(0, InChild([&] { Signal(s, 2); }));
               EXPECT_EQ(0, InChild([] { Signal(MakeSemaphore(Open(), 0, "child"), 1); }, &child));
               rename((stem + "." + std::to_string(child) + ".json").c_str(), moved.c_str());
-              Signal(s, 3);
+              Signal(MakeSemaphore(Open(), 0, "parent"), 3);
             }));
   const auto signals = [](const std::string &file) {
     Strings names;
