@@ -7,6 +7,10 @@ tl_shared_images(
         "//kernels/experts:portable",
         "//kernels/hopper:bf16",
         "//kernels/hopper:f16",
+        "//kernels/hopper:packed_bf16",
+        "//kernels/hopper:packed_f16",
+        "//kernels/narrow:native",
+        "//kernels/narrow:portable",
         "//kernels/tiled:bf16",
         "//kernels/tiled:f16",
         "//kernels/tiled:f32",
@@ -32,6 +36,7 @@ tl_library(
     deps = [
         "//kernels/experts",
         "//kernels/hopper",
+        "//kernels/narrow",
         "//kernels/plan",
         "//kernels/tiled",
         "//kernels/utility",

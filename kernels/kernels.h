@@ -3,6 +3,7 @@
 #define KERNELS_KERNELS_H_
 
 #include "kernels/experts/experts.h"
+#include "kernels/narrow/narrow.h"
 #include "kernels/plan/batch.h"
 #include "kernels/utility/utility.h"
 

@@ -22,7 +22,8 @@ static const tl_family *const by_id[] = {[TL_KERNELS_HOPPER] = &tl_hopper_family
 _Static_assert(TL_COUNT_OF(automatic) < TL_MOST_FAMILIES, "a forced family may come before them");
 
 static bool is_complete(const tl_kernels *kernels) {
-  const tl_family *last = kernels->family_count ? kernels->families[kernels->family_count - 1].family : NULL;
+  const tl_family *last =
+      kernels->family_count ? kernels->families[kernels->family_count - 1].family : NULL;
   return last && !last->takes && !last->only_plain;
 }
 
@@ -53,7 +54,8 @@ static tl_status add_family(tl_kernels *kernels, const tl_family *family, bool f
   return status;
 }
 
-#define APPEND(text, ...) (void)snprintf((text) + strlen(text), sizeof(text) - strlen(text), __VA_ARGS__)
+#define APPEND(text, ...) \
+  (void)snprintf((text) + strlen(text), sizeof(text) - strlen(text), __VA_ARGS__)
 
 static void explain(tl_kernels *kernels, const char *refusals) {
   for (size_t i = 0; i < kernels->family_count; i++) {
@@ -65,8 +67,8 @@ static void explain(tl_kernels *kernels, const char *refusals) {
     APPEND(kernels->reason, ": chosen for each matmul, from those that sm_%u can run",
            kernels->context->caps.compute_capability);
   } else {
-    APPEND(kernels->reason, ": the others need sm_%d and a driver for CUDA %d", TL_NVCC_MIN_CAPABILITY,
-           TL_NVCC_MIN_DRIVER / 1000);
+    APPEND(kernels->reason, ": the others need sm_%d and a driver for CUDA %d",
+           TL_NVCC_MIN_CAPABILITY, TL_NVCC_MIN_DRIVER / 1000);
   }
   APPEND(kernels->reason, "%s", refusals);
 }
@@ -93,7 +95,8 @@ static tl_status load_families(tl_kernels *kernels, const tl_family *forced) {
 }
 
 // Loads nvcc's image if the device has any of those, and otherwise clang's.
-static tl_status load_either(tl_kernels *kernels, tl_status (*load)(tl_kernels *kernels, bool portable)) {
+static tl_status load_either(tl_kernels *kernels,
+                             tl_status (*load)(tl_kernels *kernels, bool portable)) {
   const bool portable = kernels->families[0].family == &tl_portable_family;
   const tl_status status = load(kernels, portable);
   return status == TL_UNSUPPORTED && !portable ? load(kernels, true) : status;
@@ -102,7 +105,8 @@ static tl_status load_either(tl_kernels *kernels, tl_status (*load)(tl_kernels *
 static tl_status load_all(tl_kernels *kernels, tl_kernel_family forced) {
   TL_TRY(load_families(kernels, by_id[forced]));
   TL_TRY(load_either(kernels, tl_kernels_load_utility));
-  return load_either(kernels, tl_kernels_load_experts);
+  TL_TRY(load_either(kernels, tl_kernels_load_experts));
+  return load_either(kernels, tl_kernels_load_narrow);
 }
 
 const char *tl_kernels_reason(const tl_kernels *kernels) { return kernels->reason; }
@@ -136,6 +140,7 @@ void tl_kernels_unload(tl_kernels *kernels) {
     tl_context_enter_to_clean_up(kernels->context, &scope);
     tl_module_unload(kernels->context, kernels->utility);
     tl_module_unload(kernels->context, kernels->experts);
+    tl_module_unload(kernels->context, kernels->narrow);
     for (size_t i = 0; i < kernels->family_count; i++) {
       unload_family(kernels->context, &kernels->families[i]);
     }

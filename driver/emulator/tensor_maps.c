@@ -12,7 +12,7 @@ static uint32_t element_bytes(CUtensorMapDataType type) {
   if (type == CU_TENSOR_MAP_DATA_TYPE_FLOAT16 || type == CU_TENSOR_MAP_DATA_TYPE_BFLOAT16) {
     return 2;
   }
-  return type == CU_TENSOR_MAP_DATA_TYPE_FLOAT32 ? 4 : 0;
+  return type == CU_TENSOR_MAP_DATA_TYPE_FLOAT32 ? 4 : type == CU_TENSOR_MAP_DATA_TYPE_UINT8;
 }
 
 static CUresult check_dimension(const tl_twin_tensor_map *map, uint32_t i) {

@@ -56,6 +56,9 @@ typedef struct tl_experts {
   // anything.
   tl_buffer *scratch;
   uint64_t scratch_offset;
+
+  // Of projections whose experts are packed one after another, as for a matmul.
+  tl_packing up_packing, down_packing;
 } tl_experts;
 
 // A SwiGLU layer of one type with int32 ids and f32 routing weights. Each expert's weights are
@@ -68,6 +71,7 @@ static inline tl_experts tl_experts_make(tl_type type, uint64_t tokens, uint64_t
   const tl_matrix stack = {NULL, 0, 0, 0, type, TL_TRANSPOSED};
   const tl_bias none = {NULL, 0, type, 0};
   const tl_gate gate = {TL_GATE_CONCATENATED, 0.0F, 0.0F, 0};
+  const tl_packing plain = {TL_WEIGHTS_PLAIN, type, 0, 0};
   const tl_experts layer = {sizeof(tl_experts),
                             tokens,
                             hidden,
@@ -86,7 +90,9 @@ static inline tl_experts tl_experts_make(tl_type type, uint64_t tokens, uint64_t
                             0,
                             gate,
                             NULL,
-                            0};
+                            0,
+                            plain,
+                            plain};
   return layer;
 }
 

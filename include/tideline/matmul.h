@@ -9,6 +9,7 @@ typedef enum tl_type {
   TL_F32 = 0,
   TL_F16 = 1,
   TL_BF16 = 2,
+  TL_F8 = 3,  // e4m3. Only for an A that has scales, and whose B is packed for it.
 } tl_type;
 
 typedef enum tl_layout {
@@ -79,6 +80,42 @@ typedef struct tl_row_groups {
   uint64_t bias_stride;  // Elements from one group's bias to the next's, below 2^31. 0 shares one.
 } tl_row_groups;
 
+typedef enum tl_weight_format {
+  TL_WEIGHTS_PLAIN = 0,  // Not packed.
+  TL_WEIGHTS_INT4 = 1,   // scale * (code - zero point)
+  TL_WEIGHTS_MXFP4 = 2,  // e2m1, times a power of two.
+  TL_WEIGHTS_FP8 = 3,    // e4m3, times a scale.
+} tl_weight_format;
+
+typedef enum tl_packing_flags {
+  TL_PACKING_ZERO_POINTS = 1 << 0,  // Of int4. Without it, they are all 8.
+} tl_packing_flags;
+
+// Says how narrow weights were packed: see narrow.h. A weight with a scale for its group is rounded
+// to a 16-bit `type`, and so is an int4 group's scale. Any other is exact.
+typedef struct tl_packing {
+  tl_weight_format format;
+  tl_type type;  // Of A: f16 or bf16, or for FP8 weights also TL_F8.
+  // The k that share a scale, or 0 for all: 32, 64, 128 or 0 for int4, and 32 for MXFP4. For FP8 it
+  // is 128, which means blocks of 128 x 128, or 0.
+  uint32_t group_size;
+  uint32_t flags;  // tl_packing_flags
+} tl_packing;
+
+typedef enum tl_scaling {
+  TL_SCALE_TENSOR = 0,  // One for all.
+  TL_SCALE_ROW = 1,     // [m]
+  TL_SCALE_BLOCK = 2,   // [m,ceil(k/128)]
+} tl_scaling;
+
+// The f32 that an FP8 A is multiplied by.
+typedef struct tl_scales {
+  tl_buffer *buffer;
+  uint64_t offset;  // In bytes; a multiple of 4.
+  tl_scaling scaling;
+  uint32_t reserved;  // 0.
+} tl_scales;
+
 // A and B have one type. C has that type or f32, and overlaps no input, nor itself. C is not
 // read when beta is 0; A and B are not read when alpha or k is 0. m, n, k and batch are below 2^31.
 typedef struct tl_matmul {
@@ -92,6 +129,13 @@ typedef struct tl_matmul {
   uint32_t flags;  // tl_matmul_flags
   tl_gate gate;
   tl_row_groups groups;
+
+  // A packed B starts at a multiple of 16 bytes, and needs a row-major C. Its type, ld and layout
+  // are ignored, and any stride but 0 leads to the next packed matrix.
+  tl_packing packing;
+  // Only for an A of TL_F8, which is row-major, with a batch of 1. C then has any other type, and
+  // the bias has that type or f32.
+  tl_scales a_scales;
 } tl_matmul;
 
 // C[m,n] = A[m,k] * B[k,n] on packed row-major matrices at the start of their buffers. Change the
@@ -104,9 +148,11 @@ static inline tl_matmul tl_matmul_make(tl_type type, uint64_t m, uint64_t n, uin
   const tl_bias none = {NULL, 0, type, 0};
   const tl_gate ungated = {TL_UNGATED, 0.0F, 0.0F, 0};
   const tl_row_groups ungrouped = {NULL, 0, 0, 0};
+  const tl_packing plain = {TL_WEIGHTS_PLAIN, type, 0, 0};
+  const tl_scales unscaled = {NULL, 0, TL_SCALE_TENSOR, 0};
   const tl_matmul matmul = {
-      sizeof(tl_matmul),  m, n,       k,        1, 1.0F, 0.0F, left, right, result, none,
-      TL_ACTIVATION_NONE, 0, ungated, ungrouped};
+      sizeof(tl_matmul),  m, n,       k,         1,     1.0F,    0.0F, left, right, result, none,
+      TL_ACTIVATION_NONE, 0, ungated, ungrouped, plain, unscaled};
   return matmul;
 }
 

@@ -24,6 +24,7 @@
 #include "tideline/list.h"
 #include "tideline/matmul.h"
 #include "tideline/memory.h"
+#include "tideline/narrow.h"
 #include "tideline/queue.h"
 #include "tideline/semaphore.h"
 #include "tideline/status.h"

@@ -46,12 +46,17 @@ TL_INLINE uint32_t bits_of(float value) {
   return bits;
 }
 
+// nvcc 13.0 never finishes inferring the address space of a pointer to a grouped matmul's offsets.
+template <class T>
+TL_INLINE T *opaque_pointer(uint64_t address) {
+  asm("" : "+l"(address));
+  return reinterpret_cast<T *>(address);
+}
+
 // The end offsets of a grouped matmul, or NULL for any other.
 TL_INLINE const int32_t *group_offsets(const tl_gemm_header &header, const char *table) {
-  uint64_t address = header.has_extras ? tl_gemm_extras_of(&header, table)->offsets : 0;
-  // Without this, nvcc 13.0 never finishes inferring the pointer's address space.
-  asm("" : "+l"(address));
-  return reinterpret_cast<const int32_t *>(address);
+  return opaque_pointer<const int32_t>(
+      header.has_extras ? tl_gemm_extras_of(&header, table)->offsets : 0);
 }
 
 // Programmatic dependent launch. A thread waits before it touches anything but its parameter and

@@ -3,24 +3,7 @@
 #ifndef KERNELS_COMMON_TABLE_H_
 #define KERNELS_COMMON_TABLE_H_
 
-#include <stdbool.h>
-#include <stdint.h>
-
-#ifdef __CUDACC__
-#define TL_ON_DEVICE
-#define TL_INLINE __device__ __forceinline__
-#define TL_UNROLL _Pragma("unroll")
-#define TL_TABLE_ALIGNED __align__(16)
-#elif defined(__CUDA__)  // clang, without CUDA's headers.
-#define TL_ON_DEVICE
-#define TL_INLINE __attribute__((device, always_inline)) inline
-#define TL_UNROLL _Pragma("unroll")
-#define TL_TABLE_ALIGNED __attribute__((aligned(16)))
-#else
-#define TL_INLINE static inline
-#define TL_UNROLL
-#define TL_TABLE_ALIGNED
-#endif
+#include "kernels/common/packed.h"
 
 // The fields of tl_gemm_problem.flags. An alignment is three bits: the log2 of a byte count, at
 // most 16, that divides the address of every stored row of that operand, in every batch entry.
@@ -65,24 +48,28 @@ typedef struct tl_gemm_extension {
   uint32_t batch;
 } tl_gemm_extension;
 
-// What only a grouped or a gated matmul needs. Such a one is alone in its table. See tl_gemm.
+// What only a grouped, gated or packed matmul needs. Such a one is alone in its table. See tl_gemm.
 typedef struct tl_gemm_extras {
   uint64_t offsets, rows;
   uint64_t stride_bias;
   uint32_t groups, source_rows;
   float gate_alpha, gate_limit;
+  tl_packed_form packed;
+  // Of an FP8 A: the f32 for a row and a cell is at a_scales + row * row_step + cell * cell_step.
+  uint64_t a_scales;
+  uint32_t a_scales_row_step, a_scales_cell_step;
 } tl_gemm_extras;
 
 // The bits of tl_gemm_header.order: what a launch knows of its neighbours on the stream.
 enum {
-  TL_GEMM_JOINS = 1,    // The launch before it is of the same batch.
-  TL_GEMM_B_READY = 2,  // No launch that can still be running when it starts writes any B.
+  TL_GEMM_JOINS = 1,          // The launch before it is of the same batch.
+  TL_GEMM_B_READY = 2,        // No launch that can still be running when it starts writes any B.
   TL_GEMM_OFFSETS_READY = 4,  // The same for the offsets of a grouped matmul.
 };
 
 // The start of a kernel's only parameter. A table is, in this order: `count` problems, compact or
-// full; their extensions, if `extended`; their biases' addresses, if `biased`; the extras, if it has
-// them; and the problems' first tiles, if `tiles_each` is 0.
+// full; their extensions, if `extended`; their biases' addresses, if `biased`; the extras, if it
+// has them; and the problems' first tiles, if `tiles_each` is 0.
 typedef struct TL_TABLE_ALIGNED tl_gemm_header {
   uint64_t table;  // In device memory; or 0, and the table follows this header.
   uint32_t count;
@@ -142,8 +129,12 @@ TL_INLINE uint32_t tl_gemm_at_least(uint32_t value, uint32_t limit) {
 }
 
 // Both are for values below 2^31.
-TL_INLINE uint32_t tl_gemm_ceil_div(uint32_t value, uint32_t unit) { return (value + unit - 1) / unit; }
-TL_INLINE uint32_t tl_gemm_round_up(uint32_t value, uint32_t unit) { return tl_gemm_ceil_div(value, unit) * unit; }
+TL_INLINE uint32_t tl_gemm_ceil_div(uint32_t value, uint32_t unit) {
+  return (value + unit - 1) / unit;
+}
+TL_INLINE uint32_t tl_gemm_round_up(uint32_t value, uint32_t unit) {
+  return tl_gemm_ceil_div(value, unit) * unit;
+}
 
 TL_INLINE tl_gemm_problem tl_gemm_problem_at(const tl_gemm_header *header, const char *table,
                                              uint32_t index) {

@@ -1,5 +1,5 @@
-// The tile scheduler: from the number of a tile to its problem and its place there. Every family
-// and every twin gets its tiles from tl_tile_place_in(). This file is both C and CUDA C++.
+// The tile scheduler: from the number of a tile to its problem and its place there, for every
+// family and every twin. This file is both C and CUDA C++.
 #ifndef KERNELS_COMMON_TILE_SCHEDULER_H_
 #define KERNELS_COMMON_TILE_SCHEDULER_H_
 
@@ -37,11 +37,11 @@ TL_INLINE uint32_t tl_gemm_search_round(const uint32_t *starts, uint32_t count, 
 }
 
 // The index of the problem that owns `tile`. On the device, whole warps call it with one tile.
-TL_INLINE uint32_t tl_gemm_find(const tl_gemm_header *header, const char *table, uint32_t tile) {
+TL_INLINE uint32_t tl_gemm_search(const tl_gemm_header *header, const uint32_t *starts,
+                                  uint32_t tile) {
   if (header->tiles_each) {
     return tile / header->tiles_each;
   }
-  const uint32_t *starts = (const uint32_t *)(table + tl_gemm_starts_offset(header));
   if (header->count <= 1U << TL_GEMM_PROBE_BITS) {
     return tl_gemm_search_round(starts, header->count, 0, tile);
   }
@@ -56,74 +56,56 @@ TL_INLINE uint32_t tl_gemm_find(const tl_gemm_header *header, const char *table,
   return index;
 }
 
-// How a launch cuts each C into tiles. Tiles are numbered down the columns of a swizzle group,
+TL_INLINE uint32_t tl_gemm_find(const tl_gemm_header *header, const char *table, uint32_t tile) {
+  return tl_gemm_search(header, (const uint32_t *)(table + tl_gemm_starts_offset(header)), tile);
+}
+
+// A problem's C, cut into tiles. They are numbered down the columns of a swizzle group,
 // `swizzle_height` tiles high, so that blocks which run together share operands in L2.
 typedef struct tl_tiling {
-  uint32_t m, n, swizzle_height;
-  uint32_t row_unit;  // Unless it is 0, the rows are dealt evenly, in multiples of this.
+  uint32_t rows, tile_m;
+  uint32_t tiles_m, tiles_n, swizzle_height;
 } tl_tiling;
-
-// The rows from one tile to the next.
-TL_INLINE uint32_t tl_tile_row_step(uint32_t rows, tl_tiling tiling) {
-  const uint32_t tiles = tl_gemm_ceil_div(rows, tiling.m);
-  return tiling.row_unit ? tl_gemm_round_up(tl_gemm_ceil_div(rows, tiles), tiling.row_unit) : tiling.m;
-}
 
 // What a block's walk over the tiles of a grouped matmul keeps. `offsets` is NULL for any other.
 typedef struct tl_tile_walk {
   const int32_t *offsets;
+  uint32_t groups;
   tl_group_cursor cursor;
 } tl_tile_walk;
 
 typedef struct tl_tile_place {
-  tl_gemm_problem problem;
-  tl_gemm_extension extension;  // Zeros if the table has none.
-  uint64_t bias;                // Of the entry, or 0.
-  uint32_t entry, row, column;  // The batch entry or the group, and the tile's first element.
-  uint32_t row_step;
-  uint32_t row_end;  // Of the entry. 0 if a grouped matmul has no such tile.
+  uint32_t entry;            // The batch entry or the group.
+  uint32_t first_row, rows;  // Of the entry. It has none if a grouped matmul has no such tile.
+  uint32_t tiles_m;          // Of the entry.
+  uint32_t down, along;      // The tile's place among them.
 } tl_tile_place;
 
-// `index` is that of the problem that owns the tile.
-TL_INLINE tl_tile_place tl_tile_place_in(const tl_gemm_header *header, const char *table,
-                                         uint32_t index, uint32_t tile_index, tl_tiling tiling,
-                                         tl_tile_walk *walk) {
-  tl_tile_place place = {tl_gemm_problem_at(header, table, index), {0, 0, 0, 0, 0, 0, 0}, 0, 0, 0, 0, 0, 0};
-  if (header->biased) {
-    place.bias = ((const uint64_t *)(table + tl_gemm_biases_offset(header)))[index];
-  }
-  if (header->extended) {
-    place.extension = ((const tl_gemm_extension *)(table + tl_gemm_extensions_offset(header)))[index];
-  }
-  const uint32_t tiles_n = tl_gemm_ceil_div(place.problem.n, tiling.n);
-  uint32_t rows = place.problem.m, rest = tile_index - place.problem.first_tile;
+// `index` counts from the problem's first tile. A division is slow, and most tiles need none.
+TL_INLINE tl_tile_place tl_tile_place_of(tl_tiling tiling, uint32_t index, tl_tile_walk *walk) {
+  tl_tile_place place = {0, 0, tiling.rows, tiling.tiles_m, 0, 0};
   if (walk->offsets) {
-    const tl_gemm_extras *extras = tl_gemm_extras_of(header, table);
-    const tl_groups groups = {walk->offsets, extras->groups, rows, tiling.m, tiles_n};
-    rows = tl_groups_seek(&groups, tile_index, &walk->cursor);
-    if (rows == 0) {
-      return place;
-    }
+    const tl_groups groups = {walk->offsets, walk->groups, tiling.rows, tiling.tile_m,
+                              tiling.tiles_n};
+    place.rows = tl_groups_seek(&groups, index, &walk->cursor);
     place.entry = walk->cursor.group;
-    place.row = walk->cursor.row;
-    place.bias += place.entry * extras->stride_bias * (place.problem.flags & TL_GEMM_F32_BIAS ? 4 : 2);
-    rest = tile_index - walk->cursor.tile;
+    place.first_row = walk->cursor.row;
+    place.tiles_m = place.rows > tiling.tile_m ? tl_gemm_ceil_div(place.rows, tiling.tile_m) : 1;
+    index -= walk->cursor.tile;
+  } else if (index >= tiling.tiles_m * tiling.tiles_n) {
+    place.entry = index / (tiling.tiles_m * tiling.tiles_n);
+    index -= place.entry * tiling.tiles_m * tiling.tiles_n;
   }
-  const uint32_t tiles_m = tl_gemm_ceil_div(rows, tiling.m);
-  if (header->extended && !walk->offsets) {
-    place.entry = rest / (tiles_m * tiles_n);
-    rest -= place.entry * tiles_m * tiles_n;
+  if (place.tiles_m > tiling.swizzle_height) {
+    place.down = index / (tiling.swizzle_height * tiling.tiles_n) * tiling.swizzle_height;
+    index -= place.down * tiling.tiles_n;
   }
-  uint32_t top = 0;
-  if (tiles_m > tiling.swizzle_height) {
-    top = rest / (tiling.swizzle_height * tiles_n) * tiling.swizzle_height;
-    rest -= top * tiles_n;
+  const uint32_t height = tl_gemm_at_most(place.tiles_m - place.down, tiling.swizzle_height);
+  place.along = index;
+  if (height > 1) {
+    place.along = index / height;
+    place.down += index - place.along * height;
   }
-  const uint32_t height = tl_gemm_at_most(tiles_m - top, tiling.swizzle_height);
-  place.row_end = place.row + rows;
-  place.row_step = tl_tile_row_step(rows, tiling);
-  place.row += (top + rest % height) * place.row_step;
-  place.column = rest / height * tiling.n;
   return place;
 }
 
@@ -147,7 +129,15 @@ typedef struct tl_gemm_tile {
   uint64_t bias;  // With TL_GEMM_BIAS: the element for the tile's first column, or its first row.
   uint64_t rows;  // If A is gathered: the index of the tile's first row. Then `a` is A's row 0.
   uint32_t up_distance;
+  // If B is packed, `b` is its entry's first slice, and `b_pitch` leads to the next.
+  uint32_t first_row, first_column;  // Of A and of B.
 } tl_gemm_tile;
+
+// The offset of the scale of an element of an FP8 A.
+TL_INLINE uint64_t tl_gemm_a_scale_offset(const tl_gemm_extras *extras, uint32_t row, uint32_t k) {
+  return (uint64_t)row * extras->a_scales_row_step +
+         (uint64_t)(k / TL_PACKED_CELL_K) * extras->a_scales_cell_step;
+}
 
 // Where the bias of an element of the tile is. `column` is one of B.
 TL_INLINE uint64_t tl_gemm_bias_at(uint64_t bias, uint32_t flags, uint32_t row, uint32_t column) {
@@ -162,44 +152,64 @@ TL_INLINE uint32_t tl_gemm_source_row(const tl_gemm_extras *extras, uint32_t ind
 
 enum { TL_GEMM_SWIZZLE_HEIGHT = 16 };
 
-// A tile by its addresses, for kernels without TMA. Those that neither gather nor gate say so with
+// A tile by its addresses, for kernels without TMA. Those that take only plain matmuls say so with
 // `general`, which saves them the code.
 TL_INLINE tl_gemm_tile tl_gemm_locate(const tl_gemm_header *header, const char *table,
                                       uint32_t index, uint32_t tile_index, uint32_t tile_m,
                                       uint32_t tile_n, uint32_t input_bytes, const int32_t *offsets,
                                       bool general) {
-  const tl_tiling tiling = {tile_m, tile_n, TL_GEMM_SWIZZLE_HEIGHT, 0};
-  tl_tile_walk walk = {offsets, {0, 0, 0}};
-  const tl_tile_place place = tl_tile_place_in(header, table, index, tile_index, tiling, &walk);
-  const tl_gemm_problem problem = place.problem;
-  const tl_gemm_extension more = place.extension;
-  const uint64_t rows = general && offsets ? tl_gemm_extras_of(header, table)->rows : 0;
-  const uint32_t row = place.row, a_row = rows ? 0 : row;
-  const uint32_t column = general ? tl_gemm_gate_column(problem.flags, place.column) : place.column;
+  const tl_gemm_problem problem = tl_gemm_problem_at(header, table, index);
+  const tl_gemm_extras *extras = tl_gemm_extras_of(header, table);
+  tl_gemm_extension more = {0, 0, 0, 0, 0, 0, 0};
+  if (header->extended) {
+    more = ((const tl_gemm_extension *)(table + tl_gemm_extensions_offset(header)))[index];
+  }
+  const tl_tiling tiling = {problem.m, tile_m, tl_gemm_ceil_div(problem.m, tile_m),
+                            tl_gemm_ceil_div(problem.n, tile_n), TL_GEMM_SWIZZLE_HEIGHT};
+  tl_tile_walk walk = {offsets, offsets ? extras->groups : 0, {0, 0, 0}};
+  const tl_tile_place place = tl_tile_place_of(tiling, tile_index - problem.first_tile, &walk);
+  uint64_t bias =
+      header->biased ? ((const uint64_t *)(table + tl_gemm_biases_offset(header)))[index] : 0;
+  if (offsets) {
+    bias += place.entry * extras->stride_bias * (problem.flags & TL_GEMM_F32_BIAS ? 4 : 2);
+  }
+  const uint64_t rows = general && offsets ? extras->rows : 0;
+  const uint32_t format = general && header->has_extras ? extras->packed.format : 0;
+  const uint32_t row = place.first_row + place.down * tile_m, a_row = rows ? 0 : row;
+  const uint32_t c_column = place.along * tile_n;
+  const uint32_t column = general ? tl_gemm_gate_column(problem.flags, c_column) : c_column;
   const uint64_t lda = problem.lda | (uint64_t)more.lda_high << 32;
   const uint64_t ldb = problem.ldb | (uint64_t)more.ldb_high << 32;
   const uint64_t ldc = problem.ldc | (uint64_t)more.ldc_high << 32;
   // Offsets in elements.
-  const uint64_t a = place.entry * more.stride_a + (problem.flags & TL_GEMM_A_TRANSPOSED ? a_row : a_row * lda);
-  const uint64_t b = place.entry * more.stride_b + (problem.flags & TL_GEMM_B_TRANSPOSED ? column * ldb : column);
-  const uint64_t c = place.entry * more.stride_c + row * ldc + place.column;
+  const uint64_t a =
+      place.entry * more.stride_a + (problem.flags & TL_GEMM_A_TRANSPOSED ? a_row : a_row * lda);
+  const uint64_t b =
+      place.entry * more.stride_b + (format                                 ? 0
+                                     : problem.flags & TL_GEMM_B_TRANSPOSED ? column * ldb
+                                                                            : column);
+  const uint64_t c = place.entry * more.stride_c + row * ldc + c_column;
 
+  const uint32_t a_bytes = format == TL_PACKED_FP8_BOTH ? 1 : input_bytes;
+  const uint32_t b_bytes = format ? 1 : input_bytes;
   const uint32_t output_bytes = problem.flags & TL_GEMM_F32_OUTPUT ? 4 : input_bytes;
-  const tl_gemm_tile tile = {problem.a + a * input_bytes,
-                             problem.b + b * input_bytes,
+  const tl_gemm_tile tile = {problem.a + a * a_bytes,
+                             problem.b + b * b_bytes,
                              problem.c + c * output_bytes,
-                             lda * input_bytes,
-                             ldb * input_bytes,
+                             lda * a_bytes,
+                             ldb * b_bytes,
                              ldc * output_bytes,
-                             tl_gemm_at_most(place.row_end - row, tile_m),
-                             tl_gemm_at_most(problem.n - place.column, tile_n),
-                             place.row_end ? problem.k : 0,
+                             tl_gemm_at_most(place.rows - place.down * tile_m, tile_m),
+                             tl_gemm_at_most(problem.n - c_column, tile_n),
+                             place.rows ? problem.k : 0,
                              problem.alpha,
                              problem.beta,
                              problem.flags,
-                             tl_gemm_bias_at(place.bias, problem.flags, row, column),
+                             tl_gemm_bias_at(bias, problem.flags, row, column),
                              rows ? rows + row * sizeof(int32_t) : 0,
-                             tl_gemm_up_distance(problem.flags, problem.n)};
+                             tl_gemm_up_distance(problem.flags, problem.n),
+                             row,
+                             column};
   return tile;
 }
 

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/math.h"
+#include "kernels/common/half.h"
 #include "kernels/experts/parameters.h"
-#include "kernels/twins/half.h"
 
 enum { MOST_SHARED_BYTES = 48 * 1024, COLUMNS_AT_ONCE = TL_COMBINE_MOST_THREADS * 8 };
 

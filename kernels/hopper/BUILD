@@ -24,6 +24,8 @@ filegroup(
 ) for image in [
     "bf16",
     "f16",
+    "packed_bf16",
+    "packed_f16",
 ]]
 
 tl_library(
@@ -33,6 +35,8 @@ tl_library(
     deps = [
         ":bf16",
         ":f16",
+        ":packed_bf16",
+        ":packed_f16",
         "//kernels/plan",
         "//kernels/twins",
     ],

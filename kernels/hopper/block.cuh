@@ -8,7 +8,7 @@
 namespace hopper {
 
 constexpr uint32_t kLine = TL_HOPPER_LINE_BYTES, kSlice = TL_HOPPER_SLICE;
-constexpr uint32_t kSlots = 4, kGatherThreads = 64;
+constexpr uint32_t kSlots = 4, kGatherThreads = TL_HOPPER_GATHER_THREADS;
 
 // A place in a ring, and the parity of the lap. Whoever fills a ring waits for the lap before.
 struct Cursor {
@@ -40,14 +40,16 @@ TL_INLINE uint32_t control_base() {
   return static_cast<uint32_t>(__cvta_generic_to_shared(aligned_memory));
 }
 
-#define TL_BARRIER(name) \
-  static TL_INLINE uint32_t name(uint32_t i = 0) { return control_base() + offsetof(Control, name) + 8 * i; }
+#define TL_BARRIER(name)                                     \
+  static TL_INLINE uint32_t name(uint32_t i = 0) {           \
+    return control_base() + offsetof(Control, name) + 8 * i; \
+  }
 
 struct Block {
   const tl_hopper_header &header;
   const tl_hopper_plan &plan;
-  const char *maps;  // The plan's first set.
-  const char *table;
+  uint32_t first_set;  // The plan's.
+  const char *sets;
 
   TL_BARRIER(located)
   TL_BARRIER(retired)
@@ -57,47 +59,85 @@ struct Block {
   TL_BARRIER(drained)
   TL_BARRIER(received)
 
-  static TL_INLINE tl_hopper_tile &slot(uint32_t i) { return shared_at<Control>(control_base()).tiles[i]; }
+  static TL_INLINE tl_hopper_tile &slot(uint32_t i) {
+    return shared_at<Control>(control_base()).tiles[i];
+  }
   static TL_INLINE uint32_t stages() { return control_base() + TL_HOPPER_CONTROL_BYTES; }
 
-  TL_INLINE uint32_t k_tile_bytes() const { return plan.k_tile_lines * kLine; }
-  TL_INLINE uint32_t stage(uint32_t i) const { return stages() + i * plan.depth * k_tile_bytes(); }
-  TL_INLINE const tl_gemm_extras &extras() const { return *tl_gemm_extras_of(&header.common, table); }
+  TL_INLINE const tl_gemm_extras &extras() const { return header.extras; }
 
   TL_INLINE uint64_t map(uint32_t set, uint32_t which) const {
-    return reinterpret_cast<uint64_t>(maps) + tl_hopper_map_offset(set, which);
+    return reinterpret_cast<uint64_t>(sets) + tl_hopper_map_offset(set, which);
   }
 
-  // The blocks that multicast to each other are a power of two, and follow each other in the cluster.
+  // The blocks that multicast to each other are a power of two, and follow each other in the
+  // cluster.
   TL_INLINE uint32_t sharers() const { return plan.team_m * plan.team_n; }
-  TL_INLINE uint32_t first_sharer() const { return __clusterRelativeBlockRank() & ~(sharers() - 1); }
-
-  TL_INLINE tl_hopper_rank rank() const {
-    return tl_hopper_rank_of(&plan, __clusterRelativeBlockRank() % tl_hopper_team_blocks(&plan));
+  TL_INLINE uint32_t first_sharer() const {
+    return __clusterRelativeBlockRank() & ~(sharers() - 1);
   }
+
+  TL_INLINE tl_hopper_rank rank() const { return tl_hopper_rank_of(&plan, blockIdx.x); }
 
   // The cluster's block that has this one's tile, and another share of k.
   TL_INLINE uint32_t block_of_split(uint32_t split, uint32_t own_split) const {
     return __clusterRelativeBlockRank() + (split - own_split) * sharers();
   }
 
-  TL_INLINE void init_barriers() const {
-    const uint32_t i = threadIdx.x, consumer_warps = 4 * plan.consumers;
-    if (i < plan.stages) {
-      init_barrier(full(i), header.gathers ? 1 + kGatherThreads : 2);
-      init_barrier(empty(i), consumer_warps * sharers());
+  // A warp makes one barrier at a time, so the eight warps of the consumers share the work.
+  TL_INLINE void init_barriers(uint32_t warp) const {
+    const uint32_t consumer_warps = 4 * plan.consumers;
+    if (elected()) {
+#pragma unroll
+      for (uint32_t i = warp; i < warp + TL_HOPPER_MAX_STAGES; i += 8) {
+        init_barrier(full(i), header.full_arrivals);
+        init_barrier(empty(i), consumer_warps * sharers());
+      }
+      if (warp < kSlots) {
+        init_barrier(located(warp), 1);
+        init_barrier(retired(warp), consumer_warps + header.producers);
+      } else if (warp < kSlots + 2) {
+        init_barrier(received(warp - kSlots), 1);
+      } else if (warp == kSlots + 2) {
+        init_barrier(drained(), consumer_warps * plan.splits);
+      } else {
+        init_barrier(waited(), 1);
+      }
+      publish_barriers();
     }
-    if (i - 32 < kSlots) {
-      init_barrier(located(i - 32), 1);
-      init_barrier(retired(i - 32), consumer_warps + (header.gathers ? 1 + kGatherThreads / 32 : 2));
+    __syncwarp();
+  }
+
+  // Every thread calls it once, when its role is set up. Then the barriers can be used: with
+  // `remote`, those of the whole cluster.
+  TL_INLINE void join(bool remote) const {
+    const bool clustered = __clusterSizeInBlocks() > 1;
+    if (clustered) {
+      arrive_at_cluster_barrier();
     }
-    if (i == 64) {
-      init_barrier(waited(), 1);
-      init_barrier(drained(), consumer_warps * plan.splits);
-      init_barrier(received(0), 1);
-      init_barrier(received(1), 1);
+    sync_block();
+    if (clustered && remote) {
+      wait_at_cluster_barrier();
     }
-    publish_barriers();
+  }
+};
+
+// A role's place in the ring of stages.
+struct Ring {
+  uint32_t barrier = 0, lap = 0;  // The first is a byte offset from the first stage's.
+  uint32_t memory = Block::stages();
+
+  TL_INLINE uint32_t full() const { return Block::full() + barrier; }
+  TL_INLINE uint32_t empty() const { return Block::empty() + barrier; }
+
+  TL_INLINE void advance(const tl_hopper_plan &plan) {
+    barrier += sizeof(uint64_t);
+    memory += plan.stage_bytes;
+    if (barrier == plan.stages * uint32_t{sizeof(uint64_t)}) {
+      barrier = 0;
+      memory = Block::stages();
+      lap ^= 1;
+    }
   }
 };
 

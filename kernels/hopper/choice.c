@@ -48,22 +48,26 @@ static void visit_m_sides(const search *all, tl_hopper_shape shape, double slots
 // The widest N side, and the narrowest for each count of waves.
 static void visit_widths(const search *all, tl_hopper_shape shape) {
   const uint32_t blocks = tl_hopper_shape_blocks(shape);
-  const double slots = blocks <= TL_HOPPER_MAX_CLUSTER ? all->card->clusters[shape.doubled][blocks] : 0;
+  const double slots =
+      blocks <= TL_HOPPER_MAX_CLUSTER ? all->card->clusters[shape.doubled][blocks] : 0;
   const uint32_t m_team = shape.swapped ? shape.team_n : shape.team_m;
   const uint32_t n_team = shape.swapped ? shape.team_m : shape.team_n;
-  if (slots == 0 || (m_team > 1 && all->m_size <= shape.m_lines) || (n_team > 1 && all->n_size <= 8)) {
+  if (slots == 0 || (m_team > 1 && all->m_size <= shape.m_lines) ||
+      (n_team > 1 && all->n_size <= 8)) {
     return;
   }
-  shape.width = TL_HOPPER_MAX_WIDTH(tl_hopper_shape_accumulators(shape), shape.slices);
-  const uint32_t widest = shape.width - shape.width % tl_hopper_n_side_unit(all->work, shape);
+  uint32_t widest = tl_hopper_most_width(all->work, shape);
+  while (widest != tl_hopper_work_width(all->work, widest)) {
+    widest -= 8;
+  }
   const double down = all->problems * tl_gemm_ceil_div(all->m_size, shape.m_lines * m_team);
   const double fewest = tl_gemm_ceil_div(all->n_size, widest * n_team);
   const double waves = ceil(down * fewest / slots);
   uint32_t previous = 0;
   for (int more = -1; more <= (shape.splits > 1 ? 0 : MORE_WAVES); more++) {
     const double across = more < 0 ? fewest : fmax(fewest, floor((waves + more) * slots / down));
-    shape.width = (uint16_t)lines_for(all->n_size, across, n_team, 8);
-    shape.width = (uint16_t)tl_gemm_round_up(shape.width, tl_hopper_n_side_unit(all->work, shape));
+    shape.width =
+        (uint16_t)tl_hopper_work_width(all->work, lines_for(all->n_size, across, n_team, 8));
     if (shape.width != previous) {
       visit_m_sides(all, shape, slots);
     }
@@ -72,8 +76,9 @@ static void visit_widths(const search *all, tl_hopper_shape shape) {
 }
 
 static void visit_teams(const search *all, tl_hopper_shape shape) {
-  static const uint8_t teams[][3] = {{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {2, 2, 1}, {1, 1, 2}, {1, 1, 3},
-                                     {1, 1, 4}, {1, 1, 6}, {1, 1, 8}, {2, 1, 2}, {1, 2, 2}};
+  static const uint8_t teams[][3] = {{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {2, 2, 1},
+                                     {1, 1, 2}, {1, 1, 3}, {1, 1, 4}, {1, 1, 6},
+                                     {1, 1, 8}, {2, 1, 2}, {1, 2, 2}};
   for (size_t i = 0; i < TL_COUNT_OF(teams); i++) {
     shape.team_m = teams[i][0];
     shape.team_n = teams[i][1];
@@ -90,14 +95,17 @@ void tl_hopper_visit_shapes(const tl_hopper_card *card, const tl_hopper_work *wo
     all.problems += work->classes[i].count;
   }
   const uint32_t columns = work->max_n << (work->gating != 0);
-  for (uint8_t swapped = work->gating || work->gathers; swapped <= 1; swapped++) {
+  for (uint8_t swapped = tl_hopper_must_swap(work); swapped <= 1; swapped++) {
     all.m_size = swapped ? columns : work->max_m;
     all.n_size = swapped ? work->max_m : columns;
-    for (size_t side = 0; side < TL_COUNT_OF(sides) - (work->gating != TL_GEMM_CONCATENATED); side++) {
+    for (size_t side = 0;
+         side < TL_COUNT_OF(sides) - (work->gating != TL_GEMM_CONCATENATED && !work->format);
+         side++) {
       const uint8_t consumers = sides[side][0], slices = sides[side][1];
       const uint32_t m_lines = TL_HOPPER_SLICE * consumers * slices;
       // Room 0 is a large entry, 1 a small one, and 2 two small ones.
-      for (int room = 0; room < 3 && (side == 0 || work->gating || 2 * all.m_size > m_lines); room++) {
+      for (int room = 0; room < 3 && (side == 0 || work->gating || 2 * all.m_size > m_lines);
+           room++) {
         visit_teams(&all, (tl_hopper_shape){(uint16_t)m_lines, 0, swapped, consumers, slices,
                                             .small = room > 0, .doubled = room > 1});
       }
@@ -110,7 +118,9 @@ void tl_hopper_visit_shapes(const tl_hopper_card *card, const tl_hopper_work *wo
 // What the shapes of one launch have in common: small or large, slices, and doubled or not.
 enum { KINDS = 6 };
 
-static uint32_t kind_of(tl_hopper_shape shape) { return (shape.small + shape.doubled) * 2U + shape.slices - 1; }
+static uint32_t kind_of(tl_hopper_shape shape) {
+  return (shape.small + shape.doubled) * 2U + shape.slices - 1;
+}
 
 typedef struct leaders {
   const tl_hopper_card *card;
@@ -155,7 +165,7 @@ uint32_t tl_hopper_choice_rows(const tl_hopper_choice *choice, uint32_t index, u
   return index + 1 == choice->count ? m
          : index == 0               ? FEW_ROWS
          : index == 1               ? SOME_ROWS
-                                    : tl_gemm_round_up((uint32_t)sqrt((double)SOME_ROWS * m), SOME_ROWS);
+                      : tl_gemm_round_up((uint32_t)sqrt((double)SOME_ROWS * m), SOME_ROWS);
 }
 
 tl_hopper_work tl_hopper_work_with_rows(const tl_hopper_work *work, uint32_t rows) {
@@ -169,7 +179,8 @@ static tl_hopper_card with_clusters_of(const tl_hopper_card *card, uint32_t size
   tl_hopper_card narrowed = *card;
   for (uint32_t doubled = 0; doubled < 2; doubled++) {
     for (uint32_t blocks = 1; blocks <= TL_HOPPER_MAX_CLUSTER; blocks++) {
-      narrowed.clusters[doubled][blocks] = size % blocks ? 0 : card->clusters[doubled][size] * size / blocks;
+      narrowed.clusters[doubled][blocks] =
+          size % blocks ? 0 : card->clusters[doubled][size] * size / blocks;
     }
   }
   return narrowed;
@@ -184,7 +195,8 @@ static tl_hopper_choice choose_several(const tl_hopper_card *card, const tl_hopp
     const tl_hopper_card narrowed = with_clusters_of(card, cluster);
     leaders each[TL_HOPPER_MAX_PLANS];
     for (uint32_t i = 0; i < best.count; i++) {
-      const tl_hopper_work fewer = tl_hopper_work_with_rows(work, tl_hopper_choice_rows(&best, i, m));
+      const tl_hopper_work fewer =
+          tl_hopper_work_with_rows(work, tl_hopper_choice_rows(&best, i, m));
       each[i] = find_leaders(&narrowed, &fewer);
     }
     for (size_t kind = 0; kind < KINDS; kind++) {
@@ -203,5 +215,6 @@ static tl_hopper_choice choose_several(const tl_hopper_card *card, const tl_hopp
 }
 
 tl_hopper_choice tl_hopper_choose(const tl_hopper_card *card, const tl_hopper_work *work) {
-  return work->groups == 1 && work->max_m > FEW_ROWS ? choose_several(card, work) : choose_one(card, work);
+  return work->groups == 1 && work->max_m > FEW_ROWS ? choose_several(card, work)
+                                                     : choose_one(card, work);
 }

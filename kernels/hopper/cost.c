@@ -12,9 +12,17 @@ static float fourth_root(float sum) { return sqrtf(sqrtf(sum)); }
 // What the tiles of one class are like.
 typedef struct tiles {
   float count;  // Of teams.
-  float k_tiles, m_lines, width;
+  float k_tiles, m_lines;
+  float m_loaded;  // What the M side takes in a k-tile, in lines.
+  float width;
   float slices;  // Of all consumers that have lines.
 } tiles;
+
+// The lines that one column of B takes in a k-tile.
+static float weight_lines(const tl_hopper_work *work) {
+  const uint32_t whole = SLICE * TL_HOPPER_LINE_BYTES * tl_hopper_cell_k_tiles(work->format);
+  return work->format ? (float)work->cell_bytes / (float)whole : 1;
+}
 
 static tiles tiles_of(const tl_hopper_work *work, const tl_hopper_class *class,
                       tl_hopper_shape shape) {
@@ -26,34 +34,59 @@ static tiles tiles_of(const tl_hopper_work *work, const tl_hopper_class *class,
   const uint32_t columns = tl_gemm_at_most(class->n, tile_n) << (work->gating != 0);
   const uint32_t m_lines = shape.swapped ? columns : rows;
   const uint32_t consumers = tl_gemm_at_most(tl_gemm_ceil_div(m_lines, SLICE), shape.consumers);
-  return (tiles){
-      class->count * (float)down * (float)along,
-      (float)tl_gemm_ceil_div(tl_gemm_ceil_div(class->k, TL_HOPPER_K), shape.splits),
-      (float)m_lines,
-      (float)tl_hopper_width(shape.swapped ? rows : columns, work->a_mn_major || work->b_mn_major),
-      (float)(consumers * shape.slices)};
+  return (tiles){class->count * (float)down * (float)along,
+                 (float)tl_gemm_ceil_div(tl_gemm_ceil_div(class->k, tl_hopper_k_tile(work->format)),
+                                         shape.splits),
+                 (float)m_lines,
+                 (float)m_lines * weight_lines(work),
+                 (float)tl_hopper_work_width(work, shape.swapped ? rows : columns),
+                 (float)(consumers * shape.slices)};
 }
 
 // The lines of a k-tile that a block itself fetches from L2.
 static float own_lines(tiles each, tl_hopper_shape shape) {
-  return each.m_lines / (float)(shape.swapped ? shape.team_m : shape.team_n) +
+  return each.m_loaded / (float)(shape.swapped ? shape.team_m : shape.team_n) +
          each.width / (float)(shape.swapped ? shape.team_n : shape.team_m);
 }
 
+// What one slice of a k-tile takes between shared memory and the sums, beside its wgmmas.
+static float decode_time(const tl_hopper_costs *costs, const tl_hopper_work *work, float width) {
+  switch (work->format) {
+    case TL_PACKED_INT4:
+      return costs->int4;
+    case TL_PACKED_MXFP4:
+      return costs->mxfp4;
+    case TL_PACKED_FP8:
+      return costs->fp8;
+    default:
+      return costs->fp8_both + costs->promote * width * (float)(1 + work->row_scales);
+  }
+}
+
 // `load` is the blocks at work for each multiprocessor.
-static float k_tile_time(const tl_hopper_costs *costs, tiles each, tl_hopper_shape shape,
-                         float load, uint32_t ring) {
-  const float neighbours = load > 1 ? 2 : 1, lines = each.m_lines + each.width;
-  const float mma = costs->mma * each.slices * each.width;
+static float k_tile_time(const tl_hopper_costs *costs, const tl_hopper_work *work, tiles each,
+                         tl_hopper_shape shape, float load, uint32_t ring) {
+  const float neighbours = load > 1 ? 2 : 1, lines = each.m_loaded + each.width;
+  const float mma = costs->mma * each.width;
   const float shared =
-      costs->shared_read * each.slices * (SLICE + each.width) + costs->shared_write * lines;
+      costs->shared_read * each.slices * (SLICE * weight_lines(work) + each.width) +
+      costs->shared_write * lines;
   const float latency = costs->latency + (shape.team_m * shape.team_n > 1 ? costs->multicast : 0);
-  const float busy = fmaxf(mma, shared) * neighbours +
-                     (each.slices * neighbours <= (float)shape.slices ? costs->lone_consumer : 0);
-  return fourth_root(fourth(busy) + fourth(costs->step * (float)shape.slices) +
-                     fourth(costs->port * lines * neighbours) +
-                     fourth(costs->l2 * own_lines(each, shape) * load) +
-                     fourth(latency / (float)(ring - 1)));
+  const bool alone = each.slices * neighbours <= (float)shape.slices;
+  const float busy =
+      fmaxf(mma * each.slices, shared) * neighbours + (alone ? costs->lone_consumer : 0);
+  float limits = fourth(busy) + fourth(costs->port * lines * neighbours) +
+                 fourth(costs->l2 * own_lines(each, shape) * load) +
+                 fourth(latency / (float)(ring - 1));
+  if (work->format) {
+    const float decode = decode_time(costs, work, each.width);
+    const float turn = costs->turn + costs->turn_decode * decode + costs->turn_mma * mma;
+    limits += fourth(decode * each.slices * neighbours) + fourth(turn * (float)shape.slices);
+  } else {
+    limits += fourth(shape.width > TL_HOPPER_EAGER_WIDTH ? costs->stage
+                                                         : costs->step * (float)shape.slices);
+  }
+  return fourth_root(limits + (work->gathers ? fourth(costs->gather * each.width) : 0));
 }
 
 static float tile_ends(const tl_hopper_costs *costs, tiles each, tl_hopper_shape shape) {
@@ -74,7 +107,10 @@ static float launch_time(const tl_hopper_costs *costs, tl_hopper_shape shape) {
 
 static float megabytes(const tl_hopper_work *work, const tl_hopper_class *class) {
   const float m = (float)class->m, n = (float)class->n, k = (float)class->k;
-  return 2e-6F * class->count * ((work->gating ? 2 : 1) * n * k + m * (n + k));
+  const float a_bytes = work->format == TL_PACKED_FP8_BOTH ? 1 : 2;
+  return 1e-6F * class->count *
+         ((work->gating ? 2 : 1) * a_bytes * weight_lines(work) * n * k +
+          m * (2 * n + a_bytes * k));
 }
 
 float tl_hopper_estimate(const tl_hopper_card *card, const tl_hopper_work *work,
@@ -102,7 +138,7 @@ float tl_hopper_estimate(const tl_hopper_card *card, const tl_hopper_work *work,
   for (uint32_t i = 0; i < work->class_count; i++) {
     const tiles each = classes[i];
     const float loop =
-        each.k_tiles * k_tile_time(costs, each, shape, fminf(count, slots) * share, ring);
+        each.k_tiles * k_tile_time(costs, work, each, shape, fminf(count, slots) * share, ring);
     total += each.count * loop;
     longest = fmaxf(longest, loop);
     ends += each.count * tile_ends(costs, each, shape);

@@ -1,8 +1,9 @@
-// The Hopper kernel's epilogue. A consumer sends its results through shared memory in chunks of 64 x 64,
-// which lie there as they do in C whichever side B is on.
+// The Hopper kernel's epilogue. A consumer sends its results through shared memory in chunks of 64
+// x 64, which lie there as they do in C whichever side B is on.
 //
-// For each 8 lines j of the N side, lane l of warp w holds acc[4j] and acc[4j + 1] at line 16w + l / 4
-// of the M side and lines 8j + 2(l % 4) and the next, and acc[4j + 2] and acc[4j + 3] eight lines on.
+// For each 8 lines j of the N side, lane l of warp w holds acc[4j] and acc[4j + 1] at line 16w + l
+// / 4 of the M side and lines 8j + 2(l % 4) and the next, and acc[4j + 2] and acc[4j + 3] eight
+// lines on.
 #ifndef KERNELS_HOPPER_EPILOGUE_CUH_
 #define KERNELS_HOPPER_EPILOGUE_CUH_
 
@@ -11,15 +12,18 @@
 
 namespace hopper {
 
-// The lines of the M side that a tile has. Concatenated gates and ups count once, since they are the two
-// slices of the same consumer.
+// The lines of the M side that a tile has. Concatenated gates and ups count once, since they are
+// the two slices of the same consumer.
 TL_INLINE uint32_t m_side_lines(const Block &block, const tl_hopper_tile &tile) {
   return block.plan.swapped ? tl_gemm_gate_column(tile.flags, tile.n) : tile.m;
 }
 
 // Asks for what the epilogue will read, so that it arrives during the mainloop.
-TL_INLINE void prefetch_epilogue(const Block &block, const tl_hopper_tile &tile) {
-  const uint32_t thread = threadIdx.x, flags = tile.flags;
+TL_INLINE void prefetch_epilogue(const Block &block, const tl_hopper_tile &tile, uint32_t flags) {
+  if ((flags & (TL_HOPPER_ROUNDED | TL_GEMM_BIAS)) == TL_HOPPER_ROUNDED) {
+    return;
+  }
+  const uint32_t thread = threadIdx.x;
   if (flags & TL_GEMM_BIAS && thread * 8 < (flags & TL_GEMM_BIAS_PER_ROW ? tile.m : tile.n)) {
     prefetch_to_l1(tl_gemm_bias_at(tile.bias, flags, thread * 8, thread * 8));
   }
@@ -30,23 +34,31 @@ TL_INLINE void prefetch_epilogue(const Block &block, const tl_hopper_tile &tile)
       prefetch_to_l2(tile.c + thread * tile.c_pitch + byte);
     }
   }
+  __syncwarp();
 }
 
 template <class Input, int kAccumulators, int kSlices>
 class Epilogue {
  public:
-  TL_INLINE Epilogue(const Block &block, uint32_t consumer) : block_(block), consumer_(consumer) {}
+  TL_INLINE Epilogue(const Block &block, uint32_t consumer) : block_(block), consumer_(consumer) {
+    const uint32_t warp = thread() / 32, line = thread() % 8, low = thread() / 8 % 2,
+                   high = thread() / 16 % 2;
+    own_row_ = block.plan.swapped ? (high * 8 + line) * kLine + ((2 * warp + low) ^ line) * 16
+                                  : (warp * 16 + low * 8 + line) * kLine + (high ^ line) * 16;
+    leads_ = uniform(warp == 0);
+  }
 
-  // `range` is the lines of the N side that the accumulators hold. It spoils them.
-  TL_INLINE void store(float (&acc)[kAccumulators], const tl_hopper_tile &tile, Range range) {
-    const uint32_t flags = uniform(tile.flags), lines = uniform(m_side_lines(block_, tile));
-    if ((flags & (TL_HOPPER_PACKED | TL_GEMM_FUSED)) == TL_HOPPER_PACKED) {
+  // The accumulators hold `lines` of the M side, and `range` of the N side. It spoils them.
+  TL_INLINE void store(float (&acc)[kAccumulators], const tl_hopper_tile &tile, uint32_t flags,
+                       uint32_t lines, Range range) {
+    if ((flags & (TL_HOPPER_ROUNDED | TL_GEMM_FUSED)) == TL_HOPPER_ROUNDED) {
       const float alpha = tile.alpha;
 #pragma unroll
       for (uint32_t i = 0; i < kChunks; i++) {
         const Chunk chunk = chunk_at(i, lines, range);
         if (chunk.exists()) {
-          store_packed(acc + i * kValues, alpha, tile, chunk);
+          scale(acc + i * kValues, alpha);
+          store_rounded(acc + i * kValues, tile, chunk);
         }
       }
       return;
@@ -58,13 +70,13 @@ class Epilogue {
       const Chunk chunk = chunk_at(i, lines, range);
       if (chunk.exists()) {
         scale(acc, tile.alpha);
-        if (flags & (TL_HOPPER_PACKED | TL_GEMM_GATED)) {
+        if (flags & (TL_HOPPER_ROUNDED | TL_GEMM_GATED)) {
           fuse(acc, tile, flags, chunk);
         }
-        if (flags & TL_HOPPER_PACKED) {
-          store_packed(acc, 1, tile, chunk);
+        if (flags & TL_HOPPER_ROUNDED) {
+          store_rounded(acc, tile, chunk);
         } else {
-          store_unpacked(acc, tile, flags, chunk);
+          store_unrounded(acc, tile, flags, chunk);
         }
       }
 #pragma unroll
@@ -93,7 +105,7 @@ class Epilogue {
   };
 
   TL_INLINE Chunk chunk_at(uint32_t index, uint32_t m_lines, Range range) const {
-    const uint32_t m_first = index / kChunksEach * block_.plan.second_slice + consumer_ * kSlice;
+    const uint32_t m_first = (index / kChunksEach * block_.plan.consumers + consumer_) * kSlice;
     const uint32_t n_first = range.first + index % kChunksEach * kSlice;
     return {m_first, n_first, min(static_cast<int>(m_lines - m_first), int{kSlice}),
             min(static_cast<int>(range.end - n_first), int{kSlice})};
@@ -105,14 +117,17 @@ class Epilogue {
                                : Window{chunk.m_first, chunk.n_first, m_lines, n_lines};
   }
 
-  TL_INLINE uint32_t staging() const {
-    return block_.stages() + (block_.plan.staging_line + consumer_ * block_.plan.staging_lines) * kLine;
+  TL_INLINE uint32_t buffer_at(uint32_t index) const {
+    const tl_hopper_plan &plan = block_.plan;
+    return block_.stages() + plan.staging_offset +
+           (consumer_ * plan.buffers + index) * plan.buffer_bytes;
   }
 
   static TL_INLINE uint32_t thread() { return threadIdx.x % 128; }
   static TL_INLINE uint32_t own_m_line() { return thread() / 32 * 16 + thread() % 32 / 4; }
 
-  // The product and the sum of the bias are never contracted, so that every path gives the same bits.
+  // The product and the sum of the bias are never contracted, so that every path gives the same
+  // bits.
   static TL_INLINE void scale(float *values, float alpha) {
 #pragma unroll
     for (uint32_t i = 0; i < kValues; i++) {
@@ -135,7 +150,8 @@ class Epilogue {
       return;
     }
     const uint32_t lane = threadIdx.x % 32;
-    const float own[] = {load(chunk.n_first, chunk.n_lines, 2 * lane), load(chunk.n_first, chunk.n_lines, 2 * lane + 1)};
+    const float own[] = {load(chunk.n_first, chunk.n_lines, 2 * lane),
+                         load(chunk.n_first, chunk.n_lines, 2 * lane + 1)};
 #pragma unroll
     for (uint32_t i = 0; i < kValues / 2; i++) {
       const uint32_t at = i / 2 * 4 + i % 2;
@@ -151,7 +167,8 @@ class Epilogue {
       return;
     }
     const bool clamped = kActivation == TL_GEMM_CLAMPED_SILU;
-    const float alpha = clamped ? block_.extras().gate_alpha : 0, limit = clamped ? block_.extras().gate_limit : 0;
+    const float alpha = clamped ? block_.extras().gate_alpha : 0,
+                limit = clamped ? block_.extras().gate_limit : 0;
 #pragma unroll
     for (uint32_t i = 0; i < kValues; i++) {
       if (i == 8 && n_lines <= 16) {
@@ -171,9 +188,10 @@ class Epilogue {
     }
   }
 
-  // Applies the bias, the activation and the gate to the first chunk. Of interleaved weights, the lanes
-  // with even lines of the M side hold the gates, and get the results.
-  TL_INLINE void fuse(float (&acc)[kAccumulators], const tl_hopper_tile &tile, uint32_t flags, Chunk chunk) const {
+  // Applies the bias, the activation and the gate to the first chunk. Of interleaved weights, the
+  // lanes with even lines of the M side hold the gates, and get the results.
+  TL_INLINE void fuse(float (&acc)[kAccumulators], const tl_hopper_tile &tile, uint32_t flags,
+                      Chunk chunk) const {
     if (flags & TL_GEMM_BIAS) {
       add_bias(acc, tile.bias, flags, chunk);
     }
@@ -207,72 +225,97 @@ class Epilogue {
     }
   }
 
-  // Rounds in registers. The two halves of the staging take turns, and TMA stores the whole chunks.
-  TL_INLINE void store_packed(const float *values, float alpha, const tl_hopper_tile &tile, Chunk chunk) {
-    const bool swapped = block_.plan.swapped;
-    const uint32_t buffer = staging() + half_ * block_.plan.staging_lines * (kLine / 2);
-    const uint32_t warp = thread() / 32, line = thread() % 8, low = thread() / 8 % 2, high = thread() / 16 % 2;
-    const uint32_t first = swapped ? (high * 8 + line) * kLine + ((2 * warp + low) ^ line) * 16
-                                   : (warp * 16 + low * 8 + line) * kLine + (high ^ line) * 16;
-    half_ ^= 1;
-    wait_for_box_reads<1>();
-    sync_warpgroup(consumer_);
+  // The buffers take turns, and each turn is one group of stores. The barrier of the turn after
+  // covers the threads that read a buffer themselves.
+  TL_INLINE uint32_t next_buffer() {
+    const uint32_t buffers = block_.plan.buffers;
+    if (block_.plan.maps_c && turns_ >= buffers) {
+      if (leads_) {
+        buffers == 2   ? wait_for_box_reads<1>()
+        : buffers == 3 ? wait_for_box_reads<2>()
+                       : wait_for_box_reads<3>();
+      }
+      sync_warpgroup(consumer_);
+    }
+    const uint32_t buffer = buffer_at(next_);
+    next_ = next_ + 1 == buffers ? 0 : next_ + 1;
+    turns_++;
+    return buffer;
+  }
+
+  template <bool kSwapped>
+  TL_INLINE void stage_rounded(const float *values, uint32_t buffer, int n_lines) const {
 #pragma unroll
     for (int part = 0; part < 4; part++) {
-      if (part * 16 < chunk.n_lines) {
-        uint32_t words[4];
-#pragma unroll
-        for (uint32_t i = 0; i < 4; i++) {
-          words[i] = Input::narrow(alpha * values[part * 8 + i * 2], alpha * values[part * 8 + i * 2 + 1]);
-        }
-        store_matrices(buffer + (swapped ? first + part * 16 * kLine : first ^ part * 32), words, swapped);
+      if (part > 0 && kSwapped && part * 16 >= n_lines) {
+        break;
       }
+      uint32_t words[4];
+#pragma unroll
+      for (uint32_t i = 0; i < 4; i++) {
+        words[i] = Input::narrow(values[part * 8 + i * 2], values[part * 8 + i * 2 + 1]);
+      }
+      store_matrices(buffer + (kSwapped ? own_row_ + part * 16 * kLine : own_row_ ^ part * 32),
+                     words, kSwapped);
     }
+  }
+
+  // Rounds in registers. TMA stores the whole chunks.
+  TL_INLINE void store_rounded(const float *values, const tl_hopper_tile &tile, Chunk chunk) {
+    const uint32_t buffer = next_buffer();
+    block_.plan.swapped ? stage_rounded<true>(values, buffer, chunk.n_lines)
+                        : stage_rounded<false>(values, buffer, chunk.n_lines);
     const Window window = window_of(chunk);
-    const bool by_map = block_.plan.maps_c && window.rows == kSlice && window.columns == kSlice;
-    if (by_map) {
+    if (block_.plan.maps_c && window.rows == kSlice && window.columns == kSlice) {
       fence_async_proxy();
-    }
-    sync_warpgroup(consumer_);
-    if (by_map) {
-      if (thread() == 0) {
+      sync_warpgroup(consumer_);
+      if (leads_ && elected()) {
         store_box(buffer, {block_.map(tile.maps, TL_HOPPER_MAP_C), tile.column + window.column,
                            tile.a.first + window.row, tile.c_entry});
       }
-    } else if (line * 8 < window.columns) {
-      const uint32_t row = thread() / 8, from = buffer + row * kLine + (line ^ row % 8) * 16;
+    } else {
+      const uint32_t row = thread() / 8, piece = thread() % 8;
+      const uint32_t from = buffer + row * kLine + (piece ^ row % 8) * 16;
       const uint64_t pitch = tile.c_pitch;
-      const uint64_t to = tile.c + (window.row + row) * pitch + (window.column + line * 8) * 2;
+      const uint64_t to = tile.c + (window.row + row) * pitch + (window.column + piece * 8) * 2;
+      sync_warpgroup(consumer_);
 #pragma unroll
       for (uint32_t more = 0; more < kSlice; more += 16) {
-        if (row + more < window.rows) {
+        if (more == 16 && window.rows <= 16) {
+          break;
+        }
+        if (row + more < window.rows && piece * 8 < window.columns) {
           store_global(to + more * pitch, shared_at<uint4>(from + more * kLine));
         }
       }
     }
-    commit_box_stores();
     __syncwarp();
+    commit_box_stores();
   }
 
-  // Where an f32 value of a chunk lies in the staging. The swizzle spreads the writes over the banks.
-  static TL_INLINE uint32_t unpacked_offset(uint32_t row, uint32_t column) {
+  // Where an f32 value of a chunk lies in the staging. The swizzle spreads the writes over the
+  // banks.
+  static TL_INLINE uint32_t unrounded_offset(uint32_t row, uint32_t column) {
     return row * 2 * kLine + (column * 4 ^ row % 8 * 16);
   }
 
   // Every other case: f32 output, beta, interleaved weights, or a C that is not aligned.
-  TL_INLINE void store_unpacked(const float *values, const tl_hopper_tile &tile, uint32_t flags, Chunk chunk) const {
+  TL_INLINE void store_unrounded(const float *values, const tl_hopper_tile &tile, uint32_t flags,
+                                 Chunk chunk) const {
     const bool swapped = block_.plan.swapped;
-    const uint32_t shift = flags & TL_GEMM_INTERLEAVED ? 1 : 0, base = staging();
+    const uint32_t shift = flags & TL_GEMM_INTERLEAVED ? 1 : 0, base = buffer_at(0);
     wait_for_box_reads<0>();
     sync_warpgroup(consumer_);
 #pragma unroll
     for (uint32_t i = 0; i < 4; i++) {
       const uint32_t m_line = own_m_line() + i / 2 * 8, n_line = thread() % 4 * 2 + i % 2;
-      const uint32_t first = swapped ? unpacked_offset(n_line, m_line >> shift) : unpacked_offset(m_line, n_line);
+      const uint32_t first =
+          swapped ? unrounded_offset(n_line, m_line >> shift) : unrounded_offset(m_line, n_line);
 #pragma unroll
       for (int unit = 0; unit < 8; unit++) {
         if (unit * 8 < chunk.n_lines && !(m_line & shift)) {
-          shared_at<float>(base + (swapped ? first + unit * 16 * kLine : first ^ unit * 32)) = values[unit * 4 + i];
+          shared_at<float>(base + (swapped ? first + unit * 16 * kLine : first ^ unit * 32)) =
+              values[unit * 4 + i];
         }
       }
     }
@@ -288,13 +331,16 @@ class Epilogue {
     part.flags = flags & TL_GEMM_GATED ? flags & ~TL_GEMM_FUSED : flags;
     part.bias = tl_gemm_bias_at(tile.bias, flags, window.row, left);
     store_columns<Input, kAccumulators / 64>(part, column, thread() / 16, 8, [=](uint32_t row) {
-      return shared_at<float4>(base + unpacked_offset(row, column));
+      return shared_at<float4>(base + unrounded_offset(row, column));
     });
     __syncwarp();
+    sync_warpgroup(consumer_);
   }
 
   const Block &block_;
-  uint32_t consumer_, half_ = 0;
+  uint32_t consumer_, next_ = 0, turns_ = 0;
+  uint32_t own_row_;  // The row of 16 bytes that this lane gives to stmatrix, in a buffer.
+  bool leads_;        // This warp has the thread that stores through TMA.
 };
 
 }  // namespace hopper

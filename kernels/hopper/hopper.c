@@ -6,7 +6,8 @@
 
 #include "base/math.h"
 
-extern const unsigned char tl_hopper_f16_image[], tl_hopper_bf16_image[];
+extern const unsigned char tl_hopper_f16_image[], tl_hopper_bf16_image[],
+    tl_hopper_packed_f16_image[], tl_hopper_packed_bf16_image[];
 
 enum { LEAST_SHARED_BYTES = 227 << 10, FEW_ROWS = 64 };
 
@@ -18,24 +19,30 @@ static bool runs_on(const tl_context *context) {
          context->driver->tensor_map_encode;
 }
 
-static tl_status load_type(tl_hopper_state *hopper, tl_type type) {
+static tl_status load_image(tl_hopper_state *hopper, size_t image) {
+  static const unsigned char *const images[TL_HOPPER_IMAGES] = {
+      tl_hopper_f16_image, tl_hopper_bf16_image, tl_hopper_packed_f16_image,
+      tl_hopper_packed_bf16_image};
 #define ENTRY(count, each) {.accumulators = (count), .slices = (each)},
   static const tl_hopper_entry entries[] = {TL_HOPPER_ENTRIES(ENTRY)};
   static const size_t parameter_bytes = sizeof(tl_hopper_parameter);
   tl_context *context = hopper->context;
-  const bool bf16 = type == TL_BF16;
-  TL_TRY(tl_module_load(context, bf16 ? tl_hopper_bf16_image : tl_hopper_f16_image, &hopper->modules[bf16]));
+  const tl_type type = image % 2 ? TL_BF16 : TL_F16;
+  TL_TRY(tl_module_load(context, images[image], &hopper->modules[image]));
   for (size_t i = 0; i < TL_HOPPER_ENTRY_COUNT; i++) {
-    tl_hopper_entry *entry = &hopper->entries[bf16][i];
+    tl_hopper_entry *entry = &hopper->entries[image][i];
     *entry = entries[i];
     entry->type = type;
     entry->twin = (tl_twin){tl_hopper_run_twin, entry, 1, &parameter_bytes};
     char name[48];
-    (void)snprintf(name, sizeof name, "tl_hopper_%s_%u_%u", tl_types[type].name, entry->accumulators, entry->slices);
-    TL_TRY(tl_module_resolve(context, hopper->modules[bf16], name, &entry->twin, context->caps.shared_bytes, &entry->function));
+    (void)snprintf(name, sizeof name, "tl_hopper_%s%s_%u_%u", image / 2 ? "packed_" : "",
+                   tl_types[type].name, entry->accumulators, entry->slices);
+    TL_TRY(tl_module_resolve(context, hopper->modules[image], name, &entry->twin,
+                             context->caps.shared_bytes, &entry->function));
     // A launch can move in beside another only if both divide L1 and shared memory alike.
     TL_TRY(TL_CU(context, func_set_attribute, entry->function,
-                 CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, CU_SHAREDMEM_CARVEOUT_MAX_SHARED));
+                 CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                 CU_SHAREDMEM_CARVEOUT_MAX_SHARED));
   }
   return TL_OK;
 }
@@ -44,9 +51,11 @@ static tl_status load(tl_context *context, void *state) {
   tl_hopper_state *hopper = state;
   const tl_capabilities *caps = &context->caps;
   hopper->context = context;
-  hopper->card = (tl_hopper_card){tl_tuning_for(caps), caps->multiprocessors, caps->shared_bytes, {{0}}};
-  TL_TRY(load_type(hopper, TL_F16));
-  TL_TRY(load_type(hopper, TL_BF16));
+  hopper->card =
+      (tl_hopper_card){tl_tuning_for(caps), caps->multiprocessors, caps->shared_bytes, {{0}}};
+  for (size_t image = 0; image < TL_HOPPER_IMAGES; image++) {
+    TL_TRY(load_image(hopper, image));
+  }
   // The first entry is a small one, so its shared memory decides how many blocks fit.
   for (uint32_t doubled = 0; doubled < 2; doubled++) {
     hopper->card.clusters[doubled][1] = caps->multiprocessors << doubled;
@@ -61,8 +70,9 @@ static tl_status load(tl_context *context, void *state) {
 
 static void unload(tl_context *context, void *state) {
   const tl_hopper_state *hopper = state;
-  tl_module_unload(context, hopper->modules[0]);
-  tl_module_unload(context, hopper->modules[1]);
+  for (size_t image = 0; image < TL_HOPPER_IMAGES; image++) {
+    tl_module_unload(context, hopper->modules[image]);
+  }
 }
 
 // ---- The border with the tiled family ----
@@ -88,16 +98,18 @@ enum { FEW_MATMULS = 4, STREAM_K = 256 };
 static bool prefers(const void *state, const tl_gemm_set *set) {
   (void)state;
   const tl_gemm *first = set->gemms[0];
-  if (tl_gemm_has_extras(first) || (set->count <= FEW_MATMULS && !set->others &&
-                                    first->batch == 1 && first->k >= STREAM_K)) {
+  if (tl_gemm_has_extras(first) ||
+      (set->count <= FEW_MATMULS && !set->others && first->batch == 1 && first->k >= STREAM_K)) {
     return true;
   }
   double work = 0;
   for (size_t i = 0; i < set->count; i++) {
     // Sizes are below 2^30 here, so neither product overflows.
     const tl_gemm *gemm = set->gemms[i];
-    const uint64_t weights = tl_round_up(gemm->n, TL_HOPPER_SLICE) * tl_round_up(gemm->k, TL_HOPPER_K);
-    work += (double)(int64_t)weights * (double)(int64_t)(tl_round_up(gemm->m, TL_HOPPER_SLICE) * gemm->batch);
+    const uint64_t weights =
+        tl_round_up(gemm->n, TL_HOPPER_SLICE) * tl_round_up(gemm->k, TL_HOPPER_K);
+    work += (double)(int64_t)weights *
+            (double)(int64_t)(tl_round_up(gemm->m, TL_HOPPER_SLICE) * gemm->batch);
   }
   return work >= LEAST_WORK && work >= LEAST_WORK_EACH * (double)set->count * first->batch;
 }
@@ -108,7 +120,8 @@ static bool prefers(const void *state, const tl_gemm_set *set) {
 static uint64_t hash_of(const tl_hopper_work *work) {
   uint32_t words[sizeof *work / sizeof(uint32_t)];
   memcpy(words, work, sizeof words);
-  const size_t used = offsetof(tl_hopper_work, classes) + work->class_count * sizeof(tl_hopper_class);
+  const size_t used =
+      offsetof(tl_hopper_work, classes) + work->class_count * sizeof(tl_hopper_class);
   uint64_t hash = 0;
   for (size_t i = 0; i < used / sizeof words[0]; i++) {
     hash = (hash ^ hash >> 29 ^ words[i]) * UINT64_C(0x9E3779B97F4A7C15) + 1;

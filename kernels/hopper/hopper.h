@@ -19,11 +19,18 @@ typedef struct tl_hopper_entry {
 // A choice takes tens of microseconds, and a server asks for the same ones again and again.
 enum { TL_HOPPER_REMEMBERED = 2048 };
 
+// f16 and bf16, and then the same with packed weights.
+enum { TL_HOPPER_IMAGES = 4 };
+
+static inline size_t tl_hopper_image_of(const tl_gemm *gemm) {
+  return (gemm->packed.format ? 2 : 0) + (gemm->input_type == TL_BF16);
+}
+
 typedef struct tl_hopper_state {
   tl_context *context;
   tl_hopper_card card;
-  CUmodule modules[2];  // f16, then bf16.
-  tl_hopper_entry entries[2][TL_HOPPER_ENTRY_COUNT];
+  CUmodule modules[TL_HOPPER_IMAGES];
+  tl_hopper_entry entries[TL_HOPPER_IMAGES][TL_HOPPER_ENTRY_COUNT];
 
   tl_spinlock lock;  // Guards the rest.
   struct {
@@ -32,10 +39,10 @@ typedef struct tl_hopper_state {
   } remembered[TL_HOPPER_REMEMBERED];
 } tl_hopper_state;
 
-// Whether tensor maps can describe the operands, which have 16 bits.
+// Whether tensor maps can describe the operands.
 bool tl_hopper_can_map(const tl_gemm *gemm);
 
-// Adds the launch of a choice that can run, with its table and its maps.
+// Adds the launch of a choice that can run, with its sets.
 tl_status tl_hopper_add_launch(const tl_hopper_state *hopper, const tl_gemm_set *set,
                                const tl_hopper_work *work, const tl_hopper_choice *choice,
                                tl_gemm_batch *batch);

@@ -7,125 +7,148 @@
 
 namespace hopper {
 
-template <class Input, int kAccumulators, int kSlices>
-class Mainloop {
+// A consumer's side of the ring.
+class Stages {
  public:
-  TL_INLINE Mainloop(const Block &block, uint32_t consumer) : block_(block), consumer_(consumer) {
+  TL_INLINE explicit Stages(const Block &block) : block_(block) {
     const uint32_t lane = threadIdx.x % 32;
     empty_ = lane < block.sharers() ? in_block(block.first_sharer() + lane, block.empty()) : 0;
   }
 
-  // Leaves a product of at least `lines` lines of the N side at the start of each slice's accumulators.
-  TL_INLINE void multiply(float (&acc)[kAccumulators], uint32_t flags, uint32_t lines, uint32_t k_tiles) {
-    const bool a = tl_hopper_a_is_mn_major(flags), b = tl_hopper_b_is_mn_major(flags);
-    const bool m_side = block_.plan.swapped ? b : a, n_side = block_.plan.swapped ? a : b;
-    const uint32_t width = tl_hopper_width(lines, a || b);
-    if (!a && !b) {
-      choose_width<false, false>(acc, width, k_tiles);
-    } else if (!n_side) {
-      choose_width<true, false>(acc, width, k_tiles);
-    } else if (!m_side) {
-      choose_width<false, true>(acc, width, k_tiles);
-    } else {
-      choose_width<true, true>(acc, width, k_tiles);
+  // Waits for the next stage, and gives its address.
+  TL_INLINE uint32_t open() const {
+    wait_for_phase(ring_.full(), ring_.lap);
+    if (block_.extras().rows) {
+      fence_async_proxy();
     }
+    return ring_.memory;
+  }
+
+  // Moves on. The stage stays this consumer's until the next release().
+  TL_INLINE void close() {
+    closed_ = empty_ ? empty_ + ring_.barrier : 0;
+    ring_.advance(block_.plan);
+  }
+
+  // A stage is empty once the consumers of every block that loads into it have left it.
+  TL_INLINE void release() {
+    if (closed_) {
+      arrive_in_cluster(closed_);
+    }
+    closed_ = 0;
   }
 
   // For a consumer whose lines all lie outside the problem.
   TL_INLINE void skip(uint32_t k_tiles) {
 #pragma unroll 1
     for (int left = k_tiles; left > 0; left -= block_.plan.depth) {
-      wait_for_phase(block_.full(stage_.index), stage_.lap);
+      open();
       __syncwarp();
-      release(stage_.index);
-      stage_.advance(block_.plan.stages);
+      close();
+      release();
+    }
+  }
+
+ private:
+  const Block &block_;
+  uint32_t empty_;  // The barriers of the block that this lane tells, or 0.
+  uint32_t closed_ = 0;
+  Ring ring_;
+};
+
+// For a B of 16 bits.
+template <class Input, int kAccumulators, int kSlices>
+class Mainloop {
+ public:
+  static constexpr bool kPacked = false;
+
+  TL_INLINE Mainloop(const Block &block, Stages &stages, uint32_t consumer)
+      : plan_(block.plan), stages_(stages), consumer_(consumer) {}
+
+  // Leaves a product of at least `lines` lines of the N side at the start of each slice's
+  // accumulators. The tile has k-tiles.
+  TL_INLINE void multiply(float (&acc)[kAccumulators], const tl_hopper_tile &, uint32_t flags,
+                          uint32_t lines, uint32_t k_tiles) {
+    const bool a = tl_hopper_a_is_mn_major(flags), b = tl_hopper_b_is_mn_major(flags);
+    const bool m_side = plan_.swapped ? b : a, n_side = plan_.swapped ? a : b;
+    if (!a && !b) {
+      choose_width<false, false>(acc, lines, k_tiles);
+    } else if (!n_side) {
+      choose_width<true, false>(acc, lines, k_tiles);
+    } else if (!m_side) {
+      choose_width<false, true>(acc, lines, k_tiles);
+    } else {
+      choose_width<true, true>(acc, lines, k_tiles);
     }
   }
 
  private:
   static constexpr int kEach = kAccumulators / kSlices;
 
-  // A stage is empty once the consumers of every block that loads into it have left it.
-  TL_INLINE void release(uint32_t stage) const {
-    if (empty_) {
-      arrive_in_cluster(empty_ + stage * sizeof(uint64_t));
+  template <bool kMnMajor>
+  struct Has {
+    static __host__ __device__ constexpr bool width(int n) {
+      return n <= TL_HOPPER_MAX_WIDTH(kAccumulators, kSlices) &&
+             n % TL_HOPPER_WIDTH_UNIT(n, kMnMajor, false) == 0;
     }
-  }
+  };
 
   template <bool kMMnMajor, bool kNMnMajor>
-  TL_INLINE void choose_width(float (&acc)[kAccumulators], uint32_t width, uint32_t k_tiles) {
-    switch (width / 8) {
-#define TL_CASE(n, ...)                                                                \
-  case n / 8:                                                                          \
-    if constexpr (n <= TL_HOPPER_MAX_WIDTH(kAccumulators, kSlices) && TL_HOPPER_HAS_WIDTH(n, kMMnMajor || kNMnMajor)) {  \
-      run<n, kMMnMajor, kNMnMajor>(acc, k_tiles);                                      \
-    }                                                                                  \
-    break;
-      TL_WGMMA_WIDTHS(TL_CASE)
-#undef TL_CASE
-    }
+  TL_INLINE void choose_width(float (&acc)[kAccumulators], uint32_t lines, uint32_t k_tiles) {
+    constexpr bool kAny = kMMnMajor || kNMnMajor;
+    with_width<Has<kAny>>(tl_hopper_width(lines, kAny, false), [&](auto width) {
+      run<decltype(width)::value, kMMnMajor, kNMnMajor>(acc, k_tiles);
+    });
   }
 
+  // Only a plan of the eager widths has more than one k-tile in a stage.
   template <int kWidth, bool kMMnMajor, bool kNMnMajor>
-  TL_INLINE void run(float (&acc)[kAccumulators], uint32_t k_tiles) {
-    const tl_hopper_plan &plan = block_.plan;
-    const uint32_t second_slice = plan.second_slice * (kLine / 16);
-    uint32_t previous = 0, left_in_stage = 0, shared = 0;
-#pragma unroll
-    for (int slice = 0; slice < kSlices; slice++) {
-      pin<kWidth / 2>(acc + slice * kEach);
-    }
+  TL_INLINE void run(float (&acc)[kAccumulators], uint32_t left) {
+    constexpr bool kEager = kWidth <= TL_HOPPER_EAGER_WIDTH;
+    const uint32_t m_offset = descriptor_at<kMMnMajor>(consumer_ * kSlice * kLine);
+    const uint32_t n_offset = descriptor_at<kNMnMajor>(plan_.n_offset);
+    const uint32_t second_slice = plan_.consumers * (kSlice * kLine / 16), step = plan_.m_step / 16;
+    uint32_t adds = 0;
+    pin_slices<kWidth, kSlices>(acc);
 #pragma unroll 1
-    for (uint32_t done = 0; done < k_tiles; done++, shared += block_.k_tile_bytes()) {
-      const bool opens = left_in_stage == 0;
-      if (opens) {
-        left_in_stage = min(k_tiles - done, uint32_t{plan.depth});
-        shared = block_.stage(stage_.index);
-        wait_for_phase(block_.full(stage_.index), stage_.lap);
-        if (block_.header.gathers) {
-          fence_async_proxy();
-        }
-      }
-      const uint32_t m_side = descriptor_at<kMMnMajor>(shared + consumer_ * kSlice * kLine);
-      const uint32_t n_side = descriptor_at<kNMnMajor>(shared + plan.n_side_line * kLine);
-      wgmma_fence();
+    do {
+      uint32_t count = kEager ? min(left, uint32_t{plan_.depth}) : 1;
+      left -= count;
+      uint32_t at = descriptor_address(stages_.open());
+#pragma unroll 1
+      do {
+        wgmma_fence();
 #pragma unroll
-      for (uint32_t step = 0; step < TL_HOPPER_K / 16; step++) {
+        for (uint32_t i = 0; i < TL_HOPPER_K / 16; i++) {
 #pragma unroll
-        for (int slice = 0; slice < kSlices; slice++) {
-          wgmma<Input, kWidth, kMMnMajor, kNMnMajor>(
-              acc + slice * kEach, descriptor<kMMnMajor>(m_side + slice * second_slice, step),
-              descriptor<kNMnMajor>(n_side, step));
+          for (int slice = 0; slice < kSlices; slice++) {
+            wgmma<Input, kWidth, kMMnMajor, kNMnMajor>(
+                acc + slice * kEach, descriptor<kMMnMajor>(at + m_offset + slice * second_slice, i),
+                descriptor<kNMnMajor>(at + n_offset, i), i ? 1 : adds);
+          }
         }
-      }
-      wgmma_commit();
-      if (opens && done && !plan.eager) {
+        wgmma_commit();
+        adds = 1;
+        at += step;
+      } while (--count);
+      if constexpr (kEager) {
+        stages_.close();
+        wgmma_wait<0>();
+        stages_.release();
+      } else {
         wgmma_wait<1>();
-        release(previous);
+        stages_.release();
+        stages_.close();
       }
-      if (--left_in_stage == 0) {
-        previous = stage_.index;
-        stage_.advance(plan.stages);
-        if (plan.eager) {
-          wgmma_wait<0>();
-          release(previous);
-        }
-      }
-    }
+    } while (left);
     wgmma_wait<0>();
-#pragma unroll
-    for (int slice = 0; slice < kSlices; slice++) {
-      pin<kWidth / 2>(acc + slice * kEach);
-    }
-    if (!plan.eager) {
-      release(previous);
-    }
+    pin_slices<kWidth, kSlices>(acc);
+    stages_.release();
   }
 
-  const Block &block_;
+  const tl_hopper_plan &plan_;
+  Stages &stages_;
   uint32_t consumer_;
-  uint32_t empty_;  // The barriers of the block that this lane tells, or 0.
-  Cursor stage_;
 };
 
 }  // namespace hopper

@@ -50,13 +50,20 @@ TL_INLINE void init_barrier(uint32_t barrier, uint32_t arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
-// Shows new barriers to TMA and to the rest of the cluster. Every thread calls it.
+// Shows new barriers to TMA and, after its barrier, to the rest of the cluster.
 TL_INLINE void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-  __syncthreads();
-  if (__clusterSizeInBlocks() > 1) {
-    asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
-  }
+}
+
+// The warps may be in different places of the code.
+TL_INLINE void sync_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
+
+TL_INLINE void arrive_at_cluster_barrier() {
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
+
+TL_INLINE void wait_at_cluster_barrier() {
+  asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 }
 
 TL_INLINE void sync_warpgroup(uint32_t warpgroup) {
@@ -145,9 +152,11 @@ struct Box {
   uint32_t x, y, z;
 };
 
-// Unless `blocks` is 0, the box and its count of bytes reach each block in that mask of ranks.
-TL_INLINE void load_box(uint32_t shared, Box box, uint32_t barrier, uint16_t blocks, uint64_t policy) {
-  if (blocks) {
+// With multicast, the box and its count of bytes reach each block in the mask of ranks `blocks`.
+template <bool kMulticast>
+TL_INLINE void load_box(uint32_t shared, Box box, uint32_t barrier, uint16_t blocks,
+                        uint64_t policy) {
+  if constexpr (kMulticast) {
     asm volatile(
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
         ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(shared),
@@ -162,22 +171,51 @@ TL_INLINE void load_box(uint32_t shared, Box box, uint32_t barrier, uint16_t blo
   }
 }
 
-// L2 is coherent, so this is safe even while another kernel writes the box.
-TL_INLINE void prefetch_box(Box box, uint64_t policy) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;" ::"l"(box.map),
-               "r"(box.x), "r"(box.y), "r"(box.z), "l"(policy)
+// The same for a run of bytes, with multicast unless `blocks` is 0.
+TL_INLINE void load_bytes(uint32_t shared, uint64_t source, uint32_t bytes, uint32_t barrier,
+                          uint16_t blocks, uint64_t policy) {
+  if (blocks) {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+        ".L2::cache_hint [%0], [%1], %2, [%3], %4, %5;" ::"r"(shared),
+        "l"(source), "r"(bytes), "r"(barrier), "h"(blocks), "l"(policy)
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(shared),
+        "l"(source), "r"(bytes), "r"(barrier), "l"(policy)
+        : "memory");
+  }
+}
+
+TL_INLINE void prefetch_bytes(uint64_t source, uint32_t bytes, uint64_t policy) {
+  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(source),
+               "r"(bytes), "l"(policy)
                : "memory");
 }
 
+// L2 is coherent, so this is safe even while another kernel writes the box.
+TL_INLINE void prefetch_box(Box box, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;" ::"l"(
+          box.map),
+      "r"(box.x), "r"(box.y), "r"(box.z), "l"(policy)
+      : "memory");
+}
+
 TL_INLINE void store_box(uint32_t shared, Box box) {
-  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%1, {%2, %3, %4}], [%0];" ::"r"(shared),
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%1, {%2, %3, %4}], [%0];" ::"r"(
+          shared),
       "l"(box.map), "r"(box.x), "r"(box.y), "r"(box.z)
       : "memory");
 }
 
 TL_INLINE void commit_box_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
-// Waits until all but this thread's latest `kPending` groups of stores have read their shared memory.
+// Waits until all but this thread's latest `kPending` groups of stores have read their shared
+// memory.
 template <int kPending>
 TL_INLINE void wait_for_box_reads() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
@@ -189,9 +227,10 @@ TL_INLINE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta
 // Four 8x8 matrices of 16-bit elements. Each lane gives the shared address of one stored row.
 TL_INLINE void store_matrices(uint32_t shared, const uint32_t (&words)[4], bool transpose) {
   if (transpose) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared),
-                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-                 : "memory");
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared),
+        "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+        : "memory");
   } else {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared),
                  "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])

@@ -9,6 +9,9 @@ enum {
   LINE = TL_HOPPER_LINE_BYTES,
   SLICE = TL_HOPPER_SLICE,
   FEWEST_K_TILES = 3,
+  MOST_BUFFERS = 4,
+  SWIZZLE_BYTES = 1024,
+  RESERVE_SHARE = 8,  // The epilogue keeps memory of its own if that takes at most such a share.
   FEWEST_STAGES = 4,  // Stages are made shallower until there are so many.
   MOST_DEPTH = 8,
   RESERVED_SHARED_BYTES = 1024,  // What the driver keeps for each block.
@@ -64,6 +67,9 @@ tl_hopper_work tl_hopper_work_of(const tl_gemm_set *set) {
   const tl_gemm *first = set->gemms[0];
   tl_hopper_work work = {.gating = first->gating ? tl_table_flags(first) & TL_GEMM_GATED : 0,
                          .groups = first->groups,
+                         .format = first->packed.format,
+                         .cell_bytes = first->packed.cell_bytes,
+                         .row_scales = tl_gemm_row_scales(first) != 0,
                          .gathers = first->rows != 0,
                          .invariant = set->invariant};
   classify(&work, set);
@@ -81,12 +87,8 @@ uint32_t tl_hopper_m_side_unit(const tl_hopper_work *work, tl_hopper_shape shape
     return 2U * SLICE * shape.consumers;
   }
   const uint32_t sharers = shape.swapped ? shape.team_m : shape.team_n;
-  return (shape.swapped ? work->b_mn_major : work->a_mn_major) ? SLICE
-                                                               : (work->gating ? 16 : 8) * sharers;
-}
-
-uint32_t tl_hopper_n_side_unit(const tl_hopper_work *work, tl_hopper_shape shape) {
-  return (work->a_mn_major || work->b_mn_major) && shape.width > 16 ? 32 : 8;
+  const bool whole_slices = work->format || (shape.swapped ? work->b_mn_major : work->a_mn_major);
+  return whole_slices ? SLICE : (work->gating ? 16 : 8) * sharers;
 }
 
 // The tiles of a grouped A vary, so it is loaded in small boxes of one size.
@@ -94,37 +96,35 @@ static uint32_t a_box_of(const tl_hopper_work *work, tl_hopper_shape shape) {
   return !work->groups || !shape.swapped ? 0 : shape.width > 128 ? 32 : shape.width > 32 ? 16 : 8;
 }
 
-// Whole boxes arrive, so the N side may take more room than its width.
-static uint32_t k_tile_lines_of(const tl_hopper_work *work, tl_hopper_shape shape) {
+// Of a k-tile. Whole boxes arrive, so the N side may take more room than its width.
+static uint32_t n_side_bytes(const tl_hopper_work *work, tl_hopper_shape shape) {
   const uint32_t a_box = a_box_of(work, shape);
   const uint32_t sharers = shape.swapped ? shape.team_n : shape.team_m;
   const bool mn_major = shape.swapped ? work->a_mn_major : work->b_mn_major;
-  return shape.m_lines + tl_gemm_round_up(shape.width, mn_major ? SLICE
-                                                       : a_box  ? a_box
-                                                                : 8 * sharers);
+  return LINE * tl_gemm_round_up(shape.width, mn_major ? SLICE : a_box ? a_box : 8 * sharers);
 }
 
 // The units of 8 lines that a block owns after split-K.
-static uint32_t owned_units(uint32_t width, uint32_t splits) {
-  return tl_gemm_ceil_div(width / 8, splits);
+static uint32_t owned_units(tl_hopper_shape shape) {
+  return tl_gemm_ceil_div(shape.width / 8, shape.splits);
 }
 
-// Two buffers of 16-bit results, or one of f32.
-static uint32_t staging_lines_of(tl_hopper_shape shape) {
-  const uint32_t rows = shape.swapped ? 8 * owned_units(shape.width, shape.splits) : SLICE;
-  return 2 * tl_gemm_at_most(tl_gemm_round_up(rows, 16), SLICE);
+// A buffer holds a chunk of 16-bit results, and two hold one of f32.
+static uint32_t buffer_bytes(tl_hopper_shape shape) {
+  const uint32_t rows = shape.swapped ? 8 * owned_units(shape) : SLICE;
+  return LINE * tl_gemm_at_most(tl_gemm_round_up(rows, 16), SLICE);
 }
 
 // Each unit of a slice is a float4 for every thread.
-static uint32_t inbox_lines_of(tl_hopper_shape shape) {
-  const uint32_t units =
-      shape.splits > 1 ? shape.splits * owned_units(shape.width, shape.splits) : 0;
-  return shape.consumers * shape.slices * units * (128 * 16 / LINE);
+static uint32_t inbox_bytes(tl_hopper_shape shape) {
+  const uint32_t units = shape.splits > 1 ? shape.splits * owned_units(shape) : 0;
+  return shape.consumers * shape.slices * units * 128 * 16;
 }
 
 // wgmma reads whole slices. In the last k-tile, that may pass the end of the stages.
-static uint32_t overhang(uint32_t m_side_slices, uint32_t k_tile_lines) {
-  return tl_gemm_at_least(m_side_slices * SLICE, k_tile_lines) - k_tile_lines;
+static uint32_t overhang(const tl_hopper_plan *plan, uint32_t slices) {
+  const uint32_t read = plan->consumers * slices * SLICE * LINE;
+  return plan->m_offset ? 0 : tl_gemm_at_least(read, plan->m_step) - plan->m_step;
 }
 
 static bool is_possible(const tl_hopper_card *card, const tl_hopper_work *work,
@@ -133,88 +133,107 @@ static bool is_possible(const tl_hopper_card *card, const tl_hopper_work *work,
   return blocks <= TL_HOPPER_MAX_CLUSTER && card->clusters[shape.doubled][blocks] &&
          shape.doubled <= shape.small && shape.m_lines <= SLICE * shape.consumers * shape.slices &&
          shape.m_lines % tl_hopper_m_side_unit(work, shape) == 0 &&
-         shape.width <= TL_HOPPER_MAX_WIDTH(tl_hopper_shape_accumulators(shape), shape.slices) &&
-         shape.width % tl_hopper_n_side_unit(work, shape) == 0 &&
-         (shape.swapped || !(work->gating || work->gathers)) &&
-         (!work->gathers || shape.team_n == 1) && (!work->invariant || shape.splits == 1);
+         shape.width <= tl_hopper_most_width(work, shape) &&
+         shape.width == tl_hopper_work_width(work, shape.width) &&
+         (shape.swapped || !tl_hopper_must_swap(work)) && (!work->gathers || shape.team_n == 1) &&
+         (!work->invariant || shape.splits == 1);
+}
+
+// A stage of so many k-tiles or, if B is packed, cells. Only what TMA swizzles needs alignment, so
+// packed weights come after A.
+static void lay_out_stage(const tl_hopper_work *work, tl_hopper_shape shape, uint32_t units,
+                          tl_hopper_plan *plan) {
+  const uint32_t n_side = n_side_bytes(work, shape);
+  plan->depth = (uint8_t)(units * tl_hopper_cell_k_tiles(work->format));
+  if (!work->format) {
+    plan->n_offset = shape.m_lines * LINE;
+    plan->m_step = plan->n_step = plan->n_offset + n_side;
+    plan->stage_bytes = units * plan->m_step;
+    return;
+  }
+  plan->n_step = n_side;
+  plan->m_offset = plan->depth * n_side;
+  plan->m_step = work->cell_bytes;
+  plan->slice_bytes = units * work->cell_bytes;
+  plan->scales_offset = plan->m_offset + shape.consumers * shape.slices * plan->slice_bytes;
+  const uint32_t scales = work->row_scales * units * shape.width * (uint32_t)sizeof(float);
+  plan->stage_bytes = tl_gemm_round_up(plan->scales_offset + scales, SWIZZLE_BYTES);
+}
+
+// False if the shape does not fit.
+static bool lay_out_memory(const tl_hopper_card *card, const tl_hopper_work *work,
+                           tl_hopper_shape shape, bool one_tile, tl_hopper_plan *plan) {
+  const uint32_t room =
+      (shape.small ? (card->shared_bytes - RESERVED_SHARED_BYTES) / 2 : card->shared_bytes) -
+      TL_HOPPER_CONTROL_BYTES;
+  const uint32_t inbox = inbox_bytes(shape), buffers = shape.consumers * buffer_bytes(shape);
+  const uint32_t epilogue = inbox + 2 * buffers;
+  *plan = (tl_hopper_plan){.consumers = shape.consumers,
+                           .buffer_bytes = buffer_bytes(shape),
+                           .one_tile = one_tile,
+                           .drains = one_tile && epilogue > room / RESERVE_SHARE};
+  lay_out_stage(work, shape, 1, plan);
+  const uint32_t beyond =
+      tl_gemm_at_least(overhang(plan, shape.slices), plan->drains ? 0 : epilogue);
+  if (beyond > room || epilogue > room) {
+    return false;
+  }
+  const uint32_t units = (room - beyond) / plan->stage_bytes;
+  if (work->format || shape.width <= TL_HOPPER_EAGER_WIDTH) {
+    const uint32_t wanted = tl_gemm_at_least(card->tuning->rules.stage_bytes / plan->stage_bytes,
+                                             units / TL_HOPPER_MAX_STAGES);
+    lay_out_stage(work, shape,
+                  (uint32_t)tl_max(tl_min(wanted, tl_min(units / FEWEST_STAGES, MOST_DEPTH)), 1),
+                  plan);
+  }
+  plan->stages = (uint8_t)tl_min((room - beyond) / plan->stage_bytes, TL_HOPPER_MAX_STAGES);
+  plan->inbox_offset = plan->drains ? 0 : plan->stages * plan->stage_bytes;
+  plan->staging_offset = plan->inbox_offset + inbox;
+  plan->buffers = (uint8_t)tl_min((room - plan->staging_offset) / buffers, MOST_BUFFERS);
+  return plan->stages > 1 && plan->stages * plan->depth >= FEWEST_K_TILES;
 }
 
 uint32_t tl_hopper_ring_size(const tl_hopper_card *card, const tl_hopper_work *work,
                              tl_hopper_shape shape, bool one_tile) {
-  if (!is_possible(card, work, shape)) {
-    return 0;
-  }
-  const uint32_t bytes =
-      shape.small ? (card->shared_bytes - RESERVED_SHARED_BYTES) / 2 : card->shared_bytes;
-  const uint32_t lines = (bytes - TL_HOPPER_CONTROL_BYTES) / LINE;
-  const uint32_t k_tile_lines = k_tile_lines_of(work, shape);
-  const uint32_t staging = shape.consumers * staging_lines_of(shape);
-  const uint32_t beyond = tl_gemm_at_least(overhang(shape.consumers * shape.slices, k_tile_lines),
-                                           one_tile ? 0 : staging);
-  const uint32_t ring = (lines - beyond) / k_tile_lines;
-  return ring >= FEWEST_K_TILES && inbox_lines_of(shape) + staging <= lines ? ring : 0;
+  tl_hopper_plan plan;
+  return is_possible(card, work, shape) && lay_out_memory(card, work, shape, one_tile, &plan)
+             ? (uint32_t)plan.stages * plan.depth
+             : 0;
 }
 
 uint32_t tl_hopper_shared_bytes(const tl_hopper_plan *plan, uint32_t slices) {
-  const uint32_t ring = (uint32_t)plan->stages * plan->depth * plan->k_tile_lines;
-  const uint32_t staging_end = plan->staging_line + (uint32_t)plan->consumers * plan->staging_lines;
   return TL_HOPPER_CONTROL_BYTES +
-         LINE * tl_gemm_at_least(ring + overhang(plan->consumers * slices, plan->k_tile_lines),
-                                 staging_end);
+         tl_gemm_at_least(
+             plan->stages * plan->stage_bytes + overhang(plan, slices),
+             plan->staging_offset + plan->consumers * plan->buffers * plan->buffer_bytes);
 }
 
 // ---- The plan ----
 
-// How B gets from device memory to the stages.
-static void plan_stream(const tl_hopper_rules *rules, const tl_hopper_work *work,
-                        tl_hopper_shape shape, tl_hopper_plan *plan) {
-  const uint32_t b_bytes = (shape.swapped ? shape.m_lines : shape.width) * LINE;  // In a k-tile.
-  const bool shares_sm = shape.small && !shape.doubled;
-  plan->read_once =
-      work->max_m <= tl_gemm_at_most(rules->read_once_rows, plan->tile_m * plan->team_m);
-  plan->wide_fetch = work->max_m >= rules->wide_fetch_rows;
-  plan->l2_burst =
-      (uint8_t)tl_min(tl_max(rules->burst_bytes, rules->ahead_bytes) / b_bytes, UINT8_MAX);
-  plan->l2_ahead = plan->l2_burst >= plan->depth && rules->ahead_bytes;
-  if (shares_sm) {
-    plan->handover = (uint8_t)tl_min(tl_gemm_ceil_div(rules->handover_bytes, b_bytes * plan->depth),
-                                     plan->stages);
-    plan->hold_ns = (uint16_t)rules->hold_ns;
-  }
-}
-
 tl_hopper_plan tl_hopper_lay_out(const tl_hopper_card *card, const tl_hopper_work *work,
                                  tl_hopper_shape shape, bool one_tile) {
   const tl_hopper_rules *rules = &card->tuning->rules;
-  const uint32_t ring = tl_hopper_ring_size(card, work, shape, one_tile);
-  assert(ring && (one_tile || shape.splits == 1));
-  const uint32_t k_tile_lines = k_tile_lines_of(work, shape);
-  const uint32_t wanted =
-      tl_gemm_at_least(rules->stage_bytes / (k_tile_lines * LINE), ring / TL_HOPPER_MAX_STAGES);
-  const uint32_t depth =
-      (uint32_t)tl_max(tl_min(wanted, tl_min(ring / FEWEST_STAGES, MOST_DEPTH)), 1);
-  const uint32_t stages = tl_gemm_at_most(ring / depth, TL_HOPPER_MAX_STAGES);
-  const uint32_t tile_m = tl_hopper_tile_m(shape);
-  tl_hopper_plan plan = {
-      .tile_m = (uint16_t)tile_m,
-      .tile_n = (uint16_t)tl_hopper_tile_n(work, shape),
-      .swizzle_height = (uint16_t)(rules->swizzle_rows / (tile_m * shape.team_m)),
-      .k_tile_lines = (uint16_t)k_tile_lines,
-      .n_side_line = shape.m_lines,
-      .second_slice = (uint16_t)(SLICE * shape.consumers),
-      .a_box = (uint16_t)a_box_of(work, shape),
-      .staging_line = (uint16_t)(one_tile ? inbox_lines_of(shape) : stages * depth * k_tile_lines),
-      .staging_lines = (uint16_t)staging_lines_of(shape),
-      .stages = (uint8_t)stages,
-      .depth = (uint8_t)depth,
-      .team_m = shape.team_m,
-      .team_n = shape.team_n,
-      .splits = shape.splits,
-      .swapped = shape.swapped,
-      .consumers = shape.consumers,
-      .one_tile = one_tile,
-      .maps_c = shape.m_lines >= SLICE && 8 * owned_units(shape.width, shape.splits) >= SLICE,
-      .eager = shape.width <= rules->eager_lines};
-  plan_stream(rules, work, shape, &plan);
+  tl_hopper_plan plan;
+  const bool fits = lay_out_memory(card, work, shape, one_tile, &plan);
+  assert(fits && (one_tile || shape.splits == 1));
+  (void)fits;
+  plan.team_factor =
+      tl_ceil_div(UINT64_C(1) << TL_HOPPER_TEAM_SHIFT, tl_hopper_shape_blocks(shape));
+  plan.tile_m = (uint16_t)tl_hopper_tile_m(shape);
+  plan.tile_n = (uint16_t)tl_hopper_tile_n(work, shape);
+  plan.swizzle_height = (uint16_t)(rules->swizzle_rows / (plan.tile_m * shape.team_m));
+  plan.a_box = (uint16_t)a_box_of(work, shape);
+  plan.team_m = shape.team_m;
+  plan.team_n = shape.team_n;
+  plan.splits = shape.splits;
+  plan.swapped = shape.swapped;
+  plan.maps_c = shape.m_lines >= SLICE && 8 * owned_units(shape) >= SLICE;
+  plan.read_once = work->max_m <= tl_gemm_at_most(rules->read_once_rows, plan.tile_m * plan.team_m);
+  if (shape.small && !shape.doubled) {
+    const uint32_t b_bytes =
+        work->format ? shape.m_lines / SLICE * plan.slice_bytes
+                     : (shape.swapped ? shape.m_lines : shape.width) * LINE * plan.depth;
+    plan.handover = (uint8_t)tl_min(tl_gemm_ceil_div(rules->handover_bytes, b_bytes), plan.stages);
+  }
   return plan;
 }

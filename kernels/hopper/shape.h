@@ -28,6 +28,8 @@ typedef struct tl_hopper_work {
   uint32_t class_count;
   uint32_t gating;  // TL_GEMM_CONCATENATED, TL_GEMM_INTERLEAVED or 0.
   uint32_t groups;
+  uint32_t format, cell_bytes;  // Of packed weights, or 0.
+  uint32_t row_scales;          // 1 if an FP8 A has scales for its rows.
   bool a_mn_major, b_mn_major;  // In any of the matmuls.
   bool gathers, invariant;
   tl_hopper_class classes[TL_HOPPER_CLASSES];
@@ -61,9 +63,23 @@ static inline uint32_t tl_hopper_tile_n(const tl_hopper_work *work, tl_hopper_sh
   return shape.swapped ? shape.m_lines >> (work->gating != 0) : shape.width;
 }
 
-// What each side's lines must be a multiple of.
+static inline uint32_t tl_hopper_most_width(const tl_hopper_work *work, tl_hopper_shape shape) {
+  const uint32_t accumulators = tl_hopper_shape_accumulators(shape);
+  return work->format ? TL_HOPPER_MAX_PACKED_WIDTH(accumulators, shape.slices, work->format)
+                      : TL_HOPPER_MAX_WIDTH(accumulators, shape.slices);
+}
+
+static inline uint32_t tl_hopper_work_width(const tl_hopper_work *work, uint32_t lines) {
+  return tl_hopper_width(lines, work->a_mn_major || work->b_mn_major, work->format);
+}
+
+// Whether B has to be on the M side.
+static inline bool tl_hopper_must_swap(const tl_hopper_work *work) {
+  return work->gating || work->gathers || work->format;
+}
+
+// What the M side's lines must be a multiple of.
 uint32_t tl_hopper_m_side_unit(const tl_hopper_work *work, tl_hopper_shape shape);
-uint32_t tl_hopper_n_side_unit(const tl_hopper_work *work, tl_hopper_shape shape);
 
 // How many k-tiles its shared memory holds. 0 if the kernel cannot run the work in this shape.
 // `one_tile` is that of the plan.

@@ -1,6 +1,6 @@
-// Split-K within a cluster. The N side of a tile is dealt to the blocks in units of 8 lines. Each block
-// sends its partial sums to their owners through distributed shared memory, where they replace the
-// stages. An owner adds them in order of k, so results repeat.
+// Split-K within a cluster. The N side of a tile is dealt to the blocks in units of 8 lines. Each
+// block sends its partial sums to their owners through distributed shared memory, where they may
+// replace the stages. An owner adds them in order of k, so results repeat.
 #ifndef KERNELS_HOPPER_SPLIT_K_CUH_
 #define KERNELS_HOPPER_SPLIT_K_CUH_
 
@@ -23,7 +23,8 @@ TL_INLINE void drain_stages(const Block &block, uint32_t own_split) {
   __syncwarp();
 }
 
-// Gives this block's part of `lines`, whose sums it leaves at the start of each slice's accumulators.
+// Gives this block's part of `lines`, whose sums it leaves at the start of each slice's
+// accumulators.
 template <int kAccumulators, int kSlices>
 TL_INLINE Range add_splits(float (&acc)[kAccumulators], const Block &block, uint32_t consumer,
                            uint32_t own_split, uint32_t lines) {
@@ -33,7 +34,9 @@ TL_INLINE Range add_splits(float (&acc)[kAccumulators], const Block &block, uint
   const uint32_t share = (units + splits - 1) / splits, first = min(own_split * share, units);
   const uint32_t owned = min(units - first, share);
   // The memory is [consumer][sender][unit][slice][thread].
-  const uint32_t inbox = block.stages() + consumer * splits * share * kUnitBytes + threadIdx.x % 128 * sizeof(float4);
+  const uint32_t inbox = block.stages() + block.plan.inbox_offset +
+                         consumer * splits * share * kUnitBytes +
+                         threadIdx.x % 128 * sizeof(float4);
   if (owned && threadIdx.x % 128 == 0) {
     arrive_expecting(block.received(consumer), (splits - 1) * owned * kUnitBytes);
   }
@@ -53,7 +56,8 @@ TL_INLINE Range add_splits(float (&acc)[kAccumulators], const Block &block, uint
       if (owner == own_split) {
         shared_at<float4>(at + slice * kSliceBytes) = value;
       } else {
-        send(in_block(rank, at) + slice * kSliceBytes, value, in_block(rank, block.received(consumer)));
+        send(in_block(rank, at) + slice * kSliceBytes, value,
+             in_block(rank, block.received(consumer)));
       }
     }
     if (++position == share) {
@@ -61,21 +65,22 @@ TL_INLINE Range add_splits(float (&acc)[kAccumulators], const Block &block, uint
       owner++;
     }
   }
-  if (!owned) {
-    return {0, 0};
-  }
 
+  // An early return for a block that owns nothing would keep nvcc 13.0 from ever finishing.
 #pragma unroll
-  for (float &sum : acc) {
-    sum = 0;
+  for (uint32_t i = 0; i < kAccumulators / 2; i++) {
+    acc[i / (kEach / 2) * kEach + i % (kEach / 2)] = 0;
   }
-  wait_for_phase(block.received(consumer), 0);
+  wait_for_phase(block.received(consumer), owned == 0);
   __syncwarp();
 #pragma unroll 1
   for (uint32_t sender = 0; sender < splits; sender++) {
     const uint32_t at = inbox + sender * share * kUnitBytes;
 #pragma unroll
     for (uint32_t unit = 0; unit < kEach / 8; unit++) {
+      if (unit % 2 == 1 && unit >= owned) {
+        break;
+      }
 #pragma unroll
       for (uint32_t slice = 0; slice < kSlices; slice++) {
         if (unit < owned) {

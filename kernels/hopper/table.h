@@ -1,8 +1,8 @@
 // The Hopper kernel's parameter, and its view of a tile. This file is both C and CUDA C++.
 //
-// wgmma multiplies 64 lines of one operand (its M side) by 8 to 256 of the other (its N side). A line
-// is a row of A or a column of B. A plan that is *swapped* puts B on the M side, so that the rows of
-// a batch pad only to 8.
+// wgmma multiplies 64 lines of one operand (its M side) by 8 to 256 of the other (its N side). A
+// line is a row of A or a column of B. A plan that is *swapped* puts B on the M side, so that the
+// rows of a batch pad only to 8.
 //
 // A *team* is the blocks of a cluster that work on neighbouring tiles, and multicast the operands
 // that they share; with split-K, it has such blocks for each share of k.
@@ -11,64 +11,88 @@
 
 #include "kernels/common/tile_scheduler.h"
 
-// X(accumulators, slices): a kernel's entry. A consumer thread has so many accumulators, divided among
-// so many 64-line slices of the M side. Two blocks of the small entries fit a multiprocessor.
+// X(accumulators, slices): a kernel's entry. A consumer thread has so many accumulators, divided
+// among so many 64-line slices of the M side. Two blocks of the small entries fit a multiprocessor.
 #define TL_HOPPER_ENTRIES(X) X(64, 1) X(64, 2) X(128, 1) X(128, 2)
 
 // The widest N side of an entry. ptxas refuses a wgmma that needs more than the 80 registers which
 // the threads of a small entry start with.
-#define TL_HOPPER_MAX_WIDTH(accumulators, slices) \
-  ((accumulators) == TL_HOPPER_SMALL_ACCUMULATORS && (slices) == 1 ? 104 : 2 * (accumulators) / (slices))
+#define TL_HOPPER_MAX_WIDTH(accumulators, slices)                  \
+  ((accumulators) == TL_HOPPER_SMALL_ACCUMULATORS && (slices) == 1 \
+       ? 104                                                       \
+       : 2 * (accumulators) / (slices))
+
+// Decoded weights need registers too, and FP8 on both sides needs a second set of sums.
+#define TL_HOPPER_MAX_PACKED_WIDTH(accumulators, slices, format)     \
+  ((accumulators) == TL_HOPPER_SMALL_ACCUMULATORS    ? 64 / (slices) \
+   : (format) == TL_PACKED_FP8_BOTH && (slices) == 1 ? 192           \
+                                                     : 256 / (slices))
 
 enum {
   TL_HOPPER_THREADS = 384,
   TL_HOPPER_SMALL_ACCUMULATORS = 64,
   TL_HOPPER_LARGE_ACCUMULATORS = 128,
-  TL_HOPPER_K = 64,            // Of a k-tile.
+  TL_HOPPER_K = 64,            // Of a k-tile. With FP8 activations it is twice that.
   TL_HOPPER_SLICE = 64,        // Also the elements in the 128 bytes that the swizzle spans.
   TL_HOPPER_LINE_BYTES = 128,  // In a k-tile.
+  TL_HOPPER_EAGER_WIDTH = 32,  // Up to here, a consumer frees a stage before it starts on the next.
   TL_HOPPER_MAX_STAGES = 16,
   TL_HOPPER_MAX_CLUSTER = 8,
   TL_HOPPER_MAX_PLANS = 4,
+  TL_HOPPER_GATHER_THREADS = 64,
+  TL_HOPPER_TEAM_SHIFT = 34,
   TL_HOPPER_CONTROL_BYTES = 1024,  // Of shared memory, before the stages.
   TL_HOPPER_MAP_BYTES = 128,
-  TL_HOPPER_HEADER_BYTES = 256,
-  TL_HOPPER_PARAMETER_BYTES = 2048,
+  TL_HOPPER_SET_BYTES = 512,
+  TL_HOPPER_HEADER_BYTES = 640,
+  TL_HOPPER_PARAMETER_BYTES = TL_HOPPER_HEADER_BYTES + TL_HOPPER_MAX_PLANS * TL_HOPPER_SET_BYTES,
 };
 
 // The tensor maps of a problem. Their dimensions are: along a stored row, rows, entries.
 enum { TL_HOPPER_MAP_A, TL_HOPPER_MAP_B, TL_HOPPER_MAP_C, TL_HOPPER_MAP_COUNT };
 
+// One thread runs an instruction in about 3.5 ns, and several roles are one thread. So the host
+// works out all that it can.
 typedef struct tl_hopper_plan {
-  uint32_t max_rows;  // Where a launch has several plans: the most rows that this one is for.
-  uint32_t tiles;     // Of teams. For a grouped matmul, the most that there can be.
+  uint64_t team_factor;  // Times a block's index, and shifted, it gives the team's.
+  uint32_t max_rows;     // Where a launch has several plans: the most rows that this one is for.
+  uint32_t tiles;        // Of teams. For a grouped matmul, the most that there can be.
+
+  // A stage is `depth` k-tiles. All these are bytes, and the offsets are from its start.
+  uint32_t stage_bytes;
+  uint32_t m_offset, m_step;  // Of the M side, and from one k-tile or cell to the next.
+  uint32_t n_offset, n_step;
+  uint32_t slice_bytes;    // From one slice of the M side to the next.
+  uint32_t scales_offset;  // Of an FP8 A.
+
+  // From the first stage. Each consumer has `buffers` for its epilogue.
+  uint32_t inbox_offset, staging_offset, buffer_bytes;
+
   uint16_t tile_m, tile_n;  // Of one block.
   uint16_t swizzle_height;
-
-  // A stage is `depth` k-tiles. In each, the M side's lines come first. All these count lines.
-  uint16_t k_tile_lines, n_side_line;
-  uint16_t second_slice;  // From a consumer's first slice to its second.
-  uint16_t a_box;         // The rows of a box of a grouped A, whose tiles vary.
-  uint16_t staging_line, staging_lines;  // The epilogue's memory, and each consumer's share of it.
-  uint16_t hold_ns;
-  uint8_t stages, depth;
-
+  uint16_t a_box;  // The rows of a box of a grouped A, whose tiles vary: 8, 16 or 32.
+  uint8_t stages, depth, buffers;
   uint8_t team_m, team_n, splits;
   uint8_t swapped, consumers;
-  uint8_t one_tile;  // No team has a second tile, so the epilogue reuses the stages.
-  uint8_t maps_c;    // C has a map wherever its layout allows one.
-  uint8_t eager;     // A consumer frees each stage before it starts on the next.
+  uint8_t one_tile;   // No team has a second tile.
+  uint8_t drains;     // So the epilogue reuses the stages.
+  uint8_t maps_c;     // C has a map wherever its layout allows one.
   uint8_t read_once;  // B is marked to leave L2 first.
-  uint8_t handover;  // The stages that a block has left when the next launch may start on its B.
-  uint8_t l2_burst, l2_ahead, wide_fetch;
+  uint8_t handover;   // The stages that a block has left when the next launch may start on its B.
 } tl_hopper_plan;
 
-// The maps come next, and then the table, which counts the tiles of teams. Only a grouped matmul
-// has several plans; each has its own maps, and the kernel takes the first that has enough rows.
+// The sets come next, and then the problems' first tiles, unless all have as many. A set is a
+// problem's maps and its tl_hopper_problem. Only a grouped matmul has several plans; each has its
+// own set, and the kernel takes the first that has enough rows.
 typedef struct tl_hopper_header {
-  tl_gemm_header common;  // Its `table` is the address of the maps, or 0.
+  tl_gemm_header common;  // Its `table` is the address of the sets, or 0.
   uint32_t plan_count;
-  uint32_t gathers;
+  uint32_t full_arrivals, producers;  // The threads that fill a stage, and their warps.
+  uint32_t a_pitch;                   // Of a gathered A.
+  tl_gemm_extras extras;
+  uint64_t a;                     // If it is gathered.
+  uint64_t b, b_pitch, b_stride;  // If it is packed.
+  uint32_t b_slices;
   tl_hopper_plan plans[TL_HOPPER_MAX_PLANS];
 } tl_hopper_header;
 
@@ -83,16 +107,25 @@ typedef struct TL_HOPPER_MAP_ALIGNED tl_hopper_parameter {
     tl_hopper_header header;
     char padding[TL_HOPPER_HEADER_BYTES];
   };
-  char bytes[TL_HOPPER_PARAMETER_BYTES - TL_HOPPER_HEADER_BYTES];  // The maps and the table, if they fit.
+  char bytes[TL_HOPPER_PARAMETER_BYTES - TL_HOPPER_HEADER_BYTES];  // The sets, if they fit.
 } tl_hopper_parameter;
 
 // `set` is the index of the problem plus that of the plan.
 TL_INLINE uint64_t tl_hopper_map_offset(uint32_t set, uint32_t map) {
-  return ((uint64_t)set * TL_HOPPER_MAP_COUNT + map) * TL_HOPPER_MAP_BYTES;
+  return (uint64_t)set * TL_HOPPER_SET_BYTES + (uint64_t)map * TL_HOPPER_MAP_BYTES;
 }
 
-TL_INLINE uint64_t tl_hopper_table_offset(const tl_hopper_header *header) {
+TL_INLINE uint64_t tl_hopper_problem_offset(uint32_t set) {
+  return tl_hopper_map_offset(set, TL_HOPPER_MAP_COUNT);
+}
+
+TL_INLINE uint64_t tl_hopper_starts_offset(const tl_hopper_header *header) {
   return tl_hopper_map_offset(header->common.count + header->plan_count - 1, 0);
+}
+
+TL_INLINE uint64_t tl_hopper_table_bytes(const tl_hopper_header *header) {
+  return tl_hopper_starts_offset(header) +
+         (header->common.tiles_each ? 0 : header->common.count * sizeof(uint32_t));
 }
 
 // Several plans are only for a matmul of one group.
@@ -108,10 +141,9 @@ TL_INLINE uint32_t tl_hopper_team_blocks(const tl_hopper_plan *plan) {
   return (uint32_t)plan->team_m * plan->team_n * plan->splits;
 }
 
-TL_INLINE tl_tiling tl_hopper_tiling(const tl_hopper_plan *plan) {
-  const tl_tiling tiling = {(uint32_t)plan->tile_m * plan->team_m, (uint32_t)plan->tile_n * plan->team_n,
-                            plan->swizzle_height, plan->swapped ? 8U * plan->team_m : 0};
-  return tiling;
+// `blocks` divided by those of a team.
+TL_INLINE uint32_t tl_hopper_teams(const tl_hopper_plan *plan, uint32_t blocks) {
+  return (uint32_t)(blocks * plan->team_factor >> TL_HOPPER_TEAM_SHIFT);
 }
 
 // A block's place in its team. Ranks run along m first, then along n, then along k.
@@ -119,18 +151,30 @@ typedef struct tl_hopper_rank {
   uint32_t m, n, split;
 } tl_hopper_rank;
 
-TL_INLINE tl_hopper_rank tl_hopper_rank_of(const tl_hopper_plan *plan, uint32_t rank) {
-  const uint32_t rest = rank / plan->team_m;
-  const tl_hopper_rank found = {rank % plan->team_m, rest % plan->team_n, rest / plan->team_n};
+// A team is one or two blocks along m and along n.
+TL_INLINE tl_hopper_rank tl_hopper_rank_of(const tl_hopper_plan *plan, uint32_t block) {
+  const uint32_t rank = block - tl_hopper_teams(plan, block) * tl_hopper_team_blocks(plan);
+  const uint32_t m_bits = plan->team_m - 1U, n_bits = plan->team_n - 1U;
+  const tl_hopper_rank found = {rank & m_bits, rank >> m_bits & n_bits, rank >> (m_bits + n_bits)};
   return found;
 }
 
-// The N of the wgmma for so many lines. Each width is code of its own, so the layouts in which an
-// operand is MN-major have fewer.
-#define TL_HOPPER_HAS_WIDTH(width, mn_major) (!(mn_major) || (width) <= 16 || (width) % 32 == 0)
+// The N of the wgmma for so many lines. Each width is code of its own, so there are fewer where an
+// operand is MN-major, and fewer again where it is packed.
+#define TL_HOPPER_WIDTH_UNIT(lines, mn_major, packed) \
+  ((lines) <= 16 || !((mn_major) || (packed)) ? 8 : (packed) && (lines) > 128 ? 64 : 32)
 
-TL_INLINE uint32_t tl_hopper_width(uint32_t lines, bool mn_major) {
-  return tl_gemm_round_up(lines, mn_major && lines > 16 ? 32 : 8);
+TL_INLINE uint32_t tl_hopper_width(uint32_t lines, bool mn_major, bool packed) {
+  const uint32_t unit = TL_HOPPER_WIDTH_UNIT(lines, mn_major, packed);
+  return (lines + unit - 1) & ~(unit - 1);
+}
+
+TL_INLINE uint32_t tl_hopper_k_tile(uint32_t format) {
+  return format == TL_PACKED_FP8_BOTH ? 2 * TL_HOPPER_K : TL_HOPPER_K;
+}
+
+TL_INLINE uint32_t tl_hopper_cell_k_tiles(uint32_t format) {
+  return format && format != TL_PACKED_FP8_BOTH ? 2 : 1;
 }
 
 TL_INLINE bool tl_hopper_a_is_mn_major(uint32_t flags) { return flags & TL_GEMM_A_TRANSPOSED; }
@@ -141,37 +185,15 @@ typedef struct tl_hopper_boxes {
   uint32_t count, lines;
 } tl_hopper_boxes;
 
-TL_INLINE tl_hopper_boxes tl_hopper_cover(uint32_t lines, uint32_t box_lines, bool mn_major) {
-  const uint32_t each = mn_major ? (uint32_t)TL_HOPPER_SLICE : tl_gemm_round_up(box_lines, 8);
-  const tl_hopper_boxes boxes = {tl_gemm_ceil_div(lines, each), each};
-  return boxes;
-}
-
-TL_INLINE tl_hopper_boxes tl_hopper_a_boxes(const tl_hopper_plan *plan, uint32_t flags, uint32_t m,
-                                            uint32_t row_step) {
-  const uint32_t lines = tl_gemm_at_most(row_step / plan->team_m, m);
-  return tl_hopper_cover(lines, plan->a_box ? plan->a_box : tl_gemm_ceil_div(lines, plan->team_n),
-                         tl_hopper_a_is_mn_major(flags));
-}
-
-// Of concatenated weights, half the boxes hold gates and half hold ups.
-TL_INLINE tl_hopper_boxes tl_hopper_b_boxes(const tl_hopper_plan *plan, uint32_t flags, uint32_t n) {
-  if (flags & TL_GEMM_CONCATENATED) {
-    return tl_hopper_cover(2U * plan->second_slice, plan->second_slice, tl_hopper_b_is_mn_major(flags));
-  }
-  const uint32_t lines = tl_gemm_gate_column(flags, tl_gemm_at_most(plan->tile_n, n));
-  return tl_hopper_cover(lines, tl_gemm_ceil_div(lines, plan->team_m), tl_hopper_b_is_mn_major(flags));
-}
-
-// Whether C has 16 bits, is not read, and has rows of whole, aligned 16-byte pieces. Then results are
-// finished and rounded in registers.
-TL_INLINE bool tl_hopper_stores_packed(uint32_t flags, float beta, uint32_t n) {
+// Whether C has 16 bits, is not read, and has rows of whole, aligned 16-byte pieces. Then results
+// are finished and rounded in registers.
+TL_INLINE bool tl_hopper_stores_rounded(uint32_t flags, float beta, uint32_t n) {
   return !(flags & (TL_GEMM_F32_OUTPUT | TL_GEMM_INTERLEAVED)) && beta == 0 && n % 8 == 0 &&
          tl_gemm_alignment(flags, TL_GEMM_C_ALIGNMENT_SHIFT) == 16;
 }
 
 // More bits of a tile's flags.
-enum { TL_HOPPER_PACKED = 1 << 29, TL_HOPPER_END = 1 << 30 };
+enum { TL_HOPPER_ROUNDED = 1 << 29, TL_HOPPER_END = 1 << 30 };
 
 typedef struct tl_hopper_load {
   tl_hopper_boxes boxes;
@@ -183,7 +205,7 @@ typedef struct TL_TABLE_ALIGNED tl_hopper_tile {
   tl_hopper_load a, b;
   uint32_t maps;  // The number of its set of maps.
   uint32_t flags;
-  uint32_t k_first, k_tiles;
+  uint32_t k_first, k_tiles;  // Both count k-tiles.
   uint64_t c, c_pitch, bias;  // As in tl_gemm_tile.
   uint32_t column, c_entry;   // Its first row is `a.first`.
   uint32_t m, n, k;
@@ -191,52 +213,66 @@ typedef struct TL_TABLE_ALIGNED tl_hopper_tile {
   float alpha, beta;
 } tl_hopper_tile;
 
+// What a problem's tiles have in common, under one plan.
+typedef struct TL_TABLE_ALIGNED tl_hopper_problem {
+  tl_hopper_boxes a_boxes, b_boxes;
+  uint32_t flags, m, n, k;
+  uint64_t c, c_pitch, c_stride, bias, bias_stride;  // In bytes.
+  uint32_t first_tile, tiles_m, tiles_n, row_step;   // Of teams.
+  uint32_t k_tiles, k_share;
+  uint32_t a_entries, b_entries;  // Masks, which are 0 for an operand that is broadcast.
+  float alpha, beta;
+} tl_hopper_problem;
+
+// The rows from one team's tile to the next. On the N side they are dealt evenly.
+TL_INLINE uint32_t tl_hopper_row_step(const tl_hopper_plan *plan, uint32_t rows, uint32_t tiles_m) {
+  const uint32_t unit = 8U * plan->team_m;
+  if (tiles_m > 1) {
+    rows = tl_gemm_ceil_div(rows, tiles_m);
+  }
+  return plan->swapped ? (rows + unit - 1) & ~(unit - 1) : (uint32_t)plan->tile_m * plan->team_m;
+}
+
 // A tile by its coordinates, for TMA. On the device, whole warps call it with one tile.
-TL_INLINE tl_hopper_tile tl_hopper_locate(const tl_gemm_header *header, const tl_hopper_plan *plan,
-                                          const char *table, uint32_t index, tl_hopper_rank rank,
-                                          tl_tile_walk *walk) {
-  tl_hopper_tile tile = {{{0, 0}, 0, 0}, {{0, 0}, 0, 0}, 0, TL_HOPPER_END, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
-  if (index >= plan->tiles) {
-    return tile;
+TL_INLINE tl_hopper_tile tl_hopper_locate(const tl_hopper_plan *plan,
+                                          const tl_hopper_problem *problem, uint32_t set,
+                                          uint32_t index, tl_hopper_rank rank, tl_tile_walk *walk) {
+  const tl_tiling tiling = {problem->m, (uint32_t)plan->tile_m * plan->team_m, problem->tiles_m,
+                            problem->tiles_n, plan->swizzle_height};
+  const tl_tile_place place = tl_tile_place_of(tiling, index - problem->first_tile, walk);
+  const uint32_t flags = problem->flags;
+  uint32_t row_step = problem->row_step;
+  tl_hopper_boxes a_boxes = problem->a_boxes;
+  if (walk->offsets && plan->swapped) {
+    row_step = tl_hopper_row_step(plan, place.rows, place.tiles_m);
+    a_boxes.count = ((row_step >> (plan->team_m - 1)) + plan->a_box - 1) >> (plan->a_box / 16 + 3);
   }
-  tile.maps = header->count > 1 ? tl_gemm_find(header, table, index) : 0;
-  const tl_tile_place place = tl_tile_place_in(header, table, tile.maps, index, tl_hopper_tiling(plan), walk);
-  if (place.row_end == 0) {
-    return tile;
-  }
-  const tl_gemm_problem problem = place.problem;
-  const uint32_t flags = problem.flags, rows = place.row_step / plan->team_m;
-  const uint32_t row = place.row + rank.m * rows;
-  tile.column = place.column + rank.n * plan->tile_n;
-  if (row < place.row_end && tile.column < problem.n) {
-    tile.m = tl_gemm_at_most(place.row_end - row, rows);
-    tile.n = tl_gemm_at_most(problem.n - tile.column, plan->tile_n);
-  }
-  tile.a.boxes = tl_hopper_a_boxes(plan, flags, problem.m, place.row_step);
-  tile.b.boxes = tl_hopper_b_boxes(plan, flags, problem.n);
-  tile.a.first = row;
-  tile.b.first = tl_gemm_gate_column(flags, tile.column);
-  tile.a.entry = place.extension.stride_a ? place.entry : 0;
-  tile.b.entry = place.extension.stride_b ? place.entry : 0;
-  tile.c_entry = place.extension.stride_c ? place.entry : 0;
-  tile.up_distance = tl_gemm_up_distance(flags, problem.n);
-
+  const uint32_t rows = row_step >> (plan->team_m - 1);
+  const uint32_t down = place.down * row_step + rank.m * rows, row = place.first_row + down;
+  const uint32_t column = (place.along * plan->team_n + rank.n) * plan->tile_n;
+  const uint32_t b_column = tl_gemm_gate_column(flags, column);
+  const bool inside = down < place.rows && column < problem->n;
   // The last shares of k may be shorter, or empty.
-  const uint32_t k_tiles = tl_gemm_ceil_div(problem.k, TL_HOPPER_K);
-  const uint32_t share = tl_gemm_ceil_div(k_tiles, plan->splits);
-  const uint32_t first = tl_gemm_at_most(rank.split * share, k_tiles);
-  tile.k = problem.k;
-  tile.k_first = first * TL_HOPPER_K;
-  tile.k_tiles = tl_gemm_at_most(k_tiles - first, share);
-
-  const uint32_t output_bytes = flags & TL_GEMM_F32_OUTPUT ? 4 : 2;
-  const uint64_t ldc = problem.ldc | (uint64_t)place.extension.ldc_high << 32;
-  tile.c = problem.c + (place.entry * place.extension.stride_c + row * ldc + tile.column) * output_bytes;
-  tile.c_pitch = ldc * output_bytes;
-  tile.bias = tl_gemm_bias_at(place.bias, flags, row, tile.b.first);
-  tile.alpha = problem.alpha;
-  tile.beta = problem.beta;
-  tile.flags = flags | (tl_hopper_stores_packed(flags, problem.beta, problem.n) ? TL_HOPPER_PACKED : 0);
+  const uint32_t k_first = tl_gemm_at_most(rank.split * problem->k_share, problem->k_tiles);
+  const tl_hopper_tile tile = {
+      {a_boxes, row, place.entry & problem->a_entries},
+      {problem->b_boxes, b_column, place.entry & problem->b_entries},
+      set,
+      place.rows ? flags : (uint32_t)TL_HOPPER_END,
+      k_first,
+      tl_gemm_at_most(problem->k_tiles - k_first, problem->k_share),
+      problem->c + place.entry * problem->c_stride + row * problem->c_pitch +
+          (uint64_t)column * (flags & TL_GEMM_F32_OUTPUT ? 4 : 2),
+      problem->c_pitch,
+      tl_gemm_bias_at(problem->bias + place.entry * problem->bias_stride, flags, row, b_column),
+      column,
+      walk->offsets ? 0 : place.entry,
+      inside ? tl_gemm_at_most(place.rows - down, rows) : 0,
+      inside ? tl_gemm_at_most(problem->n - column, plan->tile_n) : 0,
+      problem->k,
+      tl_gemm_up_distance(flags, problem->n),
+      problem->alpha,
+      problem->beta};
   return tile;
 }
 

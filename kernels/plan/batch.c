@@ -24,7 +24,7 @@ struct tl_gemm_batch {
   size_t launch_count, launch_capacity;
   byte_array parameters, tables;
   const tl_gemm **scratch;  // Room for three lists of the matmuls.
-  tl_gemm *plain;           // Those that are neither grouped nor gated, if any other is.
+  tl_gemm *plain;           // Those that are without extras, if any other has them.
   size_t scratch_capacity, plain_capacity;
 };
 
@@ -136,7 +136,8 @@ static tl_status offer(const tl_loaded_family *loaded, tl_gemm_set *left, const 
                        size_t third, tl_gemm_batch *batch) {
   const tl_family *family = loaded->family;
   if ((family->only_16_bit && tl_arithmetic_type(left->arithmetic) == TL_F32) ||
- (family->only_plain && (scratch[0]->rows || scratch[0]->gating))) {
+      (family->only_plain &&
+       (scratch[0]->rows || scratch[0]->gating || scratch[0]->packed.format))) {
     return TL_OK;
   }
   const tl_gemm **taken = scratch + third, **others = taken + third;
@@ -162,9 +163,9 @@ static tl_status offer(const tl_loaded_family *loaded, tl_gemm_set *left, const 
   return TL_OK;
 }
 
-// At most one of the matmuls is grouped or gated, and then it is the only one.
-static tl_status plan_together(tl_gemm_batch *batch, const tl_kernels *kernels, const tl_gemm *gemms,
-                      size_t count, bool repeated) {
+// At most one of the matmuls has extras, and then it is the only one.
+static tl_status plan_together(tl_gemm_batch *batch, const tl_kernels *kernels,
+                               const tl_gemm *gemms, size_t count, bool repeated) {
   TL_TRY(TL_RESERVE(batch->scratch, batch->scratch_capacity, 3 * count));
   const bool alike = are_alike(gemms, count);
   // Most batches have one arithmetic, so starting with the first matmul's saves the other surveys.

@@ -7,8 +7,8 @@
 #include "kernels/plan/batch.h"
 #include "kernels/plan/tuning.h"
 
-// Independent matmuls of one arithmetic, roughly in order of falling k. One that is grouped or
-// gated is alone in its set.
+// Independent matmuls of one arithmetic, roughly in order of falling k. One that has extras is
+// alone in its set.
 typedef struct tl_gemm_set {
   const tl_gemm *const *gemms;
   size_t count;  // At least 1.
@@ -21,7 +21,8 @@ typedef struct tl_gemm_set {
 } tl_gemm_set;
 
 // `state` is the family's own, for one device: `state_bytes` that start as zeros, and that any
-// thread may plan with once they are loaded. Loading and unloading run inside a scope of the context.
+// thread may plan with once they are loaded. Loading and unloading run inside a scope of the
+// context.
 typedef struct tl_family {
   const char *name;
   size_t state_bytes;
@@ -30,7 +31,8 @@ typedef struct tl_family {
   void (*unload)(tl_context *context, void *state);  // Also follows a load that failed.
 
   // Whether it computes this matmul correctly. NULL means that it takes every one. With
-  // `only_16_bit`, it is not asked about f32 inputs; with `only_plain`, about a gather or a gate.
+  // `only_16_bit`, it is not asked about f32 inputs; with `only_plain`, about a gather, a gate or
+  // packed weights.
   bool only_16_bit, only_plain;
   bool (*takes)(const void *state, const tl_gemm *gemm);
   // Whether it should have a set that it takes, rather than the families after it. NULL means
@@ -67,10 +69,6 @@ tl_status tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t til
 // The most tiles that a grouped matmul can have with so many rows in all.
 uint64_t tl_table_most_tiles(const tl_gemm *gemm, uint32_t rows, uint32_t tile_m, uint32_t tile_n);
 
-// Writes the tl_gemm_table_bytes() of a measured table.
-void tl_table_write(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
-                    const tl_gemm_header *header, void *out_table);
-
 // Adds a launch whose parameter is `header`, and the table: behind it in the smallest size class
 // that holds both, or in device memory. `entries` has the function of each of the first `classes`.
 tl_status tl_table_add_launch(tl_gemm_batch *batch, const tl_gemm_set *set, uint32_t tile_m,
@@ -79,6 +77,8 @@ tl_status tl_table_add_launch(tl_gemm_batch *batch, const tl_gemm_set *set, uint
 
 // The matmul's tl_gemm_problem.flags.
 uint32_t tl_table_flags(const tl_gemm *gemm);
+
+tl_gemm_extras tl_table_extras(const tl_gemm *gemm);
 
 extern const size_t tl_gemm_class_bytes[TL_GEMM_CLASS_COUNT];
 

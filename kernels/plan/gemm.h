@@ -2,9 +2,10 @@
 #ifndef KERNELS_PLAN_GEMM_H_
 #define KERNELS_PLAN_GEMM_H_
 
+#include "kernels/common/packed.h"
 #include "kernels/plan/types.h"
 
-// What an operand is to a matmul. A new operand, such as a scale, adds a role here.
+// What an operand is to a matmul.
 typedef enum tl_operand_role {
   TL_OPERAND_C,
   TL_OPERAND_A,
@@ -12,6 +13,7 @@ typedef enum tl_operand_role {
   TL_OPERAND_BIAS,
   TL_OPERAND_OFFSETS,
   TL_OPERAND_ROWS,
+  TL_OPERAND_A_SCALES,
   TL_OPERAND_COUNT
 } tl_operand_role;
 
@@ -32,25 +34,32 @@ typedef enum tl_gemm_gating {
 //
 // A gated matmul has 2n columns of B and of bias, and C = activation(gate) * up, where each is
 // alpha * A * B + bias. Its beta is 0. Neither kind has a bias for each row.
+//
+// A packed B counts as transposed, and its ldb and stride_b are the bytes of a slice and of a
+// matrix. With FP8 on both sides, A has bytes, and `input_type` is the 16-bit type that C and the
+// bias use.
 typedef struct tl_gemm {
   union {
     uint64_t address[TL_OPERAND_COUNT];  // By role. 0 for an operand that is absent.
     struct {
       uint64_t c, a, b;
-      uint64_t bias;     // One element for each column of C, or for each row.
-      uint64_t offsets;  // For each group, the int32 row at which it ends.
-      uint64_t rows;     // Only with offsets: for each row of C, the int32 row of A that it uses.
+      uint64_t bias;      // One element for each column of C, or for each row.
+      uint64_t offsets;   // For each group, the int32 row at which it ends.
+      uint64_t rows;      // Only with offsets: for each row of C, the int32 row of A that it uses.
+      uint64_t a_scales;  // Of an FP8 A.
     };
   };
   uint64_t lda, ldb, ldc;                 // In elements, and never 0 where they are used.
   uint64_t stride_a, stride_b, stride_c;  // In elements.
   uint32_t m, n, k, batch;
   float alpha, beta;
-  uint32_t groups;                  // How many offsets there are.
-  uint32_t source_rows;             // With `rows`: how many A has, at least 1.
-  uint32_t stride_bias;             // In elements.
-  float gate_alpha, gate_limit;     // Of the clamped gate.
-  uint32_t gating;                  // tl_gemm_gating
+  uint32_t groups;               // How many offsets there are.
+  uint32_t source_rows;          // With `rows`: how many A has, at least 1.
+  uint32_t stride_bias;          // In elements.
+  float gate_alpha, gate_limit;  // Of the clamped gate.
+  tl_packed_form packed;
+  uint16_t gating;                  // tl_gemm_gating
+  uint16_t a_scaling;               // tl_scaling
   uint8_t input_type, output_type;  // tl_type: the output is the input's, or f32.
   uint8_t bias_type;                // tl_type: the input's, or f32.
   uint8_t activation;               // tl_activation
@@ -59,7 +68,19 @@ typedef struct tl_gemm {
 } tl_gemm;
 
 // Such a matmul has a launch to itself.
-static inline bool tl_gemm_has_extras(const tl_gemm *gemm) { return gemm->groups | gemm->gating; }
+static inline bool tl_gemm_has_extras(const tl_gemm *gemm) {
+  return gemm->groups | gemm->gating | gemm->packed.format;
+}
+
+static inline uint32_t tl_gemm_a_bytes(const tl_gemm *gemm) {
+  return gemm->packed.format == TL_PACKED_FP8_BOTH ? 1 : tl_type_bytes(gemm->input_type);
+}
+
+// How many scales each row of an FP8 A has.
+static inline uint32_t tl_gemm_row_scales(const tl_gemm *gemm) {
+  return gemm->a_scaling == TL_SCALE_BLOCK ? (gemm->k + TL_PACKED_CELL_K - 1) / TL_PACKED_CELL_K
+                                           : gemm->a_scaling == TL_SCALE_ROW;
+}
 
 // How many groups can have rows, if there are `rows` in all.
 static inline uint32_t tl_gemm_most_busy_groups(const tl_gemm *gemm, uint32_t rows) {

@@ -15,9 +15,9 @@ typedef struct tl_loaded_family {
 struct tl_kernels {
   tl_context *context;
   bool batch_invariant;
-  CUmodule utility, experts;
-  bool utility_pdl, experts_pdl;
-  CUfunction fill, copy_rows, write, delay, route, combine;
+  CUmodule utility, experts, narrow;
+  bool utility_pdl, experts_pdl, narrow_pdl;
+  CUfunction fill, copy_rows, write, delay, route, combine, pack, unpack, quantize;
   // In the order in which they are asked. The last takes and prefers every matmul.
   tl_loaded_family families[TL_MOST_FAMILIES];
   size_t family_count;

@@ -11,7 +11,9 @@ _Static_assert(sizeof(tl_gemm_problem) == 64 && sizeof(tl_gemm_compact) == 32 &&
                "kernels load a problem as aligned vectors");
 _Static_assert(TL_GEMM_RELU == (int)TL_ACTIVATION_RELU && TL_GEMM_GELU == (int)TL_ACTIVATION_GELU &&
                    TL_GEMM_GELU_TANH == (int)TL_ACTIVATION_GELU_TANH &&
-                   TL_GEMM_SILU == (int)TL_ACTIVATION_SILU && TL_GEMM_RELU_SQUARED == (int)TL_ACTIVATION_RELU_SQUARED && TL_GEMM_CLAMPED_SILU == (int)TL_ACTIVATION_CLAMPED_SILU,
+                   TL_GEMM_SILU == (int)TL_ACTIVATION_SILU &&
+                   TL_GEMM_RELU_SQUARED == (int)TL_ACTIVATION_RELU_SQUARED &&
+                   TL_GEMM_CLAMPED_SILU == (int)TL_ACTIVATION_CLAMPED_SILU,
                "flags carry a tl_activation");
 
 const size_t tl_gemm_class_bytes[] = {TL_GEMM_CLASS_BYTES_0, TL_GEMM_CLASS_BYTES_1,
@@ -93,15 +95,16 @@ tl_status tl_table_measure(const tl_gemm_set *set, uint32_t tile_m, uint32_t til
                    set->count, TL_GEMM_MAX_TILES);
   }
   *out_tiles = (uint32_t)total;
-  *out_header = (tl_gemm_header){.count = (uint32_t)set->count,
-                                 .tiles_each = differences ? 0 : (uint32_t)first,
-                                 .alpha = alpha,
-                                 .beta = beta,
-                                 .extended = (sizes >> 32 | batches | only->groups) != 0,
-                                 .biased = biases != 0,
-                                 .compact = !(special | has_extras | biases | sizes >> 16 | addresses >> 48),
-                                 .splits = (uint8_t)splits,
- .has_extras = has_extras};
+  *out_header =
+      (tl_gemm_header){.count = (uint32_t)set->count,
+                       .tiles_each = differences ? 0 : (uint32_t)first,
+                       .alpha = alpha,
+                       .beta = beta,
+                       .extended = (sizes >> 32 | batches | only->groups) != 0,
+                       .biased = biases != 0,
+                       .compact = !(special | has_extras | biases | sizes >> 16 | addresses >> 48),
+                       .splits = (uint8_t)splits,
+                       .has_extras = has_extras};
   return TL_OK;
 }
 
@@ -119,7 +122,7 @@ static TL_ALWAYS_INLINE uint32_t layout_flags(const tl_gemm *gemm) {
     b_steps |= gemm->stride_b;
     c_steps |= gemm->stride_c;
   }
-  const uint32_t a = log2_alignment(gemm->a, a_steps, input);
+  const uint32_t a = log2_alignment(gemm->a, a_steps, tl_gemm_a_bytes(gemm));
   const uint32_t b = log2_alignment(gemm->b, b_steps, input);
   const uint32_t c = log2_alignment(gemm->c, c_steps, output);
   return (gemm->a_transposed ? TL_GEMM_A_TRANSPOSED : 0) |
@@ -193,8 +196,24 @@ static void write_compact(const tl_gemm_set *set, tl_gemm_compact *entries) {
   }
 }
 
-void tl_table_write(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
-                    const tl_gemm_header *header, void *out_table) {
+tl_gemm_extras tl_table_extras(const tl_gemm *gemm) {
+  return (tl_gemm_extras){
+      .offsets = gemm->offsets,
+      .rows = gemm->rows,
+      .stride_bias = gemm->stride_bias,
+      .groups = gemm->groups,
+      .source_rows = gemm->source_rows,
+      .gate_alpha = gemm->gate_alpha,
+      .gate_limit = gemm->gate_limit,
+      .packed = gemm->packed,
+      .a_scales = gemm->a_scales,
+      .a_scales_row_step = tl_gemm_row_scales(gemm) * sizeof(float),
+      .a_scales_cell_step = gemm->a_scaling == TL_SCALE_BLOCK ? sizeof(float) : 0};
+}
+
+// Writes the tl_gemm_table_bytes() of a measured table.
+static void write_table(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
+                        const tl_gemm_header *header, void *out_table) {
   const tl_gemm_header layout = *header;  // No store below can alias a copy.
   char *table = out_table;
   tl_gemm_extension *extensions = (tl_gemm_extension *)(table + tl_gemm_extensions_offset(&layout));
@@ -221,10 +240,7 @@ void tl_table_write(const tl_gemm_set *set, uint32_t tile_m, uint32_t tile_n,
     biases[i] = gemms[i]->bias;
   }
   if (layout.has_extras) {
-    const tl_gemm *only = gemms[0];
-    *(tl_gemm_extras *)tl_gemm_extras_of(&layout, table) =
-        (tl_gemm_extras){only->offsets,     only->rows,       only->stride_bias, only->groups,
-                         only->source_rows, only->gate_alpha, only->gate_limit};
+    *(tl_gemm_extras *)tl_gemm_extras_of(&layout, table) = tl_table_extras(gemms[0]);
   }
 }
 
@@ -245,7 +261,6 @@ tl_status tl_table_add_launch(tl_gemm_batch *batch, const tl_gemm_set *set, uint
   TL_TRY(tl_gemm_batch_add(batch, &launch, tl_gemm_class_bytes[size_class], uploaded ? bytes : 0,
                            &parameter, &table));
   memcpy(parameter, header, sizeof *header);
-  tl_table_write(set, tile_m, tile_n, header,
-                 uploaded ? table : (char *)parameter + sizeof *header);
+  write_table(set, tile_m, tile_n, header, uploaded ? table : (char *)parameter + sizeof *header);
   return TL_OK;
 }

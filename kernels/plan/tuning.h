@@ -11,6 +11,16 @@
   X(shared_read)    /* For each line that wgmma reads from shared memory. */             \
   X(shared_write)   /* For each line that arrives there. */                              \
   X(step)           /* The least for a k-tile, for each slice of a consumer. */          \
+  X(stage)          /* The least for a stage of one k-tile. */                           \
+  X(gather)         /* For each row that is gathered. */                                 \
+  X(int4)           /* For each slice that is decoded from int4. */                      \
+  X(mxfp4)          /* From MXFP4. */                                                    \
+  X(fp8)            /* From FP8. */                                                      \
+  X(fp8_both)       /* For each slice of FP8 that needs no decoding. */                  \
+  X(promote)        /* And for each line of its sums that is added in f32. */            \
+  X(turn)           /* The least for a consumer's slice of packed weights. */            \
+  X(turn_decode)    /* The multiple of its decoding that adds to that. */                \
+  X(turn_mma)       /* The share of its wgmma time that does. */                         \
   X(lone_consumer)  /* What a k-tile gains when no second consumer hides its gaps. */    \
   X(port)           /* For each line into a multiprocessor. */                           \
   X(l2)             /* For each line from L2, when every multiprocessor loads. */        \
@@ -32,16 +42,11 @@
   X(split_line)     /* For a slice, and each line of partial sums. */
 
 // X(name): a limit by which the Hopper kernel's plans are laid out. //tools/tune tries others.
-#define TL_HOPPER_RULES(X)                                                                   \
-  X(stage_bytes)     /* A stage has as many k-tiles as fit this. */                          \
-  X(eager_lines)     /* Up to this N side, a consumer frees each stage at once. */           \
-  X(read_once_rows)  /* Up to this m, B is marked to leave L2 first. */                      \
-  X(handover_bytes)  /* Of B, left to a block when the next launch starts on its own. */     \
-  X(burst_bytes)     /* Of B, which a block asks L2 for beyond its first stages. */          \
-  X(ahead_bytes)     /* Of B, by which it stays ahead, in place of that. */                  \
-  X(wide_fetch_rows) /* From this m, L2 fetches two lines for each one. */                   \
-  X(swizzle_rows)    /* Tiles go down groups of so many rows, which keeps operands in L2. */ \
-  X(hold_ns)         /* How long idle blocks keep their places. With 0 there are none. */
+#define TL_HOPPER_RULES(X)                                                              \
+  X(stage_bytes)    /* A stage has as many k-tiles as fit this. */                      \
+  X(read_once_rows) /* Up to this m, B is marked to leave L2 first. */                  \
+  X(handover_bytes) /* Of B, left to a block when the next launch starts on its own. */ \
+  X(swizzle_rows)   /* Tiles go down groups of so many rows, which keeps operands in L2. */
 
 typedef struct tl_hopper_costs {
 #define TL_FIELD(name) float name;

@@ -23,11 +23,11 @@ static const tl_type_traits tl_types[] = {
     [TL_F32] = {"f32", 4, TL_ARITHMETIC_F32},
     [TL_F16] = {"f16", 2, TL_ARITHMETIC_F16},
     [TL_BF16] = {"bf16", 2, TL_ARITHMETIC_BF16},
+    [TL_F8] = {"f8", 1, TL_ARITHMETIC_BF16},
 };
 
-static inline bool tl_type_is_valid(tl_type type) {
-  return (uint32_t)type < sizeof tl_types / sizeof tl_types[0];
-}
+// Whether it needs no scales, so that any operand can have it.
+static inline bool tl_type_is_valid(tl_type type) { return (uint32_t)type <= TL_BF16; }
 
 static inline uint32_t tl_type_bytes(tl_type type) { return tl_types[type].bytes; }
 

@@ -54,23 +54,59 @@ struct alignas(16) Panel {
 };
 
 // Neighbouring threads read neighbouring elements. Whatever lies outside the operand becomes zero.
-// `line_of` gives the row of A, or the column of B, that a line of the tile stands for.
-template <class Input, class LineOf>
-TL_INLINE void load_panel(uint64_t address, uint64_t pitch, bool along_k, uint32_t extent,
-                          uint32_t k_done, uint32_t k_end, LineOf line_of, Panel &out) {
-#pragma unroll
+// `element` gives the value at a line of the tile and a k.
+template <int kUnroll, class Element>
+TL_INLINE void load_panel(bool along_k, uint32_t extent, uint32_t k_done, uint32_t k_end,
+                          Panel &out, Element element) {
+#pragma unroll kUnroll
   for (uint32_t i = 0; i < kShare; i++) {
     const uint32_t index = i * kThreads + threadIdx.x;
     const uint32_t across = along_k ? index / kDepth : index % kSide;
     const uint32_t depth = along_k ? index % kDepth : index / kSide;
-    const uint64_t k = k_done + depth;
-    float value = 0;
-    if (across < extent && k < k_end) {
-      const uint64_t line = line_of(across);
-      value = Input::load(address + (along_k ? line : k) * pitch + (along_k ? k : line) * Input::kBytes);
-    }
-    out.values[depth][across] = value;
+    out.values[depth][across] =
+        across < extent && k_done + depth < k_end ? element(across, k_done + depth) : 0;
   }
+}
+
+template <class Input>
+TL_INLINE float load_element(uint64_t address, uint64_t pitch, bool along_k, uint64_t line,
+                             uint64_t k) {
+  return Input::load(address + (along_k ? line : k) * pitch + (along_k ? k : line) * Input::kBytes);
+}
+
+template <class Input>
+TL_INLINE void load_a(const tl_gemm_tile &tile, const tl_gemm_extras *extras, uint32_t format,
+                      uint32_t done, Panel &out) {
+  const bool along_k = !(tile.flags & TL_GEMM_A_TRANSPOSED);
+  if (format == TL_PACKED_FP8_BOTH) {
+    return load_panel<1>(true, tile.m, done, tile.k, out, [&](uint32_t row, uint32_t k) {
+      return tl_e4m3_widen(load_global<uint8_t>(tile.a + row * tile.a_pitch + k)) *
+             F32::load(extras->a_scales + tl_gemm_a_scale_offset(extras, tile.first_row + row, k));
+    });
+  }
+  load_panel<kShare>(along_k, tile.m, done, tile.k, out, [&](uint32_t row, uint32_t k) {
+    if (tile.rows) {
+      row = tl_gemm_source_row(extras, load_global<uint32_t>(tile.rows + row * sizeof row));
+    }
+    return load_element<Input>(tile.a, tile.a_pitch, along_k, row, k);
+  });
+}
+
+template <class Input>
+TL_INLINE void load_b(const tl_gemm_tile &tile, const tl_gemm_extras *extras, uint32_t format,
+                      uint32_t distance, uint32_t done, Panel &out) {
+  const bool along_k = tile.flags & TL_GEMM_B_TRANSPOSED;
+  if (format) {
+    return load_panel<1>(true, tile.n, done, tile.k, out, [&](uint32_t line, uint32_t k) {
+      const uint32_t column = tile.first_column + tl_gemm_gate_column(tile.flags, line) + distance;
+      const char *slice = global_at<const char>(tile.b + column / TL_PACKED_COLUMNS * tile.b_pitch);
+      return tl_packed_weight(extras->packed, slice, column, k);
+    });
+  }
+  load_panel<kShare>(along_k, tile.n, done, tile.k, out, [&](uint32_t line, uint32_t k) {
+    return load_element<Input>(tile.b, tile.b_pitch, along_k,
+                               tl_gemm_gate_column(tile.flags, line) + distance, k);
+  });
 }
 
 // Adds a patch of the tile's product to `acc`. For the ups of a gate, `distance` leads to them.
@@ -78,16 +114,10 @@ template <class Input>
 TL_INLINE void multiply(const tl_gemm_tile &tile, const tl_gemm_extras *extras, uint32_t distance,
                         uint32_t row, uint32_t column, float (&acc)[kPatch * kPatch]) {
   __shared__ Panel a, b;
-  const auto row_of = [&](uint32_t line) {
-    return tile.rows ? tl_gemm_source_row(extras, load_global<uint32_t>(tile.rows + line * sizeof line))
-                     : line;
-  };
-  const auto column_of = [&](uint32_t line) { return tl_gemm_gate_column(tile.flags, line) + distance; };
+  const uint32_t format = Input::kBytes == 2 && extras ? extras->packed.format : 0;
   for (uint32_t done = 0; done < tile.k; done += kDepth) {
-    load_panel<Input>(tile.a, tile.a_pitch, !(tile.flags & TL_GEMM_A_TRANSPOSED), tile.m, done,
-                      tile.k, row_of, a);
-    load_panel<Input>(tile.b, tile.b_pitch, tile.flags & TL_GEMM_B_TRANSPOSED, tile.n, done, tile.k,
-                      column_of, b);
+    load_a<Input>(tile, extras, format, done, a);
+    load_b<Input>(tile, extras, format, distance, done, b);
     __syncthreads();
 #pragma unroll
     for (uint32_t k = 0; k < kDepth; k++) {
@@ -104,7 +134,7 @@ TL_INLINE void multiply(const tl_gemm_tile &tile, const tl_gemm_extras *extras, 
 template <class Input>
 TL_INLINE float bias_of(const tl_gemm_tile &tile, uint32_t row, uint32_t column) {
   const uint64_t at = tl_gemm_bias_at(tile.bias, tile.flags, row, column);
-  return !(tile.flags & TL_GEMM_BIAS)      ? 0
+  return !(tile.flags & TL_GEMM_BIAS)    ? 0
          : tile.flags & TL_GEMM_F32_BIAS ? F32::load(at)
                                          : Input::load(at);
 }
@@ -118,9 +148,9 @@ TL_INLINE void store_element(const tl_gemm_tile &tile, const tl_gemm_extras *ext
   const float bias = bias_of<Input>(tile, row, gate);
   float value;
   if (tile.flags & TL_GEMM_GATED) {
-    value = tl_gemm_finish_gated(tile.alpha * sum + bias,
-                                 tile.alpha * up + bias_of<Input>(tile, row, gate + tile.up_distance),
-                                 tile.flags, extras);
+    value = tl_gemm_finish_gated(
+        tile.alpha * sum + bias,
+        tile.alpha * up + bias_of<Input>(tile, row, gate + tile.up_distance), tile.flags, extras);
   } else {
     const float old = tile.beta == 0 ? 0 : wide ? F32::load(at) : Input::load(at);
     value = tl_gemm_finish(tile.alpha * sum, tile.beta, old, bias, tile.flags);
@@ -175,9 +205,10 @@ TL_INLINE void run_block(const Parameter &parameter) {
   const auto *header = reinterpret_cast<const tl_gemm_header *>(&copy);
   const char *table = header->table ? reinterpret_cast<const char *>(header->table)
                                     : reinterpret_cast<const char *>(header + 1);
-  run_tile<Input>(tl_gemm_locate(header, table, find_problem(*header, table, blockIdx.x), blockIdx.x,
-                                 kSide, kSide, Input::kBytes, group_offsets(*header, table), true),
-                  tl_gemm_extras_of(header, table));
+  run_tile<Input>(
+      tl_gemm_locate(header, table, find_problem(*header, table, blockIdx.x), blockIdx.x, kSide,
+                     kSide, Input::kBytes, group_offsets(*header, table), true),
+      header->has_extras ? tl_gemm_extras_of(header, table) : nullptr);
 }
 
 #define ENTRY(name, Input)                                                                    \

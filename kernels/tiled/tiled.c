@@ -89,7 +89,10 @@ static void run_twin(const tl_twin_launch *launch) {
   }
   const char *table = tl_twin_table(launch, header);
   const int32_t *offsets = NULL;
-  if (!table || !tl_twin_offsets(launch, header, table, &offsets)) {
+  static const tl_gemm_extras none;
+  const tl_gemm_extras *extras =
+      table && header->has_extras ? tl_gemm_extras_of(header, table) : &none;
+  if (!table || !tl_twin_offsets(launch, extras, &offsets)) {
     return;
   }
   // The blocks that divide a tile's k are run as one.
@@ -97,7 +100,7 @@ static void run_twin(const tl_twin_launch *launch) {
     const tl_gemm_tile tile =
         tl_gemm_locate(header, table, tl_gemm_find(header, table, index), index, shape->m, shape->n,
                        tl_type_bytes(tl_arithmetic_type(shape->arithmetic)), offsets, true);
-    if (!tile.m || !tl_twin_run_tile(launch, &tile, tl_gemm_extras_of(header, table), shape->arithmetic)) {
+    if (!tile.m || !tl_twin_run_tile(launch, &tile, extras, shape->arithmetic)) {
       return;
     }
   }
@@ -117,8 +120,8 @@ static tl_status add_kernel(tl_context *context, tiled_state *state, CUmodule mo
   kernel->most_splits = 1;
   uint32_t clusters = shape->slices > 1 && context->caps.compute_capability == 90;
   while (clusters && kernel->most_splits < MOST_SPLITS) {
-    TL_TRY(tl_module_count_clusters(context, kernel->entries[0], shape->threads, shape->shared_bytes,
-                                    2 * kernel->most_splits, &clusters));
+    TL_TRY(tl_module_count_clusters(context, kernel->entries[0], shape->threads,
+                                    shape->shared_bytes, 2 * kernel->most_splits, &clusters));
     kernel->most_splits *= clusters ? 2 : 1;
   }
   return TL_OK;
@@ -341,7 +344,9 @@ static tl_status plan(void *opaque, const tl_gemm_set *set, tl_gemm_batch *batch
 const tl_family tl_tiled_family = {.name = "tiled",
                                    .state_bytes = sizeof(tiled_state),
                                    .runs_on = tl_module_nvcc_runs_on,
-                                   .load = load_tiled, .unload = unload, .only_plain = true,
+                                   .load = load_tiled,
+                                   .unload = unload,
+                                   .only_plain = true,
                                    .plan = plan};
 
 const tl_family tl_portable_family = {.name = "portable",

@@ -5,7 +5,7 @@
 
 #include "base/math.h"
 #include "kernels/common/finish.h"
-#include "kernels/twins/half.h"
+#include "kernels/common/half.h"
 
 // A tile is computed in cubes of this side, and those in patches that fit the CPU's registers.
 enum { SIDE = 64, PATCH_ROWS = 4, PATCH_COLUMNS = 8, MOST_ROWS = 256 };
@@ -25,6 +25,12 @@ typedef struct view {
   tl_type type;
   bool tf32;
   const char *const *lines;  // Of a gathered A, in place of `first` and `across`.
+
+  // Of a packed B, `first` is a slice, the steps are a column's and a slice's, and `skipped`
+  // columns come before the tile's. Of an FP8 A, `scales` is for its first row.
+  const tl_gemm_extras *narrow;
+  uint32_t skipped;
+  const char *scales;
 } view;
 
 static inline float load(tl_type type, const char *at) {
@@ -44,8 +50,19 @@ static inline void store(tl_type type, char *at, float value) {
 }
 
 static inline char *element_of(const view *matrix, uint64_t across, uint64_t along) {
-  char *line = matrix->lines ? (char *)matrix->lines[across] : matrix->first + across * matrix->across;
+  char *line =
+      matrix->lines ? (char *)matrix->lines[across] : matrix->first + across * matrix->across;
   return line + along * matrix->along;
+}
+
+static float load_narrow(const view *matrix, uint32_t across, uint32_t k) {
+  if (matrix->scales) {
+    return tl_e4m3_widen(*(const uint8_t *)element_of(matrix, across, k)) *
+           load(TL_F32, matrix->scales + tl_gemm_a_scale_offset(matrix->narrow, across, k));
+  }
+  const uint32_t column = matrix->skipped + across * (uint32_t)matrix->across;
+  return tl_packed_weight(matrix->narrow->packed,
+                          matrix->first + column / TL_PACKED_COLUMNS * matrix->along, column, k);
 }
 
 // Fills `out` as [k][across], with zeros up to a whole patch.
@@ -54,7 +71,9 @@ static void pack(view from, uint32_t across, uint32_t extent, uint32_t k, uint32
   const uint32_t padded = (uint32_t)tl_round_up(extent, PATCH_COLUMNS);
   for (uint32_t i = 0; i < depth; i++) {
     for (uint32_t j = 0; j < padded; j++) {
-      const float value = j < extent ? load(from.type, element_of(&from, across + j, k + i)) : 0;
+      const float value = j >= extent   ? 0
+                          : from.narrow ? load_narrow(&from, across + j, k + i)
+                                        : load(from.type, element_of(&from, across + j, k + i));
       out->values[i][j] = from.tf32 ? tl_tf32_round(value) : value;
     }
   }
@@ -119,7 +138,8 @@ static void compute_square(const tl_gemm_tile *tile, const tl_gemm_extras *extra
       const float scaled = tile->alpha * sums[0].values[i - row][j - column];
       const float bias = bias_at(&views->bias[0], i, j);
       if (gated) {
-        const float up = tile->alpha * sums[1].values[i - row][j - column] + bias_at(&views->bias[1], i, j);
+        const float up =
+            tile->alpha * sums[1].values[i - row][j - column] + bias_at(&views->bias[1], i, j);
         store(views->c.type, at, tl_gemm_finish_gated(scaled + bias, up, tile->flags, extras));
       } else {
         const float old = tile->beta != 0 ? load(views->c.type, at) : 0;
@@ -151,7 +171,7 @@ static bool open_view(const tl_twin_launch *launch, const region *part, bool wri
   }
   *out_view = (view){launch->touch(launch, part->address, width, rows, pitch, write),
                      part->rows_run_along ? pitch : element, part->rows_run_along ? element : pitch,
-                     part->type, false, NULL};
+                     .type = part->type};
   return out_view->first != NULL;
 }
 
@@ -164,13 +184,28 @@ static bool open_bias(const tl_twin_launch *launch, const tl_gemm_tile *tile, tl
   const uint64_t step = element * tl_gemm_gate_column(tile->flags, 1);
   const uint64_t bytes = element + step * ((per_row ? tile->m : tile->n) - 1);
   *out_view = (view){launch->touch(launch, tile->bias + first * element, bytes, 1, bytes, false),
-                     per_row ? step : 0, per_row ? 0 : step, type, false, NULL};
+                     per_row ? step : 0, per_row ? 0 : step, .type = type};
+  return out_view->first != NULL;
+}
+
+static bool open_packed(const tl_twin_launch *launch, const tl_gemm_tile *tile,
+                        const tl_gemm_extras *extras, uint32_t first, view *out_view) {
+  const uint32_t step = tl_gemm_gate_column(tile->flags, 1), column = tile->first_column + first;
+  const uint32_t skipped = column % TL_PACKED_COLUMNS;
+  const uint64_t bytes =
+      tl_ceil_div(skipped + (tile->n - 1) * step + 1, TL_PACKED_COLUMNS) * tile->b_pitch;
+  const uint64_t address = tile->b + column / TL_PACKED_COLUMNS * tile->b_pitch;
+  *out_view = (view){launch->touch(launch, address, bytes, 1, bytes, false), step, tile->b_pitch,
+                     .narrow = extras, .skipped = skipped};
   return out_view->first != NULL;
 }
 
 // The columns of B from `first` on: all of them, or every other one of interleaved weights.
-static bool open_b(const tl_twin_launch *launch, const tl_gemm_tile *tile, tl_type type,
-                   uint32_t first, view *out_view) {
+static bool open_b(const tl_twin_launch *launch, const tl_gemm_tile *tile,
+                   const tl_gemm_extras *extras, tl_type type, uint32_t first, view *out_view) {
+  if (extras->packed.format) {
+    return open_packed(launch, tile, extras, first, out_view);
+  }
   const bool k_major = tile->flags & TL_GEMM_B_TRANSPOSED;
   const uint32_t element = tl_type_bytes(type), step = tl_gemm_gate_column(tile->flags, 1);
   const region part = {tile->b + first * (k_major ? tile->b_pitch : element),
@@ -185,6 +220,15 @@ static bool open_b(const tl_twin_launch *launch, const tl_gemm_tile *tile, tl_ty
   return opened;
 }
 
+static bool open_a_scales(const tl_twin_launch *launch, const tl_gemm_tile *tile,
+                          const tl_gemm_extras *extras, view *a) {
+  const uint64_t address = extras->a_scales + tl_gemm_a_scale_offset(extras, tile->first_row, 0);
+  const uint64_t bytes = tl_gemm_a_scale_offset(extras, tile->m - 1, tile->k - 1) + sizeof(float);
+  a->narrow = extras;
+  a->scales = launch->touch(launch, address, bytes, 1, bytes, false);
+  return a->scales != NULL;
+}
+
 static bool open_a(const tl_twin_launch *launch, const tl_gemm_tile *tile,
                    const tl_gemm_extras *extras, tl_type type, const char **lines, view *out_view) {
   region part = {tile->a,
@@ -194,6 +238,11 @@ static bool open_a(const tl_twin_launch *launch, const tl_gemm_tile *tile,
                  !(tile->flags & TL_GEMM_A_TRANSPOSED),
                  tl_gemm_alignment(tile->flags, TL_GEMM_A_ALIGNMENT_SHIFT),
                  type};
+  if (extras->packed.format == TL_PACKED_FP8_BOTH) {
+    part.type = TL_F8;
+    return open_view(launch, &part, false, out_view) &&
+           open_a_scales(launch, tile, extras, out_view);
+  }
   if (!tile->rows) {
     return open_view(launch, &part, false, out_view);
   }
@@ -225,8 +274,9 @@ bool tl_twin_run_tile(const tl_twin_launch *launch, const tl_gemm_tile *tile,
   operands views = {0};
   const char *lines[MOST_ROWS];
   for (uint32_t i = 0; i < (flags & TL_GEMM_GATED ? 2U : 1U); i++) {
-    if ((flags & TL_GEMM_BIAS && !open_bias(launch, tile, type, i * tile->up_distance, &views.bias[i])) ||
-        (tile->k && !open_b(launch, tile, type, i * tile->up_distance, &views.b[i]))) {
+    if ((flags & TL_GEMM_BIAS &&
+         !open_bias(launch, tile, type, i * tile->up_distance, &views.bias[i])) ||
+        (tile->k && !open_b(launch, tile, extras, type, i * tile->up_distance, &views.b[i]))) {
       return false;
     }
   }
@@ -244,10 +294,9 @@ bool tl_twin_run_tile(const tl_twin_launch *launch, const tl_gemm_tile *tile,
   return true;
 }
 
-bool tl_twin_offsets(const tl_twin_launch *launch, const tl_gemm_header *header, const char *table,
+bool tl_twin_offsets(const tl_twin_launch *launch, const tl_gemm_extras *extras,
                      const int32_t **out_offsets) {
-  const tl_gemm_extras *extras = tl_gemm_extras_of(header, table);
-  const uint64_t bytes = header->has_extras ? extras->groups * sizeof(int32_t) : 0;
+  const uint64_t bytes = extras->groups * sizeof(int32_t);
   *out_offsets = bytes ? launch->touch(launch, extras->offsets, bytes, 1, bytes, false) : NULL;
   return !bytes || *out_offsets;
 }

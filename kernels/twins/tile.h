@@ -10,11 +10,10 @@
 const char *tl_twin_table(const tl_twin_launch *launch, const tl_gemm_header *header);
 
 // The offsets of a grouped matmul, or NULL for any other. False if the launch has faulted.
-bool tl_twin_offsets(const tl_twin_launch *launch, const tl_gemm_header *header, const char *table,
+bool tl_twin_offsets(const tl_twin_launch *launch, const tl_gemm_extras *extras,
                      const int32_t **out_offsets);
 
-// Computes a tile that has rows, with its epilogue. It reads `extras` only if the tile gathers or
-// is gated. False if the launch has faulted.
+// Computes a tile that has rows, with its epilogue. False if the launch has faulted.
 bool tl_twin_run_tile(const tl_twin_launch *launch, const tl_gemm_tile *tile,
                       const tl_gemm_extras *extras, tl_arithmetic arithmetic);
 

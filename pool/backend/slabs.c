@@ -107,11 +107,11 @@ static void run_shedding(tl_errand *errand) {
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
     (void)free_slabs(pool, heap, work->keep_bytes);
   }
-  pool->source->shedding = false;
   tl_mutex_unlock(&pool->lock);
   tl_context_leave(&scope);
   tl_free(work);
   tl_pool_end_transit(pool);
+  pool->source->shedding = false;
   tl_mutex_unlock(&pool->lock);
 }
 

@@ -10,7 +10,18 @@ static tl_pitched operand_of(const tl_run *run, const tl_command *command, uint3
                       run->program->accesses[command->first_access + operand].region.pitch};
 }
 
-const tl_launch *tl_kernel_describe(const tl_run *run, const tl_command *command, tl_kernel_launch *room) {
+static tl_pack_parameter pack_of(const tl_run *run, const tl_command *command) {
+  tl_pack_parameter pack = {command->weights, .target = tl_run_address(run, command, 0)};
+  for (uint32_t i = 1; i < command->access_count; ++i) {
+    pack.sources[i - 1] = tl_run_address(run, command, i);
+    pack.source_bytes[i - 1] =
+        run->program->accesses[command->first_access + i].region.width / pack.shape.count;
+  }
+  return pack;
+}
+
+const tl_launch *tl_kernel_describe(const tl_run *run, const tl_command *command,
+                                    tl_kernel_launch *room) {
   if (command->kind == TL_COMMAND_DISPATCH) {
     tl_call_describe(run, command, &room->call);
     return &room->call.launch;
@@ -20,28 +31,41 @@ const tl_launch *tl_kernel_describe(const tl_run *run, const tl_command *command
   const tl_pitched target = operand_of(run, command, 0), source = operand_of(run, command, 1);
   switch (command->kind) {
     case TL_COMMAND_FILL:
-      tl_kernels_describe_fill(kernels, target.address, region->width, command->pattern, &room->utility);
+      tl_kernels_describe_fill(kernels, target.address, region->width, command->pattern,
+                               &room->utility);
       return &room->utility.launch;
     case TL_COMMAND_COPY:
-      tl_kernels_describe_copy_rows(kernels, target.address, target.pitch, source.address, source.pitch,
-                                    region->width, region->rows, &room->utility);
+      tl_kernels_describe_copy_rows(kernels, target.address, target.pitch, source.address,
+                                    source.pitch, region->width, region->rows, &room->utility);
       return &room->utility.launch;
+    case TL_COMMAND_PACK:
+      room->narrow.pack = pack_of(run, command);
+      tl_kernels_describe_pack(kernels, &room->narrow);
+      return &room->narrow.launch;
+    case TL_COMMAND_QUANTIZE:
+      room->narrow.quantize = (tl_quantize_parameter){
+          command->activations, source.address, source.pitch,
+          target.address,       target.pitch,   tl_run_address(run, command, 2)};
+      tl_kernels_describe_quantize(kernels, &room->narrow);
+      return &room->narrow.launch;
     case TL_COMMAND_ROUTE:
       tl_kernels_describe_route(kernels, &command->layer, target.address, source, &room->experts);
       return &room->experts.launch;
     default:
       assert(command->kind == TL_COMMAND_COMBINE);
-      tl_kernels_describe_combine(kernels, &command->layer, target, source, operand_of(run, command, 2).address,
-                                  operand_of(run, command, 3), &room->experts);
+      tl_kernels_describe_combine(kernels, &command->layer, target, source,
+                                  operand_of(run, command, 2).address, operand_of(run, command, 3),
+                                  &room->experts);
       return &room->experts.launch;
   }
 }
 
 tl_status tl_kernel_issue(const tl_run *run, const tl_command *command) {
   tl_kernel_launch room;
-  const tl_status status =
-      tl_launch_issue(run->lane->context, tl_kernel_describe(run, command, &room), run->lane->stream, true);
+  const tl_status status = tl_launch_issue(
+      run->lane->context, tl_kernel_describe(run, command, &room), run->lane->stream, true);
   return status == TL_OK || command->kind != TL_COMMAND_DISPATCH
              ? status
-             : TL_FAIL(status, "dispatch of '%s': %s", command->call->kernel->name, tl_last_error());
+             : TL_FAIL(status, "dispatch of '%s': %s", command->call->kernel->name,
+                       tl_last_error());
 }

@@ -81,10 +81,21 @@ tl_region tl_matmul_region(const tl_gemm *gemm, const tl_access *access) {
       return matrix_region(offset, gemm->output_type, false, gemm->m, gemm->n, gemm->ldc,
                            gemm->batch, gemm->stride_c);
     case TL_OPERAND_A:
-      return matrix_region(offset, gemm->input_type, gemm->a_transposed,
-                           gemm->source_rows ? gemm->source_rows : gemm->m, gemm->k, gemm->lda,
-                           gemm->batch, gemm->stride_a);
+      return matrix_region(offset,
+                           gemm->packed.format == TL_PACKED_FP8_BOTH ? TL_F8 : gemm->input_type,
+                           gemm->a_transposed, gemm->source_rows ? gemm->source_rows : gemm->m,
+                           gemm->k, gemm->lda, gemm->batch, gemm->stride_a);
+    case TL_OPERAND_A_SCALES: {
+      const uint64_t length = tl_max((uint64_t)gemm->m * tl_gemm_row_scales(gemm), 1);
+      return matrix_region(offset, TL_F32, false, 1, length, length, 1, 0);
+    }
     case TL_OPERAND_B:
+      if (gemm->packed.format) {
+        // Its slices are stored like rows of bytes.
+        return matrix_region(offset, TL_F8, false, tl_ceil_div(columns, TL_PACKED_COLUMNS),
+                             gemm->ldb, gemm->ldb, gemm->groups ? gemm->groups : gemm->batch,
+                             gemm->stride_b);
+      }
       return matrix_region(offset, gemm->input_type, gemm->b_transposed, gemm->k, columns,
                            gemm->ldb, gemm->groups ? gemm->groups : gemm->batch, gemm->stride_b);
     case TL_OPERAND_BIAS: {

@@ -22,12 +22,15 @@ typedef enum tl_command_kind {
   TL_COMMAND_NATIVE,
   TL_COMMAND_ROUTE,    // The first launch of an expert layer.
   TL_COMMAND_COMBINE,  // The last.
+  TL_COMMAND_PACK,     // Or unpack.
+  TL_COMMAND_QUANTIZE,
 } tl_command_kind;
 
 // Whether launches can carry it out, so that it can be part of a graph.
 static inline bool tl_command_is_kernel(tl_command_kind kind) {
   return kind == TL_COMMAND_MATMUL || kind == TL_COMMAND_FILL || kind == TL_COMMAND_COPY ||
-         kind == TL_COMMAND_DISPATCH || kind == TL_COMMAND_ROUTE || kind == TL_COMMAND_COMBINE;
+         kind == TL_COMMAND_DISPATCH || kind == TL_COMMAND_ROUTE || kind == TL_COMMAND_COMBINE ||
+         kind == TL_COMMAND_PACK || kind == TL_COMMAND_QUANTIZE;
 }
 
 // Levels and the numbers of accesses must fit in 32 bits.
@@ -64,6 +67,8 @@ typedef struct tl_command {
     uint64_t duration_ns;
     tl_call *call;  // Owned.
     tl_layer_shape layer;
+    tl_weights_shape weights;
+    tl_activations_shape activations;
   };
 } tl_command;
 

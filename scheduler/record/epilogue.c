@@ -26,7 +26,7 @@ tl_status tl_check_epilogue(const char *command, tl_activation activation, const
 }
 
 void tl_gemm_set_gate(tl_gemm *gemm, const tl_gate *gate) {
-  gemm->gating = (uint32_t)gate->gating;
+  gemm->gating = (uint16_t)gate->gating;
   if (gemm->activation == TL_ACTIVATION_CLAMPED_SILU) {
     gemm->gate_alpha = gate->alpha;
     gemm->gate_limit = gate->limit;

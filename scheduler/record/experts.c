@@ -8,6 +8,7 @@
 #include "base/arguments.h"
 #include "scheduler/record/epilogue.h"
 #include "scheduler/record/list.h"
+#include "scheduler/record/packing.h"
 
 enum { MOST_COMMANDS = 6, MOST_ACCESSES = 3 + 2 * TL_OPERAND_COUNT + 4, MATMULS = 2 };
 
@@ -63,7 +64,7 @@ tl_status tl_experts_scratch_size(const tl_experts *layer, uint64_t *out_bytes) 
   TL_REQUIRE(out_bytes);
   tl_experts copy;
   scratch_layout layout;
-  TL_TRY(TL_READ_STRUCT(tl_experts, scratch_offset, layer, &copy));
+  TL_TRY(TL_READ_STRUCT(tl_experts, down_packing, layer, &copy));
   TL_TRY(lay_out_scratch(&copy, &layout));
   *out_bytes = layout.bytes;
   return TL_OK;
@@ -208,6 +209,24 @@ static tl_status describe_matrix(draft *next, part which, const tl_matrix *matri
                            which == UP || which == DOWN ? next->layer.experts : 1, matrix->stride});
 }
 
+static tl_status describe_projection(draft *next, part which, const tl_matrix *matrix,
+                                     const tl_packing *packing, uint64_t k, uint64_t n) {
+  if (!packing->format) {
+    return describe_matrix(next, which, matrix, k, n);
+  }
+  TL_TRY(tl_check_packing("experts", packing));
+  if (packing->type != next->layer.input.type) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "experts: the input is %s, but %s is packed for %s",
+                   tl_types[next->layer.input.type].name, names[which],
+                   tl_types[packing->type].name);
+  }
+  const uint64_t vectors = tl_packing_matrix_bytes(packing, 1, k) / TL_PACKED_ALIGNMENT;
+  return describe(
+      next, which,
+      (stored){matrix->buffer, matrix->offset, TL_PACKED_ALIGNMENT,
+               tl_ceil_div(n, TL_PACKED_COLUMNS), vectors, .count = next->layer.experts});
+}
+
 static tl_status describe_bias(draft *next, part which, const tl_bias *bias, uint64_t columns) {
   if (!bias->buffer) {
     return describe(next, which, (stored){0});
@@ -245,8 +264,8 @@ static tl_status check_layer(draft *next) {
                   (stored){layer->ids.buffer, layer->ids.offset, id_bytes(layer), tokens, chosen,
                            layer->ids.ld, .count = 1}));
   TL_TRY(describe_matrix(next, WEIGHTS, &layer->weights, tokens, chosen));
-  TL_TRY(describe_matrix(next, UP, &layer->up, hidden, up_columns(layer)));
-  TL_TRY(describe_matrix(next, DOWN, &layer->down, layer->inner, hidden));
+  TL_TRY(describe_projection(next, UP, &layer->up, &layer->up_packing, hidden, up_columns(layer)));
+  TL_TRY(describe_projection(next, DOWN, &layer->down, &layer->down_packing, layer->inner, hidden));
   TL_TRY(describe_bias(next, UP_BIAS, &layer->up_bias, up_columns(layer)));
   TL_TRY(describe_bias(next, DOWN_BIAS, &layer->down_bias, hidden));
   const uint64_t vectors = layer->scratch ? next->scratch.bytes / TL_COMBINE_VECTOR_BYTES : 0;
@@ -286,7 +305,7 @@ static void add_launch(tl_program *program, tl_command_kind kind, const draft *n
 
 // `gemm` has its n, k and epilogue. The operands are by role, and an absent one has no width.
 static void add_projection(tl_program *program, const draft *next, tl_gemm gemm,
-                           const operand operands[TL_OPERAND_COUNT]) {
+                           const tl_packing *packing, const operand operands[TL_OPERAND_COUNT]) {
   const tl_experts *layer = &next->layer;
   const uint64_t element = tl_type_bytes(layer->input.type);
   const tl_region *bias = &operands[TL_OPERAND_BIAS].region;
@@ -295,9 +314,12 @@ static void add_projection(tl_program *program, const draft *next, tl_gemm gemm,
   gemm.groups = (uint32_t)layer->experts;
   gemm.alpha = gemm.k ? 1 : 0;
   gemm.lda = operands[TL_OPERAND_A].region.pitch / element;
-  gemm.ldb = operands[TL_OPERAND_B].region.pitch / element;
+  gemm.packed = packing->format ? tl_packing_form(packing) : (tl_packed_form){0};
+  gemm.b_transposed |= packing->format != TL_WEIGHTS_PLAIN;
+  const uint64_t b_element = packing->format ? 1 : element;
+  gemm.ldb = operands[TL_OPERAND_B].region.pitch / b_element;
   gemm.ldc = operands[TL_OPERAND_C].region.pitch / element;
-  gemm.stride_b = operands[TL_OPERAND_B].region.stride / element;
+  gemm.stride_b = operands[TL_OPERAND_B].region.stride / b_element;
   gemm.stride_bias = bias->width ? (uint32_t)(bias->width / tl_type_bytes(gemm.bias_type)) : 0;
   gemm.input_type = gemm.output_type = (uint8_t)layer->input.type;
   gemm.allow_tf32 = layer->flags & TL_MATMUL_ALLOW_TF32;
@@ -344,7 +366,7 @@ static void add_steps(tl_program *program, const draft *next) {
                   .activation = (uint8_t)layer->activation,
                   .b_transposed = layer->up.layout == TL_TRANSPOSED};
     tl_gemm_set_gate(&up, &layer->gate);
-    add_projection(program, next, up,
+    add_projection(program, next, up, &layer->up_packing,
                    (operand[TL_OPERAND_COUNT]){activations, given[INPUT], given[UP], given[UP_BIAS],
                                                offsets, rows});
   }
@@ -353,7 +375,7 @@ static void add_steps(tl_program *program, const draft *next) {
                         .bias_type = (uint8_t)layer->down_bias.type,
                         .b_transposed = layer->down.layout == TL_TRANSPOSED};
   add_projection(
-      program, next, down,
+      program, next, down, &layer->down_packing,
       (operand[TL_OPERAND_COUNT]){results, activations, given[DOWN], given[DOWN_BIAS], offsets});
   program->commands[program->command_count - 1].matmul.follows_routed = layer->inner != 0;
   add_launch(program, TL_COMMAND_COMBINE, next,
@@ -406,7 +428,7 @@ tl_status tl_list_experts(tl_list *list, const tl_experts *layer) {
   TL_REQUIRE(list);
   TL_REQUIRE(layer);
   draft next;
-  TL_TRY(TL_READ_STRUCT(tl_experts, scratch_offset, layer, &next.layer));
+  TL_TRY(TL_READ_STRUCT(tl_experts, down_packing, layer, &next.layer));
   TL_TRY(check_layer(&next));
   tl_buffer *temporary = NULL;
   if (!next.layer.scratch && next.scratch.bytes) {

@@ -7,15 +7,17 @@
 #include "base/arguments.h"
 #include "scheduler/record/epilogue.h"
 #include "scheduler/record/list.h"
+#include "scheduler/record/packing.h"
 
 #define C TL_OPERAND_C
 #define A TL_OPERAND_A
 #define B TL_OPERAND_B
 #define BIAS TL_OPERAND_BIAS
 #define OFFSETS TL_OPERAND_OFFSETS
+#define SCALES TL_OPERAND_A_SCALES
 
-// The size of tl_matmul before it had a gate and groups. Such a struct is read in place too, so
-// those fields may be read only where the variant has them.
+// The size of tl_matmul before it had a gate, groups and a packing. Such a struct is read in place
+// too, so those fields may be read only where the variant has them.
 #define FIRST_SIZE TL_SIZE_THROUGH(tl_matmul, flags)
 
 // One of the caller's operands as it is stored: `batch` blocks of `rows` by `columns` elements.
@@ -30,11 +32,15 @@ typedef struct variant {
   bool reads;  // A and B are read.
   bool batched;
   bool swapped;  // C is transposed. The kernels write rows, so they compute B' * A' instead.
-  bool gated, grouped;
+  bool gated, grouped, packed;
 } variant;
 
-static const char *const names[] = {
-    [C] = "C", [A] = "A", [B] = "B", [BIAS] = "the bias", [OFFSETS] = "the array of offsets"};
+static const char *const names[] = {[C] = "C",
+                                    [A] = "A",
+                                    [B] = "B",
+                                    [BIAS] = "the bias",
+                                    [OFFSETS] = "the array of offsets",
+                                    [SCALES] = "the array of scales"};
 
 static TL_ALWAYS_INLINE stored stored_form(const tl_matmul *matmul, tl_operand_role role,
                                            variant kind) {
@@ -42,6 +48,23 @@ static TL_ALWAYS_INLINE stored stored_form(const tl_matmul *matmul, tl_operand_r
   if (role == OFFSETS) {
     // An int32 is stored like an f32.
     return (stored){{groups->buffer, groups->offset, .type = TL_F32}, 1, groups->count, 1};
+  }
+  if (role == SCALES) {
+    const tl_scales *scales = &matmul->a_scales;
+    return (stored){{scales->buffer, scales->offset, .type = TL_F32},
+                    1,
+                    tl_scale_count(scales->scaling, matmul->m, matmul->k),
+                    1};
+  }
+  if (role == B && kind.packed) {
+    // Its slices are stored like rows of bytes.
+    const uint64_t slices = tl_ceil_div(matmul->n, TL_PACKED_COLUMNS);
+    const uint64_t bytes = tl_packing_matrix_bytes(&matmul->packing, 1, matmul->k);
+    return (stored){{matmul->b.buffer, matmul->b.offset, bytes,
+                     matmul->b.stride ? slices * bytes : 0, .type = TL_F8},
+                    slices,
+                    bytes,
+                    kind.grouped ? groups->count : matmul->batch};
   }
   if (role == BIAS) {
     const tl_bias *bias = &matmul->bias;
@@ -63,14 +86,14 @@ static TL_ALWAYS_INLINE stored stored_form(const tl_matmul *matmul, tl_operand_r
                                             : 1};
 }
 
-static TL_ALWAYS_INLINE bool has_gate_or_groups(const tl_matmul *matmul) {
+static TL_ALWAYS_INLINE bool has_extras(const tl_matmul *matmul) {
   return matmul->struct_size != FIRST_SIZE &&
          (matmul->gate.gating | matmul->gate.reserved | (uintptr_t)matmul->groups.buffer |
-          matmul->groups.count);
+          matmul->groups.count | matmul->packing.format | (uintptr_t)matmul->a_scales.buffer);
 }
 
 static variant variant_of(const tl_matmul *matmul) {
-  const bool extended = has_gate_or_groups(matmul);
+  const bool extended = has_extras(matmul);
   const bool grouped = extended && matmul->groups.buffer;
   const bool empty =
       !matmul->m || !matmul->n || !matmul->batch || (grouped && !matmul->groups.count);
@@ -79,7 +102,8 @@ static variant variant_of(const tl_matmul *matmul) {
                    matmul->batch != 1,
                    matmul->c.layout == TL_TRANSPOSED,
                    extended && matmul->gate.gating,
-                   grouped};
+                   grouped,
+                   extended && matmul->packing.format};
 }
 
 // The role that the caller's operand has in the gemm, and the other way round.
@@ -97,11 +121,12 @@ typedef enum rule {
   LD_COVERS_A_ROW,
   SIZE_FITS,
   OFFSET_IS_ALIGNED,
+  PACKED_IS_ALIGNED,
   ENTRIES_ARE_APART,
 } rule;
 
 static const char *type_name(tl_type type) {
-  return tl_type_is_valid(type) ? tl_types[type].name : "of an unknown type";
+  return tl_type_is_valid(type) || type == TL_F8 ? tl_types[type].name : "of an unknown type";
 }
 
 static TL_COLD tl_status refuse(const tl_matmul *matmul, rule broken, tl_operand_role role) {
@@ -148,6 +173,10 @@ static TL_COLD tl_status refuse(const tl_matmul *matmul, rule broken, tl_operand
                      ", %" PRIu64 " times with stride %" PRIu64,
                      names[role], form.rows, form.columns, matrix->ld ? matrix->ld : form.columns,
                      form.batch, matrix->stride);
+    case PACKED_IS_ALIGNED:
+      return TL_FAIL(TL_INVALID_ARGUMENT,
+                     "matmul: B is packed, but its offset %" PRIu64 " is not a multiple of 16",
+                     matrix->offset + tl_buffer_skew(matrix->buffer));
     case OFFSET_IS_ALIGNED:
       return TL_FAIL(TL_INVALID_ARGUMENT,
                      "matmul: %s has offset %" PRIu64 ", not a multiple of its %" PRIu32
@@ -171,20 +200,44 @@ static TL_COLD tl_status refuse(const tl_matmul *matmul, rule broken, tl_operand
 
 // ---- Checks ----
 
-static TL_ALWAYS_INLINE tl_status check_description(const tl_matmul *matmul) {
-  const tl_type input = matmul->a.type;
+// `input` is the type that C and the bias may have beside f32.
+static TL_ALWAYS_INLINE tl_status check_description(const tl_matmul *matmul, tl_type input,
+                                                    bool packed) {
   const tl_bias *bias = &matmul->bias;
   CHECK((matmul->m | matmul->n | matmul->k | matmul->batch) <= INT32_MAX, SHAPE_FITS, C);
   CHECK(tl_type_is_valid(input) && (unsigned)matmul->a.layout <= TL_TRANSPOSED, FORMAT_IS_KNOWN, A);
-  CHECK((unsigned)matmul->b.layout <= TL_TRANSPOSED, FORMAT_IS_KNOWN, B);
+  CHECK(packed || (unsigned)matmul->b.layout <= TL_TRANSPOSED, FORMAT_IS_KNOWN, B);
   CHECK((unsigned)matmul->c.layout <= TL_TRANSPOSED, FORMAT_IS_KNOWN, C);
-  CHECK(matmul->b.type == input, TYPES_AGREE, B);
+  CHECK(packed || matmul->b.type == input, TYPES_AGREE, B);
   CHECK(matmul->c.type == input || matmul->c.type == TL_F32, TYPES_AGREE, C);
   CHECK(!bias->buffer || bias->type == input || bias->type == TL_F32, TYPES_AGREE, BIAS);
   CHECK((unsigned)matmul->activation <= TL_ACTIVATION_CLAMPED_SILU &&
             !((matmul->flags & ~(uint32_t)TL_MATMUL_ALLOW_TF32) | bias->reserved),
         OPTIONS_ARE_KNOWN, C);
   return TL_OK;
+}
+
+// The 16-bit type that the kernel of a matmul with a packed B has.
+static tl_type packed_input(const tl_matmul *matmul) {
+  return matmul->a.type != TL_F8 ? matmul->a.type : matmul->c.type == TL_F16 ? TL_F16 : TL_BF16;
+}
+
+static tl_status check_packed(const tl_matmul *matmul) {
+  TL_TRY(tl_check_packing("matmul", &matmul->packing));
+  if (matmul->a.type != matmul->packing.type) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "matmul: A is %s, but B is packed for %s",
+                   type_name(matmul->a.type), type_name(matmul->packing.type));
+  }
+  if (matmul->c.layout != TL_ROW_MAJOR) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "matmul: a packed B needs a row-major C");
+  }
+  if (matmul->a.type != TL_F8) {
+    return TL_OK;
+  }
+  if (matmul->a.layout != TL_ROW_MAJOR || matmul->batch > 1) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "matmul: an A of f8 must be row-major, with a batch of 1");
+  }
+  return tl_check_scales("matmul", &matmul->a_scales);
 }
 
 static tl_status check_gated(const tl_matmul *matmul) {
@@ -216,9 +269,15 @@ static tl_status check_grouped(const tl_matmul *matmul) {
                        "matmul: groups need a batch of 1, and a row-major A and C");
 }
 
-static TL_NEVER_INLINE tl_status check_gate_and_groups(const tl_matmul *matmul) {
-  if (!has_gate_or_groups(matmul)) {
+static TL_NEVER_INLINE tl_status check_extras(const tl_matmul *matmul) {
+  const bool packed = has_extras(matmul) && matmul->packing.format;
+  TL_TRY(packed ? check_packed(matmul) : TL_OK);
+  TL_TRY(check_description(matmul, packed ? packed_input(matmul) : matmul->a.type, packed));
+  if (!has_extras(matmul)) {
     return tl_check_epilogue("matmul", matmul->activation, &(tl_gate){0});
+  }
+  if (matmul->a_scales.buffer && matmul->a.type != TL_F8) {
+    return TL_FAIL(TL_INVALID_ARGUMENT, "matmul: A has scales, but is not f8");
   }
   TL_TRY(tl_check_epilogue("matmul", matmul->activation, &matmul->gate));
   TL_TRY(matmul->gate.gating ? check_gated(matmul) : TL_OK);
@@ -275,7 +334,7 @@ static inline bool is_invariant(const tl_program *program) {
 static TL_ALWAYS_INLINE tl_status add_operand(draft *next, const tl_matmul *matmul, variant kind,
                                               tl_operand_role role) {
   const stored form = stored_form(matmul, role, kind);
-  const bool touched = role == A || role == B ? kind.reads : !kind.empty;
+  const bool touched = role == A || role == B || role == SCALES ? kind.reads : !kind.empty;
   const bool has_elements = touched || (form.rows && form.columns && form.batch);
   const uint64_t ld = form.matrix.ld ? form.matrix.ld : form.columns;
   const uint64_t element = tl_type_bytes(form.matrix.type);
@@ -295,6 +354,8 @@ static TL_ALWAYS_INLINE tl_status add_operand(draft *next, const tl_matmul *matm
   const bool bound = buffer->state == TL_BUFFER_BOUND;
   const uint64_t address = (TL_LIKELY(bound) ? buffer->address : 0) + offset;
   CHECK(!has_elements || !(address & (element - 1)), OFFSET_IS_ALIGNED, role);
+  CHECK(!has_elements || role != B || !kind.packed || address % TL_PACKED_ALIGNMENT == 0,
+        PACKED_IS_ALIGNED, B);
   tl_access *access = &next->accesses[role == C ? 0 : next->access_count];
   if (touched) {
     const tl_operand_role as = swap_role(role, kind);
@@ -304,10 +365,9 @@ static TL_ALWAYS_INLINE tl_status add_operand(draft *next, const tl_matmul *matm
     if (is_matrix) {
       // The ld of one row and the stride of one block may be anything, so they are not passed on.
       // But the ld decides which family runs, which in batch-invariant mode m must not.
-      const bool keeps_ld = form.matrix.ld && (form.rows > 1 || (ld <= INT32_MAX && is_invariant(next->program)));
-      *(as == C   ? &gemm->ldc
-        : as == A ? &gemm->lda
-                  : &gemm->ldb) = keeps_ld ? ld : form.columns;
+      const bool keeps_ld =
+          form.matrix.ld && (form.rows > 1 || (ld <= INT32_MAX && is_invariant(next->program)));
+      *(as == C ? &gemm->ldc : as == A ? &gemm->lda : &gemm->ldb) = keeps_ld ? ld : form.columns;
     }
     if (is_matrix && form.batch > 1) {
       *(as == C   ? &gemm->stride_c
@@ -347,6 +407,12 @@ static TL_ALWAYS_INLINE void begin_gemm(tl_gemm *gemm, const tl_matmul *matmul, 
   gemm->b_transposed = kind.swapped ? !a_transposed : b_transposed;
   gemm->bias_per_row = kind.swapped;
   gemm->allow_tf32 = matmul->flags & TL_MATMUL_ALLOW_TF32;
+  if (kind.packed) {
+    gemm->input_type = (uint8_t)packed_input(matmul);
+    gemm->b_transposed = true;
+    gemm->packed = tl_packing_form(&matmul->packing);
+    gemm->a_scaling = (uint16_t)(matmul->a.type == TL_F8 ? matmul->a_scales.scaling : 0);
+  }
   if (kind.gated) {
     tl_gemm_set_gate(gemm, &matmul->gate);
   }
@@ -367,6 +433,7 @@ static TL_ALWAYS_INLINE tl_status record(tl_program *program, uint32_t old_uses,
   TL_TRY(add_operand(&next, matmul, kind, C));
   TL_TRY(matmul->bias.buffer ? add_operand(&next, matmul, kind, BIAS) : TL_OK);
   TL_TRY(kind.grouped ? add_operand(&next, matmul, kind, OFFSETS) : TL_OK);
+  TL_TRY(kind.packed && matmul->a.type == TL_F8 ? add_operand(&next, matmul, kind, SCALES) : TL_OK);
   if (kind.empty) {
     ++program->index_shift;
     return TL_OK;
@@ -411,10 +478,9 @@ tl_status tl_list_matmul(tl_list *list, const tl_matmul *matmul) {
     TL_TRY(TL_READ_STRUCT(tl_matmul, flags, matmul, &copy));
     matmul = &copy;
   }
-  TL_TRY(check_description(matmul));
-  const bool plain =
-      !has_gate_or_groups(matmul) && matmul->activation != TL_ACTIVATION_CLAMPED_SILU;
-  TL_TRY(TL_LIKELY(plain) ? TL_OK : check_gate_and_groups(matmul));
+  const bool plain = !has_extras(matmul) && matmul->activation != TL_ACTIVATION_CLAMPED_SILU;
+  TL_TRY(TL_LIKELY(plain) ? check_description(matmul, matmul->a.type, false)
+                          : check_extras(matmul));
   tl_spin_lock(&list->lock);
   const tl_status status = record_locked(list, matmul, plain);
   tl_spin_unlock(&list->lock);

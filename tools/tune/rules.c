@@ -15,26 +15,11 @@ static struct {
   size_t offset;
   uint32_t value;
   double logarithms[BENCH_COUNT(most_rows)], counts[BENCH_COUNT(most_rows)];
-} trials[] = {TRIAL(stage_bytes, 0),
-              TRIAL(stage_bytes, 16 << 10),
-              TRIAL(stage_bytes, 48 << 10),
-              TRIAL(eager_lines, 0),
-              TRIAL(eager_lines, 256),
-              TRIAL(read_once_rows, 0),
-              TRIAL(read_once_rows, 1024),
-              TRIAL(handover_bytes, 0),
-              TRIAL(handover_bytes, 64 << 10),
-              TRIAL(burst_bytes, 0),
-              TRIAL(burst_bytes, 64 << 10),
-              TRIAL(burst_bytes, 192 << 10),
-              TRIAL(ahead_bytes, 0),
-              TRIAL(ahead_bytes, 64 << 10),
-              TRIAL(wide_fetch_rows, 0),
-              TRIAL(wide_fetch_rows, UINT32_MAX),
-              TRIAL(swizzle_rows, 1024),
-              TRIAL(swizzle_rows, 4096),
-              TRIAL(hold_ns, 0),
-              TRIAL(hold_ns, 2000)};
+} trials[] = {TRIAL(stage_bytes, 0),          TRIAL(stage_bytes, 16 << 10),
+              TRIAL(stage_bytes, 48 << 10),   TRIAL(read_once_rows, 0),
+              TRIAL(read_once_rows, 16),      TRIAL(handover_bytes, 0),
+              TRIAL(handover_bytes, 8 << 10), TRIAL(handover_bytes, 64 << 10),
+              TRIAL(swizzle_rows, 1024),      TRIAL(swizzle_rows, 4096)};
 
 void tune_rules_try(tune_rig *rig, const tune_record *record) {
   tl_hopper_card *card = tune_rig_card(rig);

@@ -1,0 +1,128 @@
+// The producers of what TMA cannot load: the rows of a gathered A, and the scales of an FP8 one.
+#ifndef KERNELS_HOPPER_GATHER_CUH_
+#define KERNELS_HOPPER_GATHER_CUH_
+
+#include "kernels/hopper/producers.cuh"
+
+namespace hopper {
+
+// A tile's part of A.
+struct Rows {
+  uint32_t first, count;
+  uint32_t k_first, k_tiles, k;
+};
+
+// For whole warps. False after the last tile.
+TL_INLINE bool next_rows(const Block &block, Cursor &at, Rows &out_rows) {
+  wait_for_phase(block.located(at.index), at.lap);
+  const tl_hopper_tile &tile = block.slot(at.index);
+  const uint32_t flags = tile.flags;
+  out_rows = {tile.a.first, uniform(tile.m), tile.k_first, uniform(tile.k_tiles), tile.k};
+  __syncwarp();
+  if (threadIdx.x % 32 == 0) {
+    arrive(block.retired(at.index));
+  }
+  at.advance(kSlots);
+  return !(flags & TL_HOPPER_END);
+}
+
+// Two warps. Eight lanes copy one line, and a thread keeps to the same 16 bytes of every eighth
+// row.
+template <uint32_t kMaxRows>
+TL_INLINE void gather_rows(const Block &block) {
+  const uint32_t thread = threadIdx.x % kGatherThreads, own_row = thread / 8, piece = thread % 8;
+  const tl_hopper_header &header = block.header;
+  const tl_hopper_plan &plan = block.plan;
+  const uint32_t place = plan.n_offset + own_row * kLine + (piece ^ own_row) * 16;
+  block.join(block.sharers() > 1);
+  wait_for_operands(header.common);
+  if (thread == 0) {
+    release_next_launch(block);
+  }
+  __syncwarp();
+  Ring ring;
+  Cursor at;
+#pragma unroll 1
+  for (Rows rows; next_rows(block, at, rows);) {
+    // The rows up to the next eight repeat the last.
+    uint32_t sources[kMaxRows / 8];
+#pragma unroll
+    for (uint32_t i = 0; i < kMaxRows / 8; i++) {
+      const uint32_t row = rows.first + min(i * 8 + own_row, rows.count - 1);
+      sources[i] =
+          i * 8 < rows.count ? load_global<uint32_t>(header.extras.rows + uint64_t{row} * 4) : 0;
+    }
+#pragma unroll
+    for (uint32_t &source : sources) {
+      source = tl_gemm_source_row(&header.extras, source);
+    }
+    uint32_t column = rows.k_first * TL_HOPPER_K + piece * 8;
+#pragma unroll 1
+    for (uint32_t left = rows.k_tiles; left > 0; ring.advance(plan)) {
+      uint32_t count = min(left, uint32_t{plan.depth}), shared = ring.memory + place;
+      left -= count;
+      wait_for_phase(ring.empty(), ring.lap ^ 1);
+#pragma unroll 1
+      for (; count > 0; count--, column += TL_HOPPER_K, shared += plan.n_step) {
+        const uint32_t bytes = column < rows.k ? min(rows.k - column, 8U) * 2 : 0;
+        const uint64_t start = header.a + (bytes ? column * 2ULL : 0);
+#pragma unroll
+        for (uint32_t i = 0; i < kMaxRows / 8; i++) {
+          if ((i < 2 || i % 4 == 0) && i * 8 >= rows.count) {
+            break;
+          }
+          if (i * 8 < rows.count) {
+            copy_chunk_start(shared + i * 8 * kLine, start + uint64_t{sources[i]} * header.a_pitch,
+                             bytes);
+          }
+        }
+      }
+      arrive_after_copies(ring.full());
+    }
+  }
+  commit_copies();
+  wait_for_copies<0>();
+  outlast_arrivals(block, ring);
+}
+
+// One warp. Each k-tile of a stage gets a scale for each row of the tile.
+TL_INLINE void gather_scales(const Block &block) {
+  const tl_gemm_extras &extras = block.extras();
+  const tl_hopper_plan &plan = block.plan;
+  const uint32_t lane = threadIdx.x % 32;
+  block.join(false);
+  wait_for_operands(block.header.common);
+  Ring ring;
+  Cursor at;
+#pragma unroll 1
+  for (Rows rows; next_rows(block, at, rows);) {
+    uint64_t source = extras.a_scales + tl_gemm_a_scale_offset(&extras, rows.first + lane,
+                                                               rows.k_first * TL_PACKED_CELL_K);
+#pragma unroll 1
+    for (uint32_t left = rows.k_tiles; left > 0; ring.advance(plan)) {
+      uint32_t count = min(left, uint32_t{plan.depth}),
+               shared = ring.memory + plan.scales_offset + lane * 4;
+      left -= count;
+      wait_for_phase(ring.empty(), ring.lap ^ 1);
+#pragma unroll 1
+      for (; count > 0; count--, source += extras.a_scales_cell_step, shared += plan.tile_m * 4) {
+#pragma unroll
+        for (uint32_t row = 0;
+             row < TL_HOPPER_MAX_PACKED_WIDTH(TL_HOPPER_LARGE_ACCUMULATORS, 1, TL_PACKED_FP8_BOTH);
+             row += 32) {
+          if (row + lane < rows.count) {
+            copy_async<4>(shared + row * 4, source + uint64_t{row} * extras.a_scales_row_step,
+                          true);
+          }
+        }
+      }
+      arrive_after_copies(ring.full());
+    }
+  }
+  commit_copies();
+  wait_for_copies<0>();
+}
+
+}  // namespace hopper
+
+#endif  // KERNELS_HOPPER_GATHER_CUH_
