@@ -47,6 +47,11 @@ void gemm_batch_create(bench_device *device, tl_pool *pool, const gemm_case *wor
                        gemm_values *values, gemm_batch *out_batch) {
   tl_matmul *matmuls = bench_alloc(work->count, sizeof(tl_matmul));
   gemm_filler filler = gemm_filler_begin(device, pool, values);
+  uint64_t most_c_bytes = 0;
+  for (size_t i = 0; i < work->count; ++i) {
+    const uint64_t bytes = gemm_c_bytes(&work->problems[i]);
+    most_c_bytes = bytes > most_c_bytes ? bytes : most_c_bytes;
+  }
   for (size_t i = 0; i < work->count; ++i) {
     const gemm_problem *problem = &work->problems[i];
     tl_buffer *a = problem->chained ? matmuls[i - 1].c.buffer
@@ -54,7 +59,10 @@ void gemm_batch_create(bench_device *device, tl_pool *pool, const gemm_case *wor
                                                           gemm_a_bytes(problem));
     if (problem->chained) tl_buffer_retain(a);
     tl_buffer *b = gemm_filler_operand(&filler, i, GEMM_B, problem->type, gemm_b_bytes(problem));
-    tl_buffer *c = allocate(&filler, gemm_c_bytes(problem));
+    const bool shares = work->one_c && i > 0;
+    tl_buffer *c = shares ? matmuls[0].c.buffer
+                          : allocate(&filler, work->one_c ? most_c_bytes : gemm_c_bytes(problem));
+    if (shares) tl_buffer_retain(c);
     matmuls[i] = tl_matmul_make(problem->type, problem->m, problem->n, problem->k, a, b, c);
     matmuls[i].alpha = problem->alpha;
     matmuls[i].a.ld = problem->lda;

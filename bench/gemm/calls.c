@@ -225,9 +225,9 @@ static bool search_lt(gemm_calls *calls, const gemm_lane *lane, bench_error *err
   const call *head = calls->sorted;
   for (size_t group = 0; group < calls->group_count; head += calls->group_sizes[group++]) {
     const int *sizes = head->shape;
-    const gemm_lt_shape shape = {sizes[TYPE],     sizes[M],        sizes[N],
-                                 sizes[K],        sizes[OP_FIRST], sizes[OP_SECOND],
-                                 sizes[LD_FIRST], sizes[LD_SECOND]};
+    const gemm_lt_shape shape = {
+        sizes[TYPE],     sizes[M],         sizes[N],        sizes[K],
+        sizes[OP_FIRST], sizes[OP_SECOND], sizes[LD_FIRST], .ldb = sizes[LD_SECOND]};
     gemm_lt_operands trial[LT_MAX_TRIAL];
     const size_t count = make_lt_trial(calls, head, trial);
     calls->lt_plans[group] = gemm_lt_plan_create(calls->cublas, lane, &shape, trial, count, error);

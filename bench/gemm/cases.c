@@ -12,7 +12,14 @@
 gemm_problem gemm_problem_make(uint64_t m, uint64_t n, uint64_t k, tl_type type, tl_layout a_layout,
                                tl_layout b_layout) {
   return (gemm_problem){
-      m, n, k, type, a_layout, b_layout, 1.0F, false, a_layout == TL_ROW_MAJOR ? k : m};
+      m, n, k, type, a_layout, b_layout, 1.0F, false, a_layout == TL_ROW_MAJOR ? k : m, GEMM_PLAIN};
+}
+
+bool gemm_case_is_narrow(const gemm_case *work) {
+  for (size_t i = 0; i < work->count; ++i) {
+    if (work->problems[i].format) return true;
+  }
+  return false;
 }
 
 gemm_totals gemm_case_totals(const gemm_case *work) {
@@ -123,8 +130,13 @@ void gemm_cases_add_built_in(gemm_cases *cases) {
 
 enum { COLUMN_M, COLUMN_N, COLUMN_K, COLUMN_TYPE, COLUMN_LAYOUT, COLUMN_COUNT };
 static const char *const kColumns[] = {"m", "n", "k", "type", "layout", "count"};
-static const char *const kTypes[] = {[TL_F32] = "f32", [TL_F16] = "f16", [TL_BF16] = "bf16"};
 static const char *const kLayouts[] = {"nn", "nt", "tn", "tt"};
+
+// By tl_type, and from bf16 on by gemm_format.
+static const char *const kTypes[] = {"f32",   "f16",  "bf16", "int4",
+                                     "mxfp4", "fp8w", "fp8",  "fp8block"};
+
+const char *gemm_format_name(gemm_format format) { return kTypes[TL_BF16 + format]; }
 
 static bool add_row(void *context, const char *const *fields, bench_error *error) {
   gemm_case *work = context;
@@ -144,10 +156,15 @@ static bool add_row(void *context, const char *const *fields, bench_error *error
   if (work->count + count > GEMM_MAX_PROBLEMS) {
     return bench_refuse(error, "the counts add up to more than the limit of %d", GEMM_MAX_PROBLEMS);
   }
-  const gemm_problem problem =
-      gemm_problem_make(sizes[COLUMN_M], sizes[COLUMN_N], sizes[COLUMN_K], (tl_type)type,
+  const gemm_format format = type > TL_BF16 ? (gemm_format)(type - TL_BF16) : GEMM_PLAIN;
+  if (format && strcmp(kLayouts[layout], "nt") != 0) {
+    return bench_refuse(error, "the layout is %s, but %s needs nt", kLayouts[layout], kTypes[type]);
+  }
+  gemm_problem problem =
+      gemm_problem_make(sizes[COLUMN_M], sizes[COLUMN_N], sizes[COLUMN_K], (tl_type)(type - format),
                         kLayouts[layout][0] == 't' ? TL_TRANSPOSED : TL_ROW_MAJOR,
                         kLayouts[layout][1] == 't' ? TL_TRANSPOSED : TL_ROW_MAJOR);
+  problem.format = format;
   add_problems(work, problem, count);
   return true;
 }

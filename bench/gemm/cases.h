@@ -5,10 +5,23 @@
 #include "bench/common/error.h"
 #include "tideline/matmul.h"
 
-enum { GEMM_TYPE_COUNT = 3, GEMM_MAX_PROBLEMS = 100000 };
+enum { GEMM_MAX_PROBLEMS = 100000 };
 
 // Work that cycles through this many bytes finds none of them in L2.
 #define GEMM_COLD_BYTES 200e6
+
+// Narrow weights. Activations are bf16, but FP8 for the last two.
+typedef enum gemm_format {
+  GEMM_PLAIN,
+  GEMM_INT4,  // In groups of 128.
+  GEMM_MXFP4,
+  GEMM_FP8W,
+  GEMM_FP8,
+  GEMM_FP8_BLOCK,
+  GEMM_FORMATS
+} gemm_format;
+
+const char *gemm_format_name(gemm_format format);
 
 // C[m,n] = alpha * A * B. B and C are packed, and C is row-major.
 typedef struct gemm_problem {
@@ -18,6 +31,7 @@ typedef struct gemm_problem {
   float alpha;
   bool chained;  // A is the first k columns of the C before it, and has no buffer of its own.
   uint64_t lda;
+  gemm_format format;  // If it is narrow, the rest describes the same matmul in bf16.
 } gemm_problem;
 
 typedef struct gemm_case {
@@ -27,6 +41,7 @@ typedef struct gemm_case {
   gemm_problem *problems;
   size_t count;
   bool ordered;  // Each problem depends on the one before it.
+  bool one_c;    // Because all write one C.
 } gemm_case;
 
 typedef struct gemm_cases {
@@ -43,7 +58,9 @@ typedef struct gemm_totals {
 gemm_problem gemm_problem_make(uint64_t m, uint64_t n, uint64_t k, tl_type type, tl_layout a_layout,
                                tl_layout b_layout);
 
-static inline uint64_t gemm_type_size(tl_type type) { return type == TL_F32 ? 4 : 2; }
+static inline uint64_t gemm_type_size(tl_type type) {
+  return type == TL_F32 ? 4 : type == TL_F8 ? 1 : 2;
+}
 
 static inline uint64_t gemm_a_bytes(const gemm_problem *problem) {
   return problem->chained ? 0 : problem->m * problem->k * gemm_type_size(problem->type);
@@ -62,6 +79,8 @@ static inline uint64_t gemm_ldb(const gemm_problem *problem) {
 }
 
 gemm_totals gemm_case_totals(const gemm_case *work);
+
+bool gemm_case_is_narrow(const gemm_case *work);
 
 void gemm_cases_add_built_in(gemm_cases *cases);
 

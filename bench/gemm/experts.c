@@ -178,19 +178,6 @@ static bool check(const workload *work, side which, gemm_batch *batch) {
 
 // ---- Measuring ----
 
-static void add_row(bench_report *report, const gemm_point *point, double flops, double bytes) {
-  const double tflops = flops / point->ours / 1e6, terabytes = bytes / point->ours / 1e6;
-  const bench_field fields[] = {{"tflops", NULL, tflops}, {"weight_tb_per_s", NULL, terabytes}};
-  const bench_result result = {point->name.text, "us",        false,
-                               point->ours,      point->peer, "known rows",
-                               point->correct,   fields,      BENCH_COUNT(fields)};
-  const bench_cell cells[] = {point->name, bench_cell_number(point->ours, 2, "us"),
-                              bench_cell_number(point->peer, 2, "us"),
-                              bench_cell_number(gemm_point_ratio(point), 3, ""),
-                              bench_cell_format("%.2f TB/s, %.0f TFLOP/s", terabytes, tflops)};
-  bench_report_add(report, &result, cells);
-}
-
 static void measure(workload *work, bench_report *report, gemm_point *out_grouped,
                     gemm_point *out_layer) {
   gemm_rig *rig = work->rig;
@@ -232,7 +219,8 @@ static void measure(workload *work, bench_report *report, gemm_point *out_groupe
                           contenders[i].seconds * 1e6 / routings,
                           contenders[KNOWN].seconds * 1e6 / routings,
                           check(work, i, &sides[i]) && peer_right};
-    add_row(report, point, 2 * (double)pairs * expert_elements, bytes / routings);
+    gemm_summary_add_point(report, point, "known rows", 2 * (double)pairs * expert_elements,
+                           bytes / routings);
   }
   for (side i = 0; i < SIDES; ++i) tl_list_release(sides[i].recorded);
   tl_buffer *const buffers[] = {work->input, work->sorted, work->output, work->ups, work->downs};
@@ -254,8 +242,8 @@ static void measure_dense_rows(gemm_rig *rig, bench_report *report) {
     gemm_layers_measure_device_rows(rig, layer, rows[emulated], ROWS, &points[i * ROWS]);
     const double elements = (double)(layer.n * layer.k);
     for (size_t j = 0; j < ROWS; ++j)
-      add_row(report, &points[i * ROWS + j], 2 * (double)rows[emulated][j] * elements,
-              elements * ELEMENT);
+      gemm_summary_add_point(report, &points[i * ROWS + j], "known rows",
+                             2 * (double)rows[emulated][j] * elements, elements * ELEMENT);
   }
   gemm_summary_add_mean(report, "dense_rows", "known rows", points, BENCH_COUNT(points));
 }

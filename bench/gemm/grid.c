@@ -146,6 +146,12 @@ bool gemm_grid_make(const gemm_grid_options *options, bool scaled_down, gemm_gri
     return false;
   }
   *out_grid = kGrids[index];
+  if (options->narrow) {
+    static const uint64_t kRows[] = {1, 16, 64, 256, 4096};
+    memcpy(out_grid->rows, kRows, sizeof kRows);
+    out_grid->row_count = BENCH_COUNT(kRows);
+    out_grid->layer_count = 4;
+  }
   if (scaled_down) scale_down(out_grid);
   if (options->layers.count) out_grid->layer_count = 0;
   if (options->rows.count) out_grid->row_count = 0;

@@ -22,6 +22,7 @@ typedef struct gemm_grid {
 // The values of --grid, --layer and --rows.
 typedef struct gemm_grid_options {
   bench_strings names, layers, rows;
+  bool narrow;  // Start from a grid's first four layers, at the row counts of --narrow.
 } gemm_grid_options;
 
 // Starts from the built-in grid that is named, and replaces its layers or row counts with any that

@@ -38,6 +38,23 @@ static bool create_layout(const gemm_cublas *cublas, int type, int op, int rows,
                      as_stored ? columns : rows, ld);
 }
 
+// Sums stay exact, since the fast accumulation is not asked for.
+static bool set_scales(const gemm_lt_plan *plan, const gemm_lt_shape *shape, bench_error *error) {
+  static const int32_t kModes[] = {CUBLASLT_SCALE_BLK128X128_32F, CUBLASLT_SCALE_VEC128_32F};
+  bool ok = true;
+  for (int i = 0; ok && i < 2; ++i) {
+    ok =
+        GEMM_CUBLAS(plan->cublas, error, lt_operation_set, plan->operation,
+                    i ? CUBLASLT_MATMUL_DESC_B_SCALE_POINTER : CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+                    &shape->scales, sizeof shape->scales) &&
+        (!shape->block_scales ||
+         GEMM_CUBLAS(plan->cublas, error, lt_operation_set, plan->operation,
+                     i ? CUBLASLT_MATMUL_DESC_B_SCALE_MODE : CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
+                     &kModes[i], sizeof kModes[i]));
+  }
+  return ok;
+}
+
 static bool describe(gemm_lt_plan *plan, const gemm_lt_shape *shape, bench_error *error) {
   const gemm_cublas *cublas = plan->cublas;
   const int type = shape->type;
@@ -51,7 +68,9 @@ static bool describe(gemm_lt_plan *plan, const gemm_lt_shape *shape, bench_error
                        error) &&
          create_layout(cublas, type, shape->op_b, shape->k, shape->n, shape->ldb, &plan->b,
                        error) &&
-         create_layout(cublas, type, CUBLAS_OP_N, shape->m, shape->n, shape->m, &plan->c, error);
+         create_layout(cublas, shape->scales ? CUBLAS_TYPE_BF16 : type, CUBLAS_OP_N, shape->m,
+                       shape->n, shape->m, &plan->c, error) &&
+         (!shape->scales || set_scales(plan, shape, error));
 }
 
 // The partial results of a split-K stay in f32, as ours do. With an f32 output every scheme does

@@ -10,6 +10,9 @@ typedef struct gemm_lt_shape {
   int m, n, k;
   int op_a, op_b;
   int lda, ldb;
+  // Of e4m3 inputs, whose C is bf16: equal f32 scales, enough for either operand.
+  CUdeviceptr scales;
+  bool block_scales;
 } gemm_lt_shape;
 
 // The addresses are multiples of 256 bytes, as the heuristic assumes.

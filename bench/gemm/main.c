@@ -7,6 +7,7 @@
 #include "bench/gemm/experts.h"
 #include "bench/gemm/layers.h"
 #include "bench/gemm/managed.h"
+#include "bench/gemm/narrow.h"
 #include "bench/gemm/table.h"
 
 // The emulator leaves out cases beyond these, unless --case names them.
@@ -57,19 +58,16 @@ static bool read_turn(request *asked, bench_error *error) {
 // A suite, such as --layers, runs in place of the cases and prints its own tables.
 static bool read_suite(request *asked, bench_error *error) {
   const gemm_grid_options *given = &asked->grid;
-  if (asked->experts &&
-      (asked->layers || asked->managed || asked->shape_files.count || asked->options.cases.count)) {
+  const int suites = asked->layers + asked->experts + given->narrow;
+  if (suites > 1 ||
+      (suites && (asked->managed || asked->shape_files.count || asked->options.cases.count))) {
     return bench_refuse(error,
-                        "--experts cannot be used with --layers, --case, --shapes or --managed");
+                        "--layers, --experts and --narrow bring their own work, so they cannot be "
+                        "used with each other, or with --case, --shapes or --managed");
   }
-  if (!asked->layers) {
+  if (!asked->layers && !given->narrow) {
     return given->names.count + given->layers.count + given->rows.count == 0 ||
-           bench_refuse(error, "--grid, --layer and --rows need --layers");
-  }
-  if (asked->managed || asked->shape_files.count || asked->options.cases.count) {
-    return bench_refuse(error,
-                        "--layers takes its work from --grid, --layer and --rows, so it cannot be "
-                        "used with --case, --shapes or --managed");
+           bench_refuse(error, "--grid, --layer and --rows need --layers or --narrow");
   }
   gemm_grid grid;
   if (!gemm_grid_make(given, false, &grid, error)) return false;
@@ -86,13 +84,15 @@ static bool read_request(int argc, char **argv, request *asked, bench_error *err
        &asked->managed, NULL},
       {"--layers", NULL, "run a grid of linear layers and row counts, with cold weights",
        &asked->layers, NULL},
-      {"--grid", "NAME", "the built-in grid for --layers: main or other", NULL, &asked->grid.names},
+      {"--grid", "NAME", "the built-in grid: main or other", NULL, &asked->grid.names},
       {"--layer", "NxK", "use these layers in the grid; repeat it, or use commas", NULL,
        &asked->grid.layers},
       {"--rows", "M", "use these row counts in the grid; repeat it, or use commas", NULL,
        &asked->grid.rows},
       {"--experts", NULL, "run grouped matmuls and expert layers, routed on the device",
        &asked->experts, NULL},
+      {"--narrow", NULL, "run a model's layers with int4, MXFP4 and FP8 weights",
+       &asked->grid.narrow, NULL},
       {"--turn-ms", "MS", "the length of each side's turns", NULL, &asked->turns},
       {"--verbose", NULL, "list the time of every cuBLAS form", &asked->verbose, NULL},
   };
@@ -143,6 +143,9 @@ static void consider(const request *asked, const bench_device *device, size_t in
     gemm_require_memory(device, work->name, totals.input_bytes + totals.output_bytes,
                         totals.output_bytes);
   }
+  if (asked->managed && gemm_case_is_narrow(work)) {
+    bench_exit(BENCH_EXIT_USAGE, "%s has narrow types, which --managed does not run", work->name);
+  }
   if (asked->managed) gemm_managed_require_room(work);
   if (too_slow) {
     bench_strings_add(&rows->left_out, name, strlen(name));
@@ -188,11 +191,16 @@ static void run_rows(gemm_rig *rig, const plan *rows, const request *asked, benc
   for (size_t i = 0; i < rows->count; ++i) {
     const row *next = &rows->rows[i];
     bench_progress("%s (%zu of %zu): computing the reference", next->name, i + 1, rows->count);
+    gemm_measurement measured;
+    if (gemm_case_is_narrow(next->work)) {
+      gemm_narrow_measure_case(rig, next->work, &measured);
+      gemm_table_add(report, next->name, next->work, &measured, asked->verbose);
+      continue;
+    }
     gemm_checker *checker = gemm_checker_create(next->work, &rig->values);
     if (asked->managed) {
       gemm_managed_add(rig->device, next->work, &rig->values, checker, report);
     } else {
-      gemm_measurement measured;
       gemm_measure_case(rig, next->work, checker, next->fresh, &measured);
       gemm_table_add(report, next->name, next->work, &measured, asked->verbose);
     }
@@ -209,13 +217,13 @@ static void run_rows(gemm_rig *rig, const plan *rows, const request *asked, benc
   }
 }
 
-static void run_layers(gemm_rig *rig, const request *asked, bench_report *report) {
+static void run_grid(gemm_rig *rig, const request *asked, bench_report *report) {
   gemm_grid grid;
   bench_error error;
   if (!gemm_grid_make(&asked->grid, bench_device_is_emulated(rig->device), &grid, &error)) {
     bench_exit(BENCH_EXIT_USAGE, "%s", error.message);
   }
-  gemm_layers_run(rig, &grid, report);
+  (asked->layers ? gemm_layers_run : gemm_narrow_run)(rig, &grid, report);
 }
 
 static gemm_peer *open_peer(const bench_device *device, const bench_report *report) {
@@ -233,7 +241,7 @@ static bool run(const request *asked) {
   bench_device legacy;
   bench_device_choose(&asked->options, &report, &device);
   const tl_driver_kind driver = device.info.driver;
-  const bool is_suite = asked->layers || asked->experts;
+  const bool is_suite = asked->layers || asked->experts || asked->grid.narrow;
   plan rows = is_suite ? (plan){0} : make_plan(asked, &device);
 
   gemm_rig rig = {.device = &device,
@@ -249,8 +257,8 @@ static bool run(const request *asked) {
   if (constants_right) {
     bench_report_note(&report, "40 matmuls of 60x90 ones by 90x80 twos give 180 everywhere.");
     if (!asked->managed && !asked->experts) rig.peer = open_peer(&device, &report);
-    if (asked->layers) {
-      run_layers(&rig, asked, &report);
+    if (asked->layers || asked->grid.narrow) {
+      run_grid(&rig, asked, &report);
     } else if (asked->experts) {
       gemm_experts_run(&rig, &report);
     } else {

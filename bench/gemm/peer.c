@@ -267,6 +267,8 @@ void gemm_peer_close(gemm_peer *peer) {
   free(peer);
 }
 
+const gemm_cublas *gemm_peer_cublas(const gemm_peer *peer) { return &peer->cublas; }
+
 uint64_t gemm_peer_l2_bytes(const gemm_peer *peer) {
   int bytes = 0;
   peer->cuda->cuDeviceGetAttribute(&bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, peer->cuda->device);

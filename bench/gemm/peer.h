@@ -28,6 +28,8 @@ typedef struct gemm_trial {
 gemm_peer *gemm_peer_open(uint32_t ordinal, bench_error *error);
 void gemm_peer_close(gemm_peer *peer);
 
+const gemm_cublas *gemm_peer_cublas(const gemm_peer *peer);
+
 // The size of the card's L2 cache, or 0 if the driver does not say.
 uint64_t gemm_peer_l2_bytes(const gemm_peer *peer);
 

@@ -22,12 +22,23 @@ void gemm_summary_start(bench_report *report) {
   report->column_count = BENCH_COUNT(kColumns);
 }
 
-static void add_row(bench_report *report, const bench_result *result, const gemm_point *point) {
+static void add_row(bench_report *report, const bench_result *result, const gemm_point *point,
+                    bench_cell remark) {
   const bench_cell cells[] = {bench_cell_text(result->name),
                               bench_cell_number(point->ours, 2, "us"),
                               bench_cell_number(point->peer, 2, "us"),
-                              bench_cell_number(gemm_point_ratio(point), 3, ""), point->name};
+                              bench_cell_number(gemm_point_ratio(point), 3, ""), remark};
   bench_report_add(report, result, cells);
+}
+
+void gemm_summary_add_point(bench_report *report, const gemm_point *point, const char *peer_name,
+                            double flops, double bytes) {
+  const double tflops = flops / point->ours / 1e6, terabytes = bytes / point->ours / 1e6;
+  const bench_field fields[] = {{"tflops", NULL, tflops}, {"weight_tb_per_s", NULL, terabytes}};
+  const bench_result result = {point->name.text, "us",        false,
+                               point->ours,      point->peer, peer_name,
+                               point->correct,   fields,      BENCH_COUNT(fields)};
+  add_row(report, &result, point, bench_cell_format("%.2f TB/s, %.0f TFLOP/s", terabytes, tflops));
 }
 
 void gemm_summary_add_mean(bench_report *report, const char *name, const char *peer_name,
@@ -42,7 +53,7 @@ void gemm_summary_add_mean(bench_report *report, const char *name, const char *p
                                .correct = mean.correct,
                                .fields = &field,
                                .field_count = 1};
-  add_row(report, &result, &mean);
+  add_row(report, &result, &mean, mean.name);
 }
 
 void gemm_summary_add_lowest(bench_report *report, const char *name, const char *peer_name,
@@ -66,5 +77,5 @@ void gemm_summary_add_lowest(bench_report *report, const char *name, const char 
                                .correct = mean.correct,
                                .fields = fields,
                                .field_count = BENCH_COUNT(fields)};
-  add_row(report, &result, lowest);
+  add_row(report, &result, lowest, lowest->name);
 }

@@ -19,6 +19,10 @@ gemm_point gemm_points_mean(const gemm_point *points, size_t count, size_t strid
 // Sets the report's columns.
 void gemm_summary_start(bench_report *report);
 
+// One point, with the rates at which it did so many FLOP and read so many bytes of weights.
+void gemm_summary_add_point(bench_report *report, const gemm_point *point, const char *peer_name,
+                            double flops, double bytes);
+
 void gemm_summary_add_mean(bench_report *report, const char *name, const char *peer_name,
                            const gemm_point *points, size_t count);
 

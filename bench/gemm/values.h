@@ -11,13 +11,16 @@
 // Primes, so that no two windows start alike and no row length is in step with the cycle.
 enum { GEMM_SHORT_PERIOD = 1048573, GEMM_LONG_PERIOD = 16777213 };
 
+enum { GEMM_TYPE_COUNT = TL_F8 + 1 };
+
 typedef enum gemm_operand { GEMM_A, GEMM_B } gemm_operand;
 
 typedef struct gemm_values {
-  uint64_t period;            // In elements.
-  void *blocks[TL_BF16 + 1];  // By type; each is made on first use.
+  uint64_t period;                // In elements.
+  void *blocks[GEMM_TYPE_COUNT];  // By type; each is made on first use.
 } gemm_values;
 
+// That of TL_F8 is any bytes but its NaNs, so it serves as the codes of every narrow format.
 const void *gemm_values_block(gemm_values *values, tl_type type);
 
 // Element i of the operand, as stored, is element (start + i) % period of the block.

@@ -46,9 +46,13 @@ class Producer {
 
   // The whole warp calls it.
   TL_INLINE void run() {
-    if (kOperand != kPackedB && block_.header.common.count == 1 && !block_.header.common.table &&
-        elected()) {
-      prefetch_map(block_.map(block_.first_set, kIsB));
+    if (block_.header.common.count == 1 && !block_.header.common.table && elected()) {
+      if (kOperand != kPackedB) {
+        prefetch_map(block_.map(block_.first_set, kIsB));
+      }
+      if (kIsB && plan_.maps_c) {
+        prefetch_map(block_.map(block_.first_set, TL_HOPPER_MAP_C));
+      }
     }
     __syncwarp();
     block_.join(block_.sharers() > 1);

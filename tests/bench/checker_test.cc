@@ -41,7 +41,7 @@ class Checker : public testing::Test {
   void Start(std::vector<gemm_problem> problems) {
     if (checker_) gemm_checker_free(checker_);
     problems_ = std::move(problems);
-    work_ = {nullptr, nullptr, false, problems_.data(), problems_.size(), false};
+    work_ = {nullptr, nullptr, false, problems_.data(), problems_.size(), false, false};
     checker_ = gemm_checker_create(&work_, &values_);
   }
 

@@ -30,13 +30,17 @@ tl_test_library(
 tl_test_library(
     name = "data",
     srcs = [
+        "checkpoint.cc",
         "data.cc",
         "expert_layer.cc",
+        "narrow_matmul.cc",
         "reference.cc",
     ],
     hdrs = [
+        "checkpoint.h",
         "data.h",
         "expert_layer.h",
+        "narrow_matmul.h",
         "reference.h",
     ],
     copts = ["-O2"],

@@ -66,6 +66,13 @@ void ExpertLayer::Route(const std::vector<int64_t> &ids, Random &random) {
   }
 }
 
+void ExpertLayer::SetWeights(bool down, const std::vector<double> &weights) {
+  const tl_matrix &stack = down ? layer_.down : layer_.up;
+  for (uint64_t i = 0; i < weights.size(); ++i) {
+    Store(stack.type, static_cast<float>(weights[i]), &bytes_[At(stack, 0, i)]);
+  }
+}
+
 tl_experts ExpertLayer::Bind(tl_buffer *buffer, uint64_t offset) const {
   tl_experts l = layer_;
   for (tl_matrix *matrix : {&l.input, &l.output, &l.weights, &l.up, &l.down}) {

@@ -17,6 +17,9 @@ class ExpertLayer {
   // One for each token and choice. The weight of an id that is out of range becomes a NaN.
   void Route(const std::vector<int64_t> &ids, Random &random);
 
+  // [experts,n,k], for a projection that is stored so. The type must hold the values.
+  void SetWeights(bool down, const std::vector<double> &weights);
+
   const Bytes &bytes() const { return bytes_; }
   tl_experts Bind(tl_buffer *buffer, uint64_t offset = 0) const;
 

@@ -117,8 +117,8 @@ void tune_report_regret(const tune_samples *all, tl_hopper_costs costs, const ch
       errors += found.squared_error;
       if (verbose && regret > 1.06) {
         const tune_problem p = record->problem;
-        printf("%u x %u x %u, count %u, groups %u, form %u: %.2f\n", p.m, p.n, p.k, p.count,
-               p.groups, p.form, regret);
+        printf("%u x %u x %u, count %u, groups %u, form %u, format %u: %.2f\n", p.m, p.n, p.k,
+               p.count, p.groups, p.form, p.format, regret);
         print_sample("chosen ", found.chosen);
         print_sample("fastest", tune_record_best(record));
       }

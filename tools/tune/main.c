@@ -18,6 +18,7 @@ static const char usage[] =
     "  --seconds N     start no problem after so long\n"
     "  --seed N        of the problems\n"
     "  --problem MxNxK time this linear layer first; repeat it\n"
+    "  --format N      of the --problem options after it: see tools/tune/problem.h\n"
     "  --shapes N      time at most so many shapes of each, the likeliest first (default: all)\n"
     "  --rules         also try other values of the rules\n"
     "  --save FILE     keep the times, and do not fit\n"
@@ -26,7 +27,7 @@ static const char usage[] =
     "  --verbose       list the poor choices\n";
 
 typedef struct request {
-  uint64_t problems, seconds, seed, shapes;
+  uint64_t problems, seconds, seed, shapes, format;
   tune_problem *named;
   size_t named_count;
   bool rules, emulated, verbose;
@@ -103,19 +104,28 @@ static void add_named(request *asked, char *text) {
   uint32_t sizes[3];
   for (size_t i = 0; i < 3; ++i)
     sizes[i] = (uint32_t)number("--problem", text ? strsep(&text, "x") : "");
-  if (text || !sizes[0] || !sizes[1] || !sizes[2] || (sizes[1] | sizes[2]) % 8) {
-    bench_exit(BENCH_EXIT_USAGE, "--problem needs MxNxK, with N and K multiples of 8");
+  if (text || !sizes[0] || !sizes[1] || !sizes[2] || (sizes[1] | sizes[2]) % 16) {
+    bench_exit(BENCH_EXIT_USAGE, "--problem needs MxNxK, with N and K multiples of 16");
   }
   asked->named = bench_resize(asked->named, asked->named_count + 1, sizeof *asked->named);
-  asked->named[asked->named_count++] = (tune_problem){sizes[0], sizes[1], sizes[2], .count = 1};
+  asked->named[asked->named_count++] =
+      (tune_problem){sizes[0], sizes[1], sizes[2], .count = 1, .format = (uint32_t)asked->format};
 }
 
 static void read_request(int argc, char **argv, request *asked, tune_samples *all) {
-  static const struct option options[] = {
-      {"problems", 1, NULL, 'n'}, {"seconds", 1, NULL, 't'}, {"seed", 1, NULL, 's'},
-      {"problem", 1, NULL, 'p'},  {"shapes", 1, NULL, 'c'},  {"rules", 0, NULL, 'r'},
-      {"save", 1, NULL, 'o'},     {"load", 1, NULL, 'i'},    {"emulator", 0, NULL, 'e'},
-      {"verbose", 0, NULL, 'v'},  {"help", 0, NULL, 'h'},    {0}};
+  static const struct option options[] = {{"problems", 1, NULL, 'n'},
+                                          {"seconds", 1, NULL, 't'},
+                                          {"seed", 1, NULL, 's'},
+                                          {"problem", 1, NULL, 'p'},
+                                          {"shapes", 1, NULL, 'c'},
+                                          {"rules", 0, NULL, 'r'},
+                                          {"save", 1, NULL, 'o'},
+                                          {"load", 1, NULL, 'i'},
+                                          {"emulator", 0, NULL, 'e'},
+                                          {"verbose", 0, NULL, 'v'},
+                                          {"help", 0, NULL, 'h'},
+                                          {"format", 1, NULL, 'f'},
+                                          {0}};
   for (int option = 0; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
     switch (option) {
       case 'n':
@@ -132,6 +142,10 @@ static void read_request(int argc, char **argv, request *asked, tune_samples *al
         break;
       case 'p':
         add_named(asked, optarg);
+        break;
+      case 'f':
+        asked->format = number("--format", optarg);
+        if (asked->format >= TUNE_FORMATS) bench_exit(BENCH_EXIT_USAGE, "%s", usage);
         break;
       case 'r':
         asked->rules = true;

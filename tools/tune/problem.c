@@ -36,12 +36,31 @@ static tune_problem draw(uint64_t *random) {
     problem.k = between(random, 256, 4096, unit);
     problem.form = form < 0.5 ? TUNE_ROW_MAJOR : TUNE_LINEAR;
   }
+  if (problem.count == 1 && problem.form != TUNE_ROW_MAJOR && uniform(random) < 0.4) {
+    const uint32_t formats = problem.form == TUNE_GATED ? TUNE_FP8 : TUNE_FORMATS;
+    problem.format = 1 + (uint32_t)(bench_random(random) % (formats - 1));
+  }
   return problem;
 }
 
+static tl_packed_form form_of(tune_problem problem) {
+  static const uint32_t forms[TUNE_FORMATS][2] = {
+      [TUNE_INT4] = {TL_PACKED_INT4, 7},    [TUNE_MXFP4] = {TL_PACKED_MXFP4, 5},
+      [TUNE_FP8_WEIGHTS] = {TL_PACKED_FP8}, [TUNE_FP8_BLOCK_WEIGHTS] = {TL_PACKED_FP8, 7},
+      [TUNE_FP8] = {TL_PACKED_FP8_BOTH},    [TUNE_FP8_BLOCKS] = {TL_PACKED_FP8_BOTH, 7}};
+  const uint32_t *form = forms[problem.format];
+  return problem.format ? tl_packed_form_of(form[0], form[1], false, true) : (tl_packed_form){0};
+}
+
+static uint64_t matrix_bytes(tune_problem problem) {
+  const uint32_t columns = problem.n << (problem.form == TUNE_GATED);
+  return problem.format ? tl_gemm_ceil_div(columns, TL_PACKED_COLUMNS) *
+                              tl_packed_slice_bytes(form_of(problem), problem.k)
+                        : 2ULL * columns * problem.k;
+}
+
 uint64_t tune_problem_weight_bytes(tune_problem problem) {
-  const uint64_t matrices = (uint64_t)problem.count * (problem.groups ? problem.groups : 1);
-  return matrices * problem.n * problem.k * (problem.form == TUNE_GATED ? 4 : 2);
+  return (uint64_t)problem.count * (problem.groups ? problem.groups : 1) * matrix_bytes(problem);
 }
 
 tune_problem tune_problem_random(uint64_t *random, bool tiny) {
@@ -51,36 +70,46 @@ tune_problem tune_problem_random(uint64_t *random, bool tiny) {
     problem = draw(random);
     bytes = (double)tune_problem_weight_bytes(problem);
   } while (bytes < LEAST_WEIGHT_BYTES || bytes > MOST_WEIGHT_BYTES ||
-           bytes / 2 / fmax(problem.groups, 1) * problem.m > MOST_MULTIPLY_ADDS ||
+           (double)problem.count * problem.m * problem.n * problem.k > MOST_MULTIPLY_ADDS ||
            (double)problem.m * problem.count * fmax(problem.n, problem.k) > 2e8);
   if (tiny) {
-    problem = (tune_problem){problem.m % 20 + 1,          problem.n / 64 % 20 * 8 + 8,
-                             problem.k / 64 % 20 * 8 + 8, problem.count > 1 ? 2 : 1,
-                             problem.groups ? 3 : 0,      problem.form};
+    problem = (tune_problem){problem.m % 20 + 1,
+                             problem.format ? 64 : problem.n / 64 % 20 * 8 + 8,
+                             problem.k / 64 % 10 * 16 + 16,
+                             problem.count > 1 ? 2 : 1,
+                             problem.groups ? 3 : 0,
+                             problem.form,
+                             problem.format};
   }
   return problem;
 }
 
 tl_gemm tune_problem_gemm(tune_problem problem) {
   const bool gated = problem.form == TUNE_GATED, gathers = gated && problem.groups;
-  return (tl_gemm){.offsets = problem.groups != 0,
-                   .rows = gathers,
-                   .lda = problem.k,
-                   .ldb = problem.form == TUNE_ROW_MAJOR ? problem.n : problem.k,
-                   .ldc = problem.n,
-                   .stride_b = problem.groups ? (uint64_t)problem.n * problem.k << gated : 0,
-                   .m = problem.m,
-                   .n = problem.n,
-                   .k = problem.k,
-                   .batch = 1,
-                   .alpha = 0x1p-6F,
-                   .groups = problem.groups,
-                   .source_rows = gathers ? (problem.m + 3) / 4 : 0,
-                   .gating = gated ? TL_GEMM_GATES_FIRST : TL_GEMM_UNGATED,
-                   .input_type = TL_BF16,
-                   .output_type = TL_BF16,
-                   .activation = gated ? TL_ACTIVATION_SILU : TL_ACTIVATION_NONE,
-                   .b_transposed = problem.form != TUNE_ROW_MAJOR};
+  const tl_packed_form packed = form_of(problem);
+  const uint64_t ldb = problem.form == TUNE_ROW_MAJOR ? problem.n : problem.k;
+  return (tl_gemm){
+      .offsets = problem.groups != 0,
+      .rows = gathers,
+      .a_scales = problem.format >= TUNE_FP8,
+      .lda = problem.k,
+      .ldb = problem.format ? tl_packed_slice_bytes(packed, problem.k) : ldb,
+      .ldc = problem.n,
+      .stride_b = problem.groups ? matrix_bytes(problem) / (problem.format ? 1 : 2) : 0,
+      .m = problem.m,
+      .n = problem.n,
+      .k = problem.k,
+      .batch = 1,
+      .alpha = 0x1p-6F,
+      .groups = problem.groups,
+      .source_rows = gathers ? (problem.m + 3) / 4 : 0,
+      .gating = gated ? TL_GEMM_GATES_FIRST : TL_GEMM_UNGATED,
+      .packed = packed,
+      .a_scaling = problem.format == TUNE_FP8_BLOCKS ? TL_SCALE_BLOCK : TL_SCALE_TENSOR,
+      .input_type = TL_BF16,
+      .output_type = TL_BF16,
+      .activation = gated ? TL_ACTIVATION_SILU : TL_ACTIVATION_NONE,
+      .b_transposed = problem.form != TUNE_ROW_MAJOR};
 }
 
 tl_hopper_work tune_problem_work(tune_problem problem) {

@@ -10,9 +10,20 @@ typedef enum tune_form {
   TUNE_GATED,      // A linear layer with concatenated gates and ups, gathered if it is grouped.
 } tune_form;
 
-// `count` equal bf16 matmuls in one launch, or a grouped one with m rows in all.
+typedef enum tune_format {
+  TUNE_BF16,
+  TUNE_INT4,
+  TUNE_MXFP4,
+  TUNE_FP8_WEIGHTS,
+  TUNE_FP8_BLOCK_WEIGHTS,
+  TUNE_FP8,
+  TUNE_FP8_BLOCKS,
+  TUNE_FORMATS
+} tune_format;
+
+// `count` equal matmuls in one launch, or a grouped one with m rows in all.
 typedef struct tune_problem {
-  uint32_t m, n, k, count, groups, form;
+  uint32_t m, n, k, count, groups, form, format;
 } tune_problem;
 
 // `tiny` keeps it to a size that the emulator can run.

@@ -134,6 +134,7 @@ static void add_link(tune_rig *rig, tl_graph *graph, uint32_t link) {
     gemm->a = rig->inputs + i * problem.m * problem.k * 2;
     gemm->b = rig->weights + ((uint64_t)link * problem.count + i) * bytes;
     gemm->c = rig->outputs + i * problem.m * problem.n * 2;
+    gemm->a_scales *= rig->inputs;
     gemm->offsets *= rig->indices;
     gemm->rows *= rig->indices + problem.groups * sizeof(int32_t);
   }
@@ -199,6 +200,7 @@ float tune_rig_time(tune_rig *rig, tl_hopper_shape shape) {
   }
   const double first = run(rig, graph), seconds = fmin(first, run(rig, graph));
   tl_graph_destroy(graph);
-  check(rig);
+  // Packed weights are arbitrary bits here, so their sums mean nothing.
+  if (!rig->problem.format) check(rig);
   return (float)(seconds * 1e9 / rig->links);
 }

@@ -6,7 +6,7 @@
 
 #include "bench/common/error.h"
 
-enum { SIZES = TL_HOPPER_MAX_CLUSTER + 1, CARD_NUMBERS = 2 + 2 * SIZES, SAMPLE_NUMBERS = 17 };
+enum { SIZES = TL_HOPPER_MAX_CLUSTER + 1, CARD_NUMBERS = 2 + 2 * SIZES, SAMPLE_NUMBERS = 18 };
 
 tune_record *tune_samples_add(tune_samples *all, tune_problem problem) {
   all->records = bench_resize(all->records, all->count + 1, sizeof *all->records);
@@ -42,9 +42,9 @@ void tune_record_write(const tune_record *record, FILE *out) {
   const tune_problem p = record->problem;
   for (size_t i = 0; i < record->count; ++i) {
     const tl_hopper_shape s = record->samples[i].shape;
-    fprintf(out, "%u %u %u %u %u %u  %u %u %u %u %u %u %u %u %u %u  %.0f\n", p.m, p.n, p.k, p.count,
-            p.groups, p.form, s.m_lines, s.width, s.swapped, s.consumers, s.slices, s.small,
-            s.doubled, s.team_m, s.team_n, s.splits, record->samples[i].time);
+    fprintf(out, "%u %u %u %u %u %u  %u %u %u %u %u %u %u %u %u %u  %.0f %u\n", p.m, p.n, p.k,
+            p.count, p.groups, p.form, s.m_lines, s.width, s.swapped, s.consumers, s.slices,
+            s.small, s.doubled, s.team_m, s.team_n, s.splits, record->samples[i].time, p.format);
   }
   fflush(out);
 }
@@ -72,9 +72,9 @@ void tune_samples_read(tune_samples *all, const char *path) {
   memcpy(all->card.clusters, v + 2, sizeof all->card.clusters);
   tune_record *record = NULL;
   while (read_line(in, path, v, SAMPLE_NUMBERS)) {
-    const tune_problem problem = {v[0], v[1], v[2], v[3], v[4], v[5]};
+    const tune_problem problem = {v[0], v[1], v[2], v[3], v[4], v[5], v[17]};
     if (!(v[0] && v[1] && v[2] && v[3] && v[6] && v[7] && v[13] && v[14] && v[15] && v[16]) ||
-        v[12] > 1) {
+        v[12] > 1 || v[17] >= TUNE_FORMATS) {
       bench_exit(BENCH_EXIT_USAGE, "%s has a sample with an impossible size", path);
     }
     if (!record || memcmp(&record->problem, &problem, sizeof problem) != 0) {
