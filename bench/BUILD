@@ -2,11 +2,6 @@ load("//tools:build_defs.bzl", "tl_binary", "tl_cuda_fatbin", "tl_cuda_ptx", "tl
 
 package(default_visibility = ["//tests/bench:__pkg__"])
 
-exports_files(
-    ["grouped_mm.py"],
-    visibility = ["//packaging:__pkg__"],
-)
-
 _DEVICE = [
     "device",
     "peer_cuda",

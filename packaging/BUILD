@@ -80,7 +80,6 @@ tarball(
         "jansson.LICENSE": "share/licenses/jansson/LICENSE",
         "jemalloc.COPYING": "share/licenses/jemalloc/COPYING",
         "tideline.pc.in": "lib/pkgconfig/",
-        "//bench:grouped_mm.py": "share/tideline/bench/",
         "//bench:matmul": "bin/tideline-bench-matmul",
         "//bench:pool": "bin/tideline-bench-pool",
         "//bench:semaphores": "bin/tideline-bench-semaphores",

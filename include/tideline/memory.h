@@ -85,6 +85,10 @@ TL_API tl_status tl_pool_reset_peaks(tl_pool *pool);
 // Blocks for issued work that last used that memory. `out_released` may be NULL.
 TL_API tl_status tl_pool_trim(tl_pool *pool, uint64_t keep_bytes, uint64_t *out_released);
 
+// Changes the budget, where 0 means no limit. It trims the pool to a lower one, and gives
+// TL_OUT_OF_MEMORY, with the budget as it was, if the pool still holds more.
+TL_API tl_status tl_pool_set_budget(tl_pool *pool, uint64_t budget_bytes);
+
 TL_API void tl_buffer_retain(tl_buffer *buffer);
 
 // Dropping the last reference frees a buffer that has not been freed, after its last declared use

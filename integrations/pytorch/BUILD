@@ -15,8 +15,16 @@ tl_library(
         "allocator.c",
         "blocks.c",
         "blocks.h",
+        "errors.c",
+        "errors.h",
+        "graph_pools.c",
+        "graph_pools.h",
+        "mem_pools.c",
     ],
-    hdrs = ["allocator.h"],
+    hdrs = [
+        "allocator.h",
+        "mem_pools.h",
+    ],
     deps = ["//include:tideline"],
     alwayslink = True,
 )

@@ -6,9 +6,10 @@
 
 typedef struct torch_block {
   struct torch_block *next;  // In its bucket.
-  uintptr_t address;
+  uint64_t address;
   size_t size;
-  tl_buffer *buffer;
+  tl_buffer *buffer;          // Its own, or else that of its piece's segment.
+  struct torch_piece *piece;  // If it comes from a graph pool.
   int device;
   tl_queue *owner;      // NULL once its stream has been forgotten.
   tl_queue **recorded;  // The other queues whose work the free waits for.

@@ -1,12 +1,15 @@
 // The hooks that can fail. PyTorch does not check an allocator's result, and would make a tensor of
-// NULL, so the only way to report an error is to throw. That is all that needs C++.
+// NULL, so the only way to report an error is to throw.
 #include <cxxabi.h>
 #include <dlfcn.h>
 
+#include <functional>
+#include <memory>
 #include <stdexcept>
 #include <string>
 
 #include "integrations/pytorch/allocator.h"
+#include "integrations/pytorch/mem_pools.h"
 
 namespace {
 
@@ -53,6 +56,45 @@ void Check(tl_status status) {
   }
 }
 
+using Filter = std::function<bool(void *stream)>;
+
+bool Accepts(void *filter, void *stream) noexcept {
+  try {
+    return (*static_cast<Filter *>(filter))(stream);
+  } catch (const std::exception &) {
+    return false;  // The alloc meets the same error of the stream, and reports it.
+  }
+}
+
+// PyTorch may free a segment while another device is current, or none.
+void WaitForDevice(int ordinal) {
+  void *cuda = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (!cuda) {
+    return;
+  }
+  const auto call = [cuda](const char *name, auto... arguments) {
+    return reinterpret_cast<int (*)(decltype(arguments)...)>(dlsym(cuda, name))(arguments...) == 0;
+  };
+  int device = 0;
+  void *context = nullptr;
+  if (call("cuDeviceGet", &device, ordinal) && call("cuDevicePrimaryCtxRetain", &context, device)) {
+    if (call("cuCtxPushCurrent_v2", context)) {
+      call("cuCtxSynchronize");
+      call("cuCtxPopCurrent_v2", &context);
+    }
+    call("cuDevicePrimaryCtxRelease_v2", device);
+  }
+  dlclose(cuda);
+}
+
+// With NULL, PyTorch empties its cache and tries again.
+void *AllocInMemPool(int index, size_t size, int device) {
+  void *pointer = nullptr;
+  const tl_status status = tl_torch_mem_pool_try_alloc(index, size, device, &pointer);
+  Check(status == TL_OUT_OF_MEMORY ? TL_OK : status);
+  return pointer;
+}
+
 }  // namespace
 
 void *tl_torch_alloc(size_t size, int device, void *stream) {
@@ -67,7 +109,34 @@ void tl_torch_record_stream(void *pointer, void *stream) {
 
 void tl_torch_empty_cache(void) { Check(tl_torch_try_empty_cache()); }
 
-void tl_torch_set_memory_fraction(double /*fraction*/, int /*device*/) {
-  throw std::runtime_error(
-      "Tideline does not support set_per_process_memory_fraction; call enable(budget_bytes=...)");
+void tl_torch_set_memory_fraction(double fraction, int device) {
+  Check(tl_torch_try_set_memory_fraction(fraction, device));
+}
+
+TL_API void tl_torch_begin_graph_pool(int device, tl_torch_graph_pool id, Filter filter) {
+  auto kept = std::make_unique<Filter>(std::move(filter));
+  Check(tl_torch_try_begin_graph_pool(
+      device, id, {Accepts, [](void *own) { delete static_cast<Filter *>(own); }, kept.get()}));
+  (void)kept.release();
+}
+
+#define MEM_POOL(index)                                                           \
+  TL_API void *tl_torch_mem_pool_alloc_##index(size_t size, int device, void *) { \
+    return AllocInMemPool(index, size, device);                                   \
+  }
+#define FOUR_MEM_POOLS(a, b, c, d) MEM_POOL(a) MEM_POOL(b) MEM_POOL(c) MEM_POOL(d)
+
+static_assert(TL_TORCH_MAX_MEM_POOLS == 32);
+FOUR_MEM_POOLS(0, 1, 2, 3)
+FOUR_MEM_POOLS(4, 5, 6, 7)
+FOUR_MEM_POOLS(8, 9, 10, 11)
+FOUR_MEM_POOLS(12, 13, 14, 15)
+FOUR_MEM_POOLS(16, 17, 18, 19)
+FOUR_MEM_POOLS(20, 21, 22, 23)
+FOUR_MEM_POOLS(24, 25, 26, 27)
+FOUR_MEM_POOLS(28, 29, 30, 31)
+
+void tl_torch_mem_pool_free(void *pointer, size_t /*size*/, int device, void * /*stream*/) {
+  WaitForDevice(device);
+  tl_torch_mem_pool_release(pointer);
 }

@@ -148,12 +148,13 @@ static uint64_t room_in_budget(const tl_pool *pool) {
 
 static bool has_room(const tl_pool *pool, uint64_t size) { return size <= room_in_budget(pool); }
 
-static uint64_t preferred_slab(const tl_pool *pool, uint64_t size) {
+static uint64_t preferred_slab(const tl_pool *pool, uint64_t size, uint64_t most_live) {
   static const uint64_t shared[TL_SIZE_CLASSES] = {[TL_SMALL] = PAGE, [TL_MEDIUM] = 32 * TL_MIB};
   // Memory that the host can touch is too scarce and too slow to pin for a large shared slab.
   uint64_t slab = pool->traits & TL_TRAIT_HOST_VISIBLE ? PAGE : shared[tl_size_class_of(size)];
   if (!pool->returns_slabs) {
-    slab = tl_max(slab, tl_round_up(size, PAGE));
+    // A slab far beyond its heap's needs would make the pool shed those of other heaps.
+    slab = tl_round_up(tl_max(tl_min(slab, most_live), size), PAGE);
   }
   if (pool->budget) {
     slab = tl_min(slab, tl_round_up(pool->budget / BUDGET_SHARES, TL_BUFFER_ALIGNMENT));
@@ -205,13 +206,14 @@ static tl_status grow(tl_request *request, tl_effort effort) {
   // Near the peak, slabs that are held back fragment the driver's pool, which could join them.
   tl_spin_lock(&heap->lock);
   const bool near_peak = !tl_heap_has_headroom(heap, request->size);
+  const uint64_t most_live = tl_heap_most_live(heap);
   tl_spin_unlock(&heap->lock);
   if (!pool->returns_slabs) {
-    shed_idle_slabs(pool, request, preferred_slab(pool, request->size));
+    shed_idle_slabs(pool, request, preferred_slab(pool, request->size, most_live));
   } else if (near_peak) {
     (void)free_slabs(pool, heap, 0);
   }
-  return add_slab(request, preferred_slab(pool, request->size));
+  return add_slab(request, preferred_slab(pool, request->size, most_live));
 }
 
 // ---- The backend ----

@@ -87,6 +87,31 @@ tl_status tl_pool_trim(tl_pool *pool, uint64_t keep_bytes, uint64_t *out_release
   return tl_return(status);
 }
 
+static tl_status set_budget(tl_pool *pool, uint64_t budget) {
+  if (budget && pool->slab_bytes > budget) {
+    TL_TRY(trim(pool, budget, NULL));
+  }
+  if (budget && pool->slab_bytes > budget) {
+    return TL_FAIL(TL_OUT_OF_MEMORY,
+                   "the pool '%s' needs %" PRIu64 " bytes, which is more than a budget of %" PRIu64,
+                   pool->label, pool->slab_bytes, budget);
+  }
+  pool->budget = budget;
+  return TL_OK;
+}
+
+tl_status tl_pool_set_budget(tl_pool *pool, uint64_t budget_bytes) {
+  TL_REQUIRE(pool);
+  TL_TRY(tl_check_unlocked("set budget"));
+  tl_scope scope;
+  tl_status status = tl_pool_enter(pool, &scope);
+  if (status == TL_OK) {
+    status = set_budget(pool, budget_bytes);
+    tl_pool_leave(pool, &scope);
+  }
+  return tl_return(status);
+}
+
 tl_status tl_pool_get_stats(tl_pool *pool, tl_pool_stats *out_stats) {
   TL_REQUIRE(pool);
   TL_REQUIRE(out_stats);

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "integrations/pytorch/allocator.h"
+#include "integrations/pytorch/mem_pools.h"
 #include "tests/shim/cuda_caller.h"
 #include "tests/support/fixture.h"
 
@@ -121,7 +122,82 @@ TEST_P(Torch, RefusesWhatItDoesNotSupport) {
   EXPECT_HAS(Thrown([&] { tl_torch_alloc(1, -1, main); }), "no GPU with index -1");
   EXPECT_HAS(Thrown([&] { tl_torch_alloc(1, 100, main); }), "no GPU with ordinal 100");
   EXPECT_HAS(Thrown([] { New(reinterpret_cast<void *>(2)); }), "per-thread stream");
-  EXPECT_HAS(Thrown([] { tl_torch_set_memory_fraction(0.5, 0); }), "budget_bytes");
+  EXPECT_HAS(Thrown([] { tl_torch_set_memory_fraction(1.5, 0); }), "from 0 to 1");
+}
+
+TEST_P(Torch, AFractionBoundsThePoolUntilItIsLifted) {
+  const double fraction = 64.0 * kMiB / static_cast<double>(Info(device).memory_bytes);
+  Delete(New(main, 96 * kMiB));
+  tl_torch_set_memory_fraction(fraction, 0);
+  EXPECT_LE(Accounts().slab_bytes, 64 * kMiB);
+  char *block = New(main, 40 * kMiB);
+  EXPECT_HAS(Thrown([&] { New(main, 40 * kMiB); }), "CUDA out of memory.");
+  EXPECT_HAS(Thrown([&] { tl_torch_set_memory_fraction(fraction / 2, 0); }), "more than a budget");
+  EXPECT_NEAR(Accounts().budget_bytes, 64 * kMiB, 1);
+  tl_torch_set_memory_fraction(1, 0);
+  Delete(New(main, 40 * kMiB));
+  Delete(block);
+}
+
+TEST_P(Torch, ThePeakIsExactAcrossStreamsAndCanBeReset) {
+  Delete(New(main, 3 * kSize));
+  Delete(New(side, 2 * kSize));
+  EXPECT_EQ(Accounts().peak_live_bytes, 3 * kSize);
+  char *block = New(main);
+  ASSERT_EQ(tl_torch_reset_peaks(0), TL_OK);
+  EXPECT_EQ(Accounts().peak_live_bytes, kSize);
+  Delete(block);
+}
+
+TEST_P(Torch, IdlePagesMoveBeforeThePoolGrows) {
+  if (!mode().pools) {
+    GTEST_SKIP() << "with no pools, the allocator is not elastic";
+  }
+  char *blocks[8];
+  for (char *&block : blocks) {
+    block = New(main, 32 * kMiB);
+  }
+  for (size_t i = 0; i < std::size(blocks); i += 2) {
+    Delete(blocks[i]);
+  }
+  Delete(New(main, 128 * kMiB));
+  EXPECT_LE(Accounts().peak_reserved_bytes, 272 * kMiB);
+  EXPECT_GT(Accounts().moved_pages, 0);
+  for (size_t i = 1; i < std::size(blocks); i += 2) {
+    Delete(blocks[i]);
+  }
+}
+
+TEST_P(Torch, AMemPoolSleepsAndWakesWithItsContents) {
+  int index = -1;
+  void *segment = nullptr, *refused = nullptr;
+  ASSERT_EQ(tl_torch_mem_pool_open(options.driver, 0, &index), TL_OK) << tl_torch_last_error();
+  ASSERT_EQ(tl_torch_mem_pool_try_alloc(index, 2 * kMiB, 0, &segment), TL_OK);
+  const auto reserved = [&] {
+    auto stats = Sized<tl_pool_stats>();
+    EXPECT_EQ(tl_torch_mem_pool_get_stats(index, &stats), TL_OK);
+    return stats.reserved_bytes;
+  };
+  const auto copy = [&](uint64_t target, uint64_t source) {
+    const List list = NewList();
+    tl_buffer *memory = tl_device_address_space(device);
+    REQUIRE_OK(tl_list_copy(list, memory, target, memory, source, kSize));
+    Execute(q1, list);
+  };
+  const Bytes sent = random.Data(kSize);
+  const Buffer before = BufferOf(sent), after = BufferOf(Filled(kSize, 0));
+  copy(reinterpret_cast<uint64_t>(segment), Address(before));
+  ASSERT_EQ(tl_torch_mem_pool_sleep(index, TL_SLEEP_KEEP), TL_OK);
+  EXPECT_EQ(reserved(), 0);
+  EXPECT_EQ(tl_torch_mem_pool_try_alloc(index, kSize, 0, &refused), TL_INVALID_STATE);
+  ASSERT_EQ(tl_torch_mem_pool_wake(index), TL_OK);
+  EXPECT_EQ(reserved(), 2 * kMiB);
+  copy(Address(after), reinterpret_cast<uint64_t>(segment));
+  EXPECT_BYTES(Read(after), sent);
+  EXPECT_EQ(tl_torch_mem_pool_try_alloc(index, kSize, 1, &refused), TL_INVALID_ARGUMENT);
+  tl_torch_mem_pool_close(index);
+  tl_torch_mem_pool_free(segment, 0, 0, nullptr);
+  EXPECT_EQ(tl_torch_mem_pool_wake(index), TL_INVALID_ARGUMENT);
 }
 
 TEST_P(Torch, ServesThreadsThatFreeEachOthersBlocks) {
@@ -257,21 +333,54 @@ TEST_P(EmulatedTorch, AForgottenStreamStillHoldsItsBlocksBack) {
   EXPECT_EQ(Accounts().slab_bytes, 0);
 }
 
-TEST_P(EmulatedTorch, ACaptureRefusesAllocsAndAllowsFrees) {
-  char *block = New(main);
-  char *other = New(side);
-  tl_torch_record_stream(other, main);
-  REQUIRE_OK(tl_emulator_capture_stream(main, true));
-  EXPECT_HAS(Thrown([&] { New(main); }), "CUDA graph capture needs PyTorch's own allocator");
-  EXPECT_EQ(tl_torch_forget_stream(0, main), TL_INVALID_STATE);
-  const uint64_t calls = tl_emulator_call_count(nullptr);
-  Delete(block);
-  Delete(other);
-  EXPECT_EQ(tl_emulator_call_count(nullptr), calls);
-  EXPECT_EQ(Accounts().live_bytes, 0);
-  Delete(New(side));
-  REQUIRE_OK(tl_emulator_capture_stream(main, false));
-  Delete(New(main));
+TEST_P(EmulatedTorch, GraphsThatShareAPoolReuseItsMemoryAndNothingElseDoes) {
+  const tl_torch_graph_pool id = {0, 7};
+  const auto capture = [&](auto work) {
+    const tl_torch_filter filter = {[](void *own, void *stream) { return own == stream; }, nullptr,
+                                    main};
+    EXPECT_EQ(tl_torch_try_begin_graph_pool(0, id, filter), TL_OK);
+    REQUIRE_OK(tl_emulator_capture_stream(main, true));
+    work();
+    tl_emulator_graph *graph = nullptr;
+    REQUIRE_OK(tl_emulator_end_capture(main, &graph));
+    tl_torch_end_graph_pool(0, id);
+    return graph;
+  };
+  char *earlier = New(main), *temporary = nullptr, *shared = nullptr, *result = nullptr;
+  tl_emulator_graph *first = capture([&] {
+    Delete(earlier);
+    temporary = New(main, 2 * kSize);
+    shared = New(main);
+    tl_torch_record_stream(shared, side);
+    Delete(shared);
+    Delete(temporary);
+    char *halves[] = {New(main), New(main)};
+    result = New(main);
+    EXPECT_EQ(halves[1], temporary + kSize);
+    EXPECT_NE(result, shared);
+    Delete(halves[0]);
+    Delete(halves[1]);
+    EXPECT_EQ(tl_torch_forget_stream(0, main), TL_INVALID_STATE);
+  });
+  EXPECT_EQ(Accounts().live_bytes, kSize);
+  char *outside = New(main, 2 * kSize);
+  EXPECT_TRUE(outside != temporary && outside != earlier);
+  Delete(outside);
+  tl_emulator_graph *second = capture([&] {
+    char *all = New(main, 3 * kSize);
+    EXPECT_EQ(all, temporary);
+    Delete(all);
+  });
+  tl_emulator_release_graph(first);
+  tl_torch_release_graph_pool(0, id);
+  Delete(result);
+  EXPECT_EQ(tl_torch_close(), TL_INVALID_STATE);
+  tl_torch_release_graph_pool(0, id);
+  tl_torch_empty_cache();
+  EXPECT_GE(Accounts().slab_bytes, 2 * kMiB);
+  tl_emulator_release_graph(second);
+  EXPECT_TRUE(
+      Eventually([] { return tl_torch_try_empty_cache() == TL_OK && !Accounts().slab_bytes; }));
 }
 
 TEST_P(EmulatedTorch, AForkedChildCanFreeAndCannotAllocate) {

@@ -1,7 +1,9 @@
 #include "tests/support/objects.h"
 
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <thread>
 
 #include "tests/support/status.h"
 
@@ -178,6 +180,17 @@ tl_emulator_ledger Ledger(uint32_t ordinal) {
   auto ledger = Sized<tl_emulator_ledger>();
   REQUIRE_OK(tl_emulator_get_ledger(ordinal, &ledger));
   return ledger;
+}
+
+bool Eventually(const std::function<bool()> &condition) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::nanoseconds(kTimeout);
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > end) {
+      return false;
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  return true;
 }
 
 Hold::Hold(tl_queue *queue) : stream_(tl_queue_native_stream(queue)) {

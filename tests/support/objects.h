@@ -3,6 +3,7 @@
 #ifndef TESTS_SUPPORT_OBJECTS_H_
 #define TESTS_SUPPORT_OBJECTS_H_
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -98,6 +99,9 @@ tl_device_info Info(tl_device *device);
 tl_pool_stats Stats(tl_device *device);
 tl_queue_counters Counters(tl_queue *queue);
 tl_emulator_ledger Ledger(uint32_t ordinal = 0);
+
+// For what a thread of the library does in its own time. False if it is not so within kTimeout.
+bool Eventually(const std::function<bool()> &condition);
 
 // Keeps an emulated queue's stream from running until Release() or the end of the scope.
 class Hold {

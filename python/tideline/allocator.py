@@ -1,0 +1,1 @@
+../../integrations/pytorch/tideline_torch.py

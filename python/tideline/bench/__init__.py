@@ -1,0 +1,1 @@
+"""Measures Tideline beside stock PyTorch and transformers: python -m tideline.bench."""
