@@ -5,7 +5,8 @@
 // Only a capture that is under way is looked for, and a second record of one does no harm.
 enum { NEWEST_CAPTURES = 8 };
 
-// A stream whose state is unknown fails its next call anyway.
+// A wrong "no" would leave a graph without its memory, so a question that fails is asked again. If
+// it fails twice, so does the stream's next call.
 bool tl_stream_is_captured(tl_context *context, CUstream stream) {
   // Every alloc on a wrapped stream asks, and the question is allowed in any capture mode.
   tl_scope scope = {0};
@@ -14,7 +15,10 @@ bool tl_stream_is_captured(tl_context *context, CUstream stream) {
     tl_context_enter_to_clean_up(context, &scope);
   }
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  const CUresult result = context->driver->stream_is_capturing(stream, &status);
+  CUresult result = context->driver->stream_is_capturing(stream, &status);
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+    result = context->driver->stream_is_capturing(stream, &status);
+  }
   tl_context_leave(&scope);
   return result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
          (result == CUDA_SUCCESS && status != CU_STREAM_CAPTURE_STATUS_NONE);
@@ -22,7 +26,8 @@ bool tl_stream_is_captured(tl_context *context, CUstream stream) {
 
 TL_NEVER_INLINE bool tl_lane_is_captured_slowly(tl_lane *lane) {
   tl_spin_lock(&lane->stream_lock);
-  const bool captured = lane->wrapped && tl_stream_is_captured(lane->context, lane->stream);
+  const bool captured =
+      (lane->wrapped || lane->capturable) && tl_stream_is_captured(lane->context, lane->stream);
   tl_spin_unlock(&lane->stream_lock);
   return captured;
 }

@@ -16,7 +16,8 @@ bool tl_stream_is_captured(tl_context *context, CUstream stream);
 bool tl_lane_is_captured_slowly(tl_lane *lane);
 
 static inline bool tl_lane_is_captured(tl_lane *lane) {
-  return atomic_load_explicit(&lane->wrapped, memory_order_relaxed) &&
+  return (atomic_load_explicit(&lane->wrapped, memory_order_relaxed) ||
+          atomic_load_explicit(&lane->capturable, memory_order_relaxed)) &&
          tl_lane_is_captured_slowly(lane);
 }
 

@@ -352,6 +352,12 @@ static void move_by_host_wait(tl_lane *lane, CUstream stream, bool wrapped) {
 }
 
 tl_status tl_lane_wrap(tl_lane *lane, CUstream stream) {
+  for (uint32_t i = 0; i < lane->owner->count; ++i) {
+    tl_lane *lender = lane->owner->all[i];
+    if (lender->stream == stream && !lender->wrapped) {
+      lender->capturable = true;
+    }
+  }
   if (!tl_stream_is_captured(lane->context, stream)) {
     return move(lane, stream, true);
   }
@@ -366,6 +372,7 @@ bool tl_lane_unwrap(tl_lane *lane) {
   if (lane->wrapped && move(lane, lane->own_stream, false) != TL_OK) {
     move_by_host_wait(lane, lane->own_stream, false);  // The caller is about to destroy its stream.
   }
+  lane->capturable = false;
   return true;
 }
 

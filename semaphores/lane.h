@@ -32,8 +32,9 @@ typedef struct tl_lane {
   // lane uses the stream under one of those. Only the first is held across calls that can block.
   CUstream _Atomic stream;
   atomic_bool wrapped;
-  atomic_bool
-      capturable;  // It is wrapped, and not the legacy stream, which no capture can begin on.
+  // A capture may begin on it: it is the caller's, and not the legacy stream; or it is the lane's
+  // own, and another queue has wrapped it.
+  atomic_bool capturable;
   tl_spinlock stream_lock;
   CUstream own_stream;
   uint32_t index;  // In its owner.

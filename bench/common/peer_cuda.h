@@ -33,6 +33,7 @@
   X(cuMemFree)                   \
   X(cuMemFreeAsync)              \
   X(cuMemFreeHost)               \
+  X(cuMemGetInfo)                \
   X(cuMemHostAlloc)              \
   X(cuMemPoolCreate)             \
   X(cuMemPoolDestroy)            \

@@ -4,6 +4,7 @@
 
 #include "bench/stress/choices.h"
 #include "bench/stress/own_code.h"
+#include "bench/stress/serving.h"
 #include "bench/stress/waits.h"
 
 enum {
@@ -428,6 +429,10 @@ static void stretch(stress_memory *memory) {
   stress_stretch(memory->graph->rig, stress_below(memory->graph, UINT64_MAX));
 }
 
+static void serve(stress_memory *memory) {
+  stress_serving_episode(memory->graph->rig, stress_below(memory->graph, UINT64_MAX));
+}
+
 // Host waits, trims and imports are rare, because they let the device catch up.
 static const operation kSteps[] = {
     {submit_list, 40},
@@ -443,6 +448,7 @@ static const operation kSteps[] = {
     {import, 3},
     {overdraw, 1},
     {stretch, 3},
+    {serve, 2},
 };
 
 void stress_run_round(stress_memory *memory) {

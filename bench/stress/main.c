@@ -11,6 +11,7 @@
 #include "bench/common/timing.h"
 #include "bench/stress/generator.h"
 #include "bench/stress/promptness.h"
+#include "bench/stress/soak.h"
 #include "tideline/debug.h"
 
 #define CASE_NAME "random_graphs"
@@ -21,6 +22,7 @@ typedef struct request {
   bench_options options;
   uint64_t seconds, rounds;  // 0 is no limit.
   uint64_t threads, seed, patience;
+  bool soak;
 } request;
 
 typedef struct run run;
@@ -38,6 +40,7 @@ typedef struct worker {
 
 struct run {
   const request *asked;
+  const bench_report *report;
   stress_rig rig;
   worker workers[MOST_THREADS];
   _Atomic bool stop;
@@ -91,7 +94,10 @@ static bool read_request(int argc, char **argv, request *asked, bench_error *err
        &asked->patience,
        {0}},
   };
-  bench_option own[BENCH_COUNT(numbers)];
+  bench_option own[BENCH_COUNT(numbers) + 1] = {
+      [BENCH_COUNT(numbers)] = {"--soak", NULL,
+                                "churn objects, and fail if a resource keeps rising", &asked->soak,
+                                NULL}};
   for (size_t i = 0; i < BENCH_COUNT(numbers); ++i) {
     own[i] = (bench_option){numbers[i].name, "NUMBER", numbers[i].help, NULL, &numbers[i].given};
   }
@@ -109,6 +115,7 @@ static bool read_request(int argc, char **argv, request *asked, bench_error *err
   }
   if (ok && asked->options.help) bench_options_print_help(&program, &cases, stdout);
   bench_strings_free(&cases);
+  if (asked->soak) asked->threads = 1;
   if (asked->seconds == 0 && asked->rounds == 0) asked->seconds = 5;
   snprintf(asked->options.variant, sizeof(asked->options.variant), "%" PRIu64 " threads",
            asked->threads);
@@ -140,6 +147,15 @@ static void *work(void *argument) {
   } while (graph.round != self->run->asked->rounds && !self->run->stop);
   stress_memory_close(&memory);
   stress_graph_close(&graph);
+  self->done = true;
+  return NULL;
+}
+
+static void *soak(void *argument) {
+  worker *self = argument;
+  run *state = self->run;
+  stress_soak(&state->rig, state->asked->seconds, state->asked->rounds, state->report,
+              &self->rounds);
   self->done = true;
   return NULL;
 }
@@ -190,7 +206,7 @@ static void watch(run *state, const bench_report *report) {
     char line[80];
     snprintf(line, sizeof(line), "%.0f s: %" PRIu64 " rounds, %" PRIu64 " commands", seconds,
              counts->rounds, counts->commands);
-    if (seconds >= next_log) {
+    if (seconds >= next_log && !asked->soak) {
       bench_report_note(report, "%s", line);
       next_log += LOG_SECONDS;
     }
@@ -257,8 +273,9 @@ static void print_result(const stress_rig *rig, double seconds, bench_report *re
 
 static void stress(const request *asked) {
   bench_report report = {.out = stdout, .json = asked->options.json};
-  run state = {.asked = asked};
+  run state = {.asked = asked, .report = &report};
   stress_rig_open(&asked->options, asked->seed, asked->threads, &report, &state.rig);
+  state.rig.soak = asked->soak;
   // The result comes after the device, which owns its name, has closed.
   const bench_cell device_name = bench_cell_text(report.device);
   report.device = device_name.text;
@@ -268,12 +285,16 @@ static void stress(const request *asked) {
   for (size_t i = 0; i < asked->threads; ++i) {
     state.workers[i].run = &state;
     state.workers[i].number = i;
-    start(&state.rig, work, &state.workers[i]);
+    start(&state.rig, asked->soak ? soak : work, &state.workers[i]);
   }
   watch(&state, &report);
   const double seconds = bench_now() - started;
   close_watched(&state);
-  print_result(&state.rig, seconds, &report);
+  if (asked->soak) {
+    bench_report_note(&report, "No fault, and nothing kept rising, in %.1f s.", seconds);
+  } else {
+    print_result(&state.rig, seconds, &report);
+  }
   if (!bench_tracker_finish(&report))
     bench_exit(BENCH_EXIT_FAILED, "no fault, but tracking failed");
 }

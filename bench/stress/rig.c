@@ -15,12 +15,12 @@ bench_cell stress_repeat_command(const stress_rig *rig) {
   bench_cell command;
   snprintf(command.text, sizeof(command.text),
            "bazel run //bench:stress -- --seed %" PRIu64 " --threads %" PRIu64 " --rounds %" PRIu64
-           " --driver %s%s%s%s",
+           " --driver %s%s%s%s%s",
            rig->seed, rig->threads, rig->furthest_round,
            bench_device_is_emulated(&rig->device) ? "emulator" : "cuda",
            flags & TL_DEVICE_LEGACY_SYNC ? " --legacy-sync" : "",
            flags & TL_DEVICE_NO_POOLS ? " --no-pools" : "",
-           flags & TL_DEVICE_ELASTIC ? " --elastic" : "");
+           flags & TL_DEVICE_ELASTIC ? " --elastic" : "", rig->soak ? " --soak" : "");
   return command;
 }
 

@@ -48,6 +48,8 @@ typedef struct stress_queue {
   X(native_releases, "native commands released")         \
   X(natives_submitted, "native commands submitted")      \
   X(native_calls, "native functions called")             \
+  X(routed_steps, "steps routed on the device")          \
+  X(captures, "captures")                                \
   X(graphs, "graphs replayed")
 
 // Relaxed, so that counting orders no threads, which would hide races from ThreadSanitizer.
@@ -68,6 +70,7 @@ typedef struct stress_rig {
   bench_device device;
   uint64_t seed;
   uint64_t threads;
+  bool soak;
   stress_queue queues[STRESS_SHARED_QUEUES];  // The even ones are in order.
   stress_pool *pools;
   stress_own_code *own_code;

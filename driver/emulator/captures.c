@@ -212,8 +212,8 @@ tl_status tl_emulator_launch_graph(tl_emulator_graph *graph, void *native_stream
   tl_emu_pop_device();
   return result == CUDA_SUCCESS
              ? TL_OK
-             : TL_FAIL(TL_INVALID_STATE, "the graph's launch gave CUresult %d; see the findings",
-                       (int)result);
+             : TL_FAIL(result == CUDA_ERROR_ILLEGAL_ADDRESS ? TL_DEVICE_LOST : TL_DRIVER_ERROR,
+                       "the graph's launch gave CUresult %d; see the findings", (int)result);
 }
 
 void tl_emulator_release_graph(tl_emulator_graph *graph) {

@@ -104,13 +104,24 @@ static tl_status issue_rectangle(const tl_transfer *transfer, char *packed, bool
   return TL_CU(context, memcpy_2d_async, &shape, stream);
 }
 
+// Before a piece's copies, and with NULL after them.
+static void tell_checker(const tl_checker *checker, const tl_transfer *transfer,
+                         const tl_piece *piece) {
+  checker->allow_pageable(piece && piece->pageable);
+  if (transfer->origin.id) {
+    const tl_origin_range all = {0, UINT64_MAX, transfer->origin.buffer, transfer->origin.command,
+                                 !transfer->download};
+    checker->set_origin(piece ? transfer->origin.id : 0, transfer->origin.submission, &all, 1);
+  }
+}
+
 // Issues the copies between a piece and the device's bytes from packed byte `first`.
 static tl_status issue_piece(const tl_transfer *transfer, const tl_piece *piece, uint64_t first,
                              uint64_t size) {
   const bool row_by_row = transfer->on_device.pitch > transfer->lane->context->caps.max_pitch;
-  const tl_checker *checker = piece->pageable ? transfer->lane->context->driver->checker : NULL;
+  const tl_checker *checker = transfer->lane->context->driver->checker;
   if (checker) {
-    checker->allow_pageable(true);
+    tell_checker(checker, transfer, piece);
   }
   tl_status status = TL_OK;
   for (uint64_t done = 0; done < size && status == TL_OK;) {
@@ -120,7 +131,7 @@ static tl_status issue_piece(const tl_transfer *transfer, const tl_piece *piece,
     done += part.width * part.rows;
   }
   if (checker) {
-    checker->allow_pageable(false);
+    tell_checker(checker, transfer, NULL);
   }
   return status;
 }

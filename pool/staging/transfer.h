@@ -30,6 +30,13 @@ typedef struct tl_transfer {
   // Set if the buffer is in host memory too, where the driver's copy would block its caller.
   const tl_kernels *kernels;
   tl_transfer_gate *gate;  // May be NULL.
+  // For the driver's checker, whose findings name them. The id is 0 unless the transfer is issued
+  // apart from the rest of its submission.
+  struct {
+    uint64_t id;
+    const char *submission, *buffer;
+    uint32_t command;
+  } origin;
 } tl_transfer;
 
 // Copies chunk by chunk at the present end of the lane, on several threads if there are many

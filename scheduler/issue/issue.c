@@ -132,6 +132,10 @@ static tl_status issue_transfer(const tl_run *run, const tl_command *command,
     return tl_host_copy_upload_rows(host_copy, &transfer);
   }
   *out_transfer = transfer;
+  out_transfer->origin.id = run->origin;
+  out_transfer->origin.submission = run->label;
+  out_transfer->origin.buffer = tl_run_buffer(run, command, 0, &(uint64_t){0})->label;
+  out_transfer->origin.command = command->index;
   return TL_OK;
 }
 

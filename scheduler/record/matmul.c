@@ -89,7 +89,8 @@ static TL_ALWAYS_INLINE stored stored_form(const tl_matmul *matmul, tl_operand_r
 static TL_ALWAYS_INLINE bool has_extras(const tl_matmul *matmul) {
   return matmul->struct_size != FIRST_SIZE &&
          (matmul->gate.gating | matmul->gate.reserved | (uintptr_t)matmul->groups.buffer |
-          matmul->groups.count | matmul->packing.format | (uintptr_t)matmul->a_scales.buffer);
+          matmul->groups.count | matmul->packing.format | (uintptr_t)matmul->a_scales.buffer |
+          matmul->a_scales.reserved);
 }
 
 static variant variant_of(const tl_matmul *matmul) {
@@ -237,7 +238,7 @@ static tl_status check_packed(const tl_matmul *matmul) {
   if (matmul->a.layout != TL_ROW_MAJOR || matmul->batch > 1) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "matmul: an A of f8 must be row-major, with a batch of 1");
   }
-  return tl_check_scales("matmul", &matmul->a_scales);
+  return TL_OK;
 }
 
 static tl_status check_gated(const tl_matmul *matmul) {
@@ -276,6 +277,7 @@ static TL_NEVER_INLINE tl_status check_extras(const tl_matmul *matmul) {
   if (!has_extras(matmul)) {
     return tl_check_epilogue("matmul", matmul->activation, &(tl_gate){0});
   }
+  TL_TRY(tl_check_scales("matmul", &matmul->a_scales));
   if (matmul->a_scales.buffer && matmul->a.type != TL_F8) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "matmul: A has scales, but is not f8");
   }

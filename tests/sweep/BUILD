@@ -9,6 +9,7 @@ tl_test(
         "elastic_steps.cc",
         "fault.cc",
         "fault.h",
+        "serving_steps.cc",
         "steps.cc",
         "steps.h",
         "sweep_test.cc",

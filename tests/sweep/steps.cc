@@ -273,6 +273,14 @@ void ReplayWithAParameter(Trial &t) {
   t.Submit(t.q1, list);
   t.Expect(t.q1, {}, x, Squared(kMatrix, 2));
   t.Expect(t.q1, {}, y, Squared(kMatrix, 2));
+  // Whatever the fault took from this list comes back.
+  t.Settle();
+  const uint64_t graphs = Counters(t.q1).graphs;
+  for (int round = 0; round < 1000 && Counters(t.q1).graphs == graphs; ++round) {
+    t.Submit(t.q1, list);
+  }
+  TRY(t, tl_queue_finish(t.q1, kTimeout));
+  EXPECT_GT(Counters(t.q1).graphs, graphs);
 }
 
 // The delay outlasts a wait's spin, and five points are more than a wait keeps on its stack.
@@ -387,7 +395,6 @@ void HostVisiblePools(Trial &t) {
   }
 }
 
-// These are rehearsed for a merged slab, which takes host memory of its own.
 void LargeBlocks(Trial &t) {
   const Buffer first = t.Alloc(t.q1, 17 * kMiB), second = t.Alloc(t.q1, 20 * kMiB);
   Multiply(t, 2);
@@ -407,6 +414,28 @@ void Imports(Trial &t) {
     t.Submit(t.q1, list);
     t.Expect(t.q1, {}, c, Squared(kMatrix, 2));
   }
+}
+
+// A list replays as one graph, a warm alloc takes no new slab, and an upload finds pinned memory.
+void ExpectFullSpeed(Trial &t) {
+  const Buffer x = t.Alloc(t.q1, kMatrix);
+  const auto list = t.NewList();
+  const Buffer temporary = t.Alloc(list, kMatrix);
+  TRY(t, tl_list_upload(list, x, 0, &kSide, sizeof kSide));
+  t.Fill(list, temporary, 1);
+  Square(t, list, temporary, x);
+  t.Fill(list, x, 1);
+  TRY(t, tl_list_free(list, temporary));
+  const uint64_t graphs = Counters(t.q1).graphs;
+  for (int round = 0; round < 5; ++round) {
+    t.Submit(t.q1, list);
+  }
+  TRY(t, tl_queue_finish(t.q1, kTimeout));
+  EXPECT_GT(Counters(t.q1).graphs, graphs);
+  EXPECT_GT(Ledger().registered_bytes, 0U);
+  const uint64_t slabs = Stats(t.device).slab_bytes;
+  t.Alloc(t.q1, kMatrix);
+  EXPECT_EQ(Stats(t.device).slab_bytes, slabs);
 }
 
 }  // namespace
@@ -434,6 +463,10 @@ const std::vector<Step> &Steps() {
       Step{"MovingPages", MovingPages, Step::kUses, true},
       Step{"GrowingAndShrinking", GrowingAndShrinking, Step::kUses, true},
       Step{"SleepAndWake", SleepAndWake, Step::kUses, true},
+      Step{"RoutedOnTheDevice", RoutedOnTheDevice, Step::kUses, true},
+      Step{"NarrowWeights", NarrowWeights, Step::kUses, true},
+      Step{"InTheCallersCapture", InTheCallersCapture, Step::kUses, true},
+      Step{"AdmitAndCancel", AdmitAndCancel, Step::kUses, true},
       STEP(OwnKernelsAndNativeCode),
       STEP(WrappedStream),
       STEP(SleepingWait),
@@ -446,10 +479,13 @@ const std::vector<Step> &Steps() {
 void UseAgain(Trial &t) {
   t.MakeQueues();
   Multiply(t, 11);
+  ExpectFullSpeed(t);
   t.Settle();
-  TRY(t, tl_pool_trim(tl_device_pool(t.device), 0, nullptr));
-  EXPECT_EQ(Stats(t.device).live_bytes, 0U);
-  EXPECT_EQ(Stats(t.device).reserved_bytes, 0U);
+  // A graph's memory goes back on a thread of the library.
+  EXPECT_TRUE(Eventually([&] {
+    TRY(t, tl_pool_trim(tl_device_pool(t.device), 0, nullptr));
+    return Stats(t.device).live_bytes == 0 && Stats(t.device).reserved_bytes == 0;
+  }));
 }
 
 }  // namespace tl::test

@@ -18,13 +18,20 @@ struct Step {
 
 const std::vector<Step> &Steps();
 
-// What a device has to manage after a fault: a matmul handed across its queues, and an empty pool.
+// What a device has to manage after a fault: a matmul handed across its queues, its full speed, and
+// an empty pool.
 void UseAgain(Trial &trial);
 
 // In elastic_steps.cc.
 void MovingPages(Trial &t);
 void GrowingAndShrinking(Trial &t);
 void SleepAndWake(Trial &t);
+
+// In serving_steps.cc.
+void RoutedOnTheDevice(Trial &t);
+void NarrowWeights(Trial &t);
+void InTheCallersCapture(Trial &t);
+void AdmitAndCancel(Trial &t);
 
 }  // namespace tl::test
 

@@ -7,6 +7,7 @@ tl_library(
     hdrs = ["shim.h"],
     visibility = [
         "//tests/matmul:__pkg__",
+        "//tests/server:__pkg__",
         "//tests/sweep:__pkg__",
     ],
     deps = [

@@ -1,0 +1,203 @@
+// Resources follow what is live, one queue never stops another, and a passing failure passes.
+#include <malloc.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <filesystem>
+#include <thread>
+
+#include "tests/server/capture.h"
+#include "tests/shim/sweep/shim.h"
+
+namespace {
+std::atomic<bool> no_threads;
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap asks for these names.
+extern "C" decltype(pthread_create) __real_pthread_create;
+extern "C" int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
+                                     void *(*run)(void *), void *argument) {
+  return no_threads ? EAGAIN : __real_pthread_create(thread, attributes, run, argument);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+namespace tl::test {
+namespace {
+
+ptrdiff_t Entries(const char *folder) {
+  return std::distance(std::filesystem::directory_iterator(folder), {});
+}
+
+void CountCall(void *calls, tl_status status, const char *) {
+  *static_cast<std::atomic<uint64_t> *>(calls) += status == TL_OK;
+}
+
+class Bounded : public DeviceTest {
+ protected:
+  Bounded() { machine.schedule = TL_EMULATOR_EAGER; }
+  std::atomic<uint64_t> calls = 0;
+};
+TL_INSTANTIATE(Bounded, kOnEmulator | kAsync);
+
+TEST_P(Bounded, RequestsInFlightNeedAHandfulOfThreads) {
+  const ptrdiff_t before = Entries("/proc/self/task");
+  Hold hold(q1);
+  for (int i = 0; i < 300; ++i) {
+    const Semaphore done = MakeSemaphore(device);
+    ASSERT_OK(tl_semaphore_notify(done, 1, CountCall, &calls));
+    Submit(q1, nullptr, {}, {{done, 1}});
+  }
+  EXPECT_LE(Entries("/proc/self/task"), before + 4);
+  hold.Release();
+  EXPECT_TRUE(Eventually([&] { return calls == 300; }));
+}
+
+TEST_P(Bounded, DescriptorsThatTheCallerClosesDoNotPileUp) {
+  const ptrdiff_t before = Entries("/proc/self/fd");
+  for (int i = 0; i < 3000; ++i) {
+    int descriptor = -1;
+    ASSERT_OK(tl_semaphore_open_fd(s, 1, &descriptor));
+    close(descriptor);
+  }
+  EXPECT_LE(Entries("/proc/self/fd"), before + 64);
+}
+
+TEST_P(Bounded, EveryWayOfReleasingAQueueGivesItsStreamBack) {
+  for (int i = 0; i < 1500; ++i) {
+    auto wanted = Sized<tl_queue_options>();
+    wanted.priority = i / 500;
+    Queue queue;
+    ASSERT_OK(i % 4 == 3 ? tl_queue_wrap(device, tl_queue_native_stream(q1), &wanted, queue.out())
+                         : tl_queue_create(device, &wanted, queue.out()));
+    const Semaphore gate = MakeSemaphore(device), done = MakeSemaphore(device);
+    Submit(queue, NewList().Fill(Alloc(queue, 16), 0), {{gate, i % 4 == 1 || i % 4 == 2}},
+           {{done, 1}});
+    queue.reset();
+    ASSERT_OK(i % 4 == 2 ? tl_semaphore_fail(gate, TL_ABORTED, "gone")
+                         : tl_semaphore_signal(gate, 1));
+    EXPECT_STATUS(tl_semaphore_wait(done, 1, kTimeout), i % 4 == 2 ? TL_ABORTED : TL_OK);
+  }
+  EXPECT_LE(Ledger().streams, 64U);
+}
+
+TEST_P(Bounded, ReleasedPoolsHoldLittle) {
+  for (int i = 0; i < 1000; ++i) {
+    AllocIn(i % 2 ? NewPool(device) : NewElasticPool(device), q1, kMiB);
+  }
+  EXPECT_LE(Ledger().peak_allocated_bytes, 512 * kMiB);
+  EXPECT_TRUE(Eventually([] { return Ledger().reserved_bytes == 0; }));
+}
+
+TEST_P(Bounded, APoolWhoseSizesKeepChangingHoldsAboutTwiceItsPeak) {
+  for (const tl_memory_kind kind :
+       {TL_MEMORY_DEVICE, TL_MEMORY_HOST_SHARED, TL_MEMORY_PINNED_HOST}) {
+    const Pool pool = NewPool(device, 0, nullptr, kind);
+    for (uint64_t size = 20 * kMiB; size <= 60 * kMiB; size += 2 * kMiB) {
+      AllocIn(pool, q1, size);
+    }
+    EXPECT_TRUE(Eventually([&] { return StatsOf(pool).slab_bytes <= 180 * kMiB; })) << kind;
+  }
+}
+
+TEST_P(Bounded, ABurstOfHandlesGivesItsMemoryBack) {
+  const auto held = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
+  const Buffer buffer = Alloc(q1, 16);
+  std::vector<Buffer> views(200'000);
+  const size_t before = held();
+  for (Buffer &view : views) {
+    view = ViewOf(buffer, 0, 4);
+  }
+  const size_t most = held();
+  if (most <= before) {
+    GTEST_SKIP() << "a sanitizer's malloc keeps no such count";
+  }
+  views.clear();
+  EXPECT_LT(held(), before + (most - before) / 8);
+}
+
+TEST_P(Bounded, ASignalCostsNoMoreAmongTenTimesAsMany) {
+  uint64_t value = 0;
+  const auto allocations_each = [&](uint64_t count) {
+    Hold hold(q1);
+    shim_watch_allocations(0);
+    for (const uint64_t end = value + count; value < end;) {
+      Submit(q1, nullptr, {}, {{s, ++value}});
+      REQUIRE_OK(tl_semaphore_notify(s, value, CountCall, &calls));
+    }
+    shim_unwatch_allocations();
+    return shim_allocation_count() / count;
+  };
+  const uint64_t few = allocations_each(100);
+  EXPECT_LE(allocations_each(1000), few + 1);
+  EXPECT_TRUE(Eventually([&] { return calls == 1100; }));
+}
+
+TEST_P(Bounded, AFullStreamStopsNoOtherQueuesAlloc) {
+  Buffer shared = BufferOf(Filled(16, 0));
+  List filler = NewList();
+  Execute(q2, filler.Fill(Alloc(q2, 16), 0));
+  Hold hold(q2);
+  Submit(q2, NewList().Fill(shared, 1));
+  shared.reset();
+  std::atomic<bool> stop = false;
+  std::thread submitter([&] {
+    while (!stop) {
+      Submit(q2, filler);
+    }
+  });
+  EXPECT_OK(tl_emulator_await_blocked(1, kTimeout));
+  EXPECT_OK(tl_queue_alloc(q1, nullptr, 8 * kMiB, shared.out()));
+  stop = true;
+  hold.Release();
+  submitter.join();
+}
+
+TEST_P(Bounded, WorkSucceedsWhileNoThreadCanStart) {
+  const Bytes sent = random.Data(kMiB);
+  const Buffer x = Alloc(q1, sent.size());
+  Bytes seen;
+  ASSERT_OK(tl_semaphore_notify(s, 1, CountCall, &calls));
+  no_threads = true;
+  Submit(q1, NewList().Slow().UploadBorrowed(x, sent).Download(seen, x), {}, {{s, 1}});
+  EXPECT_OK(tl_semaphore_wait(s, 1, kTimeout));
+  no_threads = false;
+  EXPECT_BYTES(seen, sent);
+  EXPECT_TRUE(Eventually([&] { return calls == 1; }));
+}
+
+TEST_P(Bounded, TransfersSucceedWhenPinningIsRefusedAndPinAgainLater) {
+  for (int kind = 0; kind < 6; ++kind) {
+    Reopen();
+    const Bytes sent = random.Data(kind < 3 ? 100 : kMiB);
+    const Buffer x = Alloc(q1, sent.size());
+    Execute(q1, NewList().Fill(x, 7));
+    ASSERT_OK(tl_emulator_fail_call("cuMemHostRegister", 1, 0));
+    if (kind % 3 < 2) {
+      Execute(q1, kind % 3 ? NewList().UploadBorrowed(x, sent) : NewList().Upload(x, sent));
+    }
+    EXPECT_BYTES(Read(x), kind % 3 < 2 ? sent : Filled(sent.size(), 7));
+    EXPECT_NE(tl_emulator_fault_fired(), nullptr);
+    EXPECT_TRUE(Eventually([&] { return Read(x), Ledger().registered_bytes > 0; }));
+  }
+}
+
+class BesideACapture : public CaptureTest {
+ protected:
+  BesideACapture() { machine.memory_bytes = 256 * kMiB; }
+};
+TL_INSTANTIATE(BesideACapture, kOnEmulator);
+
+TEST_P(BesideACapture, AFullDeviceRefusesAnAllocAndDoesNotHang) {
+  Pool pool = NewPool(device);
+  AllocIn(pool, wrapped, 100 * kMiB);
+  const Buffer most = Alloc(q1, 100 * kMiB);
+  Capture([&] {
+    pool.reset();
+    EXPECT_STATUS(tl_queue_alloc(q1, nullptr, 200 * kMiB, Buffer().out()), TL_OUT_OF_MEMORY);
+  });
+  EXPECT_TRUE(
+      Eventually([&] { return tl_queue_alloc(q1, nullptr, 100 * kMiB, Buffer().out()) == TL_OK; }));
+}
+
+}  // namespace
+}  // namespace tl::test

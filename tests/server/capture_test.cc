@@ -1,0 +1,196 @@
+// Work inside the caller's CUDA graphs, and a framework's tensors by their addresses.
+#include "tests/server/capture.h"
+
+#include "tests/shim/sweep/shim.h"
+#include "tests/support/expert_layer.h"
+#include "tests/support/narrow_matmul.h"
+
+namespace tl::test {
+namespace {
+
+constexpr uint64_t kMatrix = 8UL * 8 * sizeof(float);
+
+tl_matmul Square(tl_buffer *a, tl_buffer *c) { return tl_matmul_make(TL_F32, 8, 8, 8, a, a, c); }
+Bytes Floats(float value) { return Repeated(TL_F32, 64, value); }
+
+class Captures : public CaptureTest {
+ protected:
+  bool EventuallyLive(uint64_t bytes, tl_pool *pool = nullptr) const {
+    return Eventually([&] { return (pool ? StatsOf(pool) : Stats(device)).live_bytes == bytes; });
+  }
+};
+TL_INSTANTIATE(Captures, kEveryMode);
+
+TEST_P(Captures, WorkRunsAtEachLaunchAndNotAtTheCapture) {
+  for (int turn = 0; turn < 3; ++turn) {
+    const Buffer x = BufferOf(Floats(1)), y = BufferOf(Floats(0));
+    const Graph graph = Capture([&] {
+      List list = NewList();
+      const Buffer temporary = list.Alloc(kMatrix), direct = Alloc(wrapped, kMatrix);
+      Submit(wrapped, list.Matmul(Square(x, temporary)).Copy(direct, temporary).Free(temporary));
+      Submit(wrapped, NewList().Matmul(Square(direct, y)));
+      Free(wrapped, direct);
+    });
+    EXPECT_BYTES(Read(y), Floats(0));
+    for (const float value : {1, 2}) {
+      Write(x, Floats(value));
+      Replay(graph);
+      EXPECT_BYTES(Read(y), Floats(512 * value * value * value * value));
+    }
+  }
+}
+
+TEST_P(Captures, WhatAGraphNeedsLivesExactlyAsLongAsItDoes) {
+  const Pool pools[] = {NewPool(device), NewElasticPool(device),
+                        NewPool(device, 0, nullptr, TL_MEMORY_PINNED_HOST)};
+  const Buffer result = Alloc(q1, kMatrix);
+  for (tl_pool *pool : pools) {
+    Buffer named = AllocIn(pool, q1, kMatrix), freed = AllocIn(pool, wrapped, kMatrix);
+    Write(named, Floats(2));
+    Graph graph = Capture([&] {
+      const Buffer made = AllocIn(pool, wrapped, kMatrix);
+      Submit(wrapped, NewList().Matmul(Square(named, made)).Copy(freed, made).Copy(result, freed));
+      Free(wrapped, freed);
+    });
+    named.reset();
+    freed.reset();
+    TrimTo(pool, 0);
+    for (tl_queue *queue : {+q1, +wrapped}) {
+      const Buffer others[] = {AllocIn(pool, queue, kMatrix), AllocIn(pool, queue, kMatrix)};
+      Execute(queue, NewList().Fill(others[0], 0xff).Fill(others[1], 0xff));
+    }
+    Replay(graph);
+    EXPECT_BYTES(Read(result), Floats(32));
+    graph.reset();
+    EXPECT_TRUE(Eventually([&] { return TrimTo(pool, 0), StatsOf(pool).slab_bytes == 0; }));
+  }
+}
+
+TEST_P(Captures, TablesAndUploadsOutliveTheirListAndTheGraphsHandle) {
+  constexpr uint64_t kCount = 60;
+  const Buffer a = Alloc(q1, kMatrix), c = BufferOf(Filled(kCount * kMatrix, 0));
+  Graph graph = Capture([&] {
+    List list = NewList();
+    list.Slow().Upload(a, Floats(3));
+    for (tl_matmul matmul = Square(a, c); matmul.c.offset < kCount * kMatrix;
+         matmul.c.offset += kMatrix) {
+      list.Matmul(matmul);
+    }
+    Submit(wrapped, list);
+  });
+  Launch(graph);
+  graph.reset();
+  for (int i = 0; i < 20; ++i) {
+    BufferOf(Filled(kMatrix << i % 8, 0xff));
+  }
+  Execute(wrapped, nullptr);
+  EXPECT_BYTES(Read(c), Repeated(TL_F32, kCount * 64, 72));
+  EXPECT_TRUE(EventuallyLive((kCount + 1) * kMatrix));
+}
+
+TEST_P(Captures, AnExpertLayerFollowsTheRoutingOfEachLaunch) {
+  const tl_experts shape = tl_experts_make(TL_BF16, 20, 24, 16, 6, 2);
+  ExpertLayer layer(shape, true, random);
+  const Buffer buffer = BufferOf(layer.bytes());
+  const Graph graph = Capture([&] { Submit(wrapped, NewList().Experts(layer.Bind(buffer))); });
+  for (uint64_t round = 1; round < 5; ++round) {
+    layer.Route(RandomIds(shape, round, random), random);
+    Write(buffer, layer.bytes());
+    Replay(graph);
+    EXPECT_TRUE(layer.Check(Read(buffer)));
+  }
+}
+
+TEST_P(Captures, NarrowWeightsArePackedAndMultipliedInGroups) {
+  const Checkpoint weights(WeightFormats(TL_BF16)[5], 2, 16, 64, random);
+  Problem problem(TL_BF16, 9, 16, 64);
+  problem.offsets = {2, 7};
+  const NarrowMatmul matmul(weights, problem, TL_SCALE_TENSOR, random);
+  const Buffer tensors = BufferOf(weights.Tensors()), operands = BufferOf(matmul.bytes());
+  const Graph graph = Capture([&] {
+    List list = NewList();
+    const Buffer packed = list.Alloc(16 * kKiB);
+    const tl_pack pack = weights.Bind(tensors, packed);
+    REQUIRE_OK(tl_list_pack(list, &pack));
+    Submit(wrapped, list.Matmul(matmul.Bind(operands, packed)).Free(packed));
+  });
+  Replay(graph);
+  EXPECT_TRUE(matmul.Check(Read(operands)));
+}
+
+TEST_P(Captures, ManyLayersShareTheirTemporaries) {
+  const Buffer x = BufferOf(Floats(1));
+  List layer = NewList();
+  const Buffer temporary = layer.Alloc(kMiB);
+  layer.Fill(ViewOf(temporary, 0, 16), 0).Free(temporary);
+  const Graph graph = Capture([&] {
+    for (int i = 0; i < 50; ++i) {
+      Submit(wrapped, layer);
+    }
+  });
+  EXPECT_LE(Stats(device).live_bytes + Stats(device).pending_bytes, 3 * kMiB);
+  Replay(graph);
+}
+
+TEST_P(Captures, AQueuesOwnStreamCanBeWrappedAndCaptured) {
+  const Queue owner = MakeQueue(device);
+  void *const own = std::exchange(stream, tl_queue_native_stream(owner));
+  ASSERT_OK(tl_queue_wrap(device, stream, nullptr, wrapped.out()));
+  const Buffer x = BufferOf(Floats(1));
+  Buffer shared = BufferOf(Floats(0));
+  Submit(owner, NewList().Fill(shared, 0));
+  shared.reset();
+  const Graph graph = Capture([&] {
+    Submit(wrapped, NewList().Fill(x, 0));
+    EXPECT_OK(tl_pool_trim(tl_device_pool(device), 0, nullptr));
+  });
+  Replay(graph);
+  EXPECT_BYTES(Read(x), Floats(0));
+  wrapped.reset();
+  stream = own;
+}
+
+class Addresses : public CaptureTest {
+ protected:
+  tl_matmul At(uint64_t a, uint64_t c) const {
+    tl_buffer *memory = tl_device_address_space(device);
+    tl_matmul matmul = Square(memory, memory);
+    matmul.a.offset = matmul.b.offset = a;
+    matmul.c.offset = c;
+    return matmul;
+  }
+};
+TL_INSTANTIATE(Addresses, kEveryMode);
+
+TEST_P(Addresses, OverlappingTensorsAreOrderedAndDisjointOnesShareALaunch) {
+  const Buffer tensors = BufferOf(Repeated(TL_F32, 4UL * 64, 1));
+  const uint64_t base = Address(tensors);
+  Execute(wrapped, NewList()
+                       .Matmul(At(base, base + kMatrix))
+                       .Matmul(At(base, base + 2 * kMatrix))
+                       .Matmul(At(base + kMatrix + kMatrix / 2, base + 3 * kMatrix)));
+  EXPECT_EQ(Counters(wrapped).launches, 2U);
+  EXPECT_BYTES(Read(ViewOf(tensors, 3 * kMatrix, kMatrix)), Floats(512));
+  const tl_matmul overlapping = At(base, base + kMatrix - 4);
+  EXPECT_ERROR(tl_list_matmul(NewList(), &overlapping), TL_INVALID_ARGUMENT, "overlaps");
+  EXPECT_STATUS(tl_queue_free(q1, tl_device_address_space(device)), TL_INVALID_ARGUMENT);
+}
+
+TEST_P(Addresses, NewTensorsAtEachCallCostNoAllocationAndNoImport) {
+  const Buffer tensors = BufferOf(Repeated(TL_F32, 41UL * 64, 1));
+  List list = NewList();
+  for (uint64_t i = 1; i <= 40; ++i) {
+    if (i == 10) {
+      shim_watch_allocations(0);
+    }
+    Submit(wrapped, list.Matmul(At(Address(tensors), Address(tensors) + i * kMatrix)));
+    tl_list_reset(list);
+  }
+  shim_unwatch_allocations();
+  EXPECT_EQ(shim_allocation_count(), 0U);
+  Finish(wrapped);
+  EXPECT_BYTES(Read(ViewOf(tensors, kMatrix, 40 * kMatrix)), Repeated(TL_F32, 40UL * 64, 8));
+}
+
+}  // namespace
+}  // namespace tl::test

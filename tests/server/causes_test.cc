@@ -1,0 +1,158 @@
+// Mistakes are found, and errors name their causes.
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "tests/support/elastic.h"
+#include "tests/support/reference.h"
+#include "tideline/debug.h"
+
+#define EXPECT_HAS(text, part) EXPECT_PRED_FORMAT2(testing::IsSubstring, part, text)
+
+namespace tl::test {
+namespace {
+
+std::string Dump() {
+  std::string text(1 << 16, 0);
+  size_t length = 0;
+  REQUIRE_OK(tl_dump_waits(text.data(), text.size(), &length));
+  return text.substr(0, length);
+}
+
+tl_status Import(tl_device *device, tl_memory_kind kind, void *pointer, uint64_t size,
+                 uint64_t flags = 0) {
+  const tl_import import = {sizeof import, kind, 0, flags, pointer, size, nullptr, nullptr};
+  return tl_buffer_import(device, &import, Buffer().out());
+}
+
+TL_SUITE(Findings, kOnEmulator | kAsync);
+
+TEST_P(Findings, AMissingWaitIsOneFindingWithItsLabelsOnEveryTransferPath) {
+  for (int path = 0; path < 12; ++path) {
+    const Bytes sent(path % 2 ? 256 : kMiB);
+    Bytes seen;
+    const Buffer x = Alloc(q1, sent.size()), other = Alloc(q1, 16);
+    ASSERT_OK(tl_buffer_set_label(x, "adapter"));
+    Execute(q1, NewList().Fill(x, 0));
+    Execute(q2, NewList().Fill(ViewOf(x, 0, 0), 0));
+    List transfer = NewList(), use = NewList();
+    transfer.Fill(other, 0);
+    path / 2 % 3 == 0   ? transfer.Upload(x, sent)
+    : path / 2 % 3 == 1 ? transfer.UploadBorrowed(x, sent)
+                        : transfer.Download(seen, x);
+    const tl_submission load = {sizeof load, "load", nullptr, 0, transfer, nullptr, 0};
+    const tl_submission step = {sizeof step, "step", nullptr, 0, use.Fill(x, 1), nullptr, 0};
+    ASSERT_OK(path < 6 ? tl_queue_submit(q1, &load) : tl_queue_submit(q2, &step));
+    ASSERT_OK(path < 6 ? tl_queue_submit(q2, &step) : tl_queue_submit(q1, &load));
+    Finish(q2);
+    Finish(q1);
+    auto finding = Sized<tl_emulator_finding>();
+    EXPECT_EQ(tl_emulator_finding_count(), 1U) << path;
+    ASSERT_OK(tl_emulator_get_finding(0, &finding));
+    EXPECT_HAS(finding.message, R"(submission "load", command 1, buffer "adapter")");
+    EXPECT_HAS(finding.message, R"(submission "step", command 0)");
+    tl_emulator_clear_findings();
+  }
+}
+
+TEST_P(Findings, AFullDeviceListsThePoolsThatHoldItAsText) {
+  machine.memory_bytes = 256 * kMiB;
+  Reopen();
+  const Pool weights = NewPool(device, 0, "weights\x1b[2J"), cache = NewElasticPool(device);
+  const Buffer held[] = {AllocIn(weights, q1, 128 * kMiB), AllocIn(cache, q1, 64 * kMiB)};
+  EXPECT_ERROR(tl_queue_alloc(q1, nullptr, 128 * kMiB, Buffer().out()), TL_OUT_OF_MEMORY, "weights",
+               "stretchy");
+  EXPECT_EQ(std::string(tl_last_error()).find('\x1b'), std::string::npos);
+}
+
+TEST_P(Findings, AnImageThatDoesNotLoadLeavesItsWorkToTheNextFamily) {
+  constexpr int kNoBinaryForGpu = 209;
+  ASSERT_OK(tl_emulator_fail_call("cuModuleLoadDataEx", 1, kNoBinaryForGpu));
+  Device other;
+  ASSERT_OK(tl_device_open(&options, other.out()));
+  EXPECT_HAS(Info(other).kernels_reason, "hopper did not load");
+  const Queue queue = MakeQueue(other);
+  const Buffer a = Alloc(queue, 512), c = Alloc(queue, 8);
+  tl_matmul matmul = tl_matmul_make(TL_BF16, 1, 1, 256, a, a, c);
+  matmul.c.type = TL_F32;
+  Bytes result;
+  Execute(queue,
+          List(other).Upload(a, Repeated(TL_BF16, 256, 1)).Matmul(matmul).Download(result, c));
+  EXPECT_EQ(ToFloats(result)[0], 256);
+}
+
+TL_SUITE(Causes, kEveryMode);
+
+TEST_P(Causes, TheDumpFollowsAParameterToItsAlloc) {
+  List never = NewList(), step = NewList();
+  const Buffer missing = never.Alloc(16);
+  ASSERT_OK(tl_buffer_set_label(missing, "kv cache"));
+  Buffer parameter;
+  ASSERT_OK(tl_list_parameter(step, 16, parameter.out()));
+  ASSERT_OK(tl_list_bind(step.Fill(parameter, 0), parameter, missing));
+  Submit(q1, step);
+  EXPECT_HAS(Dump(), "kv cache");
+  Submit(q2, never);
+  Finish(q1);
+}
+
+TEST_P(Causes, AReservedFieldMustBeZero) {
+  options.reserved = 1;
+  EXPECT_ERROR(tl_device_open(&options, Device().out()), TL_INVALID_ARGUMENT, "reserved");
+  options.reserved = 0;
+  tl_matmul matmul = tl_matmul_make(TL_F32, 0, 0, 0, nullptr, nullptr, nullptr);
+  for (uint32_t *field :
+       {&matmul.bias.reserved, &matmul.gate.reserved, &matmul.a_scales.reserved}) {
+    *field = 1;
+    EXPECT_ERROR(tl_list_matmul(NewList(), &matmul), TL_INVALID_ARGUMENT, "reserved");
+    *field = 0;
+  }
+}
+
+TEST_P(Causes, AnImportThatWouldLoseTheDeviceIsRefused) {
+  const Pool pool = NewElasticPool(device);
+  const Buffer growable = Growable(pool, q1, 4 * kPage, kPage);
+  EXPECT_ERROR(Import(device, TL_MEMORY_IMPORTED_DEVICE,
+                      reinterpret_cast<void *>(Address(growable)), 2 * kPage),
+               TL_INVALID_ARGUMENT, "import");
+  void *mapping = mmap(nullptr, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  EXPECT_ERROR(Import(device, TL_MEMORY_IMPORTED_HOST, mapping, 4096), TL_INVALID_ARGUMENT,
+               "TL_IMPORT_READ_ONLY");
+  munmap(mapping, 4096);
+}
+
+TL_SUITE(Forks, kOnEmulator | kAsync);
+
+TEST_P(Forks, AChildCanReleaseAndExitAndNothingElse) {
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+  GTEST_SKIP() << "a sanitizer cannot follow a child of several threads to its exit";
+#endif
+  const std::string path = testing::TempDir() + "/forked.csv";
+  Pool pool = NewPool(device);
+  ASSERT_OK(tl_pool_start_trace(pool, path.c_str()));
+  Buffer x = AllocIn(pool, q1, 16);
+  ASSERT_EQ(std::fflush(stdout), 0);
+  const pid_t child = fork();
+  if (child == 0) {
+    const bool refused = tl_queue_alloc(q1, pool, 16, Buffer().out()) != TL_OK &&
+                         tl_semaphore_wait(s, 1, TL_FOREVER) != TL_OK &&
+                         TrySubmit(q1, nullptr) != TL_OK &&
+                         std::string(tl_last_error()).find("fork") != std::string::npos;
+    x.reset();
+    pool.reset();
+    q1.reset();
+    device.reset();
+    std::exit(refused ? 0 : 1);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  ASSERT_OK(tl_pool_stop_trace(pool));
+  std::ifstream trace(path);
+  EXPECT_EQ(std::count(std::istreambuf_iterator<char>(trace), {}, '\n'), 2);
+}
+
+}  // namespace
+}  // namespace tl::test
