@@ -67,6 +67,7 @@ tl_status tl_graph_add(tl_graph *graph, const tl_launch *launch, bool may_overla
   assert(!graph->executable);
   tl_context *context = graph->context;
   TL_TRY(TL_RESERVE(graph->nodes, graph->node_capacity, graph->node_count + 1));
+  assert(graph->nodes);
   const CUDA_KERNEL_NODE_PARAMS_v2 kernel = node_parameters(launch);
   const CUgraphNode *last = graph->node_count ? &graph->nodes[graph->node_count - 1].handle : NULL;
   const bool pdl = last && may_overlap && launch->pdl && has_programmatic_edges(context);

@@ -4,9 +4,11 @@ tl_status tl_module_load(tl_context *context, const void *image, CUmodule *out_m
   CUmodule module = NULL;
   const CUresult result = context->driver->module_load_data(&module, image, 0, NULL, NULL);
   if (result == CUDA_ERROR_NO_BINARY_FOR_GPU || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION ||
-      result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND || result == CUDA_ERROR_JIT_COMPILATION_DISABLED ||
-      result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_INVALID_PTX) {
-    return TL_FAIL(TL_UNSUPPORTED, "this driver refuses kernels that were built with CUDA %d.%d (error %d)",
+      result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND ||
+      result == CUDA_ERROR_JIT_COMPILATION_DISABLED || result == CUDA_ERROR_INVALID_IMAGE ||
+      result == CUDA_ERROR_INVALID_PTX) {
+    return TL_FAIL(TL_UNSUPPORTED,
+                   "this driver refuses kernels that were built with CUDA %d.%d (error %d)",
                    CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10, (int)result);
   }
   TL_TRY(tl_context_result(context, result, tl_driver_names.module_load_data));

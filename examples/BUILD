@@ -28,13 +28,14 @@ tl_binary(
         srcs = ["check_output.sh"],
         args = [
             name,
-            "$(rootpath :%s)" % program,
+            "$(rootpath %s)" % program,
         ],
         data = [program],
     )
     for name, program in [
-        ("first", "first"),
-        ("pipeline", "pipeline"),
-        ("info", "tideline-info"),
+        ("first", ":first"),
+        ("pipeline", ":pipeline"),
+        ("serve", "//examples/serve"),
+        ("info", ":tideline-info"),
     ]
 ]

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# check_output.sh first|pipeline|info PROGRAM: runs an example on the emulator and checks what it prints.
+# check_output.sh NAME PROGRAM: runs an example on the emulator and checks what it prints.
 set -euo pipefail
 
 readonly program=$2
@@ -53,6 +53,11 @@ pipeline_sums() {
   }'
 }
 
+serve_steps() {
+  printf 'step %d: %d of %d tokens are right\n' 1 5 5 2 48 48 3 1 1 4 0 0 5 17 17 6 33 33
+  echo '6 steps ran as a CUDA graph'
+}
+
 check_info() {
   run 0 TIDELINE_EMULATOR_PROFILE=two-devices "$program"
   says '^device 0: ' 'sm_90$' 'multiprocessors +132$' 'memory +8192 MiB' 'asynchronous: the default' \
@@ -78,6 +83,7 @@ check_info() {
 case $1 in
   first) prints_in_every_mode $'4 5\n10 11' ;;
   pipeline) prints_in_every_mode "$(pipeline_sums)" ;;
+  serve) prints_in_every_mode "$(serve_steps)" ;;
   info) check_info ;;
   *) exit 2 ;;
 esac

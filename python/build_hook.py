@@ -17,12 +17,14 @@ ROOT = Path(__file__).resolve().parent.parent
 TARGET = ROOT / "python/tideline/_lib"
 HEADERS = ["tideline/emulator.h", "python/native/runner.h", "python/native/dlpack.h"]
 # Inline functions, and all of the preprocessor but whole numbers, are beyond cffi.
-SKIPPED = re.compile(r"^static inline .*?^}|^#(?!define \w+ \d+$)[^\n]*|\bTL_API\b", re.M | re.S)
+SKIPPED = re.compile(
+    r"^static inline .*?^}|^#(?!define \w+ \d+$)[^\n]*|\bTL_API\b", re.MULTILINE | re.DOTALL
+)
 
 
 def version() -> str:
     header = (ROOT / "include/tideline/version.h").read_text()
-    return ".".join(re.findall(r"^#define TL_VERSION_[A-Z]+ (\d+)$", header, re.M))
+    return ".".join(re.findall(r"^#define TL_VERSION_[A-Z]+ (\d+)$", header, re.MULTILINE))
 
 
 def declarations(header: str, seen: set[str]) -> str:
@@ -31,7 +33,9 @@ def declarations(header: str, seen: set[str]) -> str:
         return ""
     seen.add(header)
     text = (ROOT / ("include" if header.startswith("tideline/") else "") / header).read_text()
-    included = [declarations(name, seen) for name in re.findall(r'^#include "(.*)"', text, re.M)]
+    included = [
+        declarations(name, seen) for name in re.findall(r'^#include "(.*)"', text, re.MULTILINE)
+    ]
     return "".join(included) + SKIPPED.sub("", text)
 
 

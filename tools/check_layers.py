@@ -17,7 +17,12 @@ from pathlib import Path
 def library_objects() -> dict[str, str]:
     os.chdir(Path(__file__).resolve().parent.parent)
     subprocess.run(["tools/bazel", "build", "--noshow_progress", "//examples:first"], check=True)
-    query = ["tools/bazel", "aquery", "--output=jsonproto", "mnemonic(CppCompile, deps(//:tideline))"]
+    query = [
+        "tools/bazel",
+        "aquery",
+        "--output=jsonproto",
+        "mnemonic(CppCompile, deps(//:tideline))",
+    ]
     objects = {}
     for action in json.loads(subprocess.check_output(query))["actions"]:
         after = dict(pairwise(action["arguments"]))

@@ -202,12 +202,12 @@ static void measure(workload *work, bench_report *report, gemm_point *out_groupe
   }
   uint64_t random = work->tokens;
   double routings = 0, bytes = 0;
-  for (; routings < MOST_ROUTINGS && bytes < 2 * GEMM_COLD_BYTES; ++routings) {
+  do {
     gemm_routing_free(&work->last);
     work->last = gemm_routing_make(&model, work->tokens, &random);
     record(work, &work->last, sides);
     bytes += (double)work->last.busy * expert_elements * ELEMENT;
-  }
+  } while (++routings < MOST_ROUTINGS && bytes < 2 * GEMM_COLD_BYTES);
   bench_time_in_turns(contenders, SIDES, BENCH_MIN_REPEATS + 1,
                       rig->turn_seconds > 0 ? rig->turn_seconds : TURN_SECONDS);
 

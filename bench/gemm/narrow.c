@@ -114,6 +114,7 @@ static void add_row(gemm_rig *rig, const gemm_grid *grid, gemm_format format, ui
                     .one_c = true};
   work.problems = bench_alloc(work.count, sizeof(gemm_problem));
   for (size_t i = 0; i < work.count; ++i) {
+    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): with no layers the count is 0.
     const gemm_layer layer = grid->layers[i % grid->layer_count];
     work.problems[i] = gemm_problem_make(m, layer.n, layer.k, TL_BF16, TL_ROW_MAJOR, TL_TRANSPOSED);
     work.problems[i].format = format;

@@ -75,7 +75,8 @@ void gemm_packed_create(const gemm_batch *plain, gemm_values *values, gemm_packe
   // cuBLASLt pads both dimensions of its scales to multiples of four.
   double scales = 1;
   for (const gemm_problem *p = work->problems; p < work->problems + work->count; ++p) {
-    scales = fmax(scales, (double)((p->m + divide_up(p->n, BLOCK) + 4) * (p->k / BLOCK + 4)));
+    const uint64_t own = (p->m + divide_up(p->n, BLOCK) + 4) * (p->k / BLOCK + 4);
+    scales = fmax(scales, (double)own);
   }
   *out_packed = (gemm_packed){
       {plain->device, work, bench_alloc(work->count, sizeof(tl_matmul)),

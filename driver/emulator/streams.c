@@ -133,6 +133,7 @@ CUresult tl_emu_launch_host_function(CUstream handle, CUhostFn function, void *a
 }
 
 static CUresult leave_capture_alone(const emu_stream *stream) {
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a refused handle is never a success.
   return stream->captured ? EMU_REFUSE(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, TL_FINDING_MISUSE,
                                        "%s is being captured", stream->name)
                           : CUDA_SUCCESS;

@@ -20,7 +20,7 @@ static size_t transfer_count;
 
 #define EACH_TRANSFER(name)       \
   TL_DLIST_EACH(link, &transfers) \
-  for (transfer *name = TL_CONTAINER(link, transfer, link); name; (name) = NULL)
+  for (transfer * (name) = TL_CONTAINER(link, transfer, link); name; (name) = NULL)
 
 static void forget(transfer *item) {
   tl_dlist_remove(&item->link);

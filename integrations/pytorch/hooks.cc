@@ -118,12 +118,14 @@ TL_API void tl_torch_begin_graph_pool(int device, tl_torch_graph_pool id, Filter
   Check(tl_torch_try_begin_graph_pool(
       device, id, {Accepts, [](void *own) { delete static_cast<Filter *>(own); }, kept.get()}));
   (void)kept.release();
-}
+}  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): the capture owns it now.
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it defines a function.
 #define MEM_POOL(index)                                                           \
   TL_API void *tl_torch_mem_pool_alloc_##index(size_t size, int device, void *) { \
     return AllocInMemPool(index, size, device);                                   \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 #define FOUR_MEM_POOLS(a, b, c, d) MEM_POOL(a) MEM_POOL(b) MEM_POOL(c) MEM_POOL(d)
 
 static_assert(TL_TORCH_MAX_MEM_POOLS == 32);

@@ -139,6 +139,7 @@ tl_status tl_torch_mem_pool_try_alloc(int index, size_t size, int device, void *
                             own->ordinal, device);
   if (status == TL_OK) {
     ++own->users;
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): `segments` has it.
     *out_pointer = (void *)(uintptr_t)segment->address;
   } else {
     tl_buffer_release(segment->buffer);

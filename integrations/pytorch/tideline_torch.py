@@ -54,13 +54,15 @@ class Stats:
     peak_reserved_bytes: int
 
 
-@functools.cache
+_open = functools.cache(ctypes.CDLL)
+
+
 def _load(library: str | os.PathLike[str] | None) -> tuple[str, ctypes.CDLL]:
     # dlopen would search elsewhere for a bare name.
     path = os.path.abspath(library or _FOLDER / "libtideline_torch.so")
     if not os.path.exists(path):
         raise FileNotFoundError(f"{path} does not exist; pass its path as library=...")
-    loaded = ctypes.CDLL(path)
+    loaded = _open(path)
     loaded.tl_torch_last_error.restype = ctypes.c_char_p
     loaded.tl_torch_configure.argtypes = [ctypes.c_int, ctypes.c_uint64, ctypes.c_uint64]
     loaded.tl_torch_forget_stream.argtypes = [ctypes.c_int, ctypes.c_void_p]
@@ -207,10 +209,13 @@ class MemPool(torch.cuda.MemPool):
             raise RuntimeError("a MemPool needs PyTorch's own allocator, but enable() was called")
         path, self._library = _load(library)
         self._device, index = torch.cuda.current_device(), ctypes.c_int()
-        opened = self._library.tl_torch_mem_pool_open(_DRIVER_CUDA, self._device, ctypes.byref(index))
+        opened = self._library.tl_torch_mem_pool_open(
+            _DRIVER_CUDA, self._device, ctypes.byref(index)
+        )
         _check(self._library, opened)
         self._index = index.value
-        weakref.finalize(self, self._library.tl_torch_mem_pool_close, index.value).atexit = False
+        closer = weakref.finalize(self, self._library.tl_torch_mem_pool_close, index.value)
+        closer.atexit = False  # type: ignore[misc]
         super().__init__(_mem_pool_hooks(path, index.value))
 
     def sleep(self, *, keep: bool = True) -> None:

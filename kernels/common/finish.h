@@ -5,7 +5,14 @@
 #include "kernels/common/table.h"
 
 // The values of tl_activation.
-enum { TL_GEMM_RELU = 1, TL_GEMM_GELU = 2, TL_GEMM_GELU_TANH = 3, TL_GEMM_SILU = 4, TL_GEMM_RELU_SQUARED = 5, TL_GEMM_CLAMPED_SILU = 6, };
+enum {
+  TL_GEMM_RELU = 1,
+  TL_GEMM_GELU = 2,
+  TL_GEMM_GELU_TANH = 3,
+  TL_GEMM_SILU = 4,
+  TL_GEMM_RELU_SQUARED = 5,
+  TL_GEMM_CLAMPED_SILU = 6,
+};
 
 #ifdef TL_ON_DEVICE
 // Both are within two units in the last place.
@@ -80,7 +87,8 @@ TL_INLINE float tl_gemm_up(float x, uint32_t flags, float limit) {
 }
 
 // Both arguments have their alpha and their bias.
-TL_INLINE float tl_gemm_finish_gated(float gate, float up, uint32_t flags, const tl_gemm_extras *extras) {
+TL_INLINE float tl_gemm_finish_gated(float gate, float up, uint32_t flags,
+                                     const tl_gemm_extras *extras) {
   return tl_gemm_gate(gate, flags, extras->gate_alpha, extras->gate_limit) *
          tl_gemm_up(up, flags, extras->gate_limit);
 }

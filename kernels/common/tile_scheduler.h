@@ -97,6 +97,7 @@ TL_INLINE tl_tile_place tl_tile_place_of(tl_tiling tiling, uint32_t index, tl_ti
     index -= place.entry * tiling.tiles_m * tiling.tiles_n;
   }
   if (place.tiles_m > tiling.swizzle_height) {
+    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a plan's height is at least 1.
     place.down = index / (tiling.swizzle_height * tiling.tiles_n) * tiling.swizzle_height;
     index -= place.down * tiling.tiles_n;
   }

@@ -62,6 +62,13 @@ struct Block {
   static TL_INLINE tl_hopper_tile &slot(uint32_t i) {
     return shared_at<Control>(control_base()).tiles[i];
   }
+  // A whole warp has done with a slot.
+  static TL_INLINE void retire(uint32_t i) {
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) {
+      arrive(retired(i));
+    }
+  }
   static TL_INLINE uint32_t stages() { return control_base() + TL_HOPPER_CONTROL_BYTES; }
 
   TL_INLINE const tl_gemm_extras &extras() const { return header.extras; }
@@ -79,6 +86,12 @@ struct Block {
 
   TL_INLINE tl_hopper_rank rank() const { return tl_hopper_rank_of(&plan, blockIdx.x); }
 
+  // The cluster's blocks that share this one's A, and its B, as masks.
+  TL_INLINE uint32_t a_blocks() const { return plan.a_blocks << (first_sharer() + rank().m); }
+  TL_INLINE uint32_t b_blocks() const {
+    return plan.b_blocks << (__clusterRelativeBlockRank() & ~(plan.team_m - 1U));
+  }
+
   // The cluster's block that has this one's tile, and another share of k.
   TL_INLINE uint32_t block_of_split(uint32_t split, uint32_t own_split) const {
     return __clusterRelativeBlockRank() + (split - own_split) * sharers();
@@ -91,7 +104,7 @@ struct Block {
 #pragma unroll
       for (uint32_t i = warp; i < warp + TL_HOPPER_MAX_STAGES; i += 8) {
         init_barrier(full(i), header.full_arrivals);
-        init_barrier(empty(i), consumer_warps * sharers());
+        init_barrier(empty(i), consumer_warps * (plan.team_m + plan.team_n - 1));
       }
       if (warp < kSlots) {
         init_barrier(located(warp), 1);

@@ -52,8 +52,8 @@ static void visit_widths(const search *all, tl_hopper_shape shape) {
       blocks <= TL_HOPPER_MAX_CLUSTER ? all->card->clusters[shape.doubled][blocks] : 0;
   const uint32_t m_team = shape.swapped ? shape.team_n : shape.team_m;
   const uint32_t n_team = shape.swapped ? shape.team_m : shape.team_n;
-  if (slots == 0 || (m_team > 1 && all->m_size <= shape.m_lines) ||
-      (n_team > 1 && all->n_size <= 8)) {
+  if (slots == 0 || all->m_size <= shape.m_lines * (m_team - 1) ||
+      all->n_size <= 8 * (n_team - 1)) {
     return;
   }
   uint32_t widest = tl_hopper_most_width(all->work, shape);
@@ -76,9 +76,10 @@ static void visit_widths(const search *all, tl_hopper_shape shape) {
 }
 
 static void visit_teams(const search *all, tl_hopper_shape shape) {
-  static const uint8_t teams[][3] = {{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {2, 2, 1},
-                                     {1, 1, 2}, {1, 1, 3}, {1, 1, 4}, {1, 1, 6},
-                                     {1, 1, 8}, {2, 1, 2}, {1, 2, 2}};
+  static const uint8_t teams[][3] = {
+      {1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {2, 2, 1}, {1, 1, 2}, {1, 1, 3}, {1, 1, 4}, {1, 1, 6},
+      {1, 1, 8}, {2, 1, 2}, {1, 2, 2}, {4, 1, 1}, {1, 4, 1}, {4, 2, 1}, {2, 4, 1}, {2, 2, 2},
+      {4, 1, 2}, {1, 4, 2}, {2, 1, 4}, {1, 2, 4}, {2, 1, 3}, {1, 2, 3}};
   for (size_t i = 0; i < TL_COUNT_OF(teams); i++) {
     shape.team_m = teams[i][0];
     shape.team_n = teams[i][1];

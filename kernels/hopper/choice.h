@@ -5,7 +5,8 @@
 #include "kernels/hopper/shape.h"
 
 // In ns, as one link of a chain whose weights are cold. Infinite if the shape cannot run.
-float tl_hopper_estimate(const tl_hopper_card *card, const tl_hopper_work *work, tl_hopper_shape shape);
+float tl_hopper_estimate(const tl_hopper_card *card, const tl_hopper_work *work,
+                         tl_hopper_shape shape);
 
 // Visits the shapes that are worth an estimate. Some of them may be unable to run.
 void tl_hopper_visit_shapes(const tl_hopper_card *card, const tl_hopper_work *work,

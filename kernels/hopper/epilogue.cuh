@@ -18,6 +18,10 @@ TL_INLINE uint32_t m_side_lines(const Block &block, const tl_hopper_tile &tile) 
   return block.plan.swapped ? tl_gemm_gate_column(tile.flags, tile.n) : tile.m;
 }
 
+TL_INLINE uint32_t n_side_lines(const Block &block, const tl_hopper_tile &tile) {
+  return block.plan.swapped ? tile.m : tile.n;
+}
+
 // Asks for what the epilogue will read, so that it arrives during the mainloop.
 TL_INLINE void prefetch_epilogue(const Block &block, const tl_hopper_tile &tile, uint32_t flags) {
   if ((flags & (TL_HOPPER_ROUNDED | TL_GEMM_BIAS)) == TL_HOPPER_ROUNDED) {
@@ -37,7 +41,9 @@ TL_INLINE void prefetch_epilogue(const Block &block, const tl_hopper_tile &tile,
   __syncwarp();
 }
 
-template <class Input, int kAccumulators, int kSlices>
+// With `kMayHold`, plain results can wait in registers, rounded, and be stored during the next
+// tile.
+template <class Input, int kAccumulators, int kSlices, bool kMayHold>
 class Epilogue {
  public:
   TL_INLINE Epilogue(const Block &block, uint32_t consumer) : block_(block), consumer_(consumer) {
@@ -49,18 +55,33 @@ class Epilogue {
   }
 
   // The accumulators hold `lines` of the M side, and `range` of the N side. It spoils them.
-  TL_INLINE void store(float (&acc)[kAccumulators], const tl_hopper_tile &tile, uint32_t flags,
-                       uint32_t lines, Range range) {
-    if ((flags & (TL_HOPPER_ROUNDED | TL_GEMM_FUSED)) == TL_HOPPER_ROUNDED) {
-      const float alpha = tile.alpha;
+  TL_INLINE void store(float (&acc)[kAccumulators], uint32_t slot, uint32_t flags, uint32_t lines,
+                       Range range) {
+    const tl_hopper_tile &tile = block_.slot(slot);
+    const bool plain =
+        (flags & (TL_HOPPER_ROUNDED | TL_GEMM_FUSED)) == TL_HOPPER_ROUNDED && tile.alpha == 1;
+    if (kMayHold && plain && block_.plan.holds) {
+      const Chunk first = chunk_at(0, lines, range);
+      if (first.exists()) {
+        staged_ = stage(Rounded{acc}, first);
+      }
+#pragma unroll
+      for (uint32_t i = 0; i < kHeldWords; i++) {
+        held_[i] = Rounded{acc + kValues}[i];
+      }
+      held_slot_ = slot;
+      held_left_ = kChunks;
+      return;
+    }
+    if (plain) {
 #pragma unroll
       for (uint32_t i = 0; i < kChunks; i++) {
         const Chunk chunk = chunk_at(i, lines, range);
         if (chunk.exists()) {
-          scale(acc + i * kValues, alpha);
-          store_rounded(acc + i * kValues, tile, chunk);
+          send(stage(Rounded{acc + i * kValues}, chunk), tile, chunk);
         }
       }
+      forget_held();
       return;
     }
     // One copy of this code serves every chunk: they move to the front in turn.
@@ -74,7 +95,7 @@ class Epilogue {
           fuse(acc, tile, flags, chunk);
         }
         if (flags & TL_HOPPER_ROUNDED) {
-          store_rounded(acc, tile, chunk);
+          send(stage(Rounded{acc}, chunk), tile, chunk);
         } else {
           store_unrounded(acc, tile, flags, chunk);
         }
@@ -84,6 +105,32 @@ class Epilogue {
         acc[j - kValues] = acc[j];
       }
     }
+    forget_held();
+  }
+
+  TL_INLINE bool holds() const { return kMayHold && held_left_; }
+
+  // Sends the chunk that is staged, and stages the next. After the last, it retires their tile.
+  TL_INLINE void store_held() {
+    const tl_hopper_tile &tile = block_.slot(held_slot_);
+    const uint32_t lines = uniform(m_side_lines(block_, tile));
+    const Range range = {0, uniform(n_side_lines(block_, tile))};
+    const Chunk chunk = chunk_at(kChunks - held_left_, lines, range);
+    if (chunk.exists()) {
+      send(staged_, tile, chunk);
+    }
+    if (--held_left_ == 0) {
+      block_.retire(held_slot_);
+      return;
+    }
+    const Chunk next = chunk_at(kChunks - held_left_, lines, range);
+    if (next.exists()) {
+      staged_ = stage(held_, next);
+    }
+#pragma unroll
+    for (uint32_t i = kValues / 2; i < kHeldWords; i++) {
+      held_[i - kValues / 2] = held_[i];
+    }
   }
 
   TL_INLINE void finish() const { wait_for_box_reads<0>(); }
@@ -91,6 +138,7 @@ class Epilogue {
  private:
   static constexpr uint32_t kValues = kSlice / 2;  // Of a chunk, in each thread.
   static constexpr uint32_t kChunks = kAccumulators / kValues, kChunksEach = kChunks / kSlices;
+  static constexpr uint32_t kHeldWords = (kAccumulators - kValues) / 2;
 
   // Its first line on each side of the tile, and how many it has.
   struct Chunk {
@@ -103,6 +151,22 @@ class Epilogue {
   struct Window {
     uint32_t row, column, rows, columns;
   };
+
+  // Values as words of two.
+  struct Rounded {
+    const float *values;
+    TL_INLINE uint32_t operator[](uint32_t i) const {
+      return Input::narrow(values[2 * i], values[2 * i + 1]);
+    }
+  };
+
+  // So that the code before this point can have their registers.
+  TL_INLINE void forget_held() {
+#pragma unroll
+    for (uint32_t &word : held_) {
+      word = 0;
+    }
+  }
 
   TL_INLINE Chunk chunk_at(uint32_t index, uint32_t m_lines, Range range) const {
     const uint32_t m_first = (index / kChunksEach * block_.plan.consumers + consumer_) * kSlice;
@@ -243,28 +307,31 @@ class Epilogue {
     return buffer;
   }
 
-  template <bool kSwapped>
-  TL_INLINE void stage_rounded(const float *values, uint32_t buffer, int n_lines) const {
+  template <bool kSwapped, class Words>
+  TL_INLINE void stage_as(const Words &all, uint32_t buffer, int n_lines) const {
 #pragma unroll
     for (int part = 0; part < 4; part++) {
       if (part > 0 && kSwapped && part * 16 >= n_lines) {
         break;
       }
-      uint32_t words[4];
-#pragma unroll
-      for (uint32_t i = 0; i < 4; i++) {
-        words[i] = Input::narrow(values[part * 8 + i * 2], values[part * 8 + i * 2 + 1]);
-      }
+      const uint32_t words[] = {all[4 * part], all[4 * part + 1], all[4 * part + 2],
+                                all[4 * part + 3]};
       store_matrices(buffer + (kSwapped ? own_row_ + part * 16 * kLine : own_row_ ^ part * 32),
                      words, kSwapped);
     }
   }
 
-  // Rounds in registers. TMA stores the whole chunks.
-  TL_INLINE void store_rounded(const float *values, const tl_hopper_tile &tile, Chunk chunk) {
+  // Puts a chunk of 16-bit results in the next buffer, and gives that.
+  template <class Words>
+  TL_INLINE uint32_t stage(const Words &words, Chunk chunk) {
     const uint32_t buffer = next_buffer();
-    block_.plan.swapped ? stage_rounded<true>(values, buffer, chunk.n_lines)
-                        : stage_rounded<false>(values, buffer, chunk.n_lines);
+    block_.plan.swapped ? stage_as<true>(words, buffer, chunk.n_lines)
+                        : stage_as<false>(words, buffer, chunk.n_lines);
+    return buffer;
+  }
+
+  // From its buffer to C. TMA stores the whole chunks.
+  TL_INLINE void send(uint32_t buffer, const tl_hopper_tile &tile, Chunk chunk) const {
     const Window window = window_of(chunk);
     if (block_.plan.maps_c && window.rows == kSlice && window.columns == kSlice) {
       fence_async_proxy();
@@ -341,6 +408,10 @@ class Epilogue {
   uint32_t consumer_, next_ = 0, turns_ = 0;
   uint32_t own_row_;  // The row of 16 bytes that this lane gives to stmatrix, in a buffer.
   bool leads_;        // This warp has the thread that stores through TMA.
+
+  // Of a tile that is held: the buffer of the chunk that is staged, and the chunks after it.
+  uint32_t staged_ = 0, held_[kHeldWords] = {};
+  uint32_t held_slot_ = 0, held_left_ = 0;
 };
 
 }  // namespace hopper

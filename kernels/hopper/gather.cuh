@@ -18,10 +18,7 @@ TL_INLINE bool next_rows(const Block &block, Cursor &at, Rows &out_rows) {
   const tl_hopper_tile &tile = block.slot(at.index);
   const uint32_t flags = tile.flags;
   out_rows = {tile.a.first, uniform(tile.m), tile.k_first, uniform(tile.k_tiles), tile.k};
-  __syncwarp();
-  if (threadIdx.x % 32 == 0) {
-    arrive(block.retired(at.index));
-  }
+  block.retire(at.index);
   at.advance(kSlots);
   return !(flags & TL_HOPPER_END);
 }

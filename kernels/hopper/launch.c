@@ -231,9 +231,9 @@ tl_status tl_hopper_add_launch(const tl_hopper_state *hopper, const tl_gemm_set 
                       .block = {TL_HOPPER_THREADS, 1, 1},
                       .cluster = choice->cluster,
                       .pdl = true};
-  while (header.plan_count < choice->count) {
+  do {
     TL_TRY(add_plan(&hopper->card, set, work, choice, &header, &launch));
-  }
+  } while (header.plan_count < choice->count);
   const size_t bytes = tl_hopper_table_bytes(&header);
   const bool uploaded = TL_HOPPER_HEADER_BYTES + bytes > sizeof(tl_hopper_parameter);
   void *parameter = NULL, *table = NULL;

@@ -12,7 +12,7 @@ class Stages {
  public:
   TL_INLINE explicit Stages(const Block &block) : block_(block) {
     const uint32_t lane = threadIdx.x % 32;
-    empty_ = lane < block.sharers() ? in_block(block.first_sharer() + lane, block.empty()) : 0;
+    empty_ = (block.a_blocks() | block.b_blocks()) >> lane & 1 ? in_block(lane, block.empty()) : 0;
   }
 
   // Waits for the next stage, and gives its address.
@@ -66,19 +66,19 @@ class Mainloop {
       : plan_(block.plan), stages_(stages), consumer_(consumer) {}
 
   // Leaves a product of at least `lines` lines of the N side at the start of each slice's
-  // accumulators. The tile has k-tiles.
+  // accumulators: that of the next `k_tiles`, which are not 0. Unless it `adds`, it replaces them.
   TL_INLINE void multiply(float (&acc)[kAccumulators], const tl_hopper_tile &, uint32_t flags,
-                          uint32_t lines, uint32_t k_tiles) {
+                          uint32_t lines, uint32_t k_tiles, bool adds) {
     const bool a = tl_hopper_a_is_mn_major(flags), b = tl_hopper_b_is_mn_major(flags);
     const bool m_side = plan_.swapped ? b : a, n_side = plan_.swapped ? a : b;
     if (!a && !b) {
-      choose_width<false, false>(acc, lines, k_tiles);
+      choose_width<false, false>(acc, lines, k_tiles, adds);
     } else if (!n_side) {
-      choose_width<true, false>(acc, lines, k_tiles);
+      choose_width<true, false>(acc, lines, k_tiles, adds);
     } else if (!m_side) {
-      choose_width<false, true>(acc, lines, k_tiles);
+      choose_width<false, true>(acc, lines, k_tiles, adds);
     } else {
-      choose_width<true, true>(acc, lines, k_tiles);
+      choose_width<true, true>(acc, lines, k_tiles, adds);
     }
   }
 
@@ -94,21 +94,21 @@ class Mainloop {
   };
 
   template <bool kMMnMajor, bool kNMnMajor>
-  TL_INLINE void choose_width(float (&acc)[kAccumulators], uint32_t lines, uint32_t k_tiles) {
+  TL_INLINE void choose_width(float (&acc)[kAccumulators], uint32_t lines, uint32_t k_tiles,
+                              bool adds) {
     constexpr bool kAny = kMMnMajor || kNMnMajor;
     with_width<Has<kAny>>(tl_hopper_width(lines, kAny, false), [&](auto width) {
-      run<decltype(width)::value, kMMnMajor, kNMnMajor>(acc, k_tiles);
+      run<decltype(width)::value, kMMnMajor, kNMnMajor>(acc, k_tiles, adds);
     });
   }
 
   // Only a plan of the eager widths has more than one k-tile in a stage.
   template <int kWidth, bool kMMnMajor, bool kNMnMajor>
-  TL_INLINE void run(float (&acc)[kAccumulators], uint32_t left) {
+  TL_INLINE void run(float (&acc)[kAccumulators], uint32_t left, uint32_t adds) {
     constexpr bool kEager = kWidth <= TL_HOPPER_EAGER_WIDTH;
     const uint32_t m_offset = descriptor_at<kMMnMajor>(consumer_ * kSlice * kLine);
     const uint32_t n_offset = descriptor_at<kNMnMajor>(plan_.n_offset);
     const uint32_t second_slice = plan_.consumers * (kSlice * kLine / 16), step = plan_.m_step / 16;
-    uint32_t adds = 0;
     pin_slices<kWidth, kSlices>(acc);
 #pragma unroll 1
     do {

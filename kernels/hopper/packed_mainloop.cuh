@@ -19,9 +19,9 @@ class PackedMainloop {
         stages_(stages),
         consumer_(consumer) {}
 
-  // As in Mainloop.
+  // As in Mainloop, but it never adds.
   TL_INLINE void multiply(float (&acc)[kAccumulators], const tl_hopper_tile &tile, uint32_t flags,
-                          uint32_t lines, uint32_t k_tiles) {
+                          uint32_t lines, uint32_t k_tiles, bool) {
     const Work work = {tile, flags, tl_hopper_width(lines, false, true), k_tiles};
     // These are asked for now, and used at the end.
     float2 column_scales[kSlices];
@@ -98,19 +98,9 @@ class PackedMainloop {
     return uniform(work.tile.k - work.tile.k_first * tl_hopper_k_tile(form_.format));
   }
 
-  // The sums that a width does not use get their zeros after its loop, which needs their registers.
-  template <int kFirst, int kEnd>
-  static TL_INLINE void zero_sums(float (&acc)[kAccumulators]) {
-#pragma unroll
-    for (int i = 0; i < kAccumulators; i++) {
-      if (i % kEach >= kFirst && i % kEach < kEnd) {
-        asm volatile("mov.b32 %0, 0;" : "=f"(acc[i])::"memory");
-      }
-    }
-  }
-
   // One half is decoded while the one before it is multiplied. None is in flight from one cell to
-  // the next, or ptxas would keep its registers from every other width and format.
+  // the next, or ptxas would keep its registers from every other width and format. The sums that
+  // a width does not use get their zeros after its loop, which needs their registers.
   template <class Decoder, int kWidth>
   TL_INLINE void run(float (&acc)[kAccumulators], const Work &work) {
     Decoder decoders[] = {Decoder(form_, slice_at(work, 0)),
@@ -119,7 +109,7 @@ class PackedMainloop {
                    second_slice = plan_.consumers * plan_.slice_bytes;
     uint32_t weights[2][16], left = work.k_tiles;
     int k = k_left(work);
-    zero_sums<0, kWidth / 2>(acc);
+    zero_sums<0, kWidth / 2, kSlices>(acc);
 #pragma unroll 1
     do {
       uint32_t count = min(left, uint32_t{plan_.depth});
@@ -155,7 +145,7 @@ class PackedMainloop {
       stages_.release();
     } while (left);
     pin_slices<kWidth, kSlices>(acc);
-    zero_sums<kWidth / 2, kEach>(acc);
+    zero_sums<kWidth / 2, kEach, kSlices>(acc);
   }
 
   // The tensor cores' FP8 sums keep about 14 bits, so each cell's are added to sums in f32.
@@ -166,7 +156,7 @@ class PackedMainloop {
     uint32_t left = work.k_tiles;
     int k = k_left(work);
     float sums[kWidth / 2] = {};
-    zero_sums<0, kWidth / 2>(acc);
+    zero_sums<0, kWidth / 2, kSlices>(acc);
 #pragma unroll 1
     do {
       uint32_t count = min(left, uint32_t{plan_.depth});
@@ -192,7 +182,7 @@ class PackedMainloop {
       stages_.close();
       stages_.release();
     } while (left);
-    zero_sums<kWidth / 2, kEach>(acc);
+    zero_sums<kWidth / 2, kEach, kSlices>(acc);
   }
 
   template <int kWidth, bool kRowScales>

@@ -39,8 +39,7 @@ class Producer {
     // B is shared by the blocks along m, and A by those along n.
     sharers_ = kIsB ? plan_.team_m : plan_.team_n;
     part_ = kIsB ? rank.m : rank.n;
-    const uint32_t pair = kIsB ? 3U << rank.n * 2 : (1U | 1U << plan_.team_m) << rank.m;
-    blocks_ = sharers_ > 1 ? pair << block.first_sharer() : 0;
+    blocks_ = sharers_ == 1 ? 0 : kIsB ? block.b_blocks() : block.a_blocks();
     policy_ = cache_policy(kIsB && plan_.read_once);
   }
 
@@ -76,7 +75,7 @@ class Producer {
     for (; any; any = next_tile()) {
       if constexpr (kOperand == kPackedB) {
         load_cells();
-      } else if (load_.boxes.count != sharers_) {
+      } else if (load_.boxes.count > sharers_) {
         blocks_ ? load_boxes<true, false>() : load_boxes<false, false>();
       } else {
         blocks_ ? load_boxes<true, true>() : load_boxes<false, true>();
@@ -155,7 +154,8 @@ class Producer {
     }
   }
 
-  // This loop sets the pace of small tiles, so its usual form, one box for each block, is apart.
+  // This loop sets the pace of small tiles, so its usual form, at most one box for each block, is
+  // apart.
   template <bool kMulticast, bool kOneBox>
   TL_INLINE void load_boxes() {
     const bool on_m_side = kIsB == plan_.swapped;
@@ -175,12 +175,14 @@ class Producer {
 #pragma unroll 1
       do {
         if constexpr (kOneBox) {
-          load_box<kMulticast>(shared, own, ring_.full(), blocks_, policy_);
+          if (!kMulticast || part_ < load_.boxes.count) {
+            load_box<kMulticast>(shared, own, ring_.full(), blocks_, policy_);
+          }
           own.x += x_step;
           own.y += y_step;
         } else {
 #pragma unroll 1
-          for (uint32_t box = part_; box < load_.boxes.count; box += kMulticast ? 2 : 1) {
+          for (uint32_t box = part_; box < load_.boxes.count; box += kMulticast ? sharers_ : 1) {
             load_box<kMulticast>(shared + (box - part_) * box_bytes, box_at(box, k), ring_.full(),
                                  blocks_, policy_);
           }

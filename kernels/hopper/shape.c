@@ -226,7 +226,11 @@ tl_hopper_plan tl_hopper_lay_out(const tl_hopper_card *card, const tl_hopper_wor
   plan.team_m = shape.team_m;
   plan.team_n = shape.team_n;
   plan.splits = shape.splits;
+  plan.b_blocks = (uint8_t)((1U << shape.team_m) - 1);
+  plan.a_blocks = (uint8_t)(((1U << shape.team_m * shape.team_n) - 1) / plan.b_blocks);
   plan.swapped = shape.swapped;
+  plan.holds = !one_tile && shape.consumers == 2 && plan.depth == 1 &&
+               shape.width * shape.slices >= rules->held_width;
   plan.maps_c = shape.m_lines >= SLICE && 8 * owned_units(shape) >= SLICE;
   plan.read_once = work->max_m <= tl_gemm_at_most(rules->read_once_rows, plan.tile_m * plan.team_m);
   if (shape.small && !shape.doubled) {

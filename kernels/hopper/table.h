@@ -70,12 +70,14 @@ typedef struct tl_hopper_plan {
 
   uint16_t tile_m, tile_n;  // Of one block.
   uint16_t swizzle_height;
-  uint16_t a_box;  // The rows of a box of a grouped A, whose tiles vary: 8, 16 or 32.
+  uint16_t a_box;              // The rows of a box of a grouped A, whose tiles vary: 8, 16 or 32.
+  uint8_t a_blocks, b_blocks;  // Masks of the ranks that share an operand with rank 0.
   uint8_t stages, depth, buffers;
   uint8_t team_m, team_n, splits;
   uint8_t swapped, consumers;
   uint8_t one_tile;   // No team has a second tile.
   uint8_t drains;     // So the epilogue reuses the stages.
+  uint8_t holds;      // Plain results are stored during the next tile's mainloop.
   uint8_t maps_c;     // C has a map wherever its layout allows one.
   uint8_t read_once;  // B is marked to leave L2 first.
   uint8_t handover;   // The stages that a block has left when the next launch may start on its B.
@@ -151,11 +153,12 @@ typedef struct tl_hopper_rank {
   uint32_t m, n, split;
 } tl_hopper_rank;
 
-// A team is one or two blocks along m and along n.
+// A team is 1, 2 or 4 blocks along m and along n, so half of that is its logarithm.
 TL_INLINE tl_hopper_rank tl_hopper_rank_of(const tl_hopper_plan *plan, uint32_t block) {
   const uint32_t rank = block - tl_hopper_teams(plan, block) * tl_hopper_team_blocks(plan);
-  const uint32_t m_bits = plan->team_m - 1U, n_bits = plan->team_n - 1U;
-  const tl_hopper_rank found = {rank & m_bits, rank >> m_bits & n_bits, rank >> (m_bits + n_bits)};
+  const uint32_t along = rank >> plan->team_m / 2;
+  const tl_hopper_rank found = {rank & (plan->team_m - 1U), along & (plan->team_n - 1U),
+                                along >> plan->team_n / 2};
   return found;
 }
 
@@ -245,9 +248,9 @@ TL_INLINE tl_hopper_tile tl_hopper_locate(const tl_hopper_plan *plan,
   tl_hopper_boxes a_boxes = problem->a_boxes;
   if (walk->offsets && plan->swapped) {
     row_step = tl_hopper_row_step(plan, place.rows, place.tiles_m);
-    a_boxes.count = ((row_step >> (plan->team_m - 1)) + plan->a_box - 1) >> (plan->a_box / 16 + 3);
+    a_boxes.count = ((row_step >> plan->team_m / 2) + plan->a_box - 1) >> (plan->a_box / 16 + 3);
   }
-  const uint32_t rows = row_step >> (plan->team_m - 1);
+  const uint32_t rows = row_step >> plan->team_m / 2;
   const uint32_t down = place.down * row_step + rank.m * rows, row = place.first_row + down;
   const uint32_t column = (place.along * plan->team_n + rank.n) * plan->tile_n;
   const uint32_t b_column = tl_gemm_gate_column(flags, column);

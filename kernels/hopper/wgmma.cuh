@@ -58,6 +58,18 @@ TL_INLINE void pin_slices(float (&acc)[kAccumulators]) {
   }
 }
 
+// Zeroes a range of each slice's accumulators, at this very point.
+template <int kFirst, int kEnd, int kSlices, int kAccumulators>
+TL_INLINE void zero_sums(float (&acc)[kAccumulators]) {
+#pragma unroll
+  for (int i = 0; i < kAccumulators; i++) {
+    const int place = i % (kAccumulators / kSlices);
+    if (place >= kFirst && place < kEnd) {
+      asm volatile("mov.b32 %0, 0;" : "=f"(acc[i])::"memory");
+    }
+  }
+}
+
 // The instruction names each of its accumulators, so every width needs its own text. TL_EACH_n
 // lists their numbers as operands. The six others count as outputs, so that they can come first.
 // clang-format off

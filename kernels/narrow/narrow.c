@@ -25,9 +25,11 @@ static void run_pack(const tl_twin_launch *launch) {
   memcpy(&pack, launch->parameters[0], sizeof pack);
   const tl_weights_shape *shape = &pack.shape;
   const char *sources[TL_PACK_SOURCES] = {NULL};
-  for (size_t i = 0; i < TL_PACK_SOURCES && pack.source_bytes[i]; i++) {
-    if (!(sources[i] =
-              touch(launch, pack.sources[i], shape->count * pack.source_bytes[i], false))) {
+  for (size_t i = 0; i < TL_PACK_SOURCES; i++) {
+    const bool needed = i == TL_PACK_CODES ||
+                        (shape->checkpoint && (i == TL_PACK_SCALES || shape->form.zero_points));
+    if (needed && !(sources[i] = touch(launch, pack.sources[i], shape->count * pack.source_bytes[i],
+                                       false))) {
       return;
     }
   }

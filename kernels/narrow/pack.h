@@ -184,6 +184,7 @@ TL_INLINE uint32_t tl_pack_codes_word(tl_pack_source from, uint32_t first, uint3
 TL_INLINE uint32_t tl_pack_word(tl_pack_source from, uint64_t offset) {
   const tl_packed_form form = from.shape->form;
   const uint64_t slice_bytes = tl_packed_slice_bytes(form, from.shape->k);
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): with no k there is no word.
   const uint32_t first = (uint32_t)(offset / slice_bytes) * TL_PACKED_COLUMNS;
   offset %= slice_bytes;
   if (offset < tl_packed_first_cell(form)) {

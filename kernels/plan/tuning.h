@@ -46,6 +46,7 @@
   X(stage_bytes)    /* A stage has as many k-tiles as fit this. */                      \
   X(read_once_rows) /* Up to this m, B is marked to leave L2 first. */                  \
   X(handover_bytes) /* Of B, left to a block when the next launch starts on its own. */ \
+  X(held_width)     /* From here, results are stored during the next tile. */           \
   X(swizzle_rows)   /* Tiles go down groups of so many rows, which keeps operands in L2. */
 
 typedef struct tl_hopper_costs {

@@ -1,5 +1,6 @@
 #include "pool/buffer/use_set.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 #include "base/alloc.h"
@@ -127,6 +128,7 @@ tl_status tl_use_set_add_slowly(tl_use_set *set, tl_buffer *buffer, bool allocat
 tl_status tl_use_set_add_parameter(tl_use_set *set, tl_buffer *buffer, uint32_t number) {
   tl_use *use = NULL;
   TL_TRY(tl_use_set_add(set, buffer, true, &use));
+  assert(use);
   use->allocates = false;
   use->is_parameter = true;
   use->number = number;

@@ -130,7 +130,9 @@ def test_a_download_keeps_its_target_and_a_pool_sleeps(gpu):
 def test_gpu_arrays_pass_both_ways(gpu, name, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     library = pytest.importorskip(name)
-    ones = library.ones((8, 8), dtype=library.float32, **{"device": "cuda"} if name == "torch" else {})
+    ones = library.ones(
+        (8, 8), dtype=library.float32, **{"device": "cuda"} if name == "torch" else {}
+    )
     with gpu.queue() as queue, gpu.list() as commands:
         product = queue.empty((8, 8))
         commands.matmul(ones, ones, product)

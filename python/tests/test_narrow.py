@@ -10,10 +10,10 @@ pytestmark = pytest.mark.usefixtures("device")
 
 # The options of quantize, and the most that each may change a weight, as a share of its norm.
 FORMATS = [
-    *[(dict(format="int4", group_size=size), 0.13) for size in (32, 64, 128, -1)],
-    (dict(format="int4", zero_points=True), 0.11),
-    (dict(format="mxfp4"), 0.13),
-    *[(dict(format="fp8", group_size=size), 0.03) for size in (None, 128)],
+    *[({"format": "int4", "group_size": size}, 0.13) for size in (32, 64, 128, -1)],
+    ({"format": "int4", "zero_points": True}, 0.11),
+    ({"format": "mxfp4"}, 0.13),
+    *[({"format": "fp8", "group_size": size}, 0.03) for size in (None, 128)],
 ]
 LOADERS = {
     "gptq_v1": tt.from_gptq,
@@ -29,7 +29,9 @@ LOADERS = {
 def fixture(layout, device):
     path = Path(__file__).parent / "fixtures/checkpoints.safetensors"
     everything = safetensors.torch.load_file(path, device.type)
-    tensors = {key.split(".")[1]: each for key, each in everything.items() if key.startswith(layout)}
+    tensors = {
+        key.split(".")[1]: each for key, each in everything.items() if key.startswith(layout)
+    }
     return tensors, tensors.pop("expected")
 
 
@@ -45,7 +47,10 @@ def test_bad_checkpoints_are_refused_by_their_cause(device):
     compressed = fixture("symmetric", device)[0]
     for message, call in [
         ("act-order", lambda: tt.from_gptq(**{**gptq, "g_idx": gptq["g_idx"].flip(0)})),
-        ("act-order", lambda: tt.from_compressed_tensors(**compressed, weight_g_idx=gptq["g_idx"].flip(0))),
+        (
+            "act-order",
+            lambda: tt.from_compressed_tensors(**compressed, weight_g_idx=gptq["g_idx"].flip(0)),
+        ),
         ("scales", lambda: tt.from_gptq(**{**gptq, "scales": gptq["scales"][:3]})),
         ("scales", lambda: tt.from_gptq(**{**gptq, "scales": gptq["scales"][:, :8]})),
         ("scales", lambda: tt.from_gptq(**gptq, group_size=64)),

@@ -18,8 +18,13 @@ def views(rows, columns, dtype):
     """Packed, transposed, padded, with gaps, and broadcast."""
     big = torch.randn(2 * rows + 1, 2 * columns + 8, dtype=dtype)
     packed = big[:rows, :columns].contiguous()
-    return [packed, packed.T.contiguous().T, big[1 : rows + 1, 3 : columns + 3],
-            big[: 2 * rows : 2, : 2 * columns : 2], big[:1, :columns].expand(rows, -1)]
+    return [
+        packed,
+        packed.T.contiguous().T,
+        big[1 : rows + 1, 3 : columns + 3],
+        big[: 2 * rows : 2, : 2 * columns : 2],
+        big[:1, :columns].expand(rows, -1),
+    ]
 
 
 def reference_experts(hidden, ids, weights, up, down):
@@ -46,7 +51,9 @@ def test_linear_takes_any_strides(dtype):
     bias = torch.randn(48, dtype=dtype)[::2]
     for x in views(5, 16, dtype):
         for weight in views(24, 16, dtype):
-            assert_near(tt.linear(x, weight, bias), F.linear(x.double(), weight.double(), bias.double()))
+            assert_near(
+                tt.linear(x, weight, bias), F.linear(x.double(), weight.double(), bias.double())
+            )
 
 
 @pytest.mark.parametrize("shape", [(8,), (2, 3, 8), (2, 1, 2, 8), (0, 8), (2, 0, 8), (3, 0)])
@@ -57,7 +64,9 @@ def test_linear_takes_any_rank_and_empty_tensors(shape, outputs):
 
 
 def test_matmul_many_takes_mixed_pairs():
-    pairs = [(a, b) for dtype in DTYPES for a, b in zip(views(7, 16, dtype), views(16, 9, dtype)[::-1])]
+    pairs = [
+        (a, b) for dtype in DTYPES for a, b in zip(views(7, 16, dtype), views(16, 9, dtype)[::-1])
+    ]
     pairs += [(torch.ones(0, 3), torch.ones(3, 2)), (torch.ones(2, 0), torch.ones(0, 2))]
     for result, (a, b) in zip(tt.matmul_many(iter(pairs)), pairs, strict=True):
         assert_near(result, a.double() @ b.double())
@@ -67,7 +76,9 @@ def test_matmul_many_takes_mixed_pairs():
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_grouped_mm(dtype):
     offs, stack = torch.tensor([3, 3, 10], dtype=torch.int32), torch.randn(3, 16, 16, dtype=dtype)
-    for a, b in zip(views(10, 16, dtype), [stack, stack.mT, stack[:1].expand(3, -1, -1), stack[..., ::2]]):
+    for a, b in zip(
+        views(10, 16, dtype), [stack, stack.mT, stack[:1].expand(3, -1, -1), stack[..., ::2]]
+    ):
         expected = torch.cat([a[:3].double() @ b[0].double(), a[3:].double() @ b[2].double()])
         assert_near(tt.grouped_mm(a, b, offs), expected)
     assert tt.grouped_mm(stack[0, :0], stack, offs * 0).shape == (0, 16)

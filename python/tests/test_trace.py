@@ -39,7 +39,10 @@ def test_a_snapshot_with_blocks_from_before_its_history(tmp_path):
     ]
     segments = [{"device": 1, "address": 0, "blocks": blocks}]
     rows = convert(tmp_path, pickle.dumps({"segments": segments, "device_traces": [[], HISTORY]}))
-    assert " ".join(rows) == "op,id,bytes alloc,2,70 alloc,0,9 alloc,1,100 free,2,70 free,1,100 alloc,4,30"
+    assert (
+        " ".join(rows)
+        == "op,id,bytes alloc,2,70 alloc,0,9 alloc,1,100 free,2,70 free,1,100 alloc,4,30"
+    )
     assert "exists" in convert(tmp_path, pickle.dumps({"device_traces": [HISTORY]}))
     assert (tmp_path / "trace.csv").read_text().split() == rows
 

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from typing_extensions import Self
+
 from . import errors
 from ._lib.declarations import ffi
 
@@ -103,7 +105,7 @@ class Handle:
         """Releases the handle. Work that has been submitted keeps what it needs."""
         self._pointer = None
 
-    def __enter__(self: H) -> H:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:

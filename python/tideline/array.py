@@ -246,7 +246,9 @@ def from_dlpack(device: Device, source: SupportsDLPack, queue: Queue | None) -> 
             if _holds(known, base, start, size):
                 return view(known, base)
         if "overlap" in str(error):
-            error.args = (f"{error}; to use both, first give from_dlpack the array that holds them",)
+            error.args = (
+                f"{error}; to use both, first give from_dlpack the array that holds them",
+            )
         raise
     _consume(capsule, versioned)
     buffer = Buffer(device, pointer, "imported_host" if on_host else "imported_device")

@@ -89,7 +89,9 @@ class List(Handle):
         self._buffers.add(buffer)
         return buffer
 
-    def empty(self, shape: Sequence[int], dtype: str = "float32", pool: Pool | None = None) -> Array:
+    def empty(
+        self, shape: Sequence[int], dtype: str = "float32", pool: Pool | None = None
+    ) -> Array:
         return Array(self.alloc(packed_size(shape, dtype), pool), shape, dtype)
 
     def free(self, buffer: Buffer) -> None:

@@ -105,7 +105,9 @@ class Queue(Handle):
         buffer._queues.add(self)
         return buffer
 
-    def empty(self, shape: Sequence[int], dtype: str = "float32", pool: Pool | None = None) -> Array:
+    def empty(
+        self, shape: Sequence[int], dtype: str = "float32", pool: Pool | None = None
+    ) -> Array:
         return Array(self.alloc(packed_size(shape, dtype), pool), shape, dtype)
 
     def free(self, buffer: Buffer) -> None:

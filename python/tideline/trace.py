@@ -56,10 +56,12 @@ def snapshot_events(data: bytes, device: int | None) -> list[Event]:
             if entry["action"] in ops
         ]
         named = {event.address for event in events}
-        return [each for each in _live_at_end(snapshot, device) if each.address not in named] + events
+        return [
+            each for each in _live_at_end(snapshot, device) if each.address not in named
+        ] + events
     except ValueError:
         raise
-    except Exception as error:  # Damaged pickles and strange contents raise almost anything.
+    except Exception as error:  # noqa: BLE001 - a damaged pickle can raise almost anything.
         raise ValueError(f"it is not a PyTorch memory snapshot: {error!r}") from None
 
 

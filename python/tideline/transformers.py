@@ -157,7 +157,12 @@ def convert(
     """
     skipped = {skip} if isinstance(skip, str) else set(skip)
     dtype = model.get_input_embeddings().weight.dtype
-    options = dict(format=format, group_size=group_size, zero_points=zero_points, dtype=dtype)
+    options = {
+        "format": format,
+        "group_size": group_size,
+        "zero_points": zero_points,
+        "dtype": dtype,
+    }
     layers = [(name, each) for name, each in model.named_modules() if name]
     names = [name for name, _ in layers if skipped.isdisjoint(name.split("."))]
     stacks = [each for _, each in layers if _is_experts(each)]

@@ -325,7 +325,7 @@ static void add_projection(tl_program *program, const draft *next, tl_gemm gemm,
   gemm.allow_tf32 = layer->flags & TL_MATMUL_ALLOW_TF32;
   size_t count = 0;
   bool addressed = true;
-  for (uint8_t role = 0; role < TL_OPERAND_COUNT; ++role) {
+  for (uint8_t role = 0; role < (uint8_t)TL_OPERAND_COUNT; ++role) {
     const operand *source = &operands[role];
     if (source->region.width) {
       const bool bound = source->buffer->state == TL_BUFFER_BOUND;

@@ -50,7 +50,9 @@ TEST_F(Cases, CountsOfZeroAloneAreAnEmptyCase) {
 
 TEST_F(Cases, ABadFileAddsNothing) {
   EXPECT_THAT(Add(""), EndsWith("no rows follow the header"));
-  EXPECT_THAT(Add("1,1,1,f64,nn,1\n"), EndsWith("'f64', but must be one of f32, f16, bf16, int4, mxfp4, fp8w, fp8, fp8block"));
+  EXPECT_THAT(
+      Add("1,1,1,f64,nn,1\n"),
+      EndsWith("'f64', but must be one of f32, f16, bf16, int4, mxfp4, fp8w, fp8, fp8block"));
   EXPECT_THAT(Add("1,1,1,int4,nn,1\n"), EndsWith("int4 needs nt"));
   EXPECT_THAT(Add("1,1,1,f32,n,1\n"), EndsWith("'n', but must be one of nn, nt, tn, tt"));
   EXPECT_THAT(Add("1,2147483648,1,f32,nn,1\n"), EndsWith("must be at most 2147483647"));

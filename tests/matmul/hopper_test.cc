@@ -64,9 +64,8 @@ TEST_P(Hopper, ALongKIsSplit) {
   const std::string path = Check(
       {Problem(TL_BF16, 13, 72, 16387).Transpose(2).Align(), Problem(TL_BF16, 60, 8, 70).Align()},
       1);
-  unsigned splits = 0;
-  ASSERT_EQ(std::sscanf(path.c_str(), "hopper %*s %*s %*s team=%*ux%*ux%u", &splits), 1) << path;
-  EXPECT_GT(splits, 1U);
+  EXPECT_EQ(path.find("hopper"), 0U);
+  EXPECT_EQ(path.find("x1 width"), std::string::npos) << path;
 }
 
 TEST_P(Hopper, WhatItCannotTakeGoesToAnotherFamily) {

@@ -106,7 +106,9 @@ TEST_P(HopperPaths, EveryWidthOfEveryEntry) {
 
 TEST_P(HopperPaths, EveryKindOfTeam) {
   const uint32_t teams[][3] = {{2, 1, 1}, {1, 2, 1}, {2, 2, 1}, {1, 1, 2}, {1, 1, 3},
-                               {1, 1, 4}, {1, 1, 6}, {1, 1, 8}, {2, 1, 2}, {1, 2, 2}};
+                               {1, 1, 4}, {1, 1, 6}, {1, 1, 8}, {2, 1, 2}, {1, 2, 2},
+                               {4, 1, 1}, {1, 4, 1}, {4, 2, 1}, {2, 4, 1}, {2, 2, 2},
+                               {4, 1, 2}, {1, 4, 2}, {2, 1, 4}, {1, 2, 3}};
   for (const auto &[m, n, splits] : teams) {
     for (uint32_t kind = 0; kind < 8; ++kind) {
       const Size size = {random.Between(1, 300), 8 * random.Between(1, 40), SomeK()};
@@ -130,6 +132,24 @@ TEST_P(HopperPaths, BlocksTakeSeveralTiles) {
     const uint32_t team = random.Below(4);
     CheckShape(problem.Align(), {1 + kind % 3, 1 + kind / 3 % 2, 1 + kind / 6 % 2, 1 + team % 2,
                                  1 + team / 2, 1, 0, 0, 0});
+  }
+}
+
+// Whether or not the next tile has the k-tiles that the stores are spread over.
+TEST_P(HopperPaths, PlainResultsAreStoredDuringTheNextTile) {
+  for (uint32_t kind = 0; kind < 16; ++kind) {
+    const uint32_t slices = 1 + kind % 2, width = 8 * random.Between(9, 32 / slices);
+    const uint64_t across = kind == 5 ? 700 : 8 * random.Between(4, 20 * slices);
+    const bool swapped = kind / 2 % 2;
+    Problem problem(Half(kind / 4), swapped ? width - kind % 3 : across,
+                    swapped ? across / 8 * 8 : width,
+                    !gpu()     ? 8
+                    : kind % 5 ? 8 * random.Between(1, 20)
+                               : 584);
+    problem.batch = 140;
+    problem.b.broadcast = true;
+    CheckShape(problem.Transpose(2).Align(),
+               {SHIM_LARGE, slices, 1U + swapped, 1, 1 + kind / 8, 1, width, 2, 0});
   }
 }
 
@@ -172,6 +192,7 @@ TEST_P(TiledPaths, ThinF32TilesInEveryLayout) {
         ExpectRight(group, ResultsInListsOf(group, 1));
         unsigned m = 0, n = 0, splits = 0;
         const char *path = shim_take_path();
+        // NOLINTNEXTLINE(cert-err34-c): the shim wrote these numbers.
         ASSERT_EQ(std::sscanf(path, "tiles=%ux%u splits=%u", &m, &n, &splits), 3) << path;
         EXPECT_TRUE((tall ? n : m) <= 16 && (splits > 1) == split)
             << path << " for " << problem.Describe();

@@ -100,7 +100,7 @@ tl_gemm tune_problem_gemm(tune_problem problem) {
       .n = problem.n,
       .k = problem.k,
       .batch = 1,
-      .alpha = 0x1p-6F,
+      .alpha = 1,
       .groups = problem.groups,
       .source_rows = gathers ? (problem.m + 3) / 4 : 0,
       .gating = gated ? TL_GEMM_GATES_FIRST : TL_GEMM_UNGATED,

@@ -15,11 +15,11 @@ static struct {
   size_t offset;
   uint32_t value;
   double logarithms[BENCH_COUNT(most_rows)], counts[BENCH_COUNT(most_rows)];
-} trials[] = {TRIAL(stage_bytes, 0),          TRIAL(stage_bytes, 16 << 10),
-              TRIAL(stage_bytes, 48 << 10),   TRIAL(read_once_rows, 0),
-              TRIAL(read_once_rows, 16),      TRIAL(handover_bytes, 0),
-              TRIAL(handover_bytes, 8 << 10), TRIAL(handover_bytes, 64 << 10),
-              TRIAL(swizzle_rows, 1024),      TRIAL(swizzle_rows, 4096)};
+} trials[] = {
+    TRIAL(stage_bytes, 0),          TRIAL(stage_bytes, 16 << 10),    TRIAL(stage_bytes, 48 << 10),
+    TRIAL(read_once_rows, 0),       TRIAL(read_once_rows, 16),       TRIAL(handover_bytes, 0),
+    TRIAL(handover_bytes, 8 << 10), TRIAL(handover_bytes, 64 << 10), TRIAL(held_width, 1024),
+    TRIAL(swizzle_rows, 1024),      TRIAL(swizzle_rows, 4096)};
 
 void tune_rules_try(tune_rig *rig, const tune_record *record) {
   tl_hopper_card *card = tune_rig_card(rig);

@@ -34,7 +34,9 @@ def make_layer(rig: Rig, shape: Shape) -> Any:
     config = Qwen3MoeConfig(num_experts=count, hidden_size=hidden, moe_intermediate_size=inner)
     with torch.device("meta"):
         layer = Qwen3MoeExperts(config)
-    layer.gate_up_proj = torch.nn.Parameter(rig.normal(count, 2 * inner, hidden, scale=hidden**-0.5))
+    layer.gate_up_proj = torch.nn.Parameter(
+        rig.normal(count, 2 * inner, hidden, scale=hidden**-0.5)
+    )
     layer.down_proj = torch.nn.Parameter(rig.normal(count, hidden, inner, scale=inner**-0.5))
     layer.chosen = (TINY if rig.rehearsal else shape).chosen
     return layer
@@ -122,4 +124,6 @@ def host_time(rig: Rig) -> None:
         ),
     ]:
         ok = agree(ours(), stock())
-        rig.row(f"host_{name}", _host_microseconds(rig, ours), _host_microseconds(rig, stock), ok=ok)
+        rig.row(
+            f"host_{name}", _host_microseconds(rig, ours), _host_microseconds(rig, stock), ok=ok
+        )

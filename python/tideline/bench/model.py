@@ -44,7 +44,7 @@ def _generate(model: Any, prompt: torch.Tensor, tokens: int) -> object:
 
 def _decoding_step(model: Any, prompt: torch.Tensor) -> Work:
     cache = transformers.StaticCache(model.config, max_cache_len=2 * PROMPT_TOKENS)
-    model(prompt, past_key_values=cache)
+    _using(model, NAME, lambda: model(prompt, past_key_values=cache))()
     last = prompt[:, -1:].clone()
 
     def step() -> object:
@@ -60,7 +60,9 @@ def _stray(rig: Rig, model: Any, prompt: torch.Tensor) -> None:
     logits = []
     for implementation in NAME, "grouped_mm", "eager":
         model.config._experts_implementation = implementation
-        logits.append((model.float() if implementation == "eager" else model)(prompt).logits.float())
+        logits.append(
+            (model.float() if implementation == "eager" else model)(prompt).logits.float()
+        )
     ours, stock = (float((each - logits[2]).square().mean().sqrt()) for each in logits[:2])
     rig.row("logits_from_f32", ours, stock, "rms", ok=ours <= 2 * stock)
 

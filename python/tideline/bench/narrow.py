@@ -21,7 +21,11 @@ DENSE = {
 def expert_layers(rig: Rig) -> None:
     layer = make_layer(rig, MAIN["qwen3"])
     plain = functools.partial(experts, up=layer.gate_up_proj, down=layer.down_proj)
-    formats: list[tuple[Format, int, float]] = [("fp8", 128, 1), ("int4", 128, 0.5), ("mxfp4", 32, 0.5)]
+    formats: list[tuple[Format, int, float]] = [
+        ("fp8", 128, 1),
+        ("int4", 128, 0.5),
+        ("mxfp4", 32, 0.5),
+    ]
     for format, group_size, weight_bytes in formats:
         up, down = (quantize(each, format, group_size) for each in plain.keywords.values())
         narrow = functools.partial(experts, up=up, down=down)
@@ -62,6 +66,10 @@ def beside_humming(rig: Rig) -> None:
             # Both sides' launches overlap, so a graph has several rounds.
             rounds = 1 if m > 256 else 4
             sides = [_chain(ours * rounds, inputs * rounds)]
-            sides += [_chain(theirs * rounds, inputs * rounds, use_pdl=pdl) for pdl in (False, True)]
-            times = [each / copies / rounds for each in rig.microseconds(list(map(rig.graph, sides)))]
+            sides += [
+                _chain(theirs * rounds, inputs * rounds, use_pdl=pdl) for pdl in (False, True)
+            ]
+            times = [
+                each / copies / rounds for each in rig.microseconds(list(map(rig.graph, sides)))
+            ]
             rig.row(f"humming_{model}_m{m}", times[0], min(times[1:]), ok=ok)

@@ -24,7 +24,9 @@ class _Product(NamedTuple):
 
 
 @functools.lru_cache(PLANS_KEPT)
-def _plan(x: Form, weight: Form, packing: Packing, bias: Form | None, offs: Form | None) -> _Product:
+def _plan(
+    x: Form, weight: Form, packing: Packing, bias: Form | None, offs: Form | None
+) -> _Product:
     """x @ weight.mT, where a weight for groups has one matrix for each."""
     x_shape, _, dtype = x
     rank = 2 if offs is None else 3
@@ -149,7 +151,8 @@ def _(lefts: Any, rights: Any) -> list[torch.Tensor]:
 
 def matmul_many(pairs: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> list[torch.Tensor]:
     """[a @ b for a, b in pairs] in few launches. The matrices may differ in shape and type."""
-    lefts, rights = [], []
+    lefts: list[torch.Tensor] = []
+    rights: list[torch.Tensor] = []
     for a, b in pairs:
         if a.dim() != 2 or b.dim() != 2 or a.shape[1] != b.shape[0]:
             raise ValueError(

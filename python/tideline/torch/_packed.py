@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -103,7 +103,7 @@ class PackedWeight(torch.nn.Module):
         destination[prefix[:-1]] = weight.mT.contiguous() if self.stored_transposed else weight
 
 
-Weight = torch.Tensor | PackedWeight
+Weight: TypeAlias = torch.Tensor | PackedWeight
 
 
 def split(weight: Weight, what: str) -> tuple[torch.Tensor, Packing]:

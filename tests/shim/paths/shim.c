@@ -31,8 +31,8 @@ static tl_hopper_shape draw(void) {
   tl_hopper_shape shape = {.small = room > SHIM_LARGE, .doubled = room == SHIM_DOUBLED};
   shape.slices = (uint8_t)given_or_up_to(wanted.slices, 2);
   shape.swapped = given_or_up_to(wanted.side, 2) == SHIM_B_ON_M_SIDE;
-  shape.team_m = (uint8_t)given_or_up_to(wanted.team_m, 2);
-  shape.team_n = (uint8_t)given_or_up_to(wanted.team_n, 2);
+  shape.team_m = (uint8_t)(wanted.team_m ? wanted.team_m : 1U << given_or_up_to(0, 5) / 2);
+  shape.team_n = (uint8_t)(wanted.team_n ? wanted.team_n : 1U << given_or_up_to(0, 5) / 2);
   shape.splits = (uint8_t)given_or_up_to(wanted.splits, given_or_up_to(0, 4));
   shape.width = (uint16_t)(8 * given_or_up_to(wanted.width / 8, 32));
   shape.consumers = (uint8_t)given_or_up_to(wanted.consumers, 2);
