@@ -60,7 +60,9 @@ static void sample(const stress_rig *rig, const bench_cuda *cuda, double *lowest
     tl_staging_stats staging = {.struct_size = sizeof staging};
     size_t free_bytes = 0, total_bytes = 0;
     STRESS_TRY(rig, tl_device_get_staging_stats(rig->device.handle, &staging));
-    if (cuda->cuMemGetInfo(&free_bytes, &total_bytes)) stress_fail(rig, "cuMemGetInfo failed");
+    // A serving episode leaves no context current.
+    if (cuda->cuCtxSetCurrent(cuda->context) || cuda->cuMemGetInfo(&free_bytes, &total_bytes))
+      stress_fail(rig, "cuMemGetInfo failed");
     now[PINNED] = (double)staging.pinned_bytes / MIB;
     now[DEVICE] = (double)(total_bytes - free_bytes) / MIB;
   }

@@ -364,6 +364,9 @@ tl_status tl_torch_get_stats(int device, tl_pool_stats *out_stats) {
       out_stats->cached_bytes += out_stats->live_bytes - sums[device].live;
       out_stats->live_bytes = sums[device].live;
     }
+    if (out_stats->peak_cached_bytes < out_stats->cached_bytes) {
+      out_stats->peak_cached_bytes = out_stats->cached_bytes;
+    }
     out_stats->peak_live_bytes = sums[device].peak;
     pthread_mutex_unlock(&lock);
   }

@@ -139,6 +139,8 @@ def _replace_statistics() -> None:
     """PyTorch has no hooks for these, and transformers reads them to load a model onto a GPU."""
     for name, function in {
         "_cuda_memoryStats": _memory_stats,
+        "_accelerator_isAllocatorInitialized": torch.cuda.is_initialized,
+        "_accelerator_emptyCache": torch.cuda.empty_cache,
         "_accelerator_getDeviceStats": _memory_stats,
         "_cuda_resetPeakMemoryStats": _reset_peaks,
         "_accelerator_resetPeakStats": _reset_peaks,

@@ -104,7 +104,7 @@ struct Block {
 #pragma unroll
       for (uint32_t i = warp; i < warp + TL_HOPPER_MAX_STAGES; i += 8) {
         init_barrier(full(i), header.full_arrivals);
-        init_barrier(empty(i), consumer_warps * (plan.team_m + plan.team_n - 1));
+        init_barrier(empty(i), consumer_warps * sharers());
       }
       if (warp < kSlots) {
         init_barrier(located(warp), 1);

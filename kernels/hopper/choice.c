@@ -76,10 +76,10 @@ static void visit_widths(const search *all, tl_hopper_shape shape) {
 }
 
 static void visit_teams(const search *all, tl_hopper_shape shape) {
-  static const uint8_t teams[][3] = {
-      {1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {2, 2, 1}, {1, 1, 2}, {1, 1, 3}, {1, 1, 4}, {1, 1, 6},
-      {1, 1, 8}, {2, 1, 2}, {1, 2, 2}, {4, 1, 1}, {1, 4, 1}, {4, 2, 1}, {2, 4, 1}, {2, 2, 2},
-      {4, 1, 2}, {1, 4, 2}, {2, 1, 4}, {1, 2, 4}, {2, 1, 3}, {1, 2, 3}};
+  static const uint8_t teams[][3] = {{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {2, 2, 1}, {1, 1, 2},
+                                     {1, 1, 3}, {1, 1, 4}, {1, 1, 6}, {1, 1, 8}, {2, 1, 2},
+                                     {1, 2, 2}, {4, 1, 1}, {1, 4, 1}, {4, 2, 1}, {2, 4, 1},
+                                     {2, 2, 2}, {1, 2, 4}, {1, 2, 3}};
   for (size_t i = 0; i < TL_COUNT_OF(teams); i++) {
     shape.team_m = teams[i][0];
     shape.team_n = teams[i][1];

@@ -15,7 +15,8 @@ typedef struct tiles {
   float k_tiles, m_lines;
   float m_loaded;  // What the M side takes in a k-tile, in lines.
   float width;
-  float slices;  // Of all consumers that have lines.
+  float slices;       // Of all consumers that have lines.
+  float down, along;  // The teams' tiles in one swizzle group of a problem.
 } tiles;
 
 // The lines that one column of B takes in a k-tile.
@@ -24,8 +25,8 @@ static float weight_lines(const tl_hopper_work *work) {
   return work->format ? (float)work->cell_bytes / (float)whole : 1;
 }
 
-static tiles tiles_of(const tl_hopper_work *work, const tl_hopper_class *class,
-                      tl_hopper_shape shape) {
+static tiles tiles_of(const tl_hopper_rules *rules, const tl_hopper_work *work,
+                      const tl_hopper_class *class, tl_hopper_shape shape) {
   const uint32_t tile_m = tl_hopper_tile_m(shape), tile_n = tl_hopper_tile_n(work, shape);
   const uint32_t down = tl_gemm_ceil_div(class->m, tile_m * shape.team_m);
   const uint32_t along = tl_gemm_ceil_div(class->n, tile_n * shape.team_n);
@@ -40,13 +41,27 @@ static tiles tiles_of(const tl_hopper_work *work, const tl_hopper_class *class,
                  (float)m_lines,
                  (float)m_lines * weight_lines(work),
                  (float)tl_hopper_work_width(work, shape.swapped ? rows : columns),
-                 (float)(consumers * shape.slices)};
+                 (float)(consumers * shape.slices),
+                 (float)tl_gemm_at_most(down, rules->swizzle_rows / (tile_m * shape.team_m)),
+                 (float)along};
+}
+
+// The share of an operand that a block fetches from L2. Its team's multicast divides it, and so do
+// the loads of the same bytes by other teams of its GPC, which are merged. `teams` run at once, and
+// `users` of them have these bytes.
+static float fetched(const tl_hopper_costs *costs, float sharers, float users, float teams) {
+  const float beside = costs->gpc_teams * (users - 1) / teams;
+  return (1 - (sharers > 1 ? costs->merged_multicast : costs->merged) * beside / (1 + beside)) /
+         sharers;
 }
 
 // The lines of a k-tile that a block itself fetches from L2.
-static float own_lines(tiles each, tl_hopper_shape shape) {
-  return each.m_loaded / (float)(shape.swapped ? shape.team_m : shape.team_n) +
-         each.width / (float)(shape.swapped ? shape.team_n : shape.team_m);
+static float own_lines(const tl_hopper_costs *costs, tiles each, tl_hopper_shape shape,
+                       float teams) {
+  const float a =
+      fetched(costs, shape.team_n, fmaxf(fminf(each.along, teams / each.down), 1), teams);
+  const float b = fetched(costs, shape.team_m, each.down, teams);
+  return shape.swapped ? each.m_loaded * b + each.width * a : each.m_loaded * a + each.width * b;
 }
 
 // What one slice of a k-tile takes between shared memory and the sums, beside its wgmmas.
@@ -65,7 +80,7 @@ static float decode_time(const tl_hopper_costs *costs, const tl_hopper_work *wor
 
 // `load` is the blocks at work for each multiprocessor.
 static float k_tile_time(const tl_hopper_costs *costs, const tl_hopper_work *work, tiles each,
-                         tl_hopper_shape shape, float load, uint32_t ring) {
+                         tl_hopper_shape shape, float load, float own, uint32_t ring) {
   const float neighbours = load > 1 ? 2 : 1, lines = each.m_loaded + each.width;
   const float mma = costs->mma * each.width;
   const float shared =
@@ -76,8 +91,7 @@ static float k_tile_time(const tl_hopper_costs *costs, const tl_hopper_work *wor
   const float busy =
       fmaxf(mma * each.slices, shared) * neighbours + (alone ? costs->lone_consumer : 0);
   float limits = fourth(busy) + fourth(costs->port * lines * neighbours) +
-                 fourth(costs->l2 * own_lines(each, shape) * load) +
-                 fourth(latency / (float)(ring - 1));
+                 fourth(costs->l2 * own * load) + fourth(latency / (float)(ring - 1));
   if (work->format) {
     const float decode = decode_time(costs, work, each.width);
     const float turn = costs->turn + costs->turn_decode * decode + costs->turn_mma * mma;
@@ -122,7 +136,7 @@ float tl_hopper_estimate(const tl_hopper_card *card, const tl_hopper_work *work,
   tiles classes[TL_HOPPER_CLASSES];
   float count = 0;
   for (uint32_t i = 0; i < work->class_count; i++) {
-    classes[i] = tiles_of(work, &work->classes[i], shape);
+    classes[i] = tiles_of(&card->tuning->rules, work, &work->classes[i], shape);
     count += classes[i].count;
   }
   const float slots = (float)card->clusters[shape.doubled][blocks];
@@ -137,14 +151,15 @@ float tl_hopper_estimate(const tl_hopper_card *card, const tl_hopper_work *work,
   float total = 0, longest = 0, ends = 0, power = 0, traffic = 0;
   for (uint32_t i = 0; i < work->class_count; i++) {
     const tiles each = classes[i];
-    const float loop =
-        each.k_tiles * k_tile_time(costs, work, each, shape, fminf(count, slots) * share, ring);
+    const float own = own_lines(costs, each, shape, fminf(count, slots));
+    const float loop = each.k_tiles * k_tile_time(costs, work, each, shape,
+                                                  fminf(count, slots) * share, own, ring);
     total += each.count * loop;
     longest = fmaxf(longest, loop);
     ends += each.count * tile_ends(costs, each, shape);
     power += each.count * each.k_tiles * share *
              (costs->mma_power * costs->mma * each.slices * each.width +
-              costs->l2_power * costs->l2 * own_lines(each, shape));
+              costs->l2_power * costs->l2 * own);
     traffic += megabytes(work, &work->classes[i]);
   }
   // The counts of groups are a guess, so the last wave is half full on average.

@@ -18,10 +18,6 @@ TL_INLINE uint32_t m_side_lines(const Block &block, const tl_hopper_tile &tile) 
   return block.plan.swapped ? tl_gemm_gate_column(tile.flags, tile.n) : tile.m;
 }
 
-TL_INLINE uint32_t n_side_lines(const Block &block, const tl_hopper_tile &tile) {
-  return block.plan.swapped ? tile.m : tile.n;
-}
-
 // Asks for what the epilogue will read, so that it arrives during the mainloop.
 TL_INLINE void prefetch_epilogue(const Block &block, const tl_hopper_tile &tile, uint32_t flags) {
   if ((flags & (TL_HOPPER_ROUNDED | TL_GEMM_BIAS)) == TL_HOPPER_ROUNDED) {
@@ -41,9 +37,7 @@ TL_INLINE void prefetch_epilogue(const Block &block, const tl_hopper_tile &tile,
   __syncwarp();
 }
 
-// With `kMayHold`, plain results can wait in registers, rounded, and be stored during the next
-// tile.
-template <class Input, int kAccumulators, int kSlices, bool kMayHold>
+template <class Input, int kAccumulators, int kSlices>
 class Epilogue {
  public:
   TL_INLINE Epilogue(const Block &block, uint32_t consumer) : block_(block), consumer_(consumer) {
@@ -55,39 +49,18 @@ class Epilogue {
   }
 
   // The accumulators hold `lines` of the M side, and `range` of the N side. It spoils them.
-  TL_INLINE void store(float (&acc)[kAccumulators], uint32_t slot, uint32_t flags, uint32_t lines,
-                       Range range) {
-    const tl_hopper_tile &tile = block_.slot(slot);
-    const bool plain =
-        (flags & (TL_HOPPER_ROUNDED | TL_GEMM_FUSED)) == TL_HOPPER_ROUNDED && tile.alpha == 1;
-    if (kMayHold && plain && block_.plan.holds) {
-      const Chunk first = chunk_at(0, lines, range);
-      if (first.exists()) {
-        staged_ = stage(Rounded{acc}, first);
-      }
-#pragma unroll
-      for (uint32_t i = 0; i < kHeldWords; i++) {
-        held_[i] = Rounded{acc + kValues}[i];
-      }
-      held_slot_ = slot;
-      held_left_ = kChunks;
-      return;
-    }
-    if (plain) {
-#pragma unroll
-      for (uint32_t i = 0; i < kChunks; i++) {
-        const Chunk chunk = chunk_at(i, lines, range);
-        if (chunk.exists()) {
-          send(stage(Rounded{acc + i * kValues}, chunk), tile, chunk);
-        }
-      }
-      forget_held();
+  TL_INLINE void store(float (&acc)[kAccumulators], const tl_hopper_tile &tile, uint32_t flags,
+                       uint32_t lines, Range range) const {
+    begin_tile();
+    if ((flags & (TL_HOPPER_ROUNDED | TL_GEMM_FUSED)) == TL_HOPPER_ROUNDED && tile.alpha == 1) {
+      block_.plan.swapped ? store_plain<true>(acc, tile, lines, range)
+                          : store_plain<false>(acc, tile, lines, range);
       return;
     }
     // One copy of this code serves every chunk: they move to the front in turn.
     const uint32_t chunks = flags & TL_GEMM_CONCATENATED ? kChunks / 2 : kChunks;
 #pragma unroll 1
-    for (uint32_t i = 0; i < chunks; i++) {
+    for (uint32_t i = 0, turn = 0; i < chunks; i++) {
       const Chunk chunk = chunk_at(i, lines, range);
       if (chunk.exists()) {
         scale(acc, tile.alpha);
@@ -95,7 +68,9 @@ class Epilogue {
           fuse(acc, tile, flags, chunk);
         }
         if (flags & TL_HOPPER_ROUNDED) {
-          send(stage(Rounded{acc}, chunk), tile, chunk);
+          block_.plan.swapped ? store_rounded<true>(acc, tile, chunk, turn)
+                              : store_rounded<false>(acc, tile, chunk, turn);
+          turn++;
         } else {
           store_unrounded(acc, tile, flags, chunk);
         }
@@ -105,32 +80,6 @@ class Epilogue {
         acc[j - kValues] = acc[j];
       }
     }
-    forget_held();
-  }
-
-  TL_INLINE bool holds() const { return kMayHold && held_left_; }
-
-  // Sends the chunk that is staged, and stages the next. After the last, it retires their tile.
-  TL_INLINE void store_held() {
-    const tl_hopper_tile &tile = block_.slot(held_slot_);
-    const uint32_t lines = uniform(m_side_lines(block_, tile));
-    const Range range = {0, uniform(n_side_lines(block_, tile))};
-    const Chunk chunk = chunk_at(kChunks - held_left_, lines, range);
-    if (chunk.exists()) {
-      send(staged_, tile, chunk);
-    }
-    if (--held_left_ == 0) {
-      block_.retire(held_slot_);
-      return;
-    }
-    const Chunk next = chunk_at(kChunks - held_left_, lines, range);
-    if (next.exists()) {
-      staged_ = stage(held_, next);
-    }
-#pragma unroll
-    for (uint32_t i = kValues / 2; i < kHeldWords; i++) {
-      held_[i - kValues / 2] = held_[i];
-    }
   }
 
   TL_INLINE void finish() const { wait_for_box_reads<0>(); }
@@ -138,7 +87,6 @@ class Epilogue {
  private:
   static constexpr uint32_t kValues = kSlice / 2;  // Of a chunk, in each thread.
   static constexpr uint32_t kChunks = kAccumulators / kValues, kChunksEach = kChunks / kSlices;
-  static constexpr uint32_t kHeldWords = (kAccumulators - kValues) / 2;
 
   // Its first line on each side of the tile, and how many it has.
   struct Chunk {
@@ -152,22 +100,6 @@ class Epilogue {
     uint32_t row, column, rows, columns;
   };
 
-  // Values as words of two.
-  struct Rounded {
-    const float *values;
-    TL_INLINE uint32_t operator[](uint32_t i) const {
-      return Input::narrow(values[2 * i], values[2 * i + 1]);
-    }
-  };
-
-  // So that the code before this point can have their registers.
-  TL_INLINE void forget_held() {
-#pragma unroll
-    for (uint32_t &word : held_) {
-      word = 0;
-    }
-  }
-
   TL_INLINE Chunk chunk_at(uint32_t index, uint32_t m_lines, Range range) const {
     const uint32_t m_first = (index / kChunksEach * block_.plan.consumers + consumer_) * kSlice;
     const uint32_t n_first = range.first + index % kChunksEach * kSlice;
@@ -175,16 +107,15 @@ class Epilogue {
             min(static_cast<int>(range.end - n_first), int{kSlice})};
   }
 
-  TL_INLINE Window window_of(Chunk chunk) const {
+  static TL_INLINE Window window_of(Chunk chunk, bool swapped) {
     const uint32_t m_lines = chunk.m_lines, n_lines = chunk.n_lines;
-    return block_.plan.swapped ? Window{chunk.n_first, chunk.m_first, n_lines, m_lines}
-                               : Window{chunk.m_first, chunk.n_first, m_lines, n_lines};
+    return swapped ? Window{chunk.n_first, chunk.m_first, n_lines, m_lines}
+                   : Window{chunk.m_first, chunk.n_first, m_lines, n_lines};
   }
 
   TL_INLINE uint32_t buffer_at(uint32_t index) const {
     const tl_hopper_plan &plan = block_.plan;
-    return block_.stages() + plan.staging_offset +
-           (consumer_ * plan.buffers + index) * plan.buffer_bytes;
+    return block_.stages() + plan.staging_offset + (consumer_ * 2 + index) * plan.buffer_bytes;
   }
 
   static TL_INLINE uint32_t thread() { return threadIdx.x % 128; }
@@ -289,75 +220,111 @@ class Epilogue {
     }
   }
 
-  // The buffers take turns, and each turn is one group of stores. The barrier of the turn after
-  // covers the threads that read a buffer themselves.
-  TL_INLINE uint32_t next_buffer() {
-    const uint32_t buffers = block_.plan.buffers;
-    if (block_.plan.maps_c && turns_ >= buffers) {
-      if (leads_) {
-        buffers == 2   ? wait_for_box_reads<1>()
-        : buffers == 3 ? wait_for_box_reads<2>()
-                       : wait_for_box_reads<3>();
-      }
+  // Frees both buffers, which the tile before may have used.
+  TL_INLINE void begin_tile() const {
+    if (!block_.plan.one_tile) {
+      wait_for_box_reads<0>();
       sync_warpgroup(consumer_);
     }
-    const uint32_t buffer = buffer_at(next_);
-    next_ = next_ + 1 == buffers ? 0 : next_ + 1;
-    turns_++;
-    return buffer;
   }
 
-  template <bool kSwapped, class Words>
-  TL_INLINE void stage_as(const Words &all, uint32_t buffer, int n_lines) const {
+  // A tile's chunks use the two buffers in turn, and each turn is one group of stores. This rounds
+  // one, and stages it once its buffer is free.
+  template <bool kSwapped>
+  TL_INLINE uint32_t stage(const float *values, uint32_t turn, int n_lines) const {
+    const uint32_t buffer = turn % 2 ? buffer_at(1) : buffer_at(0);
+    if (turn >= 2) {
+      wait_for_box_reads<1>();
+      sync_warpgroup(consumer_);
+    }
 #pragma unroll
     for (int part = 0; part < 4; part++) {
       if (part > 0 && kSwapped && part * 16 >= n_lines) {
         break;
       }
-      const uint32_t words[] = {all[4 * part], all[4 * part + 1], all[4 * part + 2],
-                                all[4 * part + 3]};
+      uint32_t words[4];
+#pragma unroll
+      for (uint32_t i = 0; i < 4; i++) {
+        words[i] = Input::narrow(values[part * 8 + i * 2], values[part * 8 + i * 2 + 1]);
+      }
       store_matrices(buffer + (kSwapped ? own_row_ + part * 16 * kLine : own_row_ ^ part * 32),
                      words, kSwapped);
     }
-  }
-
-  // Puts a chunk of 16-bit results in the next buffer, and gives that.
-  template <class Words>
-  TL_INLINE uint32_t stage(const Words &words, Chunk chunk) {
-    const uint32_t buffer = next_buffer();
-    block_.plan.swapped ? stage_as<true>(words, buffer, chunk.n_lines)
-                        : stage_as<false>(words, buffer, chunk.n_lines);
     return buffer;
   }
 
-  // From its buffer to C. TMA stores the whole chunks.
-  TL_INLINE void send(uint32_t buffer, const tl_hopper_tile &tile, Chunk chunk) const {
-    const Window window = window_of(chunk);
-    if (block_.plan.maps_c && window.rows == kSlice && window.columns == kSlice) {
-      fence_async_proxy();
-      sync_warpgroup(consumer_);
-      if (leads_ && elected()) {
-        store_box(buffer, {block_.map(tile.maps, TL_HOPPER_MAP_C), tile.column + window.column,
-                           tile.a.first + window.row, tile.c_entry});
-      }
-    } else {
-      const uint32_t row = thread() / 8, piece = thread() % 8;
-      const uint32_t from = buffer + row * kLine + (piece ^ row % 8) * 16;
-      const uint64_t pitch = tile.c_pitch;
-      const uint64_t to = tile.c + (window.row + row) * pitch + (window.column + piece * 8) * 2;
-      sync_warpgroup(consumer_);
+  TL_INLINE bool is_whole(Chunk chunk) const {
+    return block_.plan.maps_c && chunk.m_lines == kSlice && chunk.n_lines == kSlice;
+  }
+
+  TL_INLINE Box corner_of(const tl_hopper_tile &tile) const {
+    return {block_.map(tile.maps, TL_HOPPER_MAP_C), tile.column, tile.a.first, tile.c_entry};
+  }
+
+  template <bool kSwapped>
+  TL_INLINE void store_whole(const float *values, Box corner, Chunk chunk, uint32_t turn) const {
+    const uint32_t buffer = stage<kSwapped>(values, turn, kSlice);
+    corner.x += kSwapped ? chunk.m_first : chunk.n_first;
+    corner.y += kSwapped ? chunk.n_first : chunk.m_first;
+    fence_async_proxy();
+    sync_warpgroup(consumer_);
+    if (leads_ && elected()) {
+      store_box(buffer, corner);
+    }
+    commit_box_stores();
+  }
+
+  // TMA would store a whole box, so the threads do this themselves.
+  template <bool kSwapped>
+  TL_INLINE void store_part(const float *values, const tl_hopper_tile &tile, Chunk chunk,
+                            uint32_t turn) const {
+    const Window window = window_of(chunk, kSwapped);
+    const uint32_t row = thread() / 8, piece = thread() % 8;
+    const uint64_t pitch = tile.c_pitch;
+    const uint64_t to = tile.c + (window.row + row) * pitch + (window.column + piece * 8) * 2;
+    const uint32_t from =
+        stage<kSwapped>(values, turn, chunk.n_lines) + row * kLine + (piece ^ row % 8) * 16;
+    sync_warpgroup(consumer_);
+    const uint32_t rows = piece * 8 < window.columns ? window.rows : 0;
+    uint4 pieces[kSlice / 16];
 #pragma unroll
-      for (uint32_t more = 0; more < kSlice; more += 16) {
-        if (more == 16 && window.rows <= 16) {
-          break;
-        }
-        if (row + more < window.rows && piece * 8 < window.columns) {
-          store_global(to + more * pitch, shared_at<uint4>(from + more * kLine));
-        }
-      }
+    for (uint32_t i = 0; i < kSlice / 16; i++) {
+      pieces[i] = shared_at<uint4>(from + (16 * i < window.rows ? 16 * i * kLine : 0));
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < kSlice / 16; i++) {
+      store_global_if(row + 16 * i < rows, to + i * (16 * pitch), pieces[i]);
     }
     __syncwarp();
     commit_box_stores();
+  }
+
+  template <bool kSwapped>
+  TL_INLINE void store_rounded(const float *values, const tl_hopper_tile &tile, Chunk chunk,
+                               uint32_t turn) const {
+    is_whole(chunk) ? store_whole<kSwapped>(values, corner_of(tile), chunk, turn)
+                    : store_part<kSwapped>(values, tile, chunk, turn);
+  }
+
+  // With no arithmetic. The tensor cores idle meanwhile, and a branch takes as long as a dozen
+  // conversions, so each chunk has code of its own.
+  template <bool kSwapped>
+  TL_INLINE void store_plain(const float (&acc)[kAccumulators], const tl_hopper_tile &tile,
+                             uint32_t lines, Range range) const {
+    const Box corner = corner_of(tile);
+    uint32_t turn = 0;
+#pragma unroll
+    for (uint32_t i = 0; i < kChunks; i++) {
+      const Chunk chunk = chunk_at(i, lines, range);
+      turn = kSlices == 1 ? i : turn;
+      if (__builtin_expect(is_whole(chunk), true)) {
+        store_whole<kSwapped>(acc + i * kValues, corner, chunk, turn++);
+      } else if (chunk.exists()) {
+        store_part<kSwapped>(acc + i * kValues, tile, chunk, turn++);
+      } else if (kSlices == 1) {
+        break;
+      }
+    }
   }
 
   // Where an f32 value of a chunk lies in the staging. The swizzle spreads the writes over the
@@ -371,8 +338,6 @@ class Epilogue {
                                  Chunk chunk) const {
     const bool swapped = block_.plan.swapped;
     const uint32_t shift = flags & TL_GEMM_INTERLEAVED ? 1 : 0, base = buffer_at(0);
-    wait_for_box_reads<0>();
-    sync_warpgroup(consumer_);
 #pragma unroll
     for (uint32_t i = 0; i < 4; i++) {
       const uint32_t m_line = own_m_line() + i / 2 * 8, n_line = thread() % 4 * 2 + i % 2;
@@ -387,7 +352,7 @@ class Epilogue {
       }
     }
     sync_warpgroup(consumer_);
-    const Window window = window_of(chunk);
+    const Window window = window_of(chunk, swapped);
     const uint32_t left = window.column >> shift, column = thread() % 16 * 4;
     tl_gemm_tile part = {};
     part.c = tile.c + window.row * tile.c_pitch + left * (flags & TL_GEMM_F32_OUTPUT ? 4 : 2);
@@ -405,13 +370,9 @@ class Epilogue {
   }
 
   const Block &block_;
-  uint32_t consumer_, next_ = 0, turns_ = 0;
+  uint32_t consumer_;
   uint32_t own_row_;  // The row of 16 bytes that this lane gives to stmatrix, in a buffer.
   bool leads_;        // This warp has the thread that stores through TMA.
-
-  // Of a tile that is held: the buffer of the chunk that is staged, and the chunks after it.
-  uint32_t staged_ = 0, held_[kHeldWords] = {};
-  uint32_t held_slot_ = 0, held_left_ = 0;
 };
 
 }  // namespace hopper

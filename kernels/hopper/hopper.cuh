@@ -16,18 +16,14 @@
 
 namespace hopper {
 
-// A consumer that holds results stores a chunk after every so many k-tiles. The two take turns, so
-// that one keeps the tensor cores busy.
-constexpr uint32_t kStorePeriod = 2;
-
 template <class Loop, class Input, int kAccumulators, int kSlices>
 TL_INLINE void consume(const Block &block, uint32_t consumer) {
-  // Only these entries have registers to spare.
-  constexpr bool kRoomy = kAccumulators == TL_HOPPER_LARGE_ACCUMULATORS && !Loop::kPacked;
   Stages stages(block);
   Loop mainloop(block, stages, consumer);
-  Epilogue<Input, kAccumulators, kSlices, kRoomy> epilogue(block, consumer);
+  Epilogue<Input, kAccumulators, kSlices> epilogue(block, consumer);
   const uint32_t own_split = block.rank().split;
+  // A tile's first wgmma replaces the sums. Zeros take time, but free the unused ones' registers.
+  constexpr bool kKeepsSums = kAccumulators == TL_HOPPER_LARGE_ACCUMULATORS && !Loop::kPacked;
   float acc[kAccumulators] = {};
   wait_for_operands(block.header.common);
 #pragma unroll 1
@@ -35,42 +31,26 @@ TL_INLINE void consume(const Block &block, uint32_t consumer) {
     wait_for_phase(block.located(at.index), at.lap);
     const tl_hopper_tile &tile = block.slot(at.index);
     const uint32_t flags = uniform(tile.flags), k_tiles = uniform(tile.k_tiles);
-    const bool ends = flags & TL_HOPPER_END;
-    if (!kRoomy && ends) {
+    if (flags & TL_HOPPER_END) {
       break;
     }
-    Range range = {0, uniform(n_side_lines(block, tile))};
+    Range range = {0, uniform(block.plan.swapped ? tile.m : tile.n)};
     const uint32_t m_lines = uniform(m_side_lines(block, tile));
-    const bool has_lines = !ends && consumer * kSlice < m_lines;
-    // A tile's first wgmma replaces the sums. Zeros take time, but free the unused ones' registers.
-    if (!kRoomy) {
+    const bool has_lines = consumer * kSlice < m_lines;
+    if (!kKeepsSums) {
 #pragma unroll
       for (float &sum : acc) {
         sum = 0;
       }
-    } else if (!k_tiles) {
-      zero_sums<0, kAccumulators, 1>(acc);
     }
-    if (has_lines) {
+    if (has_lines && k_tiles) {
       prefetch_epilogue(block, tile, flags);
-    } else if (!ends) {
+      mainloop.multiply(acc, tile, flags, range.end, k_tiles);
+    } else {
       stages.skip(k_tiles);
-    }
-    uint32_t left = has_lines ? k_tiles : 0, turn = 1 + consumer;
-#pragma unroll 1
-    do {
-      const uint32_t count = epilogue.holds() ? min(left, turn) : left;
-      if (count) {
-        mainloop.multiply(acc, tile, flags, range.end, count, left != k_tiles);
+      if (kKeepsSums) {
+        zero_sums<0, kAccumulators, 1>(acc);
       }
-      left -= count;
-      turn = kStorePeriod;
-      if (epilogue.holds()) {
-        epilogue.store_held();
-      }
-    } while (kRoomy && (left || epilogue.holds()));
-    if (ends) {
-      break;
     }
     if (block.plan.drains) {
       drain_stages(block, own_split);
@@ -79,14 +59,12 @@ TL_INLINE void consume(const Block &block, uint32_t consumer) {
       if (block.plan.splits > 1) {
         range = add_splits<kAccumulators, kSlices>(acc, block, consumer, own_split, range.end);
       }
-      epilogue.store(acc, at.index, flags, m_lines, range);
+      epilogue.store(acc, tile, flags, m_lines, range);
     }
     if (block.plan.one_tile) {
       break;
     }
-    if (!epilogue.holds()) {
-      block.retire(at.index);
-    }
+    block.retire(at.index);
   }
   epilogue.finish();
   outlast_joined_grid(block.header.common);
@@ -124,16 +102,18 @@ TL_INLINE void run(const tl_hopper_parameter &parameter) {
     return;
   }
   shrink_registers<kSmall ? 48 : 56>();
+  const auto *problem =
+      reinterpret_cast<const tl_hopper_problem *>(parameter.bytes + tl_hopper_problem_offset(0));
   if (warp == 8 && block.header.common.table) {
     schedule<true>(block, global_at<const char>(block.header.common.table));
   } else if (warp == 8) {
     schedule<false>(block, parameter.bytes);
   } else if (warp == 9) {
-    Producer<kPacked ? kPackedB : kB>(block).run();
+    Producer<kPacked ? kPackedB : kB>(block).run(problem);
   } else if (block.extras().rows) {
     gather_rows<kMaxRows>(block);
   } else if (warp == 10) {
-    Producer<kA>(block).run();
+    Producer<kA>(block).run(problem);
   } else if (kPacked && block.extras().a_scales_row_step) {
     gather_scales(block);
   } else {

@@ -200,6 +200,12 @@ static tl_status add_plan(const tl_hopper_card *card, const tl_gemm_set *set,
   plan->max_rows = rows;
   plan->tiles = tiles;
   const uint32_t grid = one_tile ? tiles * blocks : resident;
+  const uint32_t height = tl_gemm_at_most(tl_gemm_ceil_div(first->m, team_m), plan->swizzle_height);
+  if (set->count == 1 && !first->groups &&
+      grid <= (uint64_t)height * tl_gemm_ceil_div(first->n, team_n) * blocks) {
+    plan->first_height = height;
+    plan->height_factor = tl_ceil_div(UINT64_C(1) << TL_HOPPER_TEAM_SHIFT, height);
+  }
   launch->grid[0] = tl_gemm_at_least(launch->grid[0], tl_gemm_round_up(grid, choice->cluster));
   launch->shared_bytes =
       tl_gemm_at_least(launch->shared_bytes, tl_hopper_shared_bytes(plan, shape.slices));

@@ -12,13 +12,13 @@ class Stages {
  public:
   TL_INLINE explicit Stages(const Block &block) : block_(block) {
     const uint32_t lane = threadIdx.x % 32;
-    empty_ = (block.a_blocks() | block.b_blocks()) >> lane & 1 ? in_block(lane, block.empty()) : 0;
+    empty_ = lane < block.sharers() ? in_block(block.first_sharer() + lane, block.empty()) : 0;
   }
 
   // Waits for the next stage, and gives its address.
   TL_INLINE uint32_t open() const {
     wait_for_phase(ring_.full(), ring_.lap);
-    if (block_.extras().rows) {
+    if (__builtin_expect(block_.extras().rows != 0, false)) {
       fence_async_proxy();
     }
     return ring_.memory;
@@ -30,7 +30,8 @@ class Stages {
     ring_.advance(block_.plan);
   }
 
-  // A stage is empty once the consumers of every block that loads into it have left it.
+  // A stage is empty once the consumers of the whole team have left it. Were it only those of the
+  // blocks that load into it, one that has no box to load could be lapped.
   TL_INLINE void release() {
     if (closed_) {
       arrive_in_cluster(closed_);
@@ -66,19 +67,20 @@ class Mainloop {
       : plan_(block.plan), stages_(stages), consumer_(consumer) {}
 
   // Leaves a product of at least `lines` lines of the N side at the start of each slice's
-  // accumulators: that of the next `k_tiles`, which are not 0. Unless it `adds`, it replaces them.
+  // accumulators. The tile has k-tiles.
   TL_INLINE void multiply(float (&acc)[kAccumulators], const tl_hopper_tile &, uint32_t flags,
-                          uint32_t lines, uint32_t k_tiles, bool adds) {
+                          uint32_t lines, uint32_t k_tiles) {
+    lines = max(lines, uint32_t{plan_.least_width});
     const bool a = tl_hopper_a_is_mn_major(flags), b = tl_hopper_b_is_mn_major(flags);
     const bool m_side = plan_.swapped ? b : a, n_side = plan_.swapped ? a : b;
     if (!a && !b) {
-      choose_width<false, false>(acc, lines, k_tiles, adds);
+      choose_width<false, false>(acc, lines, k_tiles);
     } else if (!n_side) {
-      choose_width<true, false>(acc, lines, k_tiles, adds);
+      choose_width<true, false>(acc, lines, k_tiles);
     } else if (!m_side) {
-      choose_width<false, true>(acc, lines, k_tiles, adds);
+      choose_width<false, true>(acc, lines, k_tiles);
     } else {
-      choose_width<true, true>(acc, lines, k_tiles, adds);
+      choose_width<true, true>(acc, lines, k_tiles);
     }
   }
 
@@ -94,25 +96,24 @@ class Mainloop {
   };
 
   template <bool kMMnMajor, bool kNMnMajor>
-  TL_INLINE void choose_width(float (&acc)[kAccumulators], uint32_t lines, uint32_t k_tiles,
-                              bool adds) {
+  TL_INLINE void choose_width(float (&acc)[kAccumulators], uint32_t lines, uint32_t k_tiles) {
     constexpr bool kAny = kMMnMajor || kNMnMajor;
     with_width<Has<kAny>>(tl_hopper_width(lines, kAny, false), [&](auto width) {
-      run<decltype(width)::value, kMMnMajor, kNMnMajor>(acc, k_tiles, adds);
+      run<decltype(width)::value, kMMnMajor, kNMnMajor>(acc, k_tiles);
     });
   }
 
-  // Only a plan of the eager widths has more than one k-tile in a stage.
   template <int kWidth, bool kMMnMajor, bool kNMnMajor>
-  TL_INLINE void run(float (&acc)[kAccumulators], uint32_t left, uint32_t adds) {
+  TL_INLINE void run(float (&acc)[kAccumulators], uint32_t left) {
     constexpr bool kEager = kWidth <= TL_HOPPER_EAGER_WIDTH;
     const uint32_t m_offset = descriptor_at<kMMnMajor>(consumer_ * kSlice * kLine);
     const uint32_t n_offset = descriptor_at<kNMnMajor>(plan_.n_offset);
     const uint32_t second_slice = plan_.consumers * (kSlice * kLine / 16), step = plan_.m_step / 16;
+    uint32_t adds = 0;
     pin_slices<kWidth, kSlices>(acc);
 #pragma unroll 1
     do {
-      uint32_t count = kEager ? min(left, uint32_t{plan_.depth}) : 1;
+      uint32_t count = kWidth <= TL_HOPPER_DEEP_WIDTH ? min(left, uint32_t{plan_.depth}) : 1;
       left -= count;
       uint32_t at = descriptor_address(stages_.open());
 #pragma unroll 1
@@ -128,17 +129,17 @@ class Mainloop {
           }
         }
         wgmma_commit();
+        if constexpr (!kEager) {
+          wgmma_wait<1>();
+          stages_.release();
+        }
         adds = 1;
         at += step;
       } while (--count);
+      stages_.close();
       if constexpr (kEager) {
-        stages_.close();
         wgmma_wait<0>();
         stages_.release();
-      } else {
-        wgmma_wait<1>();
-        stages_.release();
-        stages_.close();
       }
     } while (left);
     wgmma_wait<0>();

@@ -19,9 +19,9 @@ class PackedMainloop {
         stages_(stages),
         consumer_(consumer) {}
 
-  // As in Mainloop, but it never adds.
+  // As in Mainloop.
   TL_INLINE void multiply(float (&acc)[kAccumulators], const tl_hopper_tile &tile, uint32_t flags,
-                          uint32_t lines, uint32_t k_tiles, bool) {
+                          uint32_t lines, uint32_t k_tiles) {
     const Work work = {tile, flags, tl_hopper_width(lines, false, true), k_tiles};
     // These are asked for now, and used at the end.
     float2 column_scales[kSlices];

@@ -40,11 +40,10 @@ class Producer {
     sharers_ = kIsB ? plan_.team_m : plan_.team_n;
     part_ = kIsB ? rank.m : rank.n;
     blocks_ = sharers_ == 1 ? 0 : kIsB ? block.b_blocks() : block.a_blocks();
-    policy_ = cache_policy(kIsB && plan_.read_once);
   }
 
-  // The whole warp calls it.
-  TL_INLINE void run() {
+  // The whole warp calls it. `problem` is the first in the parameter.
+  TL_INLINE void run(const tl_hopper_problem *problem) {
     if (block_.header.common.count == 1 && !block_.header.common.table && elected()) {
       if (kOperand != kPackedB) {
         prefetch_map(block_.map(block_.first_set, kIsB));
@@ -53,32 +52,37 @@ class Producer {
         prefetch_map(block_.map(block_.first_set, TL_HOPPER_MAP_C));
       }
     }
+    // The scheduler warp takes a microsecond to find the first tile.
+    const bool knows_first = plan_.first_height;
+    if (knows_first) {
+      take(tl_hopper_locate_first(&plan_, problem, tl_hopper_teams(&plan_, blockIdx.x),
+                                  block_.rank()));
+    }
     __syncwarp();
     block_.join(block_.sharers() > 1);
     if (elected()) {
-      produce();
+      if (knows_first) {
+        leave_slot();
+      }
+      produce(knows_first || next_tile());
     }
   }
 
  private:
   static constexpr bool kIsB = kOperand != kA;
 
-  TL_INLINE void produce() {
-    bool any = next_tile();
+  TL_INLINE void produce(bool any) {
     if constexpr (kIsB) {
       start_on_b(any);
-    } else {
-      wait_for_operands(block_.header.common);
-      release_next_launch(block_);
+    } else if (!any) {
+      start_on_a();
     }
 #pragma unroll 1
     for (; any; any = next_tile()) {
-      if constexpr (kOperand == kPackedB) {
-        load_cells();
-      } else if (load_.boxes.count > sharers_) {
-        blocks_ ? load_boxes<true, false>() : load_boxes<false, false>();
+      if (kIsB && plan_.read_once) {
+        blocks_ ? load<true, kIsB>() : load<false, kIsB>();
       } else {
-        blocks_ ? load_boxes<true, true>() : load_boxes<false, true>();
+        blocks_ ? load<true, false>() : load<false, false>();
       }
     }
     if constexpr (kIsB) {
@@ -88,9 +92,18 @@ class Producer {
     }
   }
 
-  TL_INLINE bool next_tile() {
-    wait_for_phase(block_.located(slot_.index), slot_.lap);
-    const tl_hopper_tile &tile = block_.slot(slot_.index);
+  template <bool kMulticast, bool kReadOnce>
+  TL_INLINE void load() {
+    if constexpr (kOperand == kPackedB) {
+      load_cells<kMulticast, kReadOnce>();
+    } else if (load_.boxes.count > sharers_) {
+      load_boxes<kMulticast, kReadOnce, false>();
+    } else {
+      load_boxes<kMulticast, kReadOnce, true>();
+    }
+  }
+
+  TL_INLINE void take(const tl_hopper_tile &tile) {
     const uint32_t flags = tile.flags;
     load_ = kIsB ? tile.b : tile.a;
     map_ = block_.map(tile.maps, kIsB);
@@ -98,9 +111,20 @@ class Producer {
     up_distance_ = kIsB && flags & TL_GEMM_CONCATENATED ? tile.up_distance : 0;
     k_first_ = tile.k_first;
     k_tiles_ = tile.k_tiles;
+  }
+
+  TL_INLINE void leave_slot() {
     arrive(block_.retired(slot_.index));
     slot_.advance(kSlots);
-    return !(flags & TL_HOPPER_END);
+  }
+
+  TL_INLINE bool next_tile() {
+    wait_for_phase(block_.located(slot_.index), slot_.lap);
+    const tl_hopper_tile &tile = block_.slot(slot_.index);
+    const bool ends = tile.flags & TL_HOPPER_END;
+    take(tile);
+    leave_slot();
+    return !ends;
   }
 
   TL_INLINE Box box_at(uint32_t box, uint32_t k) const {
@@ -131,9 +155,9 @@ class Producer {
       for (uint32_t box = part_; box < load_.boxes.count; box += sharers_) {
         if constexpr (kOperand == kPackedB) {
           const uint32_t first = cell_at(k_first_);
-          prefetch_bytes(slice_at(box) + first, cell_at(k_first_ + k_tiles) - first, policy_);
+          prefetch_bytes(slice_at(box) + first, cell_at(k_first_ + k_tiles) - first);
         } else {
-          prefetch_box(box_at(box, (k_first_ + i) * TL_HOPPER_K), policy_);
+          prefetch_box(box_at(box, (k_first_ + i) * TL_HOPPER_K));
         }
       }
     }
@@ -154,9 +178,15 @@ class Producer {
     }
   }
 
+  TL_INLINE void start_on_a() {
+    wait_for_operands(block_.header.common);
+    release_next_launch(block_);
+    started_ = true;
+  }
+
   // This loop sets the pace of small tiles, so its usual form, at most one box for each block, is
   // apart.
-  template <bool kMulticast, bool kOneBox>
+  template <bool kMulticast, bool kReadOnce, bool kOneBox>
   TL_INLINE void load_boxes() {
     const bool on_m_side = kIsB == plan_.swapped;
     const uint32_t k_step = kIsB ? TL_HOPPER_K : tl_hopper_k_tile(block_.extras().packed.format);
@@ -166,6 +196,10 @@ class Producer {
     const uint32_t x_step = mn_major_ ? 0 : k_step, y_step = k_step - x_step;
     uint32_t k = k_first_ * k_step;
     Box own = box_at(part_, k);
+    // As late as can be, since the first load follows at once.
+    if (!kIsB && !started_) {
+      start_on_a();
+    }
 #pragma unroll 1
     for (uint32_t left = k_tiles_; left > 0; ring_.advance(plan_), issued_++) {
       uint32_t count = min(left, uint32_t{plan_.depth}), shared = ring_.memory + offset;
@@ -176,15 +210,15 @@ class Producer {
       do {
         if constexpr (kOneBox) {
           if (!kMulticast || part_ < load_.boxes.count) {
-            load_box<kMulticast>(shared, own, ring_.full(), blocks_, policy_);
+            load_box<kMulticast, kReadOnce>(shared, own, ring_.full(), blocks_);
           }
           own.x += x_step;
           own.y += y_step;
         } else {
 #pragma unroll 1
           for (uint32_t box = part_; box < load_.boxes.count; box += kMulticast ? sharers_ : 1) {
-            load_box<kMulticast>(shared + (box - part_) * box_bytes, box_at(box, k), ring_.full(),
-                                 blocks_, policy_);
+            load_box<kMulticast, kReadOnce>(shared + (box - part_) * box_bytes, box_at(box, k),
+                                            ring_.full(), blocks_);
           }
           k += k_step;
         }
@@ -193,6 +227,7 @@ class Producer {
     }
   }
 
+  template <bool kMulticast, bool kReadOnce>
   TL_INLINE void load_cells() {
     uint64_t slices[4];
 #pragma unroll
@@ -210,8 +245,8 @@ class Producer {
 #pragma unroll
       for (uint32_t box = 0; box < 4; box++) {
         if (box < load_.boxes.count && (box & (sharers_ - 1)) == part_) {
-          load_bytes(shared + box * plan_.slice_bytes, slices[box] + at, bytes, ring_.full(),
-                     blocks_, policy_);
+          load_bytes<kMulticast, kReadOnce>(shared + box * plan_.slice_bytes, slices[box] + at,
+                                            bytes, ring_.full(), blocks_);
         }
       }
     }
@@ -235,10 +270,10 @@ class Producer {
   const tl_hopper_plan &plan_;
   uint32_t sharers_, part_;
   uint16_t blocks_;
-  uint64_t policy_;
   Cursor slot_;
   Ring ring_;
   uint32_t issued_ = 0;  // Stages.
+  bool started_ = false;
 
   // Of the present tile.
   tl_hopper_load load_;

@@ -44,6 +44,15 @@ TL_INLINE void store_relaxed(uint32_t *word, uint32_t value) {
   asm volatile("st.relaxed.gpu.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
 }
 
+// With no branch, which the compiler would put around an ordinary store and its address.
+TL_INLINE void store_global_if(bool stores, uint64_t address, uint4 value) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v4.u32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+          uint32_t{stores}),
+      "l"(address), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+      : "memory");
+}
+
 // ---- Barriers ----
 
 TL_INLINE void init_barrier(uint32_t barrier, uint32_t arrivals) {
@@ -139,12 +148,12 @@ TL_INLINE void prefetch_map(uint64_t map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
-// Data that is read once is the first to leave L2.
-TL_INLINE uint64_t cache_policy(bool read_once) {
-  uint64_t first, normal;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
-  return read_once ? first : normal;
+// Data that is read once is the first to leave L2. Other loads have no policy, not even the normal
+// one: with a policy, those of the same bytes by neighbouring multiprocessors are far slower.
+TL_INLINE uint64_t read_once_policy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
 }
 
 struct Box {
@@ -153,55 +162,57 @@ struct Box {
 };
 
 // With multicast, the box and its count of bytes reach each block in the mask of ranks `blocks`.
-template <bool kMulticast>
-TL_INLINE void load_box(uint32_t shared, Box box, uint32_t barrier, uint16_t blocks,
-                        uint64_t policy) {
-  if constexpr (kMulticast) {
-    asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(shared),
-        "l"(box.map), "r"(box.x), "r"(box.y), "r"(box.z), "r"(barrier), "h"(blocks), "l"(policy)
-        : "memory");
+template <bool kMulticast, bool kReadOnce>
+TL_INLINE void load_box(uint32_t shared, Box box, uint32_t barrier, uint16_t blocks) {
+#define TL_LOAD(qualifiers, more)                                                              \
+  asm volatile(                                                                                \
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" qualifiers \
+      " [%0], [%1, {%2, %3, %4}], [%5]" more ";" ::"r"(shared),                                \
+      "l"(box.map), "r"(box.x), "r"(box.y), "r"(box.z), "r"(barrier), "h"(blocks),             \
+      "l"(read_once_policy())                                                                  \
+      : "memory")
+  if constexpr (kMulticast && kReadOnce) {
+    TL_LOAD(".multicast::cluster.L2::cache_hint", ", %6, %7");
+  } else if constexpr (kMulticast) {
+    TL_LOAD(".multicast::cluster", ", %6");
+  } else if constexpr (kReadOnce) {
+    TL_LOAD(".L2::cache_hint", ", %7");
   } else {
-    asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared),
-        "l"(box.map), "r"(box.x), "r"(box.y), "r"(box.z), "r"(barrier), "l"(policy)
-        : "memory");
+    TL_LOAD("", "");
   }
+#undef TL_LOAD
 }
 
-// The same for a run of bytes, with multicast unless `blocks` is 0.
+// The same for a run of bytes.
+template <bool kMulticast, bool kReadOnce>
 TL_INLINE void load_bytes(uint32_t shared, uint64_t source, uint32_t bytes, uint32_t barrier,
-                          uint16_t blocks, uint64_t policy) {
-  if (blocks) {
-    asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-        ".L2::cache_hint [%0], [%1], %2, [%3], %4, %5;" ::"r"(shared),
-        "l"(source), "r"(bytes), "r"(barrier), "h"(blocks), "l"(policy)
-        : "memory");
+                          uint16_t blocks) {
+#define TL_LOAD(qualifiers, more)                                                             \
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes" qualifiers \
+               " [%0], [%1], %2, [%3]" more ";" ::"r"(shared),                                \
+               "l"(source), "r"(bytes), "r"(barrier), "h"(blocks), "l"(read_once_policy())    \
+               : "memory")
+  if constexpr (kMulticast && kReadOnce) {
+    TL_LOAD(".multicast::cluster.L2::cache_hint", ", %4, %5");
+  } else if constexpr (kMulticast) {
+    TL_LOAD(".multicast::cluster", ", %4");
+  } else if constexpr (kReadOnce) {
+    TL_LOAD(".L2::cache_hint", ", %5");
   } else {
-    asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(shared),
-        "l"(source), "r"(bytes), "r"(barrier), "l"(policy)
-        : "memory");
+    TL_LOAD("", "");
   }
+#undef TL_LOAD
 }
 
-TL_INLINE void prefetch_bytes(uint64_t source, uint32_t bytes, uint64_t policy) {
-  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(source),
-               "r"(bytes), "l"(policy)
-               : "memory");
+TL_INLINE void prefetch_bytes(uint64_t source, uint32_t bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
 }
 
 // L2 is coherent, so this is safe even while another kernel writes the box.
-TL_INLINE void prefetch_box(Box box, uint64_t policy) {
-  asm volatile(
-      "cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;" ::"l"(
-          box.map),
-      "r"(box.x), "r"(box.y), "r"(box.z), "l"(policy)
-      : "memory");
+TL_INLINE void prefetch_box(Box box) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(box.map),
+               "r"(box.x), "r"(box.y), "r"(box.z)
+               : "memory");
 }
 
 TL_INLINE void store_box(uint32_t shared, Box box) {

@@ -14,9 +14,11 @@ TL_INLINE void schedule(const Block &block, const char *sets) {
   const tl_hopper_plan &plan = block.plan;
   const tl_hopper_rank rank = block.rank();
   tl_tile_walk walk = {opaque_pointer<const int32_t>(header.extras.offsets), header.extras.groups};
-  bool joined = walk.offsets;
+  bool joined = walk.offsets || plan.first_height;
   if (joined) {
     block.join(false);
+  }
+  if (walk.offsets) {
     wait_for_offsets(header.common);
   }
   uint32_t ready = kUploaded || header.common.count > 1 ? ~0U : block.first_set;

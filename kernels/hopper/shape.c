@@ -9,10 +9,10 @@ enum {
   LINE = TL_HOPPER_LINE_BYTES,
   SLICE = TL_HOPPER_SLICE,
   FEWEST_K_TILES = 3,
-  MOST_BUFFERS = 4,
   SWIZZLE_BYTES = 1024,
   RESERVE_SHARE = 8,  // The epilogue keeps memory of its own if that takes at most such a share.
   FEWEST_STAGES = 4,  // Stages are made shallower until there are so many.
+  FEWEST_LAZY_STAGES = 5,  // Beyond the eager widths, a consumer holds two.
   MOST_DEPTH = 8,
   RESERVED_SHARED_BYTES = 1024,  // What the driver keeps for each block.
 };
@@ -179,17 +179,20 @@ static bool lay_out_memory(const tl_hopper_card *card, const tl_hopper_work *wor
     return false;
   }
   const uint32_t units = (room - beyond) / plan->stage_bytes;
+  const bool is_narrow = shape.width <= TL_HOPPER_DEEP_WIDTH &&
+                         shape.m_lines + shape.width <= card->tuning->rules.deep_lines;
   if (work->format || shape.width <= TL_HOPPER_EAGER_WIDTH) {
     const uint32_t wanted = tl_gemm_at_least(card->tuning->rules.stage_bytes / plan->stage_bytes,
                                              units / TL_HOPPER_MAX_STAGES);
     lay_out_stage(work, shape,
                   (uint32_t)tl_max(tl_min(wanted, tl_min(units / FEWEST_STAGES, MOST_DEPTH)), 1),
                   plan);
+  } else if (is_narrow && units >= 2 * FEWEST_LAZY_STAGES) {
+    lay_out_stage(work, shape, 2, plan);
   }
   plan->stages = (uint8_t)tl_min((room - beyond) / plan->stage_bytes, TL_HOPPER_MAX_STAGES);
   plan->inbox_offset = plan->drains ? 0 : plan->stages * plan->stage_bytes;
   plan->staging_offset = plan->inbox_offset + inbox;
-  plan->buffers = (uint8_t)tl_min((room - plan->staging_offset) / buffers, MOST_BUFFERS);
   return plan->stages > 1 && plan->stages * plan->depth >= FEWEST_K_TILES;
 }
 
@@ -203,9 +206,8 @@ uint32_t tl_hopper_ring_size(const tl_hopper_card *card, const tl_hopper_work *w
 
 uint32_t tl_hopper_shared_bytes(const tl_hopper_plan *plan, uint32_t slices) {
   return TL_HOPPER_CONTROL_BYTES +
-         tl_gemm_at_least(
-             plan->stages * plan->stage_bytes + overhang(plan, slices),
-             plan->staging_offset + plan->consumers * plan->buffers * plan->buffer_bytes);
+         tl_gemm_at_least(plan->stages * plan->stage_bytes + overhang(plan, slices),
+                          plan->staging_offset + plan->consumers * 2 * plan->buffer_bytes);
 }
 
 // ---- The plan ----
@@ -229,8 +231,7 @@ tl_hopper_plan tl_hopper_lay_out(const tl_hopper_card *card, const tl_hopper_wor
   plan.b_blocks = (uint8_t)((1U << shape.team_m) - 1);
   plan.a_blocks = (uint8_t)(((1U << shape.team_m * shape.team_n) - 1) / plan.b_blocks);
   plan.swapped = shape.swapped;
-  plan.holds = !one_tile && shape.consumers == 2 && plan.depth == 1 &&
-               shape.width * shape.slices >= rules->held_width;
+  plan.least_width = shape.width > TL_HOPPER_EAGER_WIDTH ? TL_HOPPER_EAGER_WIDTH + 8 : 0;
   plan.maps_c = shape.m_lines >= SLICE && 8 * owned_units(shape) >= SLICE;
   plan.read_once = work->max_m <= tl_gemm_at_most(rules->read_once_rows, plan.tile_m * plan.team_m);
   if (shape.small && !shape.doubled) {

@@ -36,6 +36,7 @@ enum {
   TL_HOPPER_SLICE = 64,        // Also the elements in the 128 bytes that the swizzle spans.
   TL_HOPPER_LINE_BYTES = 128,  // In a k-tile.
   TL_HOPPER_EAGER_WIDTH = 32,  // Up to here, a consumer frees a stage before it starts on the next.
+  TL_HOPPER_DEEP_WIDTH = 96,   // Up to here, a stage can have several k-tiles.
   TL_HOPPER_MAX_STAGES = 16,
   TL_HOPPER_MAX_CLUSTER = 8,
   TL_HOPPER_MAX_PLANS = 4,
@@ -55,8 +56,12 @@ enum { TL_HOPPER_MAP_A, TL_HOPPER_MAP_B, TL_HOPPER_MAP_C, TL_HOPPER_MAP_COUNT };
 // works out all that it can.
 typedef struct tl_hopper_plan {
   uint64_t team_factor;  // Times a block's index, and shifted, it gives the team's.
-  uint32_t max_rows;     // Where a launch has several plans: the most rows that this one is for.
-  uint32_t tiles;        // Of teams. For a grouped matmul, the most that there can be.
+  // Where every team's first tile is in one swizzle group of one problem in the parameter: that
+  // group's height, and the like factor for it. Otherwise the height is 0.
+  uint64_t height_factor;
+  uint32_t first_height;
+  uint32_t max_rows;  // Where a launch has several plans: the most rows that this one is for.
+  uint32_t tiles;     // Of teams. For a grouped matmul, the most that there can be.
 
   // A stage is `depth` k-tiles. All these are bytes, and the offsets are from its start.
   uint32_t stage_bytes;
@@ -65,19 +70,19 @@ typedef struct tl_hopper_plan {
   uint32_t slice_bytes;    // From one slice of the M side to the next.
   uint32_t scales_offset;  // Of an FP8 A.
 
-  // From the first stage. Each consumer has `buffers` for its epilogue.
+  // From the first stage. Each consumer has two buffers for its epilogue.
   uint32_t inbox_offset, staging_offset, buffer_bytes;
 
   uint16_t tile_m, tile_n;  // Of one block.
   uint16_t swizzle_height;
   uint16_t a_box;              // The rows of a box of a grouped A, whose tiles vary: 8, 16 or 32.
   uint8_t a_blocks, b_blocks;  // Masks of the ranks that share an operand with rank 0.
-  uint8_t stages, depth, buffers;
+  uint8_t stages, depth;
+  uint8_t least_width;  // A narrower tile would take the eager loop, which needs deep stages.
   uint8_t team_m, team_n, splits;
   uint8_t swapped, consumers;
   uint8_t one_tile;   // No team has a second tile.
   uint8_t drains;     // So the epilogue reuses the stages.
-  uint8_t holds;      // Plain results are stored during the next tile's mainloop.
   uint8_t maps_c;     // C has a map wherever its layout allows one.
   uint8_t read_once;  // B is marked to leave L2 first.
   uint8_t handover;   // The stages that a block has left when the next launch may start on its B.
@@ -236,17 +241,14 @@ TL_INLINE uint32_t tl_hopper_row_step(const tl_hopper_plan *plan, uint32_t rows,
   return plan->swapped ? (rows + unit - 1) & ~(unit - 1) : (uint32_t)plan->tile_m * plan->team_m;
 }
 
-// A tile by its coordinates, for TMA. On the device, whole warps call it with one tile.
-TL_INLINE tl_hopper_tile tl_hopper_locate(const tl_hopper_plan *plan,
-                                          const tl_hopper_problem *problem, uint32_t set,
-                                          uint32_t index, tl_hopper_rank rank, tl_tile_walk *walk) {
-  const tl_tiling tiling = {problem->m, (uint32_t)plan->tile_m * plan->team_m, problem->tiles_m,
-                            problem->tiles_n, plan->swizzle_height};
-  const tl_tile_place place = tl_tile_place_of(tiling, index - problem->first_tile, walk);
+// A tile by its coordinates, for TMA.
+TL_INLINE tl_hopper_tile tl_hopper_tile_at(const tl_hopper_plan *plan,
+                                           const tl_hopper_problem *problem, uint32_t set,
+                                           tl_tile_place place, tl_hopper_rank rank, bool grouped) {
   const uint32_t flags = problem->flags;
   uint32_t row_step = problem->row_step;
   tl_hopper_boxes a_boxes = problem->a_boxes;
-  if (walk->offsets && plan->swapped) {
+  if (grouped && plan->swapped) {
     row_step = tl_hopper_row_step(plan, place.rows, place.tiles_m);
     a_boxes.count = ((row_step >> plan->team_m / 2) + plan->a_box - 1) >> (plan->a_box / 16 + 3);
   }
@@ -269,7 +271,7 @@ TL_INLINE tl_hopper_tile tl_hopper_locate(const tl_hopper_plan *plan,
       problem->c_pitch,
       tl_gemm_bias_at(problem->bias + place.entry * problem->bias_stride, flags, row, b_column),
       column,
-      walk->offsets ? 0 : place.entry,
+      grouped ? 0 : place.entry,
       inside ? tl_gemm_at_most(place.rows - down, rows) : 0,
       inside ? tl_gemm_at_most(problem->n - column, plan->tile_n) : 0,
       problem->k,
@@ -277,6 +279,26 @@ TL_INLINE tl_hopper_tile tl_hopper_locate(const tl_hopper_plan *plan,
       problem->alpha,
       problem->beta};
   return tile;
+}
+
+// On the device, whole warps call it with one tile.
+TL_INLINE tl_hopper_tile tl_hopper_locate(const tl_hopper_plan *plan,
+                                          const tl_hopper_problem *problem, uint32_t set,
+                                          uint32_t index, tl_hopper_rank rank, tl_tile_walk *walk) {
+  const tl_tiling tiling = {problem->m, (uint32_t)plan->tile_m * plan->team_m, problem->tiles_m,
+                            problem->tiles_n, plan->swizzle_height};
+  const tl_tile_place place = tl_tile_place_of(tiling, index - problem->first_tile, walk);
+  return tl_hopper_tile_at(plan, problem, set, place, rank, walk->offsets);
+}
+
+// The same with no division, for a team's first tile under a plan that has a `first_height`.
+TL_INLINE tl_hopper_tile tl_hopper_locate_first(const tl_hopper_plan *plan,
+                                                const tl_hopper_problem *problem, uint32_t index,
+                                                tl_hopper_rank rank) {
+  const uint32_t along = (uint32_t)(index * plan->height_factor >> TL_HOPPER_TEAM_SHIFT);
+  const tl_tile_place place = {
+      0, 0, problem->m, problem->tiles_m, index - along * plan->first_height, along};
+  return tl_hopper_tile_at(plan, problem, 0, place, rank, false);
 }
 
 // The first line of a box, in its operand.

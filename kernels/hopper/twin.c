@@ -95,13 +95,15 @@ static bool fits_accumulators(const twin *run, const tl_hopper_tile *tile) {
   const uint32_t columns = tile->flags & TL_GEMM_GATED ? 2 * tile->n : tile->n;
   const bool mn_major =
       tl_hopper_a_is_mn_major(tile->flags) || tl_hopper_b_is_mn_major(tile->flags);
-  const uint32_t width = tl_hopper_width(plan->swapped ? tile->m : columns, mn_major, run->format);
+  const uint32_t width = tl_hopper_width(
+      tl_gemm_at_least(plan->swapped ? tile->m : columns, run->format ? 0 : plan->least_width),
+      mn_major, run->format);
   const uint32_t most =
       run->format ? TL_HOPPER_MAX_PACKED_WIDTH(entry->accumulators, entry->slices, run->format)
                   : TL_HOPPER_MAX_WIDTH(entry->accumulators, entry->slices);
   return (plan->swapped ? columns : tile->m) <= TL_HOPPER_SLICE * plan->consumers * entry->slices &&
          width <= most && width <= n_side_room(plan) &&
-         (run->format || plan->depth == 1 || width <= TL_HOPPER_EAGER_WIDTH) &&
+         (run->format || plan->depth == 1 || width <= TL_HOPPER_DEEP_WIDTH) &&
          (!(tile->flags & TL_GEMM_CONCATENATED) || entry->slices == 2);
 }
 
@@ -142,7 +144,7 @@ static bool suits_launch(const twin *run) {
   const uint32_t blocks = tl_hopper_team_blocks(plan);
   return launch->block[0] == TL_HOPPER_THREADS && blocks && launch->grid[0] % blocks == 0 &&
          launch->shared_bytes >= tl_hopper_shared_bytes(plan, run->entry->slices) &&
-         plan->stages > 1 && plan->stages <= TL_HOPPER_MAX_STAGES && plan->buffers > 1 &&
+         plan->stages > 1 && plan->stages <= TL_HOPPER_MAX_STAGES &&
          (plan->one_tile || (plan->splits == 1 && !plan->drains)) &&
          (!plan->one_tile || tl_hopper_teams(plan, launch->grid[0]) >= plan->tiles);
 }
@@ -163,6 +165,16 @@ static bool run_team(const twin *run, uint32_t index, tl_tile_walk *walk) {
     for (; rank.split < plan->splits; rank.split++) {
       tile = tl_hopper_locate(plan, &problem, set, index, rank, walk);
       covered += tile.k_first == covered ? tile.k_tiles : 0;
+    }
+    rank.split--;
+    if (plan->first_height && index < tl_hopper_teams(plan, run->launch->grid[0])) {
+      const tl_hopper_tile first = tl_hopper_locate_first(plan, &problem, index, rank);
+      if (!require(run,
+                   !header->common.table && memcmp(&first.a, &tile.a, sizeof tile.a) == 0 &&
+                       memcmp(&first.b, &tile.b, sizeof tile.b) == 0,
+                   "matmul: the producers and the scheduler differ about a first tile")) {
+        return false;
+      }
     }
     if (tile.flags & TL_HOPPER_END ||
         !require(run, covered * tl_hopper_k_tile(run->format) >= tile.k,

@@ -24,7 +24,7 @@ def graphs_share_a_pool_and_give_it_back():
             results.append(tt.linear(y[:64].view(1, 64), weight).sum())
             del y
         reserved.append(torch.cuda.memory_reserved())
-    assert reserved[0] == reserved[2] <= 96 * MIB, reserved
+    assert reserved[1] == reserved[2] <= 96 * MIB, reserved
     others = [torch.zeros(4 * MIB, device="cuda") for _ in range(8)]
     for value, (graph, result) in enumerate(zip(graphs, results)):
         x.fill_(value)

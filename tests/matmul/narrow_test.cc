@@ -99,6 +99,24 @@ TEST_P(Narrow, AnyShapeOfTheHopperKernel) {
   }
 }
 
+// One slice and one box of rows, so most blocks load nothing, and those with no tile run ahead.
+TEST_P(Narrow, IdleBlocksOfATeamKeepInStep) {
+  if (!HasHopper()) {
+    GTEST_SKIP() << "another family runs";
+  }
+  const uint32_t teams[][2] = {{2, 2}, {4, 2}, {2, 4}};
+  for (size_t turn = 0; turn < 12 && !HasFailure(); ++turn) {
+    const Made made = Make(FormatOf(turn), 3, 64, gpu() ? 8640 : 32, true);
+    const uint32_t *team = teams[turn / 3 % 3];
+    const shim_shape forced = {0, 0, SHIM_B_ON_M_SIDE, team[0], team[1], 1, 32, 1, random.Next()};
+    shim_force_shape(&forced);
+    const Bytes result = Run(made);
+    const std::string path = shim_take_path();
+    EXPECT_EQ(path.find("hopper"), 0U);
+    EXPECT_TRUE(made.reference.Check(result)) << FormatOf(turn) << "; " << path;
+  }
+}
+
 TEST_P(Narrow, AMixedBatchReplaysAsAGraph) {
   std::vector<Made> narrow;
   const Group plain = Load({Problem(TL_BF16, 8, 16, 24), Problem(TL_F32, 5, 7, 9)});

@@ -135,8 +135,7 @@ TEST_P(HopperPaths, BlocksTakeSeveralTiles) {
   }
 }
 
-// Whether or not the next tile has the k-tiles that the stores are spread over.
-TEST_P(HopperPaths, PlainResultsAreStoredDuringTheNextTile) {
+TEST_P(HopperPaths, WideTilesReuseTheEpiloguesBuffers) {
   for (uint32_t kind = 0; kind < 16; ++kind) {
     const uint32_t slices = 1 + kind % 2, width = 8 * random.Between(9, 32 / slices);
     const uint64_t across = kind == 5 ? 700 : 8 * random.Between(4, 20 * slices);

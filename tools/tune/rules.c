@@ -18,8 +18,8 @@ static struct {
 } trials[] = {
     TRIAL(stage_bytes, 0),          TRIAL(stage_bytes, 16 << 10),    TRIAL(stage_bytes, 48 << 10),
     TRIAL(read_once_rows, 0),       TRIAL(read_once_rows, 16),       TRIAL(handover_bytes, 0),
-    TRIAL(handover_bytes, 8 << 10), TRIAL(handover_bytes, 64 << 10), TRIAL(held_width, 1024),
-    TRIAL(swizzle_rows, 1024),      TRIAL(swizzle_rows, 4096)};
+    TRIAL(handover_bytes, 8 << 10), TRIAL(handover_bytes, 64 << 10), TRIAL(deep_lines, 0),
+    TRIAL(deep_lines, 200),         TRIAL(swizzle_rows, 1024),       TRIAL(swizzle_rows, 4096)};
 
 void tune_rules_try(tune_rig *rig, const tune_record *record) {
   tl_hopper_card *card = tune_rig_card(rig);
