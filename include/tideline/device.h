@@ -17,8 +17,7 @@ typedef enum tl_device_flags {
   // it.
   TL_DEVICE_NO_POOLS = 1 << 1,
   // A matmul's bits do not depend on what else is in its batch, nor a row's on how many rows there
-  // are. TIDELINE_BATCH_INVARIANT=1 also
-  // sets it.
+  // are. TIDELINE_BATCH_INVARIANT=1 also sets it.
   TL_DEVICE_BATCH_INVARIANT = 1 << 2,
   // The device's own pool is elastic, as with TL_POOL_ELASTIC, except that it cannot sleep.
   TL_DEVICE_ELASTIC = 1 << 3,

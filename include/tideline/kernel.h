@@ -45,8 +45,7 @@ typedef enum tl_kernel_flags {
   // The wait must be a compiler barrier: cudaGridDependencySynchronize(), or asm volatile with a
   // "memory" clobber. And bytes that earlier work writes must not be read through a pointer that is
   // `const __restrict__`, with __ldg() or as a texture. Those loads (`ld.global.nc`) assume that
-  // the
-  // bytes do not change while the kernel runs, so they move above the wait and give stale data.
+  // the bytes do not change while the kernel runs, so they move above the wait and give stale data.
   TL_KERNEL_WAITS_ITSELF = 1 << 0,
 } tl_kernel_flags;
 

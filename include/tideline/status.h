@@ -14,7 +14,7 @@ typedef enum tl_status {
   TL_NOT_READY = 6,    // The buffer's alloc has not been issued yet.
   TL_UNAVAILABLE = 7,  // No driver, or no such GPU.
   TL_UNSUPPORTED = 8,  // This device or driver cannot do it.
-  TL_CANCELLED = 9,    // The work was still parked when its device closed.
+  TL_CANCELLED = 9,    // The work was still parked when it was cancelled or its device closed.
   TL_ABORTED = 10,     // For the caller's own failures: see tl_semaphore_fail().
   TL_DEVICE_LOST = 11,
   TL_DRIVER_ERROR = 12,  // The driver refused a call, and the device still works.

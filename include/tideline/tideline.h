@@ -7,8 +7,7 @@
 // - A call does not block unless it says so.
 // - Releasing NULL does nothing. Labels are copied, and cut at TL_LABEL_SIZE - 1 bytes.
 // - If anything of a device existed at a fork, the child may release handles, which does nothing,
-// and
-//   exit or exec. Its other calls are refused with TL_INVALID_STATE.
+//   and exit or exec. Its other calls are refused with TL_INVALID_STATE.
 // - A struct that starts with `struct_size` may grow: set that field to its sizeof. Options may
 //   also be NULL or all zero, which means the defaults.
 #ifndef TIDELINE_TIDELINE_H_
