@@ -11,13 +11,23 @@ static float fourth_root(float sum) { return sqrtf(sqrtf(sum)); }
 
 // What the tiles of one class are like.
 typedef struct tiles {
-  float count;  // Of teams.
-  float k_tiles, m_lines;
-  float m_loaded;  // What the M side takes in a k-tile, in lines.
-  float width;
-  float slices;       // Of all consumers that have lines.
+  float count;        // Of teams.
   float down, along;  // The teams' tiles in one swizzle group of a problem.
+  float k_tiles, m_lines, width;
+  float a_lines, b_lines;  // What a block receives in a k-tile.
+  float b_waste;           // The share that whole boxes add to B.
+  float slices;            // Of all consumers that have lines.
 } tiles;
+
+// A shape on a card.
+typedef struct trial {
+  const tl_hopper_costs *costs;
+  const tl_hopper_work *work;
+  tl_hopper_shape shape;
+  tl_hopper_plan plan;
+  float teams;  // That run at once.
+  float load;   // The blocks at work for each multiprocessor.
+} trial;
 
 // The lines that one column of B takes in a k-tile.
 static float weight_lines(const tl_hopper_work *work) {
@@ -34,34 +44,34 @@ static tiles tiles_of(const tl_hopper_rules *rules, const tl_hopper_work *work,
       shape.swapped ? tl_gemm_ceil_div(class->m, down * shape.team_m) : class->m, tile_m);
   const uint32_t columns = tl_gemm_at_most(class->n, tile_n) << (work->gating != 0);
   const uint32_t m_lines = shape.swapped ? columns : rows;
+  const uint32_t width = tl_hopper_work_width(work, shape.swapped ? rows : columns);
+  const uint32_t boxed =
+      work->b_mn_major && !shape.swapped ? tl_gemm_round_up(width, SLICE) : width;
+  const uint32_t k_tiles = tl_gemm_ceil_div(class->k, tl_hopper_k_tile(work->format));
   const uint32_t consumers = tl_gemm_at_most(tl_gemm_ceil_div(m_lines, SLICE), shape.consumers);
-  return (tiles){class->count * (float)down * (float)along,
-                 (float)tl_gemm_ceil_div(tl_gemm_ceil_div(class->k, tl_hopper_k_tile(work->format)),
-                                         shape.splits),
-                 (float)m_lines,
-                 (float)m_lines * weight_lines(work),
-                 (float)tl_hopper_work_width(work, shape.swapped ? rows : columns),
-                 (float)(consumers * shape.slices),
-                 (float)tl_gemm_at_most(down, rules->swizzle_rows / (tile_m * shape.team_m)),
-                 (float)along};
+  return (tiles){
+      .count = class->count * (float)down * (float)along,
+      .down = (float)tl_gemm_at_most(down, rules->swizzle_rows / (tile_m * shape.team_m)),
+      .along = (float)along,
+      .k_tiles = (float)tl_gemm_ceil_div(k_tiles, shape.splits),
+      .m_lines = (float)m_lines,
+      .width = (float)width,
+      .a_lines = (float)(shape.swapped ? width : m_lines),
+      .b_lines = shape.swapped ? (float)m_lines * weight_lines(work) : (float)boxed,
+      .b_waste = (float)boxed / (float)width - 1,
+      .slices = (float)(consumers * shape.slices)};
 }
 
-// The share of an operand that a block fetches from L2. Its team's multicast divides it, and so do
-// the loads of the same bytes by other teams of its GPC, which are merged. `teams` run at once, and
-// `users` of them have these bytes.
-static float fetched(const tl_hopper_costs *costs, float sharers, float users, float teams) {
-  const float beside = costs->gpc_teams * (users - 1) / teams;
-  return (1 - (sharers > 1 ? costs->merged_multicast : costs->merged) * beside / (1 + beside)) /
-         sharers;
+// The share of an operand that a block fetches from L2. Its team's multicast divides it. With none,
+// its loads merge with those of nearby teams, if they are among the `users` of the same bytes.
+static float fetched(const trial *run, uint32_t sharers, float users) {
+  return sharers > 1 ? 1 / (float)sharers : 1 / (1 + run->costs->merged * (users - 1) / run->teams);
 }
 
-// The lines of a k-tile that a block itself fetches from L2.
-static float own_lines(const tl_hopper_costs *costs, tiles each, tl_hopper_shape shape,
-                       float teams) {
-  const float a =
-      fetched(costs, shape.team_n, fmaxf(fminf(each.along, teams / each.down), 1), teams);
-  const float b = fetched(costs, shape.team_m, each.down, teams);
-  return shape.swapped ? each.m_loaded * b + each.width * a : each.m_loaded * a + each.width * b;
+static float l2_lines(const trial *run, const tiles *each) {
+  const float a_users = fmaxf(fminf(each->along, run->teams / each->down), 1);
+  return each->a_lines * fetched(run, run->shape.team_n, a_users) +
+         each->b_lines * fetched(run, run->shape.team_m, each->down);
 }
 
 // What one slice of a k-tile takes between shared memory and the sums, beside its wgmmas.
@@ -78,45 +88,50 @@ static float decode_time(const tl_hopper_costs *costs, const tl_hopper_work *wor
   }
 }
 
-// `load` is the blocks at work for each multiprocessor.
-static float k_tile_time(const tl_hopper_costs *costs, const tl_hopper_work *work, tiles each,
-                         tl_hopper_shape shape, float load, float own, uint32_t ring) {
-  const float neighbours = load > 1 ? 2 : 1, lines = each.m_loaded + each.width;
-  const float mma = costs->mma * each.width;
-  const float shared =
-      costs->shared_read * each.slices * (SLICE * weight_lines(work) + each.width) +
-      costs->shared_write * lines;
-  const float latency = costs->latency + (shape.team_m * shape.team_n > 1 ? costs->multicast : 0);
-  const bool alone = each.slices * neighbours <= (float)shape.slices;
-  const float busy =
-      fmaxf(mma * each.slices, shared) * neighbours + (alone ? costs->lone_consumer : 0);
-  float limits = fourth(busy) + fourth(costs->port * lines * neighbours) +
-                 fourth(costs->l2 * own * load) + fourth(latency / (float)(ring - 1));
+static float k_tile_time(const trial *run, const tiles *each, float from_l2) {
+  const tl_hopper_costs *costs = run->costs;
+  const tl_hopper_work *work = run->work;
+  const float neighbours = run->load > 1 ? 1 : 0, crowding = 1 + costs->neighbour * neighbours;
+  const float mma = costs->mma * each->width, own_slices = run->shape.slices;
+  const float reads = costs->shared_read * (SLICE * weight_lines(work) + each->width);
+  const float cold_lines =
+      each->b_lines / (float)run->shape.team_m / (1 + costs->cold_sharer * (each->down - 1));
+  float limits = fourth(fmaxf(mma, reads) * each->slices * (1 + neighbours)) +
+                 fourth(costs->port * (each->a_lines + each->b_lines) * crowding) +
+                 fourth(costs->cold_port * cold_lines * crowding) +
+                 fourth(costs->l2 * from_l2 * run->load) +
+                 fourth(costs->latency / (float)((run->plan.stages - 1) * run->plan.depth));
   if (work->format) {
-    const float decode = decode_time(costs, work, each.width);
+    const float decode = decode_time(costs, work, each->width);
     const float turn = costs->turn + costs->turn_decode * decode + costs->turn_mma * mma;
-    limits += fourth(decode * each.slices * neighbours) + fourth(turn * (float)shape.slices);
+    limits += fourth(decode * each->slices * (1 + costs->decode_neighbour * neighbours)) +
+              fourth(turn * own_slices);
   } else {
-    limits += fourth(shape.width > TL_HOPPER_EAGER_WIDTH ? costs->stage
-                                                         : costs->step * (float)shape.slices);
+    limits += fourth(costs->step * own_slices);
   }
-  return fourth_root(limits + (work->gathers ? fourth(costs->gather * each.width) : 0));
+  return fourth_root(limits + (work->gathers ? fourth(costs->gather * each->width) : 0));
 }
 
-static float tile_ends(const tl_hopper_costs *costs, tiles each, tl_hopper_shape shape) {
-  const float owned = each.width / (float)shape.splits;
-  const float by_tma = floorf(owned / SLICE) * floorf(each.m_lines / SLICE) * SLICE;
-  const float stored = owned * each.m_lines / SLICE;
+static float tile_ends(const trial *run, const tiles *each) {
+  const tl_hopper_costs *costs = run->costs;
+  const float splits = run->shape.splits, owned = each->width / splits;
+  const float by_tma = floorf(owned / SLICE) * floorf(each->m_lines / SLICE) * SLICE;
+  const float stored = owned * each->m_lines / SLICE;
   const float sums =
-      shape.splits > 1 ? costs->split + costs->split_line * each.slices * each.width : 0;
-  return costs->tile + costs->store * stored + costs->store_by_hand * (stored - by_tma) + sums;
+      costs->split + costs->split_block * splits + costs->split_line * each->slices * each->width;
+  return costs->tile + (run->work->format ? costs->packed_tile : 0) + (splits > 1 ? sums : 0) +
+         (costs->store + (run->work->gating ? costs->gate : 0)) * stored +
+         costs->store_by_hand * (stored - by_tma);
 }
 
-static float launch_time(const tl_hopper_costs *costs, tl_hopper_shape shape) {
-  return (shape.doubled ? costs->doubled_launch
-          : shape.small ? costs->small_launch
-                        : costs->large_launch) +
-         (tl_hopper_shape_blocks(shape) > 1 ? costs->pair : 0);
+static float launch_time(const trial *run) {
+  const tl_hopper_costs *costs = run->costs;
+  const tl_hopper_shape shape = run->shape;
+  const float blocks = (float)tl_hopper_shape_blocks(shape);
+  const bool leaves_room = run->load <= (shape.small ? 1 : 0.5F);
+  return costs->launch + costs->block * run->teams * blocks + costs->cluster * (blocks - 1) +
+         (leaves_room ? 0 : costs->no_room) + (shape.doubled ? costs->doubled : 0) +
+         ((shape.swapped ? shape.m_lines : shape.width) % SLICE ? costs->ragged : 0);
 }
 
 static float megabytes(const tl_hopper_work *work, const tl_hopper_class *class) {
@@ -127,10 +142,41 @@ static float megabytes(const tl_hopper_work *work, const tl_hopper_class *class)
           m * (2 * n + a_bytes * k));
 }
 
+// All but the launch's own time. `slots` is how many teams the card holds.
+static float work_time(const trial *run, const tiles *classes, float count, float slots) {
+  const tl_hopper_costs *costs = run->costs;
+  const tl_hopper_work *work = run->work;
+  float total = 0, longest = 0, ends = 0, power = 0, traffic = 0;
+  for (uint32_t i = 0; i < work->class_count; i++) {
+    const tiles *each = &classes[i];
+    const float from_l2 = l2_lines(run, each);
+    const float loop = each->k_tiles * k_tile_time(run, each, from_l2);
+    total += each->count * loop;
+    longest = fmaxf(longest, loop);
+    ends += each->count * tile_ends(run, each);
+    power += each->count * each->k_tiles * run->load / run->teams *
+             (costs->mma_power * costs->mma * each->slices * each->width +
+              costs->l2_power * costs->l2 * from_l2);
+    traffic += megabytes(work, &work->classes[i]) *
+               (1 + (run->plan.read_once ? 0 : costs->kept) + costs->waste * each->b_waste);
+  }
+  // The counts of groups are a guess, so the last wave is half full on average.
+  const float exact = count / slots;
+  const float waves = work->groups > 1 && exact > 1 ? exact + 0.5F : ceilf(exact);
+  const float loops = fmaxf(longest, total / count * waves) + power;
+  const float bare = run->shape.doubled ? 1 + (waves - 1) * costs->doubled_tile : waves;
+  // In ns, the fourth power of a long launch would overflow.
+  const float memory = costs->memory * traffic, most = fmaxf(loops, memory);
+  return (most * fourth_root(fourth(loops / most) + fourth(memory / most)) + ends / count * bare) *
+         (tl_hopper_shape_blocks(run->shape) > 2 ? 1 + costs->large_cluster : 1) *
+         (run->shape.small && !work->format ? 1 + costs->small_entry : 1);
+}
+
 float tl_hopper_estimate(const tl_hopper_card *card, const tl_hopper_work *work,
                          tl_hopper_shape shape) {
   const uint32_t blocks = tl_hopper_shape_blocks(shape);
-  if (blocks > TL_HOPPER_MAX_CLUSTER) {
+  // The counts of groups and of mixed sizes are guesses, so a shape must also suit more tiles.
+  if (!tl_hopper_can_run(card, work, shape, shape.splits > 1)) {
     return INFINITY;
   }
   tiles classes[TL_HOPPER_CLASSES];
@@ -139,36 +185,15 @@ float tl_hopper_estimate(const tl_hopper_card *card, const tl_hopper_work *work,
     classes[i] = tiles_of(&card->tuning->rules, work, &work->classes[i], shape);
     count += classes[i].count;
   }
-  const float slots = (float)card->clusters[shape.doubled][blocks];
-  // The counts of groups and of mixed sizes are guesses, so a shape must also suit more tiles.
-  const uint32_t ring = tl_hopper_ring_size(card, work, shape, count <= slots);
-  if (!ring || !tl_hopper_ring_size(card, work, shape, shape.splits > 1) ||
-      (shape.splits > 1 && count > slots)) {
+  const float slots = (float)card->clusters[shape.doubled][blocks], teams = fminf(count, slots);
+  if (shape.splits > 1 ? count > slots : !tl_hopper_can_run(card, work, shape, true)) {
     return INFINITY;
   }
-  const tl_hopper_costs *costs = &card->tuning->costs;
-  const float share = (float)blocks / (float)card->multiprocessors;
-  float total = 0, longest = 0, ends = 0, power = 0, traffic = 0;
-  for (uint32_t i = 0; i < work->class_count; i++) {
-    const tiles each = classes[i];
-    const float own = own_lines(costs, each, shape, fminf(count, slots));
-    const float loop = each.k_tiles * k_tile_time(costs, work, each, shape,
-                                                  fminf(count, slots) * share, own, ring);
-    total += each.count * loop;
-    longest = fmaxf(longest, loop);
-    ends += each.count * tile_ends(costs, each, shape);
-    power += each.count * each.k_tiles * share *
-             (costs->mma_power * costs->mma * each.slices * each.width +
-              costs->l2_power * costs->l2 * own);
-    traffic += megabytes(work, &work->classes[i]);
-  }
-  // The counts of groups are a guess, so the last wave is half full on average.
-  const float exact = count / slots;
-  const float waves = work->groups > 1 && exact > 1 ? exact + 0.5F : ceilf(exact);
-  const float loops = fmaxf(longest, total / count * waves) + power;
-  const float bare = shape.doubled ? 1 + (waves - 1) * costs->doubled_tile : waves;
-  const float time =
-      fourth_root(fourth(loops) + fourth(costs->memory * traffic)) + ends / count * bare;
-  return launch_time(costs, shape) +
-         time * (shape.small && blocks > 2 ? 1 + costs->large_cluster : 1);
+  const trial run = {&card->tuning->costs,
+                     work,
+                     shape,
+                     tl_hopper_lay_out(card, work, shape, count <= slots),
+                     teams,
+                     teams * (float)blocks / (float)card->multiprocessors};
+  return launch_time(&run) + work_time(&run, classes, count, slots);
 }

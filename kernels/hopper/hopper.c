@@ -77,13 +77,15 @@ static void unload(tl_context *context, void *state) {
 
 // ---- The border with the tiled family ----
 
-static bool takes(const void *state, const tl_gemm *gemm) {
-  (void)state;
-  return tl_hopper_can_map(gemm);
+// The alignment of the caller's A depends on m if it is transposed, and the family must not.
+static bool takes(const tl_gemm *gemm, bool invariant) {
+  const bool transposed = gemm->bias_per_row ? !gemm->b_transposed : gemm->a_transposed;
+  return !(invariant && transposed) && tl_hopper_can_map(gemm);
 }
 
-static bool takes_few_rows(const void *state, const tl_gemm *gemm) {
-  return gemm->m <= FEW_ROWS && !gemm->a_transposed && takes(state, gemm);
+// With a limit on m, a row's bits would depend on it.
+static bool takes_few_rows(const tl_gemm *gemm, bool invariant) {
+  return (invariant || gemm->m <= FEW_ROWS) && !gemm->a_transposed && takes(gemm, invariant);
 }
 
 // Work is in multiply-adds, with every size rounded up to 64: thin matmuls are bound by memory,

@@ -196,12 +196,10 @@ static bool lay_out_memory(const tl_hopper_card *card, const tl_hopper_work *wor
   return plan->stages > 1 && plan->stages * plan->depth >= FEWEST_K_TILES;
 }
 
-uint32_t tl_hopper_ring_size(const tl_hopper_card *card, const tl_hopper_work *work,
-                             tl_hopper_shape shape, bool one_tile) {
+bool tl_hopper_can_run(const tl_hopper_card *card, const tl_hopper_work *work,
+                       tl_hopper_shape shape, bool one_tile) {
   tl_hopper_plan plan;
-  return is_possible(card, work, shape) && lay_out_memory(card, work, shape, one_tile, &plan)
-             ? (uint32_t)plan.stages * plan.depth
-             : 0;
+  return is_possible(card, work, shape) && lay_out_memory(card, work, shape, one_tile, &plan);
 }
 
 uint32_t tl_hopper_shared_bytes(const tl_hopper_plan *plan, uint32_t slices) {

@@ -81,10 +81,9 @@ static inline bool tl_hopper_must_swap(const tl_hopper_work *work) {
 // What the M side's lines must be a multiple of.
 uint32_t tl_hopper_m_side_unit(const tl_hopper_work *work, tl_hopper_shape shape);
 
-// How many k-tiles its shared memory holds. 0 if the kernel cannot run the work in this shape.
 // `one_tile` is that of the plan.
-uint32_t tl_hopper_ring_size(const tl_hopper_card *card, const tl_hopper_work *work,
-                             tl_hopper_shape shape, bool one_tile);
+bool tl_hopper_can_run(const tl_hopper_card *card, const tl_hopper_work *work,
+                       tl_hopper_shape shape, bool one_tile);
 
 // The plan of a shape that can run, but for its counts of rows and tiles.
 tl_hopper_plan tl_hopper_lay_out(const tl_hopper_card *card, const tl_hopper_work *work,

@@ -147,7 +147,7 @@ static tl_status offer(const tl_loaded_family *loaded, tl_gemm_set *left, const 
     share.count = 0;
     for (size_t i = 0; i < left->count; i++) {
       const tl_gemm *gemm = scratch[i];
-      if (family->takes(loaded->state, gemm)) {
+      if (family->takes(gemm, left->invariant)) {
         taken[share.count++] = gemm;
       } else {
         others[share.others++] = gemm;

@@ -34,7 +34,7 @@ typedef struct tl_family {
   // `only_16_bit`, it is not asked about f32 inputs; with `only_plain`, about a gather, a gate or
   // packed weights.
   bool only_16_bit, only_plain;
-  bool (*takes)(const void *state, const tl_gemm *gemm);
+  bool (*takes)(const tl_gemm *gemm, bool invariant);
   // Whether it should have a set that it takes, rather than the families after it. NULL means
   // always. It is not asked about an invariant set, whose bits must not depend on sizes.
   bool (*prefers)(const void *state, const tl_gemm_set *set);

@@ -6,43 +6,49 @@
 
 // X(name): a constant of the Hopper kernel's cost model, which //tools/tune fits. Times are in ns,
 // and a line is 128 bytes of a k-tile.
-#define TL_HOPPER_COSTS(X)                                                                 \
-  X(mma)              /* For a slice, and each line of the N side. */                      \
-  X(shared_read)      /* For each line that wgmma reads from shared memory. */             \
-  X(shared_write)     /* For each line that arrives there. */                              \
-  X(step)             /* The least for a k-tile, for each slice of a consumer. */          \
-  X(stage)            /* The least for a stage of one k-tile. */                           \
-  X(gather)           /* For each row that is gathered. */                                 \
-  X(int4)             /* For each slice that is decoded from int4. */                      \
-  X(mxfp4)            /* From MXFP4. */                                                    \
-  X(fp8)              /* From FP8. */                                                      \
-  X(fp8_both)         /* For each slice of FP8 that needs no decoding. */                  \
-  X(promote)          /* And for each line of its sums that is added in f32. */            \
-  X(turn)             /* The least for a consumer's slice of packed weights. */            \
-  X(turn_decode)      /* The multiple of its decoding that adds to that. */                \
-  X(turn_mma)         /* The share of its wgmma time that does. */                         \
-  X(lone_consumer)    /* What a k-tile gains when no second consumer hides its gaps. */    \
-  X(port)             /* For each line into a multiprocessor. */                           \
-  X(l2)               /* For each line from L2, when every multiprocessor loads. */        \
-  X(gpc_teams)        /* How many teams are near enough to merge their loads. */           \
-  X(merged)           /* The share of a load that merging can save. */                     \
-  X(merged_multicast) /* The same with multicast. */                                       \
-  X(latency)          /* Of a load, which the stages divide. */                            \
-  X(multicast)        /* What a team's lockstep adds to that latency. */                   \
-  X(memory)           /* For each MB from device memory. */                                \
-  X(mma_power)        /* The share of the mean wgmma time that throttling adds. */         \
-  X(l2_power)         /* The same for the traffic from L2. */                              \
-  X(tile)             /* For each tile of a block. */                                      \
-  X(store)            /* For a slice, and each line of the N side that it stores. */       \
-  X(store_by_hand)    /* The same again, where TMA cannot store it. */                     \
-  X(small_launch)     /* Of a launch that moves in beside the one before it. */            \
-  X(large_launch)     /* Of one that waits for room. */                                    \
-  X(doubled_launch)   /* Of one with two blocks on a multiprocessor. */                    \
-  X(doubled_tile)     /* The share of a tile's ends that the other block leaves bare. */   \
-  X(pair)             /* Of a launch with clusters. */                                     \
-  X(large_cluster)    /* The share that clusters above two blocks add to a small entry. */ \
-  X(split)            /* Of split-K. */                                                    \
-  X(split_line)       /* For a slice, and each line of partial sums. */
+#define TL_HOPPER_COSTS(X)                                                            \
+  X(mma)              /* For a slice, and each line of the N side. */                 \
+  X(shared_read)      /* For each line that wgmma reads from shared memory. */        \
+  X(step)             /* The least for a k-tile, for each slice of a consumer. */     \
+  X(gather)           /* For each row that is gathered. */                            \
+  X(int4)             /* For each slice that is decoded from int4. */                 \
+  X(mxfp4)            /* From MXFP4. */                                               \
+  X(fp8)              /* From FP8. */                                                 \
+  X(fp8_both)         /* For each slice of FP8 that needs no decoding. */             \
+  X(promote)          /* And for each line of its sums that is added in f32. */       \
+  X(turn)             /* The least for a consumer's slice of packed weights. */       \
+  X(turn_decode)      /* The multiple of its decoding that adds to that. */           \
+  X(turn_mma)         /* The share of its wgmma time that does. */                    \
+  X(port)             /* For each line into a multiprocessor. */                      \
+  X(cold_port)        /* The same for a line from device memory. */                   \
+  X(cold_sharer)      /* What each further team that reads it does to warm it. */     \
+  X(neighbour)        /* The share that a second block there adds to both. */         \
+  X(decode_neighbour) /* And to decoding. */                                          \
+  X(l2)               /* For each line from L2, when every multiprocessor loads. */   \
+  X(merged)           /* How many teams are near enough to merge their loads. */      \
+  X(latency)          /* Of a load, which the stages divide. */                       \
+  X(memory)           /* For each MB from device memory. */                           \
+  X(kept)             /* The share that it adds if B is not the first to leave L2. */ \
+  X(waste)            /* The share of a box's spare columns that adds to it. */       \
+  X(mma_power)        /* The share of the mean wgmma time that throttling adds. */    \
+  X(l2_power)         /* The same for the traffic from L2. */                         \
+  X(tile)             /* For each tile of a block. */                                 \
+  X(packed_tile)      /* More for one of packed weights. */                           \
+  X(doubled_tile)     /* The multiple of a tile's ends, with two blocks at once. */   \
+  X(store)            /* For a slice, and each line of the N side that it stores. */  \
+  X(store_by_hand)    /* The same again, where TMA cannot store it. */                \
+  X(gate)             /* The same again, for a gate. */                               \
+  X(split)            /* Of split-K. */                                               \
+  X(split_block)      /* For each share of k. */                                      \
+  X(split_line)       /* For a slice, and each line of partial sums. */               \
+  X(launch)           /* Of any launch. */                                            \
+  X(block)            /* For each block that it starts with. */                       \
+  X(cluster)          /* For each further block of a cluster. */                      \
+  X(no_room)          /* If the next launch cannot move in beside it. */              \
+  X(doubled)          /* If it has two blocks on a multiprocessor. */                 \
+  X(ragged)           /* If its tiles share cache lines of C. */                      \
+  X(large_cluster)    /* The share that clusters above two blocks add. */             \
+  X(small_entry)      /* The share that a small entry adds, unless B is packed. */
 
 // X(name): a limit by which the Hopper kernel's plans are laid out. //tools/tune tries others.
 #define TL_HOPPER_RULES(X)                                                                    \

@@ -1,5 +1,6 @@
 // Each kernel family, forced in turn, against float64 and against exact results.
 #include "tests/matmul/family.h"
+#include "tests/shim/paths/shim.h"
 
 namespace tl::test {
 namespace {
@@ -261,6 +262,15 @@ TEST_P(Invariant, ARowsBitsDoNotDependOnM) {
                    Bytes(whole.begin(), whole.begin() + end))
           << m << " rows of " << problem.Describe();
     }
+  }
+}
+
+// Packed, its rows are aligned for only some m.
+TEST_P(Invariant, ATransposedAGoesToOneFamilyWhateverItsM) {
+  for (const uint64_t m : {7, 8}) {
+    shim_take_path();
+    ResultsInListsOf(Load({Problem(TL_BF16, m, 64, 256).Transpose(3)}), 1);
+    EXPECT_EQ(std::string(shim_take_path()).find("tiles="), 0U) << m;
   }
 }
 

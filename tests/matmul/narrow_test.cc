@@ -99,6 +99,22 @@ TEST_P(Narrow, AnyShapeOfTheHopperKernel) {
   }
 }
 
+// 300 slices, so that the ring goes on from one tile to the next. The last cell is short.
+TEST_P(Narrow, BlocksTakeSeveralTiles) {
+  if (!HasHopper()) {
+    GTEST_SKIP() << "another family runs";
+  }
+  for (size_t turn = 0; turn < (gpu() ? 36 : 3) && !HasFailure(); ++turn) {
+    const Made made = Make(FormatOf(turn), gpu() ? 24 : 2, 19200, gpu() ? 192 : 2, true);
+    const shim_shape forced = {0, 0, SHIM_B_ON_M_SIDE, 1, 0, 1, 8, 1, random.Next()};
+    shim_force_shape(&forced);
+    const Bytes result = Run(made);
+    const std::string path = shim_take_path();
+    EXPECT_EQ(path.find("hopper"), 0U);
+    EXPECT_TRUE(made.reference.Check(result)) << FormatOf(turn) << "; " << path;
+  }
+}
+
 // One slice and one box of rows, so most blocks load nothing, and those with no tile run ahead.
 TEST_P(Narrow, IdleBlocksOfATeamKeepInStep) {
   if (!HasHopper()) {
@@ -189,6 +205,34 @@ TEST_P(Narrow, BadMatmulsAreRefused) {
                TL_INVALID_ARGUMENT, "A has an unknown type");
   Execute(queue, list);
   EXPECT_BYTES(Read(buffer), reference.bytes());
+}
+
+class InvariantNarrow : public Narrow {
+ protected:
+  InvariantNarrow() { flags = TL_DEVICE_BATCH_INVARIANT; }
+};
+INSTANTIATE_TEST_SUITE_P(, InvariantNarrow, testing::ValuesIn(kGeneralTargets),
+                         testing::PrintToStringParamName());
+
+TEST_P(InvariantNarrow, ARowsBitsDoNotDependOnM) {
+  const uint64_t most = gpu() ? 300 : 18;
+  for (size_t turn = 0; turn < 18 && !HasFailure(); ++turn) {
+    const Made made = Make(FormatOf(turn), most, 128, gpu() ? 2880 : 32, true);
+    const Bytes whole = Run(made), &before = made.reference.bytes();
+    for (const uint64_t m : {1, 9, 17, 130}) {
+      tl_matmul fewer = made.Matmul();
+      fewer.m = std::min(m, most);
+      Submit(queue, List(device).Upload(made.operands, before));
+      Submit(queue, List(device).Matmul(fewer));
+      const Bytes part = Read(made.operands);
+      const uint64_t columns = fewer.c.ld ? fewer.c.ld : fewer.gate.gating ? 64 : 128;
+      const uint64_t end = fewer.c.offset + fewer.m * columns * ElementBytes(fewer.c.type);
+      const auto size = static_cast<ptrdiff_t>(std::min<uint64_t>(end, whole.size()));
+      EXPECT_BYTES(Bytes(part.begin(), part.begin() + size),
+                   Bytes(whole.begin(), whole.begin() + size))
+          << m << " rows of " << FormatOf(turn);
+    }
+  }
 }
 
 }  // namespace

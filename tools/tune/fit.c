@@ -11,7 +11,7 @@
 #define BLUR 0.012
 // What matters is the choice. The errors of the estimates count too, which keeps the constants
 // honest.
-#define ERROR_WEIGHT 1.0
+#define ERROR_WEIGHT 2.0
 
 enum { MOST_ROUNDS = 60 };
 

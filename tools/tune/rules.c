@@ -16,7 +16,7 @@ static struct {
   uint32_t value;
   double logarithms[BENCH_COUNT(most_rows)], counts[BENCH_COUNT(most_rows)];
 } trials[] = {
-    TRIAL(stage_bytes, 0),          TRIAL(stage_bytes, 16 << 10),    TRIAL(stage_bytes, 48 << 10),
+    TRIAL(stage_bytes, 0),          TRIAL(stage_bytes, 16 << 10),    TRIAL(stage_bytes, 24 << 10),
     TRIAL(read_once_rows, 0),       TRIAL(read_once_rows, 16),       TRIAL(handover_bytes, 0),
     TRIAL(handover_bytes, 8 << 10), TRIAL(handover_bytes, 64 << 10), TRIAL(deep_lines, 0),
     TRIAL(deep_lines, 200),         TRIAL(swizzle_rows, 1024),       TRIAL(swizzle_rows, 4096)};
