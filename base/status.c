@@ -11,6 +11,7 @@ struct tl_error {
   tl_refcount refs;
   tl_status status;
   const char *message;  // Follows the struct, except in the fallbacks.
+  bool contained;
 };
 
 #define STATUSES(X)   \
@@ -34,7 +35,8 @@ static const char *const names[] = {STATUSES(NAME)};
 enum { STATUS_COUNT = sizeof names / sizeof names[0] };
 
 // Each holds a reference to itself, so none is ever freed.
-#define FALLBACK(code) [TL_##code] = {1, TL_##code, #code " (no host memory to keep the message)"},
+#define FALLBACK(code) \
+  [TL_##code] = {1, TL_##code, #code " (no host memory to keep the message)", false},
 static tl_error fallbacks[] = {STATUSES(FALLBACK)};
 
 static _Thread_local char message[TL_MESSAGE_SIZE];
@@ -75,9 +77,23 @@ tl_error *tl_error_capture(tl_status status) {
   }
   atomic_init(&error->refs, 1);
   error->status = status;
+  error->contained = false;
   error->message = memcpy(error + 1, message, size);
   return error;
 }
+
+tl_error *tl_error_capture_cancellation(void) {
+  static tl_error fallback = {1, TL_CANCELLED, "a submission was cancelled", true};
+  tl_error *error = tl_error_capture(TL_CANCELLED);
+  if (error == &fallbacks[TL_CANCELLED]) {
+    tl_error_release(error);
+    return tl_error_retain(&fallback);
+  }
+  error->contained = true;
+  return error;
+}
+
+bool tl_error_is_contained(const tl_error *error) { return error->contained; }
 
 tl_error *tl_error_retain(tl_error *error) {
   if (error) {

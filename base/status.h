@@ -44,6 +44,12 @@ typedef struct tl_error tl_error;
 
 // Captures this thread's message. Never NULL: with no memory it keeps the status alone.
 tl_error *tl_error_capture(tl_status status);
+
+// The same for TL_CANCELLED, which is *contained*: it fails the work that needs the cancelled work,
+// and never a queue.
+tl_error *tl_error_capture_cancellation(void);
+bool tl_error_is_contained(const tl_error *error);
+
 tl_error *tl_error_retain(tl_error *error);
 void tl_error_release(tl_error *error);
 const char *tl_error_message(const tl_error *error);

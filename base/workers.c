@@ -5,12 +5,14 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/dlist.h"
+#include "base/math.h"
 
 enum {
   IDLE_NS = 250000000,     // Until a thread with no work ends.
   STUCK_NS = 2000000,      // Until a series in any order gets a further thread.
   THROTTLE_NS = 50000000,  // Until clean-ups count as stuck, and hold nobody back.
   MOST_CLEAN_UPS = 16,
+  MOST_DOUBLINGS = 8,
 };
 
 typedef struct series {
@@ -45,10 +47,19 @@ static _Thread_local bool is_worker, is_watcher;
 
 bool tl_is_watcher(void) { return is_watcher; }
 
-__attribute__((constructor)) static void init_conditions(void) {
-  tl_cond_init(&pool.posted);
-  tl_cond_init(&pool.progress);
-  tl_cond_init(&pool.poll_posted);
+// The child of a fork has none of the threads. A worker that forks is still inside an errand.
+static void start_afresh(void) {
+  if (!is_worker) {
+    pool = (__typeof__(pool)){.lock = PTHREAD_MUTEX_INITIALIZER};
+    tl_cond_init(&pool.posted);
+    tl_cond_init(&pool.progress);
+    tl_cond_init(&pool.poll_posted);
+  }
+}
+
+__attribute__((constructor)) static void init_pool(void) {
+  start_afresh();
+  (void)pthread_atfork(NULL, NULL, start_afresh);
 }
 
 static void lock(void) { pthread_mutex_lock(&pool.lock); }
@@ -238,7 +249,9 @@ static void supervise(tl_errand *errand) {
   series *own = TL_CONTAINER(errand, series, supervisor);
   lock();
   const uint64_t now = tl_now_ns();
-  if (own->length && !own->runner_queued && now - own->moved_at > STUCK_NS && find_thread()) {
+  // A long copy looks stuck too, so each further thread takes twice the patience.
+  const uint64_t patience = (uint64_t)STUCK_NS << tl_min(own->runners, MOST_DOUBLINGS) >> 1;
+  if (own->length && !own->runner_queued && now - own->moved_at > patience && find_thread()) {
     add_runner(own);
     own->moved_at = now;
   }

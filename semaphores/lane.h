@@ -41,7 +41,9 @@ typedef struct tl_lane {
   int priority;
 
   // Guarded by the owner's lock.
-  bool released;       // By its queue, and not yet idle.
+  bool released;     // By its queue, and not yet idle.
+  bool awaits_idle;  // `on_idle` is queued.
+  tl_completion on_idle;
   tl_dlist idle_link;  // Among the owner's idle lanes.
 
   // About how many calls its queue has made on the stream, and how many of those have completed.

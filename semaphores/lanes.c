@@ -113,10 +113,30 @@ static void shed_stream(tl_lanes *lanes, tl_lane *lane) {
   tl_context_leave(&scope);
 }
 
+static void recycle_if_released(tl_lane *lane, bool completed) {
+  pthread_mutex_lock(&lane->owner->lock);
+  const bool recycles = completed && lane->released;
+  lane->released &= !recycles;
+  pthread_mutex_unlock(&lane->owner->lock);
+  if (recycles) {
+    tl_lanes_recycle(lane);
+  }
+}
+
+static void on_idle(tl_completion *completion) {
+  tl_lane *lane = TL_CONTAINER(completion, tl_lane, on_idle);
+  pthread_mutex_lock(&lane->owner->lock);
+  lane->awaits_idle = false;
+  pthread_mutex_unlock(&lane->owner->lock);
+  recycle_if_released(lane, !lane->context->lost);
+}
+
 // For a lane that only this thread has. One that was released during a capture is still wrapped.
 void tl_lanes_recycle(tl_lane *lane) {
   tl_lanes *lanes = lane->owner;
-  const bool idle = tl_lane_unwrap(lane) && tl_fence_seen(last_record(lane));
+  const bool unwrapped = tl_lane_unwrap(lane);
+  const tl_fence end = last_record(lane);
+  const bool idle = unwrapped && tl_fence_seen(end);
   pthread_mutex_lock(&lanes->lock);
   const bool sheds = idle && lane->own_stream && lanes->idle_streams >= MOST_IDLE_STREAMS;
   if (sheds) {
@@ -129,7 +149,19 @@ void tl_lanes_recycle(tl_lane *lane) {
     tl_dlist_insert_after(lane->own_stream ? &lanes->idle : lanes->idle.prev, &lane->idle_link);
     lanes->idle_streams += lane->own_stream != NULL;
   }
+  // Under the lock, so that no new queue has the lane, and adds a later completion, before this.
+  const bool awaits = unwrapped && !idle && !lane->awaits_idle;
+  if (awaits) {
+    lane->on_idle = (tl_completion){.ticket = end.ticket, .run = on_idle};
+  }
+  const bool queued = awaits && tl_lane_add_completion(lane, &lane->on_idle);
+  lane->awaits_idle |= queued;
   pthread_mutex_unlock(&lanes->lock);
+  if (queued) {
+    (void)tl_fence_watch(end);
+  } else if (awaits) {
+    recycle_if_released(lane, !lane->context->lost);
+  }
 }
 
 tl_status tl_lanes_helper(tl_lanes *lanes, tl_lane **out_lane) {
@@ -158,12 +190,6 @@ void tl_lanes_retire(tl_lanes *lanes, uint32_t most) {
     tl_lane *lane = lanes->all[((uint64_t)first + i) % count];
     const bool completed = tl_fence_poll(last_record(lane));
     tl_lane_retire(lane);
-    pthread_mutex_lock(&lanes->lock);
-    const bool recycles = completed && lane->released;
-    lane->released &= !recycles;
-    pthread_mutex_unlock(&lanes->lock);
-    if (recycles) {
-      tl_lanes_recycle(lane);
-    }
+    recycle_if_released(lane, completed);
   }
 }

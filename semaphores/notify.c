@@ -71,15 +71,29 @@ tl_status tl_semaphore_notify(tl_semaphore *semaphore, uint64_t value, tl_callba
 // connecting to its name again is then refused.
 typedef struct descriptor {
   tl_waiter waiter;
-  tl_dlist link;  // In its semaphore, and guarded by its lock.
+  tl_semaphore *semaphore;  // It cannot end while this is among `descriptors`.
+  tl_dlist link;
   int own_end;
   struct sockaddr_un name;
 } descriptor;
 
-static void destroy(descriptor *pending) {
+// Those of the whole process, since its limit on descriptors is.
+static struct {
+  pthread_mutex_t lock;  // Guards the rest. Taken after a semaphore's.
+  tl_dlist all;
+  size_t until_sweep;
+} descriptors = {PTHREAD_MUTEX_INITIALIZER, {&descriptors.all, &descriptors.all}, 0};
+
+static void destroy_locked(descriptor *pending) {
   tl_dlist_remove(&pending->link);
   close(pending->own_end);
   tl_free(pending);
+}
+
+static void destroy(descriptor *pending) {
+  pthread_mutex_lock(&descriptors.lock);
+  destroy_locked(pending);
+  pthread_mutex_unlock(&descriptors.lock);
 }
 
 static void make_readable(tl_waiter *waiter, tl_error *error) {
@@ -89,34 +103,42 @@ static void make_readable(tl_waiter *waiter, tl_error *error) {
   destroy(pending);
 }
 
-// Forgets the descriptors that the caller has closed, each time that their number has doubled.
-static void sweep(tl_semaphore *semaphore, bool now) {
-  tl_spin_lock(&semaphore->lock);
-  if (now || semaphore->descriptors_until_sweep-- == 0) {
-    semaphore->descriptors_until_sweep = 0;
-    TL_DLIST_EACH(link, &semaphore->descriptors) {
-      descriptor *pending = TL_CONTAINER(link, descriptor, link);
-      if (pending->waiter.state == TL_WAITER_WATCHING &&
-          connect(pending->own_end, (const struct sockaddr *)&pending->name,
-                  sizeof pending->name) != 0 &&
-          errno == ECONNREFUSED) {
-        tl_semaphore_cancel_locked(semaphore, &pending->waiter);
-        destroy(pending);
-      } else {
-        ++semaphore->descriptors_until_sweep;
-      }
-    }
+// Against the order of locks, so one whose semaphore is in use is left for the next sweep.
+static bool forget_if_closed(descriptor *pending) {
+  tl_semaphore *semaphore = pending->semaphore;
+  if (connect(pending->own_end, (const struct sockaddr *)&pending->name, sizeof pending->name) ==
+          0 ||
+      errno != ECONNREFUSED || !tl_spin_try_lock(&semaphore->lock)) {
+    return false;
+  }
+  const bool forgets = pending->waiter.state == TL_WAITER_WATCHING;
+  if (forgets) {
+    tl_semaphore_cancel_locked(semaphore, &pending->waiter);
+    destroy_locked(pending);
   }
   tl_spin_unlock(&semaphore->lock);
+  return forgets;
+}
+
+// Forgets the descriptors that the caller has closed, each time that their number has doubled.
+static void sweep(bool now) {
+  pthread_mutex_lock(&descriptors.lock);
+  if (now || descriptors.until_sweep-- == 0) {
+    descriptors.until_sweep = 0;
+    TL_DLIST_EACH(link, &descriptors.all) {
+      descriptors.until_sweep += !forget_if_closed(TL_CONTAINER(link, descriptor, link));
+    }
+  }
+  pthread_mutex_unlock(&descriptors.lock);
 }
 
 // The name is abstract, and only the other end can send to it.
-static tl_status open_pair(tl_semaphore *semaphore, descriptor *pending, int *out_fd) {
+static tl_status open_pair(descriptor *pending, int *out_fd) {
   int ends[2];
   const int type = SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
-  sweep(semaphore, false);
+  sweep(false);
   if (socketpair(AF_UNIX, type, 0, ends) != 0) {
-    sweep(semaphore, true);
+    sweep(true);
     if (socketpair(AF_UNIX, type, 0, ends) != 0) {
       return TL_FAIL(TL_OUT_OF_MEMORY, "could not open a file descriptor (errno %d)", errno);
     }
@@ -140,23 +162,21 @@ tl_status tl_semaphore_open_fd(tl_semaphore *semaphore, uint64_t value, int *out
   TL_REQUIRE(out_fd);
   descriptor *pending = tl_calloc(1, sizeof *pending);
   int theirs = -1;
-  tl_status status =
-      pending ? open_pair(semaphore, pending, &theirs) : TL_NO_HOST_MEMORY("a descriptor");
+  tl_status status = pending ? open_pair(pending, &theirs) : TL_NO_HOST_MEMORY("a descriptor");
   if (status != TL_OK) {
     tl_free(pending);
     return status;
   }
   pending->waiter = (tl_waiter){.notify = make_readable, .who = "a descriptor"};
-  tl_spin_lock(&semaphore->lock);
-  tl_dlist_append(&semaphore->descriptors, &pending->link);
-  tl_spin_unlock(&semaphore->lock);
+  pending->semaphore = semaphore;
+  pthread_mutex_lock(&descriptors.lock);
+  tl_dlist_append(&descriptors.all, &pending->link);
+  pthread_mutex_unlock(&descriptors.lock);
   if ((status = start(semaphore, value, &pending->waiter)) == TL_OK) {
     *out_fd = theirs;
   } else {
     close(theirs);
-    tl_spin_lock(&semaphore->lock);
     destroy(pending);
-    tl_spin_unlock(&semaphore->lock);
   }
   return tl_return(status);
 }

@@ -318,7 +318,11 @@ tl_semaphore *tl_semaphore_of_listener(tl_loss_listener *listener) {
 static void destroy(tl_task *task) {
   tl_semaphore *semaphore = TL_CONTAINER(task, tl_semaphore, task);
   tl_context_unlisten(semaphore->home->context, &semaphore->listener);
-  if (semaphore->watching.least) {
+  // A sweep of descriptors may be here, with no reference.
+  tl_spin_lock(&semaphore->lock);
+  const bool watched = semaphore->watching.least;
+  tl_spin_unlock(&semaphore->lock);
+  if (watched) {
     tl_error *error = tl_error_capture(TL_FAIL(
         TL_CANCELLED, "semaphore '%s' was released at %" PRIu64 ", before the value was reached",
         tl_semaphore_name(semaphore), semaphore->value));
@@ -349,7 +353,7 @@ tl_status tl_semaphore_new(tl_lanes *home, const tl_semaphore_options *options,
   semaphore->home = tl_lanes_retain(home);
   tl_copy_label(semaphore->label, chosen.label);
   tl_promises_init(&semaphore->promises);
-  tl_dlist_init(&semaphore->descriptors);
+  tl_dlist_init(&semaphore->pending_signals);
   tl_dlist_init(&semaphore->stream_waiters);
   tl_dlist_init(&semaphore->listener.link);
   semaphore->listener.notify = on_loss;

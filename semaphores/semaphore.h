@@ -45,8 +45,7 @@ struct tl_semaphore {
   bool holds_thread;  // See tl_workers_hold(). It does while any waiter is watching.
   tl_dlist stream_waiters;
 
-  tl_dlist descriptors;  // See notify.c.
-  size_t descriptors_until_sweep;
+  tl_dlist pending_signals;     // Of parked submissions, for a cancel to find them by.
   CUstream _Atomic unobserved;  // For a checker: the stream of a promise that nobody has looked at.
 };
 

@@ -59,8 +59,9 @@ TL_API tl_status tl_list_upload_borrowed(tl_list *list, tl_buffer *target, uint6
                                          const void *source, uint64_t size);
 
 // Borrows `target` in the same way. It holds the bytes when a signal of the submission is reached.
-// A download of at most 64 KiB, or into pinned memory, holds no later work back. The GPU writes a
-// pinned target itself, so if the submission fails, only tl_queue_finish() ends that borrow.
+// A download of at most 64 KiB, or into one run of pinned memory, holds no later work back. The GPU
+// writes a pinned target itself, so if the submission fails, only tl_queue_finish() ends that
+// borrow.
 TL_API tl_status tl_list_download(tl_list *list, void *target, tl_buffer *source, uint64_t offset,
                                   uint64_t size);
 

@@ -73,8 +73,8 @@ TL_API tl_status tl_queue_alloc_now(tl_queue *queue, tl_pool *pool, uint64_t siz
                                     tl_buffer **out_buffer);
 
 // Cancels the parked submission that has this signal. Its signals and its allocs fail with
-// TL_CANCELLED, and so does whatever needs them. The queue keeps no error of it, and goes on with
-// its later work. TL_INVALID_STATE if there is none, as when its work has started or failed.
+// TL_CANCELLED, and so does whatever needs them. No queue keeps that error, and each goes on
+// with its other work. TL_INVALID_STATE if there is none, as when its work has started or failed.
 TL_API tl_status tl_queue_cancel(tl_queue *queue, tl_point signal);
 
 // A list that is submitted again and again is replayed as CUDA graphs, which follow its bindings

@@ -186,6 +186,7 @@ typedef struct growth {
   tl_growable *growable;
   tl_lane *lane;
   uint64_t size;
+  bool at_least;
 } growth;
 
 static void unpin_locked(tl_growable *growable) {
@@ -214,7 +215,7 @@ static tl_status try_growth(tl_request *request, tl_effort effort) {
     heap->bytes.cached += span.size;
     tl_fences_merge(&growable->alloc_fences, &earlier_uses);
     tl_fences_merge(&growable->uses, &earlier_uses);
-    set_size(growable, wanted->lane, wanted->size);
+    set_size(growable, wanted->lane, tl_max(wanted->size, wanted->at_least ? growable->size : 0));
   }
   unpin_locked(growable);
   tl_spin_unlock(&heap->lock);
@@ -222,27 +223,31 @@ static tl_status try_growth(tl_request *request, tl_effort effort) {
   return status;
 }
 
-static tl_status add_pages(tl_growable *growable, tl_lane *lane, uint64_t size) {
+static tl_status add_pages(tl_growable *growable, tl_lane *lane, uint64_t size, bool at_least) {
   tl_heap *heap = heap_of(growable);
   tl_scope scope;
   TL_TRY(tl_pool_enter(heap->pool, &scope));
-  growth wanted = {
-      {heap, missing(growable, size).size, try_growth, false, NULL}, growable, lane, size};
+  growth wanted = {{heap, missing(growable, size).size, try_growth, false, NULL},
+                   growable,
+                   lane,
+                   size,
+                   at_least};
   const tl_status status = tl_pool_reclaim(&wanted.request);
   tl_pool_leave(heap->pool, &scope);
   return status;
 }
 
-tl_status tl_growable_resize(tl_growable *growable, tl_lane *lane, uint64_t size) {
+tl_status tl_growable_resize(tl_growable *growable, tl_lane *lane, uint64_t size, bool at_least) {
   tl_heap *heap = heap_of(growable);
   tl_spin_lock(&heap->lock);
   const uint64_t old_size = growable->size;
+  size = at_least ? tl_max(size, old_size) : size;
   const bool has_pages = !heap->asleep && size <= growable->backed;
   if (has_pages) {
     set_size(growable, lane, size);
   }
   tl_spin_unlock(&heap->lock);
-  TL_TRY(has_pages ? TL_OK : add_pages(growable, lane, size));
+  TL_TRY(has_pages ? TL_OK : add_pages(growable, lane, size, at_least));
   if (size <= old_size) {
     return TL_OK;
   }

@@ -26,8 +26,9 @@ typedef struct tl_growable {
 tl_status tl_growable_create(tl_pool *pool, tl_lane *lane, uint64_t max_size,
                              tl_growable **out_growable);
 
-// For work put on `lane` from now on. The size is within its range.
-tl_status tl_growable_resize(tl_growable *growable, tl_lane *lane, uint64_t size);
+// For work put on `lane` from now on. The size is within its range. With `at_least` it never
+// shrinks.
+tl_status tl_growable_resize(tl_growable *growable, tl_lane *lane, uint64_t size, bool at_least);
 
 // Keeps its pages in place, and gives its size. The caller waits for the fences that are added.
 uint64_t tl_growable_pin(tl_growable *growable, tl_fences *alloc_fences);

@@ -204,9 +204,13 @@ static void move_chunks(pipeline *work) {
   }
 }
 
+// Of all transfers. More would only share the same memory bandwidth.
+static atomic_size_t helping;
+
 static void help(tl_errand *errand) {
   pipeline *work = TL_CONTAINER(errand, helper, errand)->work;
   move_chunks(work);
+  --helping;
   pthread_mutex_lock(&work->lock);
   --work->helpers;
   pthread_cond_signal(&work->finished);
@@ -233,7 +237,10 @@ tl_status tl_transfer_run(const tl_transfer *transfer) {
   // A helper that cannot be started only makes the transfer slower.
   for (size_t i = 1; i < threads; ++i) {
     helpers[i].work = &work;
-    work.helpers += tl_workers_start(transfer->lane->owner->workers, &helpers[i].errand, help);
+    const bool started = ++helping < MOST_THREADS &&
+                         tl_workers_start(transfer->lane->owner->workers, &helpers[i].errand, help);
+    work.helpers += started;
+    helping -= !started;
   }
   pthread_mutex_unlock(&work.lock);
   move_chunks(&work);

@@ -68,7 +68,7 @@ static tl_status issue_memory(tl_run *run, const tl_command *command) {
   if (tl_ends_resize_interval(run->program, command)) {
     tl_run_unpin(run);
     TL_TRY(command->kind == TL_COMMAND_RESIZE
-               ? tl_buffer_resize(use->buffer, lane, command->memory.size, true)
+               ? tl_buffer_resize(use->buffer, lane, command->memory.size, TL_RESIZE_BY_RUN)
                : tl_buffer_free(use->buffer, &(tl_free_site){lane, run->in_order, uses}));
     return tl_run_pin(run, run->next_step + 1);
   }

@@ -105,7 +105,7 @@ tl_status tl_job_create(tl_queue *queue, const tl_submission *submission,
   job->queue = queue;
   job->notify = notify;
   job->state = TL_JOB_NEW;
-  job->started = job->transfer_due = job->failure_noted = false;
+  job->started = job->findable = job->transfer_due = job->failure_noted = false;
   tl_copy_label(job->label, submission->label);
   tl_run *run = &job->run;
   run->label = job->label;
@@ -144,6 +144,42 @@ void tl_job_cancel_waits(tl_job *job) {
   for (size_t i = 0; i < job->wait_count; ++i) {
     tl_semaphore_cancel(job->waits[i].semaphore, &job->waits[i].waiter);
   }
+}
+
+static void make_findable(tl_job *job) {
+  job->findable = true;
+  for (tl_job_signal *each = job->signals; each < job->signals + job->signal_count; ++each) {
+    each->job = job;
+    tl_spin_lock(&each->semaphore->lock);
+    tl_dlist_append(&each->semaphore->pending_signals, &each->link);
+    tl_spin_unlock(&each->semaphore->lock);
+  }
+}
+
+void tl_job_hide(tl_job *job) {
+  for (size_t i = 0; i < job->signal_count; ++i) {
+    tl_spin_lock(&job->signals[i].semaphore->lock);
+    tl_dlist_remove(&job->signals[i].link);
+    tl_spin_unlock(&job->signals[i].semaphore->lock);
+  }
+}
+
+tl_job *tl_job_find_pending(tl_queue *queue, tl_point signal) {
+  for (tl_dlist *link = queue->pending.prev;
+       link != &queue->pending && !TL_CONTAINER(link, tl_job, link)->findable; link = link->prev) {
+    make_findable(TL_CONTAINER(link, tl_job, link));
+  }
+  tl_job *found = NULL;
+  tl_spin_lock(&signal.semaphore->lock);
+  TL_DLIST_EACH(link, &signal.semaphore->pending_signals) {
+    const tl_job_signal *each = TL_CONTAINER(link, tl_job_signal, link);
+    if (each->job->queue == queue && each->promise.value == signal.value) {
+      found = each->job;
+      break;
+    }
+  }
+  tl_spin_unlock(&signal.semaphore->lock);
+  return found;
 }
 
 bool tl_job_set_error(tl_job *job, tl_error *error) {
@@ -185,9 +221,12 @@ void tl_job_await_completion(tl_job *job, tl_fence end) {
   tl_queue *queue = job->queue;
   tl_spin_lock(&queue->issued_lock);
   tl_dlist_append(&queue->issued, &job->link);
+  const bool unattended = queue->released;
   tl_spin_unlock(&queue->issued_lock);
   job->completion = (tl_completion){.ticket = end.ticket, .run = complete};
   if (!tl_lane_add_completion(queue->lane, &job->completion)) {
     complete(&job->completion);
+  } else if (unattended) {
+    (void)tl_fence_watch(end);
   }
 }

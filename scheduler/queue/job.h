@@ -16,6 +16,8 @@ typedef struct tl_job_wait {
 typedef struct tl_job_signal {
   tl_promise promise;
   tl_semaphore *semaphore;  // Retained.
+  tl_job *job;              // These two are set while the job is findable.
+  tl_dlist link;            // In its semaphore's `pending_signals`.
 } tl_job_signal;
 
 typedef enum tl_job_state {
@@ -55,7 +57,7 @@ struct tl_job {
   uint64_t sequence;
   tl_dlist link;
   tl_run run;
-  bool started;
+  bool started, findable;
   bool failure_noted;  // Its error has reached the queue and the jobs after it.
   struct {
     uint64_t id;  // 0 if it is not in the trace file.
@@ -82,6 +84,13 @@ void tl_job_break_signals(tl_job *job);
 // Keeps an issued job in its queue's `issued` until the recorded fence has completed. Then it keeps
 // or breaks its promises, cancels its waits and drops their reference.
 void tl_job_await_completion(tl_job *job, tl_fence end);
+
+// With the queue locked: its pending job that has this signal, or NULL. It first makes every
+// pending job findable by its signals, so that a program which never cancels pays nothing for that.
+tl_job *tl_job_find_pending(tl_queue *queue, tl_point signal);
+
+// For a findable job that leaves `pending`.
+void tl_job_hide(tl_job *job);
 
 // For a spare job.
 void tl_job_destroy(tl_job *job);

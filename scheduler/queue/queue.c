@@ -37,11 +37,18 @@ void tl_queue_release_deferred(tl_queue *queue) {
 }
 
 void tl_queue_release(tl_queue *queue) {
-  if (tl_is_forked_child) {
+  if (tl_is_forked_child || !queue) {
     return;
   }
-  if (queue && queue->lane->wrapped) {
+  if (queue->lane->wrapped) {
     (void)tl_lane_unwrap(queue->lane);
+  }
+  tl_spin_lock(&queue->issued_lock);
+  queue->released = true;
+  const bool busy = !tl_dlist_empty(&queue->issued);
+  tl_spin_unlock(&queue->issued_lock);
+  if (busy) {
+    (void)tl_fence_watch((tl_fence){queue->lane, queue->lane->recorded});
   }
   tl_queue_release_deferred(queue);
   tl_run_deferred();

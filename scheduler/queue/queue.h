@@ -53,6 +53,7 @@ struct tl_queue {
   tl_dlist issued;  // Jobs whose signals are promised, or whose waits could still fail.
   tl_dlist spare;   // Finished jobs, kept so that a warm submit allocates nothing.
   size_t spare_count;
+  bool released;  // By the caller, so no later call retires its jobs, and the watcher has to.
 };
 
 // Does not run this thread's tasks at its end.

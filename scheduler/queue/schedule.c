@@ -17,6 +17,9 @@ static void leave_pending(tl_job *job, tl_job_state state) {
     queue->last_issued = tl_lane_fence(queue->lane);
   }
   job->state = state;
+  if (job->findable) {
+    tl_job_hide(job);
+  }
   tl_dlist_remove(&job->link);
   if (queue->finishers) {
     pthread_cond_broadcast(&queue->progress);
@@ -45,7 +48,7 @@ static void note_failure(tl_job *job) {
   if (tl_profiler_is_on() && !job->failure_noted) {
     tl_tracing_note_failed(job);
   }
-  if (!job->failure_noted && !job->queue->error) {
+  if (!job->failure_noted && !job->queue->error && !tl_error_is_contained(job->error)) {
     tl_spin_lock(&job->queue->issued_lock);
     job->queue->error = tl_error_retain(job->error);
     tl_spin_unlock(&job->queue->issued_lock);
@@ -107,7 +110,7 @@ static void fail(tl_job *job) {
     note_failure(job);
     tl_job_break_signals(job);
   }
-  if (queue->in_order) {
+  if (queue->in_order && !tl_error_is_contained(job->error)) {
     fail_issued_after(queue, job->sequence, job->error);
     fail_pending_from(queue, job->sequence + 1, job->error);
   }
@@ -348,8 +351,9 @@ static void run_failed(tl_task *task) {
   pthread_mutex_lock(&queue->lock);
   if (job->state != TL_JOB_NEW && !job->failure_noted) {
     fail(job);
+    issue_ready(queue, job);
   }
-  tl_queue_unlock(queue);
+  unlock_and_retire(queue);
   tl_job_release(job);
 }
 
@@ -427,31 +431,14 @@ tl_status tl_queue_schedule(tl_queue *queue, const tl_submission *submission) {
   return TL_OK;
 }
 
-static bool signals(const tl_job *job, tl_point point) {
-  bool found = false;
-  for (size_t i = 0; i < job->signal_count && !found; ++i) {
-    found = job->signals[i].semaphore == point.semaphore &&
-            job->signals[i].promise.value == point.value;
-  }
-  return found;
-}
-
 tl_status tl_queue_cancel_job(tl_queue *queue, tl_point signal) {
-  tl_error *error = tl_error_capture(TL_FAIL(
-      TL_CANCELLED, "the submission that signals %" PRIu64 " of the semaphore '%s' was cancelled",
-      signal.value, tl_semaphore_name(signal.semaphore)));
-  tl_job *job = NULL;
+  tl_set_message("the submission that signals %" PRIu64 " of the semaphore '%s' was cancelled",
+                 signal.value, tl_semaphore_name(signal.semaphore));
+  tl_error *error = tl_error_capture_cancellation();
   pthread_mutex_lock(&queue->lock);
-  for (tl_dlist *link = queue->pending.next; link != &queue->pending && !job; link = link->next) {
-    job =
-        signals(TL_CONTAINER(link, tl_job, link), signal) ? TL_CONTAINER(link, tl_job, link) : NULL;
-  }
+  tl_job *job = tl_job_find_pending(queue, signal);
   const bool cancelled = job && !job->started && tl_job_set_error(job, error);
   if (cancelled) {
-    if (tl_profiler_is_on()) {
-      tl_tracing_note_failed(job);
-    }
-    job->failure_noted = true;  // So the error reaches neither the queue nor the jobs after it.
     tl_ref(&job->refs);
     fail_pending(job, error);
     issue_ready(queue, job);

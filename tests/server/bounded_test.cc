@@ -62,6 +62,52 @@ TEST_P(Bounded, DescriptorsThatTheCallerClosesDoNotPileUp) {
   EXPECT_LE(Entries("/proc/self/fd"), before + 64);
 }
 
+TEST_P(Bounded, NorDoThoseOfManySemaphores) {
+  const ptrdiff_t before = Entries("/proc/self/fd");
+  std::vector<Semaphore> requests;
+  for (int i = 0; i < 500; ++i) {
+    requests.push_back(MakeSemaphore(device));
+    int descriptor = -1;
+    ASSERT_OK(tl_semaphore_open_fd(requests.back(), 1, &descriptor));
+    close(descriptor);
+  }
+  EXPECT_LE(Entries("/proc/self/fd"), before + 64);
+}
+
+TEST_P(Bounded, AQueueThatIsReleasedWhileBusyGivesItsStreamBackByItself) {
+  std::vector<Queue> queues(40);
+  for (Queue &queue : queues) {
+    ASSERT_OK(tl_queue_create(device, nullptr, queue.out()));
+  }
+  Hold hold(q1);
+  Submit(q1, NewList().Slow(), {}, {{s, 1}});
+  for (Queue &queue : queues) {
+    Submit(queue, NewList().Slow(), {{s, 1}});
+    queue.reset();
+  }
+  EXPECT_GE(Ledger().streams, 40U);
+  hold.Release();
+  EXPECT_TRUE(Eventually([] { return Ledger().streams <= 16; }));
+}
+
+TEST_P(Bounded, ManyQueuesTransfersShareAFewThreads) {
+  const Bytes sent = random.Data(16 * kMiB);
+  const ptrdiff_t before = Entries("/proc/self/task");
+  std::vector<Queue> queues(40);
+  for (Queue &queue : queues) {
+    ASSERT_OK(tl_queue_create(device, nullptr, queue.out()));
+    Submit(queue, NewList().UploadBorrowed(Alloc(queue, sent.size()), sent), {{s, 1}});
+  }
+  Signal(s, 1);
+  ptrdiff_t most = 0;
+  for (const Queue &queue : queues) {
+    EXPECT_OK(tl_queue_finish(queue, kTimeout));
+    most = std::max(most, Entries("/proc/self/task"));
+  }
+  // Each emulated stream has a thread of its own.
+  EXPECT_LE(most, before + 40 + 24);
+}
+
 TEST_P(Bounded, EveryWayOfReleasingAQueueGivesItsStreamBack) {
   for (int i = 0; i < 1500; ++i) {
     auto wanted = Sized<tl_queue_options>();
@@ -95,7 +141,7 @@ TEST_P(Bounded, APoolWhoseSizesKeepChangingHoldsAboutTwiceItsPeak) {
     for (uint64_t size = 20 * kMiB; size <= 60 * kMiB; size += 2 * kMiB) {
       AllocIn(pool, q1, size);
     }
-    EXPECT_TRUE(Eventually([&] { return StatsOf(pool).slab_bytes <= 180 * kMiB; })) << kind;
+    EXPECT_TRUE(Eventually([&] { return StatsOf(pool).slab_bytes <= 128 * kMiB; })) << kind;
   }
 }
 
@@ -115,7 +161,7 @@ TEST_P(Bounded, ABurstOfHandlesGivesItsMemoryBack) {
   EXPECT_LT(held(), before + (most - before) / 8);
 }
 
-TEST_P(Bounded, ASignalCostsNoMoreAmongTenTimesAsMany) {
+TEST_P(Bounded, ASignalAllocatesNoMoreAmongTenTimesAsMany) {
   uint64_t value = 0;
   const auto allocations_each = [&](uint64_t count) {
     Hold hold(q1);

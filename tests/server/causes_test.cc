@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <fstream>
 
 #include "tests/support/elastic.h"
@@ -152,6 +153,41 @@ TEST_P(Forks, AChildCanReleaseAndExitAndNothingElse) {
   ASSERT_OK(tl_pool_stop_trace(pool));
   std::ifstream trace(path);
   EXPECT_EQ(std::count(std::istreambuf_iterator<char>(trace), {}, '\n'), 2);
+}
+
+// A device that a callback closes leaves a thread that nobody has joined.
+TEST(ForksWithNoDevice, AChildStartsThreadsOfItsOwn) {
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+  GTEST_SKIP() << "a sanitizer cannot follow a child of several threads to its exit";
+#endif
+  const auto close_in_a_callback = [] {
+    auto options = Sized<tl_device_options>();
+    options.driver = TL_DRIVER_EMULATOR;
+    tl_device *device = nullptr;
+    tl_semaphore *semaphore = nullptr;
+    REQUIRE_OK(tl_device_open(&options, &device));
+    REQUIRE_OK(tl_semaphore_create(device, nullptr, &semaphore));
+    const auto close = [](void *own, tl_status, const char *) {
+      tl_device_close(static_cast<tl_device *>(own));
+    };
+    REQUIRE_OK(tl_semaphore_notify(semaphore, 1, close, device));
+    tl_semaphore_release(semaphore);
+    return Eventually([] {
+      return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}) == 1;
+    });
+  };
+  // In a process of its own, since other tests leave threads behind.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(
+      {
+        const pid_t child = close_in_a_callback() ? fork() : -1;
+        if (child == 0) {
+          _exit(close_in_a_callback() && close_in_a_callback() ? 0 : 1);
+        }
+        int status = -1;
+        _exit(child > 0 && waitpid(child, &status, 0) == child && status == 0 ? 0 : 1);
+      },
+      testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

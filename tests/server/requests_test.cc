@@ -1,4 +1,5 @@
 // Admitting, cancelling and running ahead of requests, and lists that stay graphs.
+#include <atomic>
 #include <thread>
 
 #include "tests/support/elastic.h"
@@ -36,6 +37,23 @@ TEST_P(Admission, GrowthTakesItsBudgetAtTheCallOrIsRefused) {
   EXPECT_BYTES(Read(seam), Filled(128, 7));
 }
 
+TEST_P(Admission, GrowthNeverUndoesAnotherThreads) {
+  const Pool pool = NewElasticPool(device);
+  const Buffer cache = Growable(pool, q1, kPage, 1);
+  std::atomic<bool> stop = false;
+  std::thread other([&] {
+    while (!stop) {
+      EXPECT_OK(tl_queue_grow_now(q2, cache, 1));
+    }
+  });
+  for (uint64_t size = 2; size < 20'000 && !HasFailure(); ++size) {
+    EXPECT_OK(tl_queue_grow_now(q1, cache, size));
+    EXPECT_EQ(tl_buffer_current_size(cache), size);
+  }
+  stop = true;
+  other.join();
+}
+
 TEST_P(Admission, ABudgetCanChangeAndPeaksCanBeReset) {
   const Pool pools[] = {NewPool(device), NewElasticPool(device)};
   for (tl_pool *pool : pools) {
@@ -68,12 +86,45 @@ TEST_P(Cancelling, FailsOnlyItsOwnSignalsAndAllocsOnAnInOrderQueue) {
   Wait(t, 1);
   EXPECT_STATUS(tl_semaphore_wait(s, 1, kTimeout), TL_CANCELLED);
   EXPECT_STATUS(tl_semaphore_wait(follower, 1, kTimeout), TL_CANCELLED);
-  EXPECT_STATUS(tl_queue_take_error(q2), TL_CANCELLED);
+  EXPECT_OK(tl_queue_take_error(q2));
   EXPECT_EQ(AddressStatus(own), TL_CANCELLED);
   Signal(gate, 1);
   EXPECT_BYTES(Read(x), Filled(16, 1));
   EXPECT_STATUS(tl_queue_cancel(q1, {s, 1}), TL_INVALID_STATE);
   EXPECT_STATUS(tl_queue_cancel(q1, {t, 1}), TL_INVALID_STATE);
+}
+
+TEST_P(Cancelling, TheRequestsOtherStepsFailNoOtherRequest) {
+  const Semaphore gate = MakeSemaphore(device);
+  List first = NewList();
+  const Buffer own = first.Alloc(16);
+  Submit(q1, first, {{gate, 1}}, {{s, 1}});
+  Submit(q1, NewList().Fill(own, 1), {{s, 1}}, {{s, 2}});
+  ASSERT_OK(tl_queue_free(q1, own));
+  Submit(q1, nullptr, {}, {{t, 1}});
+  ASSERT_OK(tl_queue_cancel(q1, {s, 1}));
+  Wait(t, 1);
+  Submit(q1, nullptr, {{s, 2}});
+  Submit(q1, nullptr, {}, {{t, 2}});
+  Wait(t, 2);
+  EXPECT_OK(tl_queue_finish(q1, kTimeout));
+}
+
+TEST_P(Cancelling, FindsRequestsThatCameAfterAnEarlierCancel) {
+  const Semaphore gate = MakeSemaphore(device);
+  std::vector<Semaphore> done;
+  for (size_t i = 0; i < 30; ++i) {
+    done.push_back(MakeSemaphore(device));
+    Submit(q1, nullptr, {{gate, 1}}, {{done[i], 1}});
+    if (i % 3 == 2) {
+      EXPECT_STATUS(tl_queue_cancel(q2, {done[i - 1], 1}), TL_INVALID_STATE);
+      ASSERT_OK(tl_queue_cancel(q1, {done[i - 1], 1}));
+    }
+  }
+  Signal(gate, 1);
+  for (size_t i = 0; i < done.size(); ++i) {
+    EXPECT_STATUS(tl_semaphore_wait(done[i], 1, kTimeout), i % 3 == 1 ? TL_CANCELLED : TL_OK);
+  }
 }
 
 TEST_P(Cancelling, WorkThatRacesItsReleaseRunsWholeOrNotAtAll) {

@@ -52,7 +52,7 @@ tl_status __wrap_tl_hopper_add_launch(const tl_hopper_state *hopper, const tl_ge
   for (int tries = 0; forcing; tries++) {
     const tl_hopper_shape drawn = draw();
     used = (tl_hopper_choice){1, tl_hopper_shape_blocks(drawn), {drawn}};
-    if (tl_hopper_ring_size(&hopper->card, work, drawn, drawn.splits > 1)) {
+    if (tl_hopper_can_run(&hopper->card, work, drawn, drawn.splits > 1)) {
       break;
     }
     if (tries == 100000) {
