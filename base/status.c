@@ -69,28 +69,24 @@ void tl_set_message(const char *format, ...) {
   memcpy(message, text, strlen(text) + 1);
 }
 
-tl_error *tl_error_capture(tl_status status) {
+static tl_error *capture(tl_error *fallback) {
   const size_t size = strlen(message) + 1;
   tl_error *error = tl_malloc(sizeof *error + size);
   if (!error) {
-    return tl_error_retain(&fallbacks[status]);
+    return tl_error_retain(fallback);
   }
   atomic_init(&error->refs, 1);
-  error->status = status;
-  error->contained = false;
+  error->status = fallback->status;
+  error->contained = fallback->contained;
   error->message = memcpy(error + 1, message, size);
   return error;
 }
 
+tl_error *tl_error_capture(tl_status status) { return capture(&fallbacks[status]); }
+
 tl_error *tl_error_capture_cancellation(void) {
   static tl_error fallback = {1, TL_CANCELLED, "a submission was cancelled", true};
-  tl_error *error = tl_error_capture(TL_CANCELLED);
-  if (error == &fallbacks[TL_CANCELLED]) {
-    tl_error_release(error);
-    return tl_error_retain(&fallback);
-  }
-  error->contained = true;
-  return error;
+  return capture(&fallback);
 }
 
 bool tl_error_is_contained(const tl_error *error) { return error->contained; }

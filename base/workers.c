@@ -417,6 +417,13 @@ void tl_workers_stop(tl_workers *workers) {
   unlock();
 }
 
+bool tl_workers_are_stopped(const tl_workers *workers) {
+  lock();
+  const bool stopped = workers->stopped;
+  unlock();
+  return stopped;
+}
+
 void tl_workers_release(tl_workers *workers) {
   if (workers) {
     lock();

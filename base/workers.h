@@ -13,6 +13,7 @@ tl_status tl_workers_create(tl_workers **out_workers);
 // Waits for the tasks that were posted, unless the caller is itself a worker, since two of those
 // could wait for each other. The last device to stop also waits for the idle threads to end.
 void tl_workers_stop(tl_workers *workers);
+bool tl_workers_are_stopped(const tl_workers *workers);
 
 // Does not wait.
 void tl_workers_release(tl_workers *workers);

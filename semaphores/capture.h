@@ -50,6 +50,7 @@ typedef struct tl_capture {
   uint64_t id;
   tl_dlist link;  // In its lanes, and guarded by their lock.
   tl_errand ended;
+  atomic_bool keeps_kernels;  // The scheduler's: one of `kept` keeps the device's modules loaded.
 
   tl_spinlock lock;  // Guards the rest.
   tl_task_queue kept;

@@ -467,6 +467,12 @@ bool tl_fence_watch(tl_fence fence) {
          tl_workers_poll(tl_lanes_retain(lane->owner)->workers, &lane->watch_errand, watch, true);
 }
 
+void tl_fence_watch_while_open(tl_fence fence) {
+  if (!tl_workers_are_stopped(fence.lane->owner->workers)) {
+    (void)tl_fence_watch(fence);
+  }
+}
+
 // The wait of last resort, when no event can be recorded.
 static tl_status synchronize_stream(tl_lane *lane) {
   tl_context *context = lane->context;

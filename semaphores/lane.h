@@ -171,4 +171,8 @@ void tl_lane_retire(tl_lane *lane);
 // that has to wait until a thread can be started.
 bool tl_fence_watch(tl_fence fence);
 
+// The same, only so that a released queue's lane comes back. After the device's close nothing needs
+// that, and the watcher's reference would let the device outlive its last handle.
+void tl_fence_watch_while_open(tl_fence fence);
+
 #endif  // SEMAPHORES_LANE_H_

@@ -158,7 +158,7 @@ void tl_lanes_recycle(tl_lane *lane) {
   lane->awaits_idle |= queued;
   pthread_mutex_unlock(&lanes->lock);
   if (queued) {
-    (void)tl_fence_watch(end);
+    tl_fence_watch_while_open(end);
   } else if (awaits) {
     recycle_if_released(lane, !lane->context->lost);
   }

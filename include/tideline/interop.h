@@ -32,8 +32,9 @@ typedef struct tl_native {
   size_t range_count;
 } tl_native;
 
-// Calls back at every submission, and never as part of a graph. A list's native commands keep their
-// order among themselves, as collectives need; one with no ranges is never reordered.
+// Calls back at every submission: our own graphs never hold its work, though the caller's capture
+// does. A list's native commands keep their order among themselves, as collectives need; one with
+// no ranges is never reordered.
 TL_API tl_status tl_list_native(tl_list *list, const tl_native *native);
 
 // For a native function to return: gives TL_ABORTED, and makes `message` that of the failure.

@@ -94,7 +94,8 @@ TL_API tl_status tl_queue_get_replay_info(tl_queue *queue, tl_list *list, tl_rep
 
 // Blocks until everything submitted before the call, parked or not, has finished or failed. Gives
 // TL_TIMEOUT, or else the queue's error, which stays. After anything but TL_TIMEOUT, that work no
-// longer touches borrowed host memory.
+// longer touches borrowed host memory, unless the call was refused with TL_INVALID_STATE, as it is
+// during a capture.
 TL_API tl_status tl_queue_finish(tl_queue *queue, uint64_t timeout_ns);
 
 // Gives the first error of the queue's work, or TL_OK, and clears it. Until then, an in-order queue

@@ -5,7 +5,11 @@
 
 #include "base/alloc.h"
 #include "base/arguments.h"
+#include "base/clock.h"
 #include "base/inline.h"
+#include "semaphores/capture.h"
+
+enum { CAPTURE_PATIENCE_NS = 500000000 };
 
 typedef struct imported {
   tl_block block;  // Its `buffer` is NULL once the import is ending. The table's lock guards that.
@@ -20,7 +24,9 @@ static struct {
   pthread_mutex_t lock;  // Guards the rest. No other lock is taken under it.
   pthread_cond_t removed;
   void *tree;  // For tsearch(), in which ranges that overlap are equal.
-} table = {.lock = PTHREAD_MUTEX_INITIALIZER, .removed = PTHREAD_COND_INITIALIZER};
+} table = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+__attribute__((constructor)) static void init_table(void) { tl_cond_init(&table.removed); }
 
 static uint64_t start_of(const imported *import) { return (uintptr_t)import->request.pointer; }
 static uint64_t end_of(const imported *import) { return start_of(import) + import->request.size; }
@@ -49,8 +55,25 @@ static const imported *find_live_overlap(uint64_t start, uint64_t end) {
   return below ? below : find_live_overlap(end_of(other), end);
 }
 
+// An import may be unable to end before a capture has. Nothing tells whether this thread is the one
+// that has to end that capture, so it waits only so long.
+static tl_status await_end_locked(const imported *ending) {
+  tl_lanes *lanes = tl_lanes_retain(ending->pool_set->lanes);
+  bool captured = false;
+  if (!tl_cond_wait_until(&table.removed, &table.lock, tl_deadline(CAPTURE_PATIENCE_NS))) {
+    pthread_mutex_unlock(&table.lock);
+    captured = tl_lanes_check_captures(lanes) != TL_OK;
+    pthread_mutex_lock(&table.lock);
+  }
+  tl_lanes_release(lanes);
+  return captured ? TL_FAIL(TL_INVALID_STATE,
+                            "import: an earlier import of the range cannot end while a wrapped "
+                            "stream is being captured; keep that import until the capture is over")
+                  : TL_OK;
+}
+
 static tl_status enter_locked(imported *import) {
-  while (find_overlap(start_of(import), end_of(import))) {
+  for (const imported *ending; (ending = find_overlap(start_of(import), end_of(import)));) {
     const imported *other = find_live_overlap(start_of(import), end_of(import));
     if (other) {
       return TL_FAIL(TL_INVALID_STATE,
@@ -58,7 +81,7 @@ static tl_status enter_locked(imported *import) {
                      import->request.size, import->request.pointer,
                      tl_buffer_describe(other->block.buffer).text, other->request.pointer);
     }
-    pthread_cond_wait(&table.removed, &table.lock);
+    TL_TRY(await_end_locked(ending));
   }
   return !tl_alloc_is_refused() && tsearch(import, &table.tree, compare)
              ? TL_OK

@@ -64,6 +64,56 @@ def test_an_export_shares_memory_and_outlives_its_device(consume):
     assert second.tolist() == [[7, 7], [7, 7], [9, 7]]
 
 
+def test_an_array_can_be_named_again_while_parked_work_holds_it(gpu):
+    values, gate, queue = np.zeros(8, "u1"), gpu.semaphore(), gpu.queue()
+    for pattern in b"\1", b"\2":
+        with gpu.list() as commands:
+            commands.fill(values, pattern)
+            queue.submit(commands, waits=[(gate, 1)])
+        gc.collect()
+    gate.signal(1)
+    queue.finish()
+    assert values.tolist() == [2] * 8
+
+
+def test_an_export_takes_the_place_of_a_freed_one(gpu):
+    pool, queue = gpu.pool("pinned_host"), gpu.queue()
+    first = queue.empty((8,), "uint8", pool)
+    address = np.from_dlpack(first).ctypes.data
+    queue.free(first.buffer)
+    queue.finish()
+    second = queue.empty((8,), "uint8", pool)
+    shared = np.from_dlpack(second)
+    assert shared.ctypes.data == address
+    assert gpu.from_dlpack(shared).buffer is second.buffer
+
+
+def test_an_export_waits_for_closed_queues_and_then_forgets_them(gpu):
+    array = gpu.queue().empty((8,), "uint8", gpu.pool("pinned_host"))
+    for value in range(1, 9):
+        gate, queue, commands = gpu.semaphore(), gpu.queue(), gpu.list()
+        commands.fill(array, bytes([value]))
+        queue.submit(commands, waits=[(gate, 1)])
+        queue.close()
+        threading.Timer(0.01, gate.signal, [1]).start()
+        assert np.from_dlpack(array).tolist() == [value] * 8
+    assert len(array.buffer._queues) <= 2
+
+
+@pytest.mark.gpu
+def test_tensors_are_operands_during_a_capture(gpu):
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    ones, product = torch.ones(8, 8, device="cuda"), torch.zeros(8, 8, device="cuda")
+    with gpu.queue(stream=stream.cuda_stream) as queue, gpu.list() as commands:
+        with torch.cuda.graph(graph, stream=stream):
+            commands.matmul(ones, ones, product)
+            queue.submit(commands)
+        assert float(product.sum()) == 0
+        graph.replay()
+        assert float(product.sum()) == 512
+    gpu.check()
+
+
 def test_a_read_only_array_is_not_written(gpu):
     frozen = np.zeros(4, "f4")
     frozen.flags.writeable = False

@@ -1,4 +1,4 @@
-"""Keeps the host memory that submitted work borrows alive until that work has ended."""
+"""Keeps the host memory and the imports that submitted work borrows alive until that work has ended."""
 
 import threading
 from typing import Any, NamedTuple
@@ -35,6 +35,10 @@ class Loans:
     def of(self, queue: object) -> list[Loan]:
         with self._lock:
             return [loan for loan in self._loans.values() if loan.queue is queue]
+
+    def end_all(self) -> None:
+        with self._lock:
+            self._loans = {}
 
     def end(self, loans: list[Loan]) -> None:
         with self._lock:

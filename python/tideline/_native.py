@@ -1,17 +1,20 @@
 """The loaded library, and the conventions of its calls: statuses, structs, handles and waits."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
-
-from typing_extensions import Self
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import errors
 from ._lib.declarations import ffi
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 # Its dependencies' symbols, which are the whole API, are found through it. Calls release the GIL.
 lib = ffi.dlopen(str(Path(__file__).parent / "_lib/libtideline_python.so"))

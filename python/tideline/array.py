@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import math
 import operator
@@ -143,7 +144,7 @@ class Array:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Shares the memory, once the open queues that were given work on it have finished."""
+        """Shares the memory, once the work that it was given has finished."""
         buffer, places = self.buffer, self._dlpack_devices()
         place = places[0] if dl_device is None else (int(dl_device[0]), dl_device[1])
         versioned = max_version is not None and max_version[0] >= 1
@@ -152,8 +153,8 @@ class Array:
         if self.read_only and not versioned:
             raise BufferError("the array is read-only, which DLPack before 1.0 cannot say")
         for queue in list(buffer._queues):
-            if not queue.closed and not queue.device.closed:
-                queue.finish()
+            if not queue.device.closed:
+                queue._await_work()
         handle = buffer._handle
         on_host = place[0] == _CPU
         start = _address(output("void *", lib.tl_buffer_map, handle)) if on_host else buffer.address
@@ -166,7 +167,8 @@ class Array:
         if not on_host and stream in _DEFAULT_STREAMS and not buffer.device.closed:
             device = buffer.device._handle
             consumer = output("tl_queue *", lib.tl_queue_wrap, device, ffi.NULL, ffi.NULL)
-        buffer.device._shared.setdefault(start, buffer)
+        if not _holds(buffer.device._shared.get(start), start, start, buffer.size):
+            buffer.device._shared[start] = buffer
         flags = _READ_ONLY if self.read_only else 0
         return _export(_address(tensor), _address(handle), _address(consumer), versioned, flags)
 
@@ -187,14 +189,17 @@ def _request_capsule(device: Device, source: SupportsDLPack, queue: Queue | None
     except TypeError:  # The protocol's way to find a producer from before 1.0.
         capsule = source.__dlpack__(stream=stream)
     if stream and not queue:
-        with device.semaphore() as ready:
+        # A signal is refused while the producer is captured, and then its graph has the order.
+        with device.semaphore() as ready, contextlib.suppress(errors.InvalidStateError):
             device._import_queue.submit(signals=[(ready, 1)])
             ready.wait(1)
     return capsule
 
 
 def _holds(buffer: Buffer | None, base: int, start: int, size: int) -> bool:
-    return buffer is not None and not buffer.closed and base <= start <= base + buffer.size - size
+    if buffer is None or buffer.closed or buffer._is_freed():
+        return False
+    return base <= start <= base + buffer.size - size
 
 
 def from_dlpack(device: Device, source: SupportsDLPack, queue: Queue | None) -> Array:

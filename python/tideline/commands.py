@@ -97,6 +97,7 @@ class List(Handle):
     def free(self, buffer: Buffer) -> None:
         """A buffer that the list both allocates and frees is a temporary of each submission."""
         check(lib.tl_list_free(self._handle, handle_of(buffer, Buffer, "buffer")))
+        buffer._freed = True
 
     def parameter(self, size: int) -> Buffer:
         """Stands for `size` bytes of whatever is bound to it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import atexit
 import dataclasses
-import functools
+import threading
 import weakref
 from typing import Any, Literal
 
@@ -80,22 +80,29 @@ class Device(Handle):
         )
         self._loans = Loans()
 
-        def close(pointer: Any, _held_until_closed: Loans = self._loans) -> None:
+        def close(pointer: Any, loans: Loans = self._loans) -> None:
             lib.tl_device_close(pointer)
+            loans.end_all()
 
         super().__init__(output("tl_device *", lib.tl_device_open, options), close)
         # The buffers that other libraries know, by the address that they know them by.
         self._shared: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
+        self._per_thread = threading.local()
         self.info = report(DeviceInfo, "tl_device_info", lib.tl_device_get_info, self._handle)
         _open.add(self)
 
     def close(self) -> None:
-        self.__dict__.pop("_import_queue", None)
+        self._per_thread = threading.local()
         super().close()
 
-    @functools.cached_property
+    @property
     def _import_queue(self) -> Queue:
-        return Queue(self, label="DLPack imports")
+        """A producer may draw its stream into a capture, so it is wrapped, and is this thread's."""
+        own = self._per_thread
+        if not hasattr(own, "queues"):
+            owner = Queue(self, label="DLPack imports")
+            own.queues = owner, Queue(self, label="DLPack imports", stream=owner.stream)
+        return own.queues[1]
 
     @property
     def default_pool(self) -> Pool:

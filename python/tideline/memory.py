@@ -81,6 +81,16 @@ class Buffer(Handle):
         self._base = base
         # The queues that have been given work on these bytes, which an export waits for.
         self._queues: set[Queue] = base._queues if base else set()
+        self._freed = False
+
+    def _note_work(self, queue: Queue) -> None:
+        if queue not in self._queues:
+            self._queues -= {each for each in list(self._queues) if each._has_ended()}
+            self._queues.add(queue)
+            queue._has_buffers = True
+
+    def _is_freed(self) -> bool:
+        return self._freed or (self._base is not None and self._base._is_freed())
 
     @classmethod
     def _allocate(cls, device: Device, call: Any, on: Any, pool: Pool | None, size: int) -> Buffer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -56,6 +57,28 @@ class Queue(Handle):
         super().__init__(created, lib.tl_queue_release)
         self.device = device
         self._token = object()
+        self._is_wrapped = stream is not None
+        self._has_buffers = False
+        self._end: Semaphore | None = None  # Follows the work of a queue that has been closed.
+
+    def close(self) -> None:
+        if self._has_buffers and not self.closed and not self.device.closed:
+            with contextlib.suppress(errors.Error):  # A capture takes no signal, and needs none.
+                end = Semaphore(self.device)
+                self.submit(signals=[(end, 1)])
+                self._end = end
+        super().close()
+
+    def _has_ended(self) -> bool:
+        if not self.closed or self._end is None:
+            return self.closed
+        return bool(lib.tl_semaphore_wait(self._end._handle, 1, 0) != lib.TL_TIMEOUT)
+
+    def _await_work(self) -> None:
+        if not self.closed:
+            self.finish()
+        elif self._end:
+            self._end.wait(1)
 
     def __exit__(self, *exception: object) -> None:
         try:
@@ -82,7 +105,11 @@ class Queue(Handle):
     ) -> None:
         """Runs the list after the waits, and then raises the signals. It waits for no semaphore."""
         recorded = ffi.NULL if commands is None else handle_of(commands, List, "commands")
-        borrowed = commands._borrowed if commands else []
+        buffers = [*commands._buffers, *commands._bound.values()] if commands else []
+        borrowed = list(commands._borrowed) if commands else []
+        if not self._is_wrapped:
+            # While the work holds an import, its array can only be used again as a view of that.
+            borrowed += [each for each in buffers if each.kind.startswith("imported")]
         done = [(Semaphore(self.device), 1)] if borrowed else []
         before, after = _Points(waits), _Points([*signals, *done])
         submission = struct("tl_submission", list=recorded)
@@ -95,14 +122,13 @@ class Queue(Handle):
         finally:  # Ctrl-C strikes as a call returns, when the work has been accepted.
             if done and status == lib.TL_OK:
                 self.device._loans.add(Loan(self._token, done[0][0]._handle, borrowed))
-        if commands:
-            for buffer in (*commands._buffers, *commands._bound.values()):
-                buffer._queues.add(self)
+        for buffer in buffers:
+            buffer._note_work(self)
 
     def alloc(self, size: int, pool: Pool | None = None) -> Buffer:
         """Allocates in queue order, with no list."""
         buffer = Buffer._allocate(self.device, lib.tl_queue_alloc, self._handle, pool, size)
-        buffer._queues.add(self)
+        buffer._note_work(self)
         return buffer
 
     def empty(
@@ -113,6 +139,7 @@ class Queue(Handle):
     def free(self, buffer: Buffer) -> None:
         """Frees in queue order, whatever still refers to the buffer."""
         check(lib.tl_queue_free(self._handle, handle_of(buffer, Buffer, "buffer")))
+        buffer._freed = True
 
     def finish(self, timeout: float | None = None) -> None:
         """Blocks until the submitted work has ended, and raises the queue's error, which stays."""
@@ -121,7 +148,7 @@ class Queue(Handle):
         try:
             check(status)
         finally:
-            if status != lib.TL_TIMEOUT:
+            if status not in (lib.TL_TIMEOUT, lib.TL_INVALID_STATE):  # Neither has waited.
                 self.device._loans.end(loans)
 
     def take_error(self) -> errors.Error | None:

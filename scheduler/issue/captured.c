@@ -29,12 +29,16 @@ tl_status tl_captured_bind(tl_capture *capture, tl_lane *lane, tl_pool *pool, tl
 
 typedef struct kept_run {
   tl_task task;
-  tl_program *program;
+  tl_device *device;
+  tl_program *program;  // May be NULL.
 } kept_run;
 
 static void release_run(tl_task *task) {
   kept_run *kept = TL_CONTAINER(task, kept_run, task);
-  tl_program_release(kept->program);
+  if (kept->program) {
+    tl_program_release(kept->program);
+  }
+  tl_device_release(kept->device);
   tl_free(kept);
 }
 
@@ -50,15 +54,20 @@ static tl_status hold_buffers(const tl_use_set *uses, tl_capture *capture) {
 
 tl_status tl_captured_keep_run(const tl_run *run) {
   tl_program *program = run->program;
-  // Other commands may have pinned data or an executable. A matmul's launch stands alone.
-  if (program->gemm_count < program->command_count) {
-    kept_run *kept = tl_malloc(sizeof *kept);
+  // Other commands may have pinned data or an executable. A matmul's launch needs only its kernel.
+  const bool needs_program = program->gemm_count < program->command_count;
+  if (needs_program || !run->capture->keeps_kernels) {
+    kept_run *kept = tl_calloc(1, sizeof *kept);
     if (!kept) {
       return TL_NO_HOST_MEMORY("a graph's hold on a list");
     }
-    kept->program = program;
-    tl_ref(&program->refs);
+    kept->device = tl_device_retain(program->device);
+    if (needs_program) {
+      kept->program = program;
+      tl_ref(&program->refs);
+    }
     tl_capture_keep(run->capture, &kept->task, release_run);
+    run->capture->keeps_kernels = true;
   }
   TL_TRY(hold_buffers(&program->uses, run->capture));
   return run->bindings ? hold_buffers(&run->bindings->uses, run->capture) : TL_OK;

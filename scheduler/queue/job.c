@@ -227,6 +227,6 @@ void tl_job_await_completion(tl_job *job, tl_fence end) {
   if (!tl_lane_add_completion(queue->lane, &job->completion)) {
     complete(&job->completion);
   } else if (unattended) {
-    (void)tl_fence_watch(end);
+    tl_fence_watch_while_open(end);
   }
 }

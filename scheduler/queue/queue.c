@@ -48,7 +48,7 @@ void tl_queue_release(tl_queue *queue) {
   const bool busy = !tl_dlist_empty(&queue->issued);
   tl_spin_unlock(&queue->issued_lock);
   if (busy) {
-    (void)tl_fence_watch((tl_fence){queue->lane, queue->lane->recorded});
+    tl_fence_watch_while_open((tl_fence){queue->lane, queue->lane->recorded});
   }
   tl_queue_release_deferred(queue);
   tl_run_deferred();

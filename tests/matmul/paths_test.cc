@@ -164,6 +164,24 @@ TEST_P(HopperPaths, GatesAndGroupsInAnyShape) {
   }
 }
 
+// Each would take many seconds, which is large enough to overflow a careless estimate. None runs.
+TEST_P(HopperPaths, VeryLongMatmulsArePlanned) {
+  constexpr uint64_t kSide = 8, kDepth = 1 << 20, kBatch = 1 << 18;
+  const Buffer input = Alloc(queue, kSide * kDepth * 2);
+  const Buffer output = Alloc(queue, kBatch * kSide * kSide * 2);
+  tl_matmul matmul = tl_matmul_make(TL_BF16, kSide, kSide, kDepth, input, input, output);
+  matmul.batch = kBatch;
+  matmul.a.stride = matmul.b.stride = 0;
+  matmul.b.layout = TL_TRANSPOSED;
+  List list(device);
+  for (int i = 0; i < 8; ++i) {
+    list.Matmul(matmul);
+  }
+  shim_take_path();
+  ASSERT_OK(tl_queue_prepare(queue, list));
+  EXPECT_EQ(std::string(shim_take_path()).find("hopper "), 0U);
+}
+
 TEST_P(HopperPaths, OneGroupHasAPlanForEachCountOfRows) {
   for (const int32_t rows : {0, 1, 16, 17, 64, 65, 192, 193, 512, 9999}) {
     Problem problem = Next(TL_BF16, {512, 136, SomeK()}, 2);

@@ -132,6 +132,46 @@ TEST_P(Captures, ManyLayersShareTheirTemporaries) {
   Replay(graph);
 }
 
+TEST_P(Captures, AGraphOfMatmulsOutlivesItsDevice) {
+  const Buffer x = BufferOf(Floats(1)), y = BufferOf(Floats(0));
+  Device own;
+  Queue queue;
+  ASSERT_OK(tl_device_open(&options, own.out()));
+  ASSERT_OK(tl_queue_wrap(own, stream, nullptr, queue.out()));
+  tl_matmul matmul = Square(tl_device_address_space(own), tl_device_address_space(own));
+  matmul.a.offset = matmul.b.offset = Address(x);
+  matmul.c.offset = Address(y);
+  const Graph graph = Capture([&] { Submit(queue, List(own).Matmul(matmul)); });
+  const uint64_t modules = mode().gpu ? 0 : Ledger().modules;
+  queue.reset();
+  own.reset();
+  ASSERT_EQ(mode().gpu ? 0 : Ledger().modules, modules);
+  Replay(graph);
+  EXPECT_BYTES(Read(y), Floats(8));
+}
+
+TEST_P(Captures, AnImportNeverWaitsForItsOwnThreadsCapture) {
+  const Buffer memory = BufferOf(Floats(1));
+  auto import = Sized<tl_import>();
+  import.kind = TL_MEMORY_IMPORTED_DEVICE;
+  import.pointer = reinterpret_cast<void *>(Address(memory));  // NOLINT(performance-no-int-to-ptr)
+  import.size = kMatrix;
+  Buffer imported;
+  ASSERT_OK(tl_buffer_import(device, &import, imported.out()));
+  Submit(wrapped, NewList().Fill(imported, 0));
+  Capture([&] {
+    imported.reset();
+    // Legacy sync may already have seen the fill end.
+    const tl_status status = tl_buffer_import(device, &import, imported.out());
+    if (status != TL_OK) {
+      EXPECT_ERROR(status, TL_INVALID_STATE, "keep that import");
+    }
+  });
+  imported.reset();
+  ASSERT_OK(tl_buffer_import(device, &import, imported.out()));
+  EXPECT_BYTES(Read(imported), Floats(0));
+}
+
 TEST_P(Captures, AQueuesOwnStreamCanBeWrappedAndCaptured) {
   const Queue owner = MakeQueue(device);
   void *const own = std::exchange(stream, tl_queue_native_stream(owner));
