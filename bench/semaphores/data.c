@@ -26,7 +26,21 @@ bool sem_check_filled(const char *who, const sem_matrix *output) {
   return check_rows(who, row, output);
 }
 
+static bool check_square(const char *who, const sem_matrix *output) {
+  const sem_matrix weights = sem_weights();
+  for (size_t i = 0; i < SEM_ELEMENTS; ++i) {
+    float sum = 0;
+    for (size_t k = 0; k < SEM_SIDE; ++k)
+      sum += weights.at[i - i % SEM_SIDE + k] * weights.at[k * SEM_SIDE + i % SEM_SIDE];
+    if (output->at[i] == sum) continue;
+    bench_warn("%s: element %zu is %g, and should be %g", who, i, output->at[i], sum);
+    return false;
+  }
+  return true;
+}
+
 bool sem_check(const char *who, sem_work work, const sem_matrix *output) {
+  if (work == SEM_BY_ADDRESS) return check_square(who, output);
   if (work != SEM_PIPELINE) return sem_check_filled(who, output);
   double total = 0;
   for (uint64_t step = 0; step < SEM_PIPELINE_STEPS; ++step) total += sem_step_value(step);

@@ -7,8 +7,13 @@
 enum { PARKED = SEM_WORK_COUNT, FLAT, CASE_COUNT };
 
 static const char *const kNames[CASE_COUNT] = {
-    [SEM_SUBMIT] = "submit",     [SEM_HOP] = "hop",   [SEM_ROUND_TRIP] = "round_trip",
-    [SEM_PIPELINE] = "pipeline", [PARKED] = "parked", [FLAT] = "flat",
+    [SEM_SUBMIT] = "submit",
+    [SEM_HOP] = "hop",
+    [SEM_ROUND_TRIP] = "round_trip",
+    [SEM_PIPELINE] = "pipeline",
+    [SEM_BY_ADDRESS] = "by_address",
+    [PARKED] = "parked",
+    [FLAT] = "flat",
 };
 
 static const bench_column kColumns[] = {

@@ -38,7 +38,9 @@ bench_result sem_measure_work(sem_ours *ours, sem_peer *peer, sem_work work) {
     correct = sem_check("the peer", work, &output) && correct;
   }
   const double scale = work == SEM_PIPELINE ? 1e6 / SEM_PIPELINE_STEPS : 1e6;
-  const char *peer_name = work == SEM_PIPELINE ? "driver pool and events" : "driver events";
+  const char *peer_name = work == SEM_PIPELINE     ? "driver pool and events"
+                          : work == SEM_BY_ADDRESS ? "bare launch"
+                                                   : "driver events";
   return (bench_result){.unit = "us",
                         .ours = contenders[0].seconds * scale,
                         .peer = contenders[1].seconds * scale,

@@ -15,6 +15,9 @@ void sem_ours_open(bench_device *device, sem_ours *out_ours) {
     out_ours->fills[i] = bench_device_begin(device);
     record_fill(out_ours->fills[i], out_ours->output, sem_fill_value(i));
   }
+  BENCH_TRY(tl_queue_create(device->handle, NULL, &out_ours->lender));
+  BENCH_TRY(tl_queue_wrap(device->handle, tl_queue_native_stream(out_ours->lender), NULL,
+                          &out_ours->wrapped));
   const sem_matrix weights = sem_weights();
   tl_list *list = bench_device_begin(device);
   BENCH_TRY(tl_list_upload(list, out_ours->weights, 0, &weights, sizeof weights));
@@ -28,6 +31,8 @@ void sem_ours_close(sem_ours *ours) {
     tl_semaphore_release(ours->last[i].semaphore);
     tl_queue_release(ours->queues[i]);
   }
+  tl_queue_release(ours->wrapped);
+  tl_queue_release(ours->lender);
   tl_buffer_release(ours->weights);
   tl_buffer_release(ours->output);
 }
@@ -118,9 +123,24 @@ static void run_pipeline(void *context, uint64_t iterations) {
   }
 }
 
+static void run_by_address(void *context, uint64_t iterations) {
+  sem_ours *ours = context;
+  tl_buffer *memory = tl_device_address_space(ours->device->handle);
+  tl_matmul matmul = tl_matmul_make(TL_F32, SEM_SIDE, SEM_SIDE, SEM_SIDE, memory, memory, memory);
+  BENCH_TRY(tl_buffer_address(ours->weights, &matmul.a.offset));
+  BENCH_TRY(tl_buffer_address(ours->output, &matmul.c.offset));
+  matmul.b.offset = matmul.a.offset;
+  const tl_submission submission = {.struct_size = sizeof(submission), .list = ours->stages[0]};
+  for (uint64_t i = 0; i < iterations; ++i) {
+    BENCH_TRY(tl_list_matmul(submission.list, &matmul));
+    BENCH_TRY(tl_queue_submit(ours->wrapped, &submission));
+    tl_list_reset(submission.list);
+  }
+  BENCH_TRY(tl_queue_finish(ours->wrapped, TL_FOREVER));
+}
+
 void (*const sem_ours_runs[SEM_WORK_COUNT])(void *context, uint64_t iterations) = {
-    [SEM_SUBMIT] = run_submit,
-    [SEM_HOP] = run_hop,
-    [SEM_ROUND_TRIP] = run_round_trip,
-    [SEM_PIPELINE] = run_pipeline,
+    [SEM_SUBMIT] = run_submit,         [SEM_HOP] = run_hop,
+    [SEM_ROUND_TRIP] = run_round_trip, [SEM_PIPELINE] = run_pipeline,
+    [SEM_BY_ADDRESS] = run_by_address,
 };

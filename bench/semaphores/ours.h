@@ -8,7 +8,8 @@
 typedef struct sem_ours {
   bench_device *device;
   tl_queue *queues[2];
-  tl_point last[2];  // Each queue's timeline, at its latest signal.
+  tl_point last[2];            // Each queue's timeline, at its latest signal.
+  tl_queue *lender, *wrapped;  // The second wraps the first's stream, as it would a framework's.
   tl_buffer *weights, *output;
   tl_list *fills[2];   // Of the output, by sem_is_last().
   tl_list *stages[2];  // The pipeline's, recorded anew at each step.

@@ -138,9 +138,19 @@ static void run_pipeline(void *context, uint64_t iterations) {
   }
 }
 
+static void run_by_address(void *context, uint64_t iterations) {
+  sem_peer *peer = context;
+  float beta = 0;
+  void *parameters[] = {&peer->weights, &peer->weights, &peer->output, &beta};
+  for (uint64_t i = 0; i < iterations; ++i) {
+    CALL(peer, cuLaunchKernel, peer->matmul, SEM_SIDE, 1, 1, SEM_SIDE, 1, 1, 0, peer->streams[0],
+         parameters, NULL);
+  }
+  CALL(peer, cuStreamSynchronize, peer->streams[0]);
+}
+
 void (*const sem_peer_runs[SEM_WORK_COUNT])(void *context, uint64_t iterations) = {
-    [SEM_SUBMIT] = run_submit,
-    [SEM_HOP] = run_hop,
-    [SEM_ROUND_TRIP] = run_round_trip,
-    [SEM_PIPELINE] = run_pipeline,
+    [SEM_SUBMIT] = run_submit,         [SEM_HOP] = run_hop,
+    [SEM_ROUND_TRIP] = run_round_trip, [SEM_PIPELINE] = run_pipeline,
+    [SEM_BY_ADDRESS] = run_by_address,
 };

@@ -17,6 +17,7 @@ typedef enum sem_work {
   SEM_HOP,
   SEM_ROUND_TRIP,
   SEM_PIPELINE,  // One iteration is SEM_PIPELINE_STEPS steps.
+  SEM_BY_ADDRESS,
   SEM_WORK_COUNT,
 } sem_work;
 

@@ -77,7 +77,7 @@ def test_an_array_can_be_named_again_while_parked_work_holds_it(gpu):
 
 
 def test_an_export_takes_the_place_of_a_freed_one(gpu):
-    pool, queue = gpu.pool("pinned_host"), gpu.queue()
+    pool, queue = gpu.pool("pinned_host", budget_bytes=256), gpu.queue()
     first = queue.empty((8,), "uint8", pool)
     address = np.from_dlpack(first).ctypes.data
     queue.free(first.buffer)
