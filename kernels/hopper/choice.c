@@ -132,7 +132,9 @@ typedef struct leaders {
 
 static void consider(void *context, tl_hopper_shape shape) {
   leaders *best = context;
-  const float time = tl_hopper_estimate(best->card, best->work, shape);
+  const bool leaves_entry = shape.slices > 1 && !best->work->format && best->work->groups <= 1;
+  const float time = tl_hopper_estimate(best->card, best->work, shape) +
+                     (leaves_entry ? best->card->tuning->second_entry_ns : 0);
   if (time < best->times[kind_of(shape)]) {
     best->times[kind_of(shape)] = time;
     best->shapes[kind_of(shape)] = shape;

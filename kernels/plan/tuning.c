@@ -1,6 +1,7 @@
 #include "kernels/plan/tuning.h"
 
 static const tl_tuning h100 = {.tiled_pdl_period = 32,
+                               .second_entry_ns = 3000,
                                .costs = {.mma = 0.9170F,
                                          .shared_read = 0.5837F,
                                          .step = 78.05F,

@@ -74,6 +74,10 @@ typedef struct tl_tuning {
   // PDL launches of the tiled family inherit uneven SM occupancy from each other. One launch in so
   // many goes without PDL, which evens it out (on an H100, from 5.26 to 4.51 us a launch).
   uint32_t tiled_pdl_period;
+  // A chain of different layers is faster if they share one entry of the Hopper kernel (on an H100,
+  // 152 and not 157 us for Llama-3.1-8B's four at one row). So a dense matmul is charged this for
+  // two slices. //tools/tune repeats one layer, and cannot see it.
+  float second_entry_ns;
   tl_hopper_costs costs;
   tl_hopper_rules rules;
 } tl_tuning;
