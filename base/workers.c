@@ -288,6 +288,15 @@ void tl_workers_post(tl_workers *workers, tl_series series, tl_task *task,
   unlock();
 }
 
+void tl_workers_note_progress(tl_workers *workers) {
+  series *own = &workers->all[TL_SERIES_ANY_ORDER];
+  lock();
+  if (own->runners >= MOST_DOUBLINGS) {
+    own->moved_at = tl_now_ns();
+  }
+  unlock();
+}
+
 void tl_workers_throttle(tl_workers *workers) {
   series *own = &workers->all[TL_SERIES_CLEAN_UPS];
   lock();

@@ -45,6 +45,9 @@ typedef enum tl_series {
 void tl_workers_post(tl_workers *workers, tl_series series, tl_task *task,
                      void (*run)(tl_task *task));
 
+// A long task says that it still moves. Once a series has many threads, that keeps it from more.
+void tl_workers_note_progress(tl_workers *workers);
+
 // Keeps a caller from piling up clean-ups: waits briefly while many are queued and they move.
 void tl_workers_throttle(tl_workers *workers);
 

@@ -99,8 +99,10 @@ static void destroy(descriptor *pending) {
 static void make_readable(tl_waiter *waiter, tl_error *error) {
   (void)error;
   descriptor *pending = TL_CONTAINER(waiter, descriptor, waiter);
+  pthread_mutex_lock(&descriptors.lock);  // A sweep may be connecting this socket again.
   (void)send(pending->own_end, &(uint64_t){1}, sizeof(uint64_t), MSG_NOSIGNAL);
-  destroy(pending);
+  destroy_locked(pending);
+  pthread_mutex_unlock(&descriptors.lock);
 }
 
 // Against the order of locks, so one whose semaphore is in use is left for the next sweep.

@@ -7,6 +7,7 @@ struct emu_capture {
   uint64_t id;
   size_t refs;  // One until it is released, and one for each launch that has not finished.
   bool ended;
+  emu_timestamp launches;  // The ends of all of them.
   tl_dlist calls, objects;
 };
 
@@ -37,9 +38,12 @@ static void release(emu_capture *capture) {
     free(call);
   }
   TL_DLIST_EACH(link, &capture->objects) {
+    // Its destructor tells the host that every launch has finished.
+    (void)tl_emu_timestamp_join(&tl_emu.host, &capture->launches);
     tl_dlist_remove(link);
     release_object(TL_CONTAINER(link, user_object, link), 1);
   }
+  tl_emu_timestamp_release(&capture->launches);
   free(capture);
 }
 
@@ -192,6 +196,7 @@ static CUresult launch(emu_capture *capture, CUstream handle) {
   }
   op->op.end = end_launch;
   op->capture = capture;
+  (void)tl_emu_timestamp_join(&capture->launches, &stream->issued);
   tl_emu_enqueue(stream, &op->op);
   return CUDA_SUCCESS;
 }

@@ -189,7 +189,7 @@ TL_INLINE uint32_t tl_pack_word(tl_pack_source from, uint64_t offset) {
   offset %= slice_bytes;
   if (offset < tl_packed_first_cell(form)) {
     const uint32_t word = (uint32_t)offset / 4;
-    return word < TL_PACKED_COLUMNS
+    return word < TL_PACKED_COLUMNS || !form.zero_points
                ? tl_bits_of(tl_pack_scale(from, first + tl_packed_column_at(word / 2, word % 2), 0))
                : tl_pack_zeros_word(from, first, word - TL_PACKED_COLUMNS, 0);
   }

@@ -61,7 +61,7 @@ def check_library(tl: ctypes.CDLL, version: str) -> c_void_p:
 
 def check_torch_module(lib: Path, stream: c_void_p) -> None:
     """A mock stands in for PyTorch, whose own side needs a GPU: see measure.py."""
-    torch = sys.modules["torch"] = mock.MagicMock()
+    torch = sys.modules["torch"] = mock.MagicMock(device=type("device", (), {}))
     sys.path.append(str(lib / "python"))
     import tideline_torch
 

@@ -194,6 +194,7 @@ static void move_chunks(pipeline *work) {
     }
     status =
         move_chunk(transfer, offset, tl_min(work->chunk_size, transfer->size - offset), &in_flight);
+    tl_workers_note_progress(transfer->lane->owner->workers);
   }
   tl_context_leave(&scope);
   if (status != TL_OK) {

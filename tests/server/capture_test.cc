@@ -150,6 +150,20 @@ TEST_P(Captures, AGraphOfMatmulsOutlivesItsDevice) {
   EXPECT_BYTES(Read(y), Floats(8));
 }
 
+// Only the driver's word that the graph has gone orders its upload before those downloads.
+TEST_P(Captures, StagingThatAGraphGaveBackIsNoRace) {
+  const Buffer x = BufferOf(Floats(1)), y = BufferOf(Floats(2));
+  Graph graph = Capture([&] { Submit(wrapped, NewList().Upload(x, Floats(3))); });
+  Replay(graph);
+  Launch(graph);
+  graph.reset();
+  for (int i = 0; i < 200; ++i) {
+    EXPECT_BYTES(Read(y), Floats(2));
+  }
+  Execute(wrapped, nullptr);
+  EXPECT_BYTES(Read(x), Floats(3));
+}
+
 TEST_P(Captures, AnImportNeverWaitsForItsOwnThreadsCapture) {
   const Buffer memory = BufferOf(Floats(1));
   auto import = Sized<tl_import>();

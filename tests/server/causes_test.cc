@@ -45,10 +45,14 @@ TEST_P(Findings, AMissingWaitIsOneFindingWithItsLabelsOnEveryTransferPath) {
                         : transfer.Download(seen, x);
     const tl_submission load = {sizeof load, "load", nullptr, 0, transfer, nullptr, 0};
     const tl_submission step = {sizeof step, "step", nullptr, 0, use.Fill(x, 1), nullptr, 0};
-    ASSERT_OK(path < 6 ? tl_queue_submit(q1, &load) : tl_queue_submit(q2, &step));
-    ASSERT_OK(path < 6 ? tl_queue_submit(q2, &step) : tl_queue_submit(q1, &load));
-    Finish(q2);
-    Finish(q1);
+    // The two never run at once, so the timing is harmless and only the order is missing.
+    tl_queue *first = path < 6 ? q1 : q2, *second = path < 6 ? q2 : q1;
+    Hold hold(second);
+    ASSERT_OK(tl_queue_submit(first, path < 6 ? &load : &step));
+    ASSERT_OK(tl_queue_submit(second, path < 6 ? &step : &load));
+    Finish(first);
+    hold.Release();
+    Finish(second);
     auto finding = Sized<tl_emulator_finding>();
     EXPECT_EQ(tl_emulator_finding_count(), 1U) << path;
     ASSERT_OK(tl_emulator_get_finding(0, &finding));
