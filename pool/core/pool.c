@@ -44,7 +44,12 @@ static void destroy(tl_task *task) {
     tl_spin_unlock(&heap->lock);
     (void)tl_fences_wait(&uses);
     tl_fences_clear(&uses);
-    tl_lane_await_end_of_capture(heap->lane);
+    (void)tl_fence_wait(tl_lane_fence(heap->lane), TL_FOREVER);
+  }
+  // The caller cannot know when this runs, and may begin a capture on any stream but the helper's.
+  tl_lane *helper = NULL;
+  if (pool->first_heap && tl_lanes_helper(pool->lanes, &helper) == TL_OK) {
+    tl_pool_set_move_heaps(pool, helper);
   }
   tl_mutex_lock(&pool->lock);
   (void)pool->backend->trim(pool, 0);

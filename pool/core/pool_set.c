@@ -39,11 +39,23 @@ void tl_pool_set_add(tl_pool *pool) {
   pthread_mutex_unlock(&pool_set->lock);
 }
 
-void tl_pool_set_remove(tl_pool *pool) {
+static void lock_without_visitors(tl_pool *pool) {
   pthread_mutex_lock(&pool->pool_set->lock);
   while (pool->visitors) {
     pthread_cond_wait(&pool->pool_set->visited, &pool->pool_set->lock);
   }
+}
+
+void tl_pool_set_move_heaps(tl_pool *pool, tl_lane *lane) {
+  lock_without_visitors(pool);
+  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+    heap->lane = lane;
+  }
+  pthread_mutex_unlock(&pool->pool_set->lock);
+}
+
+void tl_pool_set_remove(tl_pool *pool) {
+  lock_without_visitors(pool);
   tl_dlist_remove(&pool->link);
   pthread_mutex_unlock(&pool->pool_set->lock);
 }

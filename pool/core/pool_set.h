@@ -32,6 +32,9 @@ void tl_pool_set_release(tl_pool_set *pool_set);
 void tl_pool_set_add(tl_pool *pool);
 void tl_pool_set_remove(tl_pool *pool);
 
+// For a pool that has no reference and whose every use has completed. It waits for the visitors.
+void tl_pool_set_move_heaps(tl_pool *pool, tl_lane *lane);
+
 // Walks the pools that can still allocate or have buffers, holding each in turn. Start with NULL;
 // it drops `previous`, and gives NULL at the end.
 tl_pool *tl_pool_set_next(tl_pool_set *pool_set, tl_pool *previous);

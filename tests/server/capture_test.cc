@@ -164,6 +164,28 @@ TEST_P(Captures, StagingThatAGraphGaveBackIsNoRace) {
   EXPECT_BYTES(Read(x), Floats(3));
 }
 
+// The pool's clean-up passes the wrapped stream, and is held up until a capture has begun there.
+TEST_P(Captures, AReleasedPoolGoesBackWhateverCaptureBeginsMeanwhile) {
+  if (mode().gpu || options.flags & TL_DEVICE_LEGACY_SYNC) {
+    GTEST_SKIP() << "it holds an emulated stream back";
+  }
+  const uint64_t before = Ledger().allocated_bytes;
+  Pool pool = NewPool(device);
+  Buffer held = AllocIn(pool, q1, kMatrix);
+  AllocIn(pool, wrapped, kMatrix);
+  Hold hold(q2);
+  Submit(q2, NewList().Fill(held, 0));
+  held.reset();
+  const uint64_t queries = tl_emulator_call_count("cuEventQuery");
+  pool.reset();
+  Execute(wrapped, nullptr);
+  ASSERT_TRUE(Eventually([&] { return tl_emulator_call_count("cuEventQuery") > queries + 2000; }));
+  Capture([&] {
+    hold.Release();
+    EXPECT_TRUE(Eventually([&] { return Ledger().allocated_bytes == before; }));
+  });
+}
+
 TEST_P(Captures, AnImportNeverWaitsForItsOwnThreadsCapture) {
   const Buffer memory = BufferOf(Floats(1));
   auto import = Sized<tl_import>();
