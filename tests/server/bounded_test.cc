@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <filesystem>
 #include <thread>
 
@@ -98,14 +99,17 @@ TEST_P(Bounded, ManyQueuesTransfersShareAFewThreads) {
     ASSERT_OK(tl_queue_create(device, nullptr, queue.out()));
     Submit(queue, NewList().UploadBorrowed(Alloc(queue, sent.size()), sent), {{s, 1}});
   }
+  const auto start = std::chrono::steady_clock::now();
   Signal(s, 1);
   ptrdiff_t most = 0;
   for (const Queue &queue : queues) {
     EXPECT_OK(tl_queue_finish(queue, kTimeout));
     most = std::max(most, Entries("/proc/self/task"));
   }
-  // Each emulated stream has a thread of its own.
-  EXPECT_LE(most, before + 40 + 24);
+  // Each emulated stream has a thread of its own. On a machine so slow that the streams stand
+  // still, the library may add one every 256 ms, so that other work is not held up behind them.
+  const auto stalls = (std::chrono::steady_clock::now() - start) / std::chrono::milliseconds(256);
+  EXPECT_LE(most, before + 40 + 24 + stalls);
 }
 
 TEST_P(Bounded, EveryWayOfReleasingAQueueGivesItsStreamBack) {
