@@ -10,12 +10,16 @@ sem_matrix sem_weights(void) {
   return weights;
 }
 
+static bool check_element(const char *who, const sem_matrix *output, size_t i, double wanted) {
+  if (output->at[i] == wanted) return true;
+  bench_warn("%s: element %zu is %g, and should be %g", who, i, output->at[i], wanted);
+  return false;
+}
+
 // Every row of an output is the same.
 static bool check_rows(const char *who, const double *row, const sem_matrix *output) {
   for (size_t i = 0; i < SEM_ELEMENTS; ++i) {
-    if (output->at[i] == row[i % SEM_SIDE]) continue;
-    bench_warn("%s: element %zu is %g, and should be %g", who, i, output->at[i], row[i % SEM_SIDE]);
-    return false;
+    if (!check_element(who, output, i, row[i % SEM_SIDE])) return false;
   }
   return true;
 }
@@ -32,9 +36,7 @@ static bool check_square(const char *who, const sem_matrix *output) {
     float sum = 0;
     for (size_t k = 0; k < SEM_SIDE; ++k)
       sum += weights.at[i - i % SEM_SIDE + k] * weights.at[k * SEM_SIDE + i % SEM_SIDE];
-    if (output->at[i] == sum) continue;
-    bench_warn("%s: element %zu is %g, and should be %g", who, i, output->at[i], sum);
-    return false;
+    if (!check_element(who, output, i, sum)) return false;
   }
   return true;
 }

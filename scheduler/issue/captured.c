@@ -35,9 +35,7 @@ typedef struct kept_run {
 
 static void release_run(tl_task *task) {
   kept_run *kept = TL_CONTAINER(task, kept_run, task);
-  if (kept->program) {
-    tl_program_release(kept->program);
-  }
+  tl_program_release(kept->program);
   tl_device_release(kept->device);
   tl_free(kept);
 }
