@@ -134,6 +134,11 @@ TEST_P(Captures, ManyLayersShareTheirTemporaries) {
 
 TEST_P(Captures, AGraphOfMatmulsOutlivesItsDevice) {
   const Buffer x = BufferOf(Floats(1)), y = BufferOf(Floats(0));
+  const auto held = [] {
+    const tl_emulator_ledger ledger = mode().gpu ? tl_emulator_ledger{} : Ledger();
+    return std::pair(ledger.modules, ledger.context_references);
+  };
+  const auto before = held();
   Device own;
   Queue queue;
   ASSERT_OK(tl_device_open(&options, own.out()));
@@ -141,13 +146,16 @@ TEST_P(Captures, AGraphOfMatmulsOutlivesItsDevice) {
   tl_matmul matmul = Square(tl_device_address_space(own), tl_device_address_space(own));
   matmul.a.offset = matmul.b.offset = Address(x);
   matmul.c.offset = Address(y);
-  const Graph graph = Capture([&] { Submit(queue, List(own).Matmul(matmul)); });
-  const uint64_t modules = mode().gpu ? 0 : Ledger().modules;
+  Graph graph = Capture([&] { Submit(queue, List(own).Matmul(matmul)); });
+  const auto while_open = held();
   queue.reset();
   own.reset();
-  ASSERT_EQ(mode().gpu ? 0 : Ledger().modules, modules);
+  ASSERT_EQ(held(), while_open);
   Replay(graph);
   EXPECT_BYTES(Read(y), Floats(8));
+  // No close is left to wait for the worker that gives the device back.
+  graph.reset();
+  EXPECT_TRUE(Eventually([&] { return held() == before; }));
 }
 
 // Only the driver's word that the graph has gone orders its upload before those downloads.
