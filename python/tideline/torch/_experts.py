@@ -102,7 +102,7 @@ def _experts(
     )
     epilogue = activation, gate, alpha, limit
     plans, scratch_bytes = _plan(form(hidden), form(ids), form(weights), stacks, epilogue)
-    out = hidden.new_empty(hidden.shape)
+    out = hidden.new_empty(*hidden.shape)
     scratch = hidden.new_empty(scratch_bytes, dtype=torch.uint8)
     tensors = out, hidden, ids, weights, up, down, up_bias, down_bias, scratch
     _runner.run("experts", plans, tensors)

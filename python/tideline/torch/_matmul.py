@@ -75,11 +75,11 @@ def _multiply(
     plans, shape, scale_count = _plan(
         form(x), form(weight), tuple(packing), optional_form(bias), optional_form(offs)
     )
-    out = x.new_empty(shape)
+    out = x.new_empty(*shape)  # PyTorch parses separate sizes faster than a tuple.
     if scale_count is None:
         _runner.run(name, plans, (out, x, weight, bias, offs))
     else:
-        codes = x.new_empty(x.shape, dtype=torch.uint8)
+        codes = x.new_empty(*x.shape, dtype=torch.uint8)
         scales = x.new_empty(scale_count, dtype=torch.float32)
         _runner.run(name, plans, (codes, x, scales, out, codes, weight, bias, offs, scales))
     return out
@@ -134,7 +134,7 @@ def _matmul_many(lefts: list[torch.Tensor], rights: list[torch.Tensor]) -> list[
     for left, right in zip(lefts, rights):
         a, weight = addressable(left), addressable(right).mT
         product = _plan(form(a), form(weight), (), None, None)
-        results.append(a.new_empty(product.shape))
+        results.append(a.new_empty(*product.shape))
         plans += product.plans
         tensors += results[-1], a, weight, None, None
     _runner.run("matmul_many", plans, tensors)
