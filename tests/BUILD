@@ -4,6 +4,7 @@ INTERNALS = [
     "tlsf_test.cc",
     "loader_test.cc",
     "min_heap_test.cc",
+    "workers_test.cc",
 ]
 
 # The public API, on the emulator and on a GPU.

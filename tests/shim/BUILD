@@ -9,12 +9,14 @@ tl_library(
         "tlsf.c",
         "loader.c",
         "min_heap.c",
+        "workers.c",
     ],
     hdrs = [
         "fake_cuda.h",
         "tlsf.h",
         "loader.h",
         "min_heap.h",
+        "workers.h",
     ],
     deps = [
         "//base",

@@ -1,0 +1,48 @@
+#include "tests/shim/workers.h"
+
+#include <stdlib.h>
+
+#include "base/dlist.h"
+#include "base/workers.h"
+
+typedef struct posted {
+  tl_task task;
+  shim_workers *owner;
+} posted;
+
+struct shim_workers {
+  tl_workers *workers;
+  void (*run)(shim_workers *workers, void *data);
+  void *data;
+  posted tasks[];
+};
+
+static void run_task(tl_task *task) {
+  shim_workers *owner = TL_CONTAINER(task, posted, task)->owner;
+  owner->run(owner, owner->data);
+}
+
+shim_workers *shim_workers_start(size_t count, void (*run)(shim_workers *workers, void *data),
+                                 void *data) {
+  shim_workers *own = calloc(1, sizeof *own + count * sizeof(posted));
+  if (!own || tl_workers_create(&own->workers) != TL_OK) {
+    abort();
+  }
+  own->run = run;
+  own->data = data;
+  for (size_t i = 0; i < count; ++i) {
+    own->tasks[i].owner = own;
+    tl_workers_post(own->workers, TL_SERIES_ANY_ORDER, &own->tasks[i].task, run_task);
+  }
+  return own;
+}
+
+void shim_workers_note_progress(shim_workers *workers) {
+  tl_workers_note_progress(workers->workers);
+}
+
+void shim_workers_destroy(shim_workers *workers) {
+  tl_workers_stop(workers->workers);
+  tl_workers_release(workers->workers);
+  free(workers);
+}
