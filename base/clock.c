@@ -8,6 +8,7 @@
 
 enum { NS_PER_S = 1000000000, SPIN_NS = 200000, YIELD_AFTER_NS = 20000 };
 enum { NAP_FRACTION = 64, SHORTEST_NAP_NS = 10000, LONGEST_NAP_NS = 2000000 };
+enum { LATE_YIELD_NS = 1000000 };
 
 uint64_t tl_now_ns(void) {
   struct timespec now;
@@ -61,13 +62,26 @@ tl_spinner tl_spinner_start(uint64_t deadline) {
   return (tl_spinner){now, tl_min(deadline, now + SPIN_NS)};
 }
 
+// On a core that a busy thread shares, a yield costs a whole time slice. So after a late one, this
+// thread goes without for long enough that yields delay it no more than naps do.
+static void yield_unless_costly(uint64_t now) {
+  static _Thread_local uint64_t paused_until;
+  if (now >= paused_until) {
+    sched_yield();
+    const uint64_t taken = tl_now_ns() - now;
+    if (taken > LATE_YIELD_NS) {
+      paused_until = now + taken + tl_min(taken * NAP_FRACTION, NS_PER_S);
+    }
+  }
+}
+
 bool tl_spinner_again(const tl_spinner *spinner) {
   const uint64_t now = tl_now_ns();
   if (now >= spinner->end) {
     return false;
   }
   if (now - spinner->start > YIELD_AFTER_NS) {
-    sched_yield();
+    yield_unless_costly(now);
   }
   return true;
 }

@@ -11,6 +11,7 @@ tl_test(
     linkopts = [
         "-ldl",
         "-Wl,--wrap=pthread_create",
+        "-Wl,--wrap=sched_yield",
     ],
     deps = [
         "//tests/shim:cuda_caller",
