@@ -118,8 +118,9 @@ static void run_shedding(tl_errand *errand) {
 // Keeps a pool within twice its peak live bytes when its sizes keep changing. Such a source's free
 // stalls behind every queue, so another thread makes it, and this one waits only briefly.
 static void shed_idle_slabs(tl_pool *pool, const tl_request *request, uint64_t slab_size) {
-  const uint64_t limit =
-      tl_max(2 * tl_pool_most_live(pool, request->heap, request->size), LEAST_KEPT);
+  const uint64_t peak =
+      tl_pool_most_live(pool, request->heap, request->size) + pool->source->awaited_bytes;
+  const uint64_t limit = tl_max(2 * peak, LEAST_KEPT);
   shedding *work = pool->slab_bytes + slab_size > limit && !pool->source->shedding
                        ? tl_malloc(sizeof *work)
                        : NULL;
@@ -189,9 +190,11 @@ static tl_status add_slab(tl_request *request, uint64_t slab_size) {
                    pool->budget - pool->slab_bytes);
   }
   pool->slab_bytes += slab_size;
+  pool->source->awaited_bytes += request->size;
   tl_pool_begin_transit(pool);
   const tl_status status = fetch_slab(request, slab_size);
   tl_pool_end_transit(pool);
+  pool->source->awaited_bytes -= request->size;
   tl_pool_count_slabs(pool, pool->slab_bytes - (status == TL_OK ? 0 : slab_size));
   return status != TL_OK || request->block ? status : TL_NO_HOST_MEMORY("a pool's records");
 }

@@ -32,7 +32,10 @@ struct tl_source {
   CUmemoryPool driver_pool;
   _Atomic uint64_t *managed_bytes;  // Of all the device's pools.
   bool oversubscribes;
-  bool shedding;  // Another thread is freeing idle slabs. Guarded by the pool's lock.
+
+  // Guarded by the pool's lock.
+  bool shedding;           // Another thread is freeing idle slabs.
+  uint64_t awaited_bytes;  // Of requests whose slabs the pool counts, but does not have yet.
 };
 
 // A private CUmemoryPool.

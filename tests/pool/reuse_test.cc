@@ -42,6 +42,16 @@ TEST_P(WarmPool, MakesNoDriverCallFromAnyThread) {
   EXPECT_EQ(tl_emulator_call_count(nullptr), calls);
 }
 
+TEST_P(WarmPool, KeepsItsSlabsWhileTwoOtherQueuesGrowAtOnce) {
+  const Queue warm = MakeQueue(device);
+  Alloc(warm, 40 * kMiB);
+  std::function<void()> grow = [&] { std::thread([&] { Alloc(q2, 2 * kMiB); }).join(); };
+  shim_pool_interrupt_fetch(
+      tl_device_pool(device), [](void *work) { (*static_cast<decltype(grow) *>(work))(); }, &grow);
+  Alloc(q1, 200 * kMiB);
+  EXPECT_GE(Stats(device).slab_bytes, 242 * kMiB);
+}
+
 TL_SUITE(Pools, kEveryMode);
 
 // Each thread drops a buffer of q1 that its own queue is still reading, and overwrites a new one.

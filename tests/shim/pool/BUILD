@@ -7,7 +7,10 @@ tl_library(
     testonly = True,
     srcs = ["shim.c"],
     hdrs = ["shim.h"],
-    deps = ["//pool/core"],
+    deps = [
+        "//pool/backend",
+        "//pool/core",
+    ],
 )
 
 tl_binary(
