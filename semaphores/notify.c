@@ -2,12 +2,12 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
-#include "base/clock.h"
 #include "semaphores/semaphore.h"
 
 // It does not retain its semaphore, whose destruction cancels it: nothing else could end a wait on
@@ -134,7 +134,19 @@ static void sweep(bool now) {
   pthread_mutex_unlock(&descriptors.lock);
 }
 
-// The name is abstract, and only the other end can send to it.
+// The name is abstract, and only the other end can send to it. It is random, because containers can
+// share such names without sharing process ids.
+static bool name_socket(int end, struct sockaddr_un *name) {
+  uint64_t unique[2];
+  if (getentropy(unique, sizeof unique) != 0) {
+    return false;
+  }
+  name->sun_family = AF_UNIX;
+  (void)snprintf(name->sun_path + 1, sizeof name->sun_path - 1,
+                 "tideline-%016" PRIx64 "%016" PRIx64, unique[0], unique[1]);
+  return bind(end, (const struct sockaddr *)name, sizeof *name) == 0;
+}
+
 static tl_status open_pair(descriptor *pending, int *out_fd) {
   int ends[2];
   const int type = SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
@@ -145,10 +157,7 @@ static tl_status open_pair(descriptor *pending, int *out_fd) {
       return TL_FAIL(TL_OUT_OF_MEMORY, "could not open a file descriptor (errno %d)", errno);
     }
   }
-  pending->name.sun_family = AF_UNIX;
-  (void)snprintf(pending->name.sun_path + 1, sizeof pending->name.sun_path - 1,
-                 "tideline-%d-%d-%" PRIu64, getpid(), ends[0], tl_now_ns());
-  if (bind(ends[0], (const struct sockaddr *)&pending->name, sizeof pending->name) != 0) {
+  if (!name_socket(ends[0], &pending->name)) {
     tl_set_message("could not name a socket (errno %d)", errno);
     close(ends[0]);
     close(ends[1]);

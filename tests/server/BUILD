@@ -10,6 +10,7 @@ tl_test(
     ]),
     linkopts = [
         "-ldl",
+        "-Wl,--wrap=clock_gettime",
         "-Wl,--wrap=pthread_create",
         "-Wl,--wrap=sched_yield",
     ],

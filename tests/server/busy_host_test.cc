@@ -1,5 +1,6 @@
-// Waits on a host whose cores are all busy, where a yield costs a time slice.
+// Waits on a host that is shared with other programs.
 #include <sched.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <thread>
@@ -9,6 +10,7 @@
 namespace {
 constexpr std::chrono::milliseconds kTimeSlice(4);
 thread_local int *slow_yields;  // If set, this thread's yields are slow, and counted.
+thread_local bool clock_stands_still;
 }  // namespace
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap asks for these names.
@@ -19,6 +21,12 @@ extern "C" int __wrap_sched_yield() {
     std::this_thread::sleep_for(kTimeSlice);
   }
   return __real_sched_yield();
+}
+
+extern "C" decltype(clock_gettime) __real_clock_gettime;
+extern "C" int __wrap_clock_gettime(clockid_t clock, timespec *now) {
+  *now = {};
+  return clock_stands_still ? 0 : __real_clock_gettime(clock, now);
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
@@ -39,6 +47,21 @@ TEST_P(BusyHost, AWaitSeldomGivesItsTimeSliceAwayButKeepsTrying) {
   EXPECT_LE(first, 1 + (std::chrono::steady_clock::now() - start) / (64 * kTimeSlice));
   EXPECT_TRUE(Eventually([&] { return wait(), yields > first; }));
   slow_yields = nullptr;
+}
+
+// Two containers of a pod share the names of sockets, and can agree in process id, descriptor and
+// time.
+TEST_P(BusyHost, DescriptorsThatOpenAtOneInstantDoNotCollide) {
+  int first = -1, second = -1;
+  clock_stands_still = true;
+  EXPECT_OK(tl_semaphore_open_fd(s, 1, &first));
+  const int copy = dup(first);
+  close(first);
+  EXPECT_OK(tl_semaphore_open_fd(s, 1, &second));
+  clock_stands_still = false;
+  EXPECT_EQ(second, first);
+  close(second);
+  close(copy);
 }
 
 }  // namespace
