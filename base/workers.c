@@ -37,6 +37,8 @@ static struct {
   tl_task_queue errands, polls;
   size_t threads, open_devices, holds;
   ptrdiff_t spare;  // Threads with no errand, less the errands that are queued.
+  size_t stoppers;  // Threads that wait in tl_workers_stop(), and will join `ended`.
+  size_t watchers;  // Runs of the watcher's errand, from being queued until their thread is spare.
   bool kept_by_hold, watching, poll_soon;
   tl_errand watcher;
   bool has_ended;  // A thread that nobody has joined yet.
@@ -82,11 +84,13 @@ static void run_errand(void) {
   tl_errand *errand = TL_CONTAINER(tl_task_pop(&pool.errands), tl_errand, task);
   tl_workers *workers = errand->workers;
   void (*run)(tl_errand *) = errand->run;
+  const bool watches = errand == &pool.watcher;
   unlock();
   run(errand);
   tl_run_deferred();
   lock();
   ++pool.spare;
+  pool.watchers -= watches;
   end_errand(workers);
 }
 
@@ -122,8 +126,12 @@ static void *work(void *unused) {
     run_errand();
   }
   join_ended();
-  pool.has_ended = true;
-  pool.ended = pthread_self();
+  if (pool.open_devices || pool.stoppers) {
+    pool.has_ended = true;
+    pool.ended = pthread_self();
+  } else {
+    pthread_detach(pthread_self());
+  }
   --pool.spare;
   --pool.threads;
   pthread_cond_broadcast(&pool.progress);
@@ -366,6 +374,7 @@ static bool poll_locked(tl_workers *workers, tl_errand *errand, void (*run)(tl_e
   }
   if (!pool.watching) {
     pool.watching = true;
+    ++pool.watchers;
     enqueue(&pool.errands, NULL, &pool.watcher, watch);
   }
   return pool.spare >= 0 || start_thread();
@@ -408,12 +417,13 @@ static bool mark_stopped(tl_workers *workers) {
 }
 
 static bool has_threads_to_end(void) {
-  return !pool.open_devices && (pool.spare > 0 || (pool.watching && !pool.polls.first));
+  return !pool.open_devices && (pool.spare > 0 || (pool.watchers && !pool.polls.first));
 }
 
 void tl_workers_stop(tl_workers *workers) {
   lock();
   if (mark_stopped(workers) && !is_worker) {
+    ++pool.stoppers;
     while (workers->errands || has_threads_to_end()) {
       if (pool.threads == 0 && pool.errands.first && !start_thread()) {
         run_errand();
@@ -421,6 +431,7 @@ void tl_workers_stop(tl_workers *workers) {
         (void)tl_cond_wait_until(&pool.progress, &pool.lock, tl_deadline(STUCK_NS));
       }
     }
+    --pool.stoppers;
     join_ended();
   }
   unlock();

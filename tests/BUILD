@@ -33,7 +33,11 @@ tl_test(
     size = "small",
     srcs = INTERNALS,
     data = ["//tests/shim:libfake_cuda.so"],
-    linkopts = ["-ldl"],
+    linkopts = [
+        "-ldl",
+        "-Wl,--wrap=pthread_detach",
+        "-Wl,--wrap=pthread_mutex_unlock",
+    ],
     deps = [
         "//tests/shim:internals",
         "//tests/support",

@@ -1,5 +1,7 @@
-// How many threads a backlog of long tasks gets.
+// How many threads the library starts, and how they end.
 #include "tests/shim/workers.h"
+
+#include <pthread.h>
 
 #include <atomic>
 #include <chrono>
@@ -7,6 +9,28 @@
 #include <thread>
 
 #include "tests/support/fixture.h"
+
+namespace {
+thread_local bool is_preempted;  // Whenever it has unlocked a mutex.
+std::atomic<int> detached;
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap asks for these names.
+extern "C" decltype(pthread_mutex_unlock) __real_pthread_mutex_unlock;
+extern "C" int __wrap_pthread_mutex_unlock(pthread_mutex_t *mutex) {
+  const int result = __real_pthread_mutex_unlock(mutex);
+  if (is_preempted) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  return result;
+}
+
+extern "C" decltype(pthread_detach) __real_pthread_detach;
+extern "C" int __wrap_pthread_detach(pthread_t thread) {
+  ++detached;
+  return __real_pthread_detach(thread);
+}
+// NOLINTEND(bugprone-reserved-identifier)
 
 namespace tl::test {
 namespace {
@@ -74,6 +98,33 @@ TEST_F(Workers, TasksThatMoveShareAFewThreads) {
   std::this_thread::sleep_for(4 * kPatience);
   const int threads = started;
   EXPECT_LE(threads, kManyThreads + Stalls());
+}
+
+using LastDevice = MachineTest;
+
+// Otherwise the library could be unloaded under that thread.
+TEST_F(LastDevice, WaitsForTheWatchersThreadToEnd) {
+  static std::atomic<bool> ended;
+  struct NotesEnd {
+    ~NotesEnd() { ended = true; }
+  };
+  ended = false;
+  const auto poll = [](shim_workers *, void *) {
+    thread_local const NotesEnd notes_end;
+    is_preempted = true;
+  };
+  shim_workers *workers = shim_workers_start(0, poll, nullptr);
+  shim_workers_poll(workers);
+  shim_workers_destroy(workers);
+  EXPECT_TRUE(ended);
+}
+
+TEST_F(LastDevice, LeavesNoThreadToJoinWhenAWorkerClosesIt) {
+  const int before = detached;
+  shim_workers *workers = shim_workers_start(
+      1, [](shim_workers *own, void *) { shim_workers_stop(own); }, nullptr);
+  EXPECT_TRUE(Eventually([&] { return detached == before + 1; }));
+  shim_workers_destroy(workers);
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ struct shim_workers {
   tl_workers *workers;
   void (*run)(shim_workers *workers, void *data);
   void *data;
+  tl_errand poll;
   posted tasks[];
 };
 
@@ -39,6 +40,17 @@ shim_workers *shim_workers_start(size_t count, void (*run)(shim_workers *workers
 
 void shim_workers_note_progress(shim_workers *workers) {
   tl_workers_note_progress(workers->workers);
+}
+
+void shim_workers_stop(shim_workers *workers) { tl_workers_stop(workers->workers); }
+
+static void run_poll(tl_errand *errand) {
+  shim_workers *owner = TL_CONTAINER(errand, shim_workers, poll);
+  owner->run(owner, owner->data);
+}
+
+void shim_workers_poll(shim_workers *workers) {
+  (void)tl_workers_poll(workers->workers, &workers->poll, run_poll, true);
 }
 
 void shim_workers_destroy(shim_workers *workers) {
