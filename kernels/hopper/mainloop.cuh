@@ -17,10 +17,16 @@ class Stages {
 
   // Waits for the next stage, and gives its address.
   TL_INLINE uint32_t open() const {
-    wait_for_phase(ring_.full(), ring_.lap);
+    const uint32_t stage = open_ungathered();
     if (__builtin_expect(block_.extras().rows != 0, false)) {
       fence_async_proxy();
     }
+    return stage;
+  }
+
+  // The same, where TMA has loaded all that wgmma reads.
+  TL_INLINE uint32_t open_ungathered() const {
+    wait_for_phase(ring_.full(), ring_.lap);
     return ring_.memory;
   }
 

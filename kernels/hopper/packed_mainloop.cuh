@@ -3,7 +3,7 @@
 #define KERNELS_HOPPER_PACKED_MAINLOOP_CUH_
 
 #include "kernels/hopper/decoders.cuh"
-#include "kernels/hopper/mainloop.cuh"
+#include "kernels/hopper/fp8_mainloop.cuh"
 
 namespace hopper {
 
@@ -34,7 +34,7 @@ class PackedMainloop {
     const bool one_a_scale =
         form_.format == TL_PACKED_FP8_BOTH && !header_.extras.a_scales_row_step;
     const float a_scale = one_a_scale ? load_global<float>(header_.extras.a_scales) : 1;
-    choose_format(acc, work, one_a_scale);
+    choose_format(acc, work);
 #pragma unroll
     for (int i = 0; i < kSlices * kMostSums; i++) {
       const float2 both = column_scales[i / kMostSums];
@@ -68,7 +68,7 @@ class PackedMainloop {
            min(line / kSlice, header_.b_slices - 1) * header_.b_pitch;
   }
 
-  TL_INLINE void choose_format(float (&acc)[kAccumulators], const Work &work, bool one_a_scale) {
+  TL_INLINE void choose_format(float (&acc)[kAccumulators], const Work &work) {
     if (form_.format == TL_PACKED_INT4) {
       const bool general = form_.zero_points || form_.group_shift < 6;
       general ? decode_with<Int4<Input, true>>(acc, work)
@@ -80,8 +80,8 @@ class PackedMainloop {
                         : decode_with<Fp8<Input, false>>(acc, work);
     } else {
       with_width<Has<TL_PACKED_FP8_BOTH>>(work.width, [&](auto width) {
-        one_a_scale ? run_fp8<decltype(width)::value, false>(acc, work)
-                    : run_fp8<decltype(width)::value, true>(acc, work);
+        header_.extras.a_scales_cell_step ? run_fp8<decltype(width)::value, true>(acc, work)
+                                          : run_fp8<decltype(width)::value, false>(acc, work);
       });
     }
   }
@@ -148,66 +148,11 @@ class PackedMainloop {
     zero_sums<kWidth / 2, kEach, kSlices>(acc);
   }
 
-  // The tensor cores' FP8 sums keep about 14 bits, so each cell's are added to sums in f32.
-  template <int kWidth, bool kRowScales>
+  template <int kWidth, bool kBlocks>
   TL_INLINE void run_fp8(float (&acc)[kAccumulators], const Work &work) {
-    const uint32_t m_offset = plan_.m_offset + consumer_ * plan_.slice_bytes,
-                   second_slice = plan_.consumers * plan_.slice_bytes;
-    uint32_t left = work.k_tiles;
-    int k = k_left(work);
-    float sums[kWidth / 2] = {};
-    zero_sums<0, kWidth / 2, kSlices>(acc);
-#pragma unroll 1
-    do {
-      uint32_t count = min(left, uint32_t{plan_.depth});
-      left -= count;
-      const uint32_t stage = stages_.open();
-      uint32_t cell = stage + m_offset,
-               n_side = descriptor_address(stage) + descriptor_at<false>(0);
-      uint32_t scales = stage + plan_.scales_offset + threadIdx.x % 4 * 8;
-#pragma unroll 1
-      do {
-        const uint32_t second_half = k > TL_PACKED_HALF_K ? 2 * TL_PACKED_PLANE_BYTES : 0;
-#pragma unroll
-        for (int slice = 0; slice < kSlices; slice++) {
-          add_cell<kWidth, kRowScales>(acc + slice * kEach, sums, cell + slice * second_slice,
-                                       second_half, n_side, scales);
-        }
-        k -= TL_PACKED_CELL_K;
-        cell += form_.cell_bytes;
-        n_side += plan_.n_step / 16;
-        scales += plan_.tile_m * 4;
-      } while (--count);
-      __syncwarp();
-      stages_.close();
-      stages_.release();
-    } while (left);
-    zero_sums<kWidth / 2, kEach, kSlices>(acc);
-  }
-
-  template <int kWidth, bool kRowScales>
-  TL_INLINE void add_cell(float *acc, float *sums, uint32_t cell, uint32_t second_half,
-                          uint32_t n_side, uint32_t scales) const {
-    const uint32_t codes = cell + form_.scale_bytes;
-    const float block_scale = form_.group_shift ? shared_at<float>(cell) : 1;
-    pin<kWidth / 2>(sums);
-    wgmma_fence();
-#pragma unroll
-    for (int step = 0; step < 4; step++) {
-      wgmma_fp8<kWidth>(sums, codes + step / 2 * second_half + step % 2 * TL_PACKED_PLANE_BYTES,
-                        descriptor<false>(n_side, step), step != 0);
-    }
-    wgmma_commit();
-    wgmma_wait<0>();
-    pin<kWidth / 2>(sums);
-#pragma unroll
-    for (int unit = 0; unit < kWidth / 8; unit++) {
-      const float2 rows = kRowScales ? shared_at<float2>(scales + unit * 32) : float2{1, 1};
-#pragma unroll
-      for (int i = unit * 4; i < unit * 4 + 4; i++) {
-        acc[i] = fmaf(sums[i], (i % 2 ? rows.y : rows.x) * block_scale, acc[i]);
-      }
-    }
+    Fp8Mainloop<kAccumulators, kSlices, kWidth, kBlocks>(header_.extras, plan_, stages_, consumer_,
+                                                         k_left(work))
+        .run(acc, work.k_tiles);
   }
 
   const tl_hopper_header &header_;
