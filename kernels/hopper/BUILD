@@ -20,6 +20,8 @@ filegroup(
     src = image + ".cu",
     hdrs = [":headers"],
     archs = ["90a"],
+    # A jump to code that is not in the cache takes about 60 ns, and a tree of them five times that.
+    copts = ["--jump-table-density=0"],
     symbol = "tl_hopper_%s_image" % image,
 ) for image in [
     "bf16",

@@ -119,9 +119,17 @@ static float tile_ends(const trial *run, const tiles *each) {
   const float stored = owned * each->m_lines / SLICE;
   const float sums =
       costs->split + costs->split_block * splits + costs->split_line * each->slices * each->width;
-  return costs->tile + (run->work->format ? costs->packed_tile : 0) + (splits > 1 ? sums : 0) +
-         (costs->store + (run->work->gating ? costs->gate : 0)) * stored +
-         costs->store_by_hand * (stored - by_tma);
+  const tl_hopper_work *work = run->work;
+  const float before =
+      costs->tile + (work->format ? costs->packed_tile : 0) + (splits > 1 ? sums : 0);
+  const float own_slices = run->shape.slices;
+  if (run->shape.swapped && owned <= TL_HOPPER_DIRECT_LINES && !work->gating) {
+    return before + costs->direct * own_slices * ceilf(owned / 8) * (float)(1 + work->finishes);
+  }
+  const bool finishes = work->finishes && !work->gating;
+  return before + (costs->store + (work->gating ? costs->gate : 0)) * stored +
+         costs->store_by_hand * (stored - by_tma) +
+         (costs->chunk + (finishes ? costs->finish : 0)) * own_slices * ceilf(owned / SLICE);
 }
 
 static float launch_time(const trial *run) {

@@ -7,8 +7,7 @@
 #ifndef KERNELS_HOPPER_EPILOGUE_CUH_
 #define KERNELS_HOPPER_EPILOGUE_CUH_
 
-#include "kernels/common/epilogue.cuh"
-#include "kernels/hopper/split_k.cuh"
+#include "kernels/hopper/direct.cuh"
 
 namespace hopper {
 
@@ -31,7 +30,8 @@ TL_INLINE void prefetch_epilogue(const Block &block, const tl_hopper_tile &tile,
     const uint32_t bytes = tile.n * (flags & TL_GEMM_F32_OUTPUT ? 4 : 2);
 #pragma unroll 1
     for (uint32_t byte = 0; byte < bytes; byte += 128) {
-      prefetch_to_l2(tile.c + thread * tile.c_pitch + byte);
+      const uint64_t at = tile.c + thread * tile.c_pitch + byte;
+      tile.m <= TL_HOPPER_DIRECT_LINES ? prefetch_to_l1(at) : prefetch_to_l2(at);
     }
   }
   __syncwarp();
@@ -51,29 +51,39 @@ class Epilogue {
   // The accumulators hold `lines` of the M side, and `range` of the N side. It spoils them.
   TL_INLINE void store(float (&acc)[kAccumulators], const tl_hopper_tile &tile, uint32_t flags,
                        uint32_t lines, Range range) const {
+    if (block_.plan.swapped && range.end - range.first <= TL_HOPPER_DIRECT_LINES &&
+        !(flags & TL_GEMM_GATED)) {
+      store_directly<Input, kSlices>(acc, tile, flags, block_.extras(),
+                                     consumer_ * kSlice + own_m_line(),
+                                     block_.plan.consumers * kSlice, range);
+      return;
+    }
     begin_tile();
     if ((flags & (TL_HOPPER_ROUNDED | TL_GEMM_FUSED)) == TL_HOPPER_ROUNDED && tile.alpha == 1) {
-      block_.plan.swapped ? store_plain<true>(acc, tile, lines, range)
-                          : store_plain<false>(acc, tile, lines, range);
+      store_plain(acc, tile, lines, range);
       return;
     }
     // One copy of this code serves every chunk: they move to the front in turn.
-    const uint32_t chunks = flags & TL_GEMM_CONCATENATED ? kChunks / 2 : kChunks;
+    uint32_t left = chunks_of(lines, range).any;
+    left &= flags & TL_GEMM_CONCATENATED ? (1U << kChunksEach) - 1 : ~0U;
 #pragma unroll 1
-    for (uint32_t i = 0, turn = 0; i < chunks; i++) {
+    for (uint32_t i = 0, turn = 0;; i++) {
       const Chunk chunk = chunk_at(i, lines, range);
-      if (chunk.exists()) {
+      if (left & 1) {
         scale(acc, tile.alpha);
         if (flags & (TL_HOPPER_ROUNDED | TL_GEMM_GATED)) {
           fuse(acc, tile, flags, chunk);
         }
         if (flags & TL_HOPPER_ROUNDED) {
-          block_.plan.swapped ? store_rounded<true>(acc, tile, chunk, turn)
-                              : store_rounded<false>(acc, tile, chunk, turn);
+          is_whole(chunk) ? store_whole(acc, corner_of(tile), chunk, turn)
+                          : store_part(acc, tile, chunk, turn);
           turn++;
         } else {
           store_unrounded(acc, tile, flags, chunk);
         }
+      }
+      if ((left >>= 1) == 0) {
+        break;
       }
 #pragma unroll
       for (uint32_t j = kValues; j < kAccumulators; j++) {
@@ -92,7 +102,11 @@ class Epilogue {
   struct Chunk {
     uint32_t m_first, n_first;
     int m_lines, n_lines;
-    TL_INLINE bool exists() const { return m_lines > 0 && n_lines > 0; }
+  };
+
+  // Masks of a consumer's chunks: those that have lines, and those that TMA can store.
+  struct Chunks {
+    uint32_t any, whole;
   };
 
   // The same in rows and columns.
@@ -105,6 +119,20 @@ class Epilogue {
     const uint32_t n_first = range.first + index % kChunksEach * kSlice;
     return {m_first, n_first, min(static_cast<int>(m_lines - m_first), int{kSlice}),
             min(static_cast<int>(range.end - n_first), int{kSlice})};
+  }
+
+  TL_INLINE Chunks chunks_of(uint32_t m_lines, Range range) const {
+    const uint32_t n_lines = range.end - range.first;
+    const uint32_t any = (1U << (n_lines + kSlice - 1) / kSlice) - 1,
+                   whole = block_.plan.maps_c ? (1U << n_lines / kSlice) - 1 : 0;
+    Chunks found = {0, 0};
+#pragma unroll
+    for (uint32_t first = 0; first < kChunks; first += kChunksEach) {
+      const int own_lines = chunk_at(first, m_lines, range).m_lines;
+      found.any |= own_lines > 0 ? any << first : 0;
+      found.whole |= own_lines == kSlice ? whole << first : 0;
+    }
+    return found;
   }
 
   static TL_INLINE Window window_of(Chunk chunk, bool swapped) {
@@ -156,23 +184,6 @@ class Epilogue {
     }
   }
 
-  template <uint32_t kActivation>
-  TL_INLINE void activate_if(float *values, uint32_t flags, int n_lines) const {
-    if (tl_gemm_activation(flags) != kActivation) {
-      return;
-    }
-    const bool clamped = kActivation == TL_GEMM_CLAMPED_SILU;
-    const float alpha = clamped ? block_.extras().gate_alpha : 0,
-                limit = clamped ? block_.extras().gate_limit : 0;
-#pragma unroll
-    for (uint32_t i = 0; i < kValues; i++) {
-      if (i == 8 && n_lines <= 16) {
-        break;
-      }
-      values[i] = tl_gemm_gate(values[i], kActivation << TL_GEMM_ACTIVATION_SHIFT, alpha, limit);
-    }
-  }
-
   TL_INLINE void prepare_ups(float *values, uint32_t flags) const {
     if (tl_gemm_activation(flags) == TL_GEMM_CLAMPED_SILU) {
       const float limit = block_.extras().gate_limit;
@@ -193,12 +204,7 @@ class Epilogue {
     if (flags & TL_GEMM_INTERLEAVED && own_m_line() % 2) {
       prepare_ups(acc, flags);
     } else {
-      activate_if<TL_GEMM_RELU>(acc, flags, chunk.n_lines);
-      activate_if<TL_GEMM_GELU>(acc, flags, chunk.n_lines);
-      activate_if<TL_GEMM_GELU_TANH>(acc, flags, chunk.n_lines);
-      activate_if<TL_GEMM_SILU>(acc, flags, chunk.n_lines);
-      activate_if<TL_GEMM_RELU_SQUARED>(acc, flags, chunk.n_lines);
-      activate_if<TL_GEMM_CLAMPED_SILU>(acc, flags, chunk.n_lines);
+      activate<kValues>(acc, flags, chunk.n_lines <= 16 ? 8 : kValues, block_.extras());
     }
     __syncwarp();
     if (flags & TL_GEMM_INTERLEAVED) {
@@ -230,25 +236,23 @@ class Epilogue {
 
   // A tile's chunks use the two buffers in turn, and each turn is one group of stores. This rounds
   // one, and stages it once its buffer is free.
-  template <bool kSwapped>
-  TL_INLINE uint32_t stage(const float *values, uint32_t turn, int n_lines) const {
+  TL_INLINE uint32_t stage(const float *values, uint32_t turn) const {
     const uint32_t buffer = turn % 2 ? buffer_at(1) : buffer_at(0);
+    const bool swapped = block_.plan.swapped;
     if (turn >= 2) {
       wait_for_box_reads<1>();
       sync_warpgroup(consumer_);
     }
 #pragma unroll
-    for (int part = 0; part < 4; part++) {
-      if (part > 0 && kSwapped && part * 16 >= n_lines) {
-        break;
-      }
+    for (uint32_t part = 0; part < 4; part++) {
       uint32_t words[4];
 #pragma unroll
       for (uint32_t i = 0; i < 4; i++) {
         words[i] = Input::narrow(values[part * 8 + i * 2], values[part * 8 + i * 2 + 1]);
       }
-      store_matrices(buffer + (kSwapped ? own_row_ + part * 16 * kLine : own_row_ ^ part * 32),
-                     words, kSwapped);
+      const bool fits = part * 16 * kLine < block_.plan.buffer_bytes;
+      store_matrices(buffer + (swapped ? own_row_ + part * 16 * kLine : own_row_ ^ part * 32),
+                     words, !swapped, swapped && fits);
     }
     return buffer;
   }
@@ -261,11 +265,11 @@ class Epilogue {
     return {block_.map(tile.maps, TL_HOPPER_MAP_C), tile.column, tile.a.first, tile.c_entry};
   }
 
-  template <bool kSwapped>
   TL_INLINE void store_whole(const float *values, Box corner, Chunk chunk, uint32_t turn) const {
-    const uint32_t buffer = stage<kSwapped>(values, turn, kSlice);
-    corner.x += kSwapped ? chunk.m_first : chunk.n_first;
-    corner.y += kSwapped ? chunk.n_first : chunk.m_first;
+    const uint32_t buffer = stage(values, turn);
+    const Window window = window_of(chunk, block_.plan.swapped);
+    corner.x += window.column;
+    corner.y += window.row;
     fence_async_proxy();
     sync_warpgroup(consumer_);
     if (leads_ && elected()) {
@@ -275,15 +279,13 @@ class Epilogue {
   }
 
   // TMA would store a whole box, so the threads do this themselves.
-  template <bool kSwapped>
   TL_INLINE void store_part(const float *values, const tl_hopper_tile &tile, Chunk chunk,
                             uint32_t turn) const {
-    const Window window = window_of(chunk, kSwapped);
+    const Window window = window_of(chunk, block_.plan.swapped);
     const uint32_t row = thread() / 8, piece = thread() % 8;
     const uint64_t pitch = tile.c_pitch;
     const uint64_t to = tile.c + (window.row + row) * pitch + (window.column + piece * 8) * 2;
-    const uint32_t from =
-        stage<kSwapped>(values, turn, chunk.n_lines) + row * kLine + (piece ^ row % 8) * 16;
+    const uint32_t from = stage(values, turn) + row * kLine + (piece ^ row % 8) * 16;
     sync_warpgroup(consumer_);
     const uint32_t rows = piece * 8 < window.columns ? window.rows : 0;
     uint4 pieces[kSlice / 16];
@@ -299,30 +301,27 @@ class Epilogue {
     commit_box_stores();
   }
 
-  template <bool kSwapped>
-  TL_INLINE void store_rounded(const float *values, const tl_hopper_tile &tile, Chunk chunk,
-                               uint32_t turn) const {
-    is_whole(chunk) ? store_whole<kSwapped>(values, corner_of(tile), chunk, turn)
-                    : store_part<kSwapped>(values, tile, chunk, turn);
-  }
-
-  // With no arithmetic. The tensor cores idle meanwhile, and a branch takes as long as a dozen
-  // conversions, so each chunk has code of its own.
-  template <bool kSwapped>
+  // With no arithmetic. The tensor cores idle meanwhile, and a jump takes as long as two dozen
+  // conversions. So each chunk has code of its own, and whole ones follow each other with no jump.
   TL_INLINE void store_plain(const float (&acc)[kAccumulators], const tl_hopper_tile &tile,
                              uint32_t lines, Range range) const {
     const Box corner = corner_of(tile);
+    const Chunks chunks = chunks_of(lines, range);
     uint32_t turn = 0;
 #pragma unroll
     for (uint32_t i = 0; i < kChunks; i++) {
-      const Chunk chunk = chunk_at(i, lines, range);
-      turn = kSlices == 1 ? i : turn;
-      if (__builtin_expect(is_whole(chunk), true)) {
-        store_whole<kSwapped>(acc + i * kValues, corner, chunk, turn++);
-      } else if (chunk.exists()) {
-        store_part<kSwapped>(acc + i * kValues, tile, chunk, turn++);
-      } else if (kSlices == 1) {
+      if (chunks.whole >> i & 1) {
+        store_whole(acc + i * kValues, corner, chunk_at(i, lines, range), kSlices == 1 ? i : turn);
+        turn++;
+      } else if (kSlices == 1 || i == 0) {
         break;
+      }
+    }
+    const uint32_t parts = chunks.any & ~chunks.whole;
+#pragma unroll
+    for (uint32_t i = 0; i < kChunks && parts >> i; i++) {
+      if (parts >> i & 1) {
+        store_part(acc + i * kValues, tile, chunk_at(i, lines, range), turn++);
       }
     }
   }

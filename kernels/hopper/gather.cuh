@@ -82,36 +82,43 @@ TL_INLINE void gather_rows(const Block &block) {
   outlast_arrivals(block, ring);
 }
 
-// One warp. Each k-tile of a stage gets a scale for each row of the tile.
+// One warp. Each cell gets a scale for each row of the tile, in a ring of their own. A row's scales
+// are neighbours, so a copy takes several cells of a few rows. With one cell of 32 rows, it would
+// keep L1 so busy that the consumers' own loads from shared memory wait.
 TL_INLINE void gather_scales(const Block &block) {
+  constexpr uint32_t kCells = TL_HOPPER_SCALE_CELLS, kRows = 32 / kCells;
   const tl_gemm_extras &extras = block.extras();
   const tl_hopper_plan &plan = block.plan;
-  const uint32_t lane = threadIdx.x % 32;
+  const uint32_t own_cell = threadIdx.x % kCells, own_row = threadIdx.x % 32 / kCells;
+  const uint32_t pitch = tl_hopper_scales_pitch(plan.tile_m);
+  const uint32_t start = block.stages() + plan.scales_offset + own_row * 4;
   block.join(false);
   wait_for_operands(block.header.common);
   Ring ring;
   Cursor at;
+  uint32_t place = own_cell * pitch;
 #pragma unroll 1
   for (Rows rows; next_rows(block, at, rows);) {
-    uint64_t source = extras.a_scales + tl_gemm_a_scale_offset(&extras, rows.first + lane,
-                                                               rows.k_first * TL_PACKED_CELL_K);
+    uint32_t copied = 0;
 #pragma unroll 1
-    for (uint32_t left = rows.k_tiles; left > 0; ring.advance(plan)) {
-      uint32_t count = min(left, uint32_t{plan.depth}),
-               shared = ring.memory + plan.scales_offset + lane * 4;
-      left -= count;
+    for (uint32_t staged = 0; staged < rows.k_tiles; ring.advance(plan)) {
+      staged = min(staged + plan.depth, rows.k_tiles);
       wait_for_phase(ring.empty(), ring.lap ^ 1);
 #pragma unroll 1
-      for (; count > 0; count--, source += extras.a_scales_cell_step, shared += plan.tile_m * 4) {
-#pragma unroll
-        for (uint32_t row = 0;
-             row < TL_HOPPER_MAX_PACKED_WIDTH(TL_HOPPER_LARGE_ACCUMULATORS, 1, TL_PACKED_FP8_BOTH);
-             row += 32) {
-          if (row + lane < rows.count) {
-            copy_async<4>(shared + row * 4, source + uint64_t{row} * extras.a_scales_row_step,
-                          true);
+      for (; copied < staged; copied += kCells) {
+        const uint32_t cell = copied + own_cell, count = cell < rows.k_tiles ? rows.count : 0;
+        uint64_t source =
+            extras.a_scales + tl_gemm_a_scale_offset(&extras, rows.first + own_row,
+                                                     (rows.k_first + cell) * TL_PACKED_CELL_K);
+#pragma unroll 4
+        for (uint32_t row = 0; row < rows.count; row += kRows) {
+          if (row + own_row < count) {
+            copy_async<4>(start + place + row * 4, source, true);
           }
+          source += uint64_t{kRows} * extras.a_scales_row_step;
         }
+        place += min(rows.k_tiles - copied, kCells) * pitch;
+        place -= place >= plan.scales_bytes ? plan.scales_bytes : 0;
       }
       arrive_after_copies(ring.full());
     }

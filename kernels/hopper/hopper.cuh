@@ -47,7 +47,7 @@ TL_INLINE void consume(const Block &block, uint32_t consumer) {
       prefetch_epilogue(block, tile, flags);
       mainloop.multiply(acc, tile, flags, range.end, k_tiles);
     } else {
-      stages.skip(k_tiles);
+      mainloop.skip(k_tiles);
       if (kKeepsSums) {
         zero_sums<0, kAccumulators, 1>(acc);
       }

@@ -17,17 +17,19 @@ class Stages {
 
   // Waits for the next stage, and gives its address.
   TL_INLINE uint32_t open() const {
-    const uint32_t stage = open_ungathered();
-    if (__builtin_expect(block_.extras().rows != 0, false)) {
-      fence_async_proxy();
-    }
-    return stage;
+    wait_for_phase(ring_.full(), ring_.lap);
+    return enter(true);
   }
 
-  // The same, where TMA has loaded all that wgmma reads.
-  TL_INLINE uint32_t open_ungathered() const {
-    wait_for_phase(ring_.full(), ring_.lap);
-    return ring_.memory;
+  // The same while wgmmas still read the stage before. If it has to wait, memory sets the pace, so
+  // it first lets them end and releases that stage.
+  TL_INLINE uint32_t open_ahead(bool may_be_gathered) {
+    if (!__all_sync(~0U, phase_has_ended(ring_.full(), ring_.lap))) {
+      wgmma_wait<0>();
+      release();
+      wait_for_phase(ring_.full(), ring_.lap);
+    }
+    return enter(may_be_gathered);
   }
 
   // Moves on. The stage stays this consumer's until the next release().
@@ -57,6 +59,13 @@ class Stages {
   }
 
  private:
+  TL_INLINE uint32_t enter(bool may_be_gathered) const {
+    if (may_be_gathered && block_.extras().rows) {
+      fence_async_proxy();
+    }
+    return ring_.memory;
+  }
+
   const Block &block_;
   uint32_t empty_;  // The barriers of the block that this lane tells, or 0.
   uint32_t closed_ = 0;
@@ -89,6 +98,8 @@ class Mainloop {
       choose_width<true, true>(acc, lines, k_tiles);
     }
   }
+
+  TL_INLINE void skip(uint32_t k_tiles) { stages_.skip(k_tiles); }
 
  private:
   static constexpr int kEach = kAccumulators / kSlices;

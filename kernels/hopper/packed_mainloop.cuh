@@ -13,7 +13,8 @@ class PackedMainloop {
   static constexpr bool kPacked = true;
 
   TL_INLINE PackedMainloop(const Block &block, Stages &stages, uint32_t consumer)
-      : header_(block.header),
+      : block_(block),
+        header_(block.header),
         plan_(block.plan),
         form_(block.extras().packed),
         stages_(stages),
@@ -23,22 +24,27 @@ class PackedMainloop {
   TL_INLINE void multiply(float (&acc)[kAccumulators], const tl_hopper_tile &tile, uint32_t flags,
                           uint32_t lines, uint32_t k_tiles) {
     const Work work = {tile, flags, tl_hopper_width(lines, false, true), k_tiles};
-    // These are asked for now, and used at the end.
-    float2 column_scales[kSlices];
-#pragma unroll
-    for (int slice = 0; slice < kSlices; slice++) {
-      column_scales[slice] = form_.group_shift
-                                 ? float2{1, 1}
-                                 : load_global<float2>(slice_at(work, slice) + own_pair() * 8);
-    }
     const bool one_a_scale =
         form_.format == TL_PACKED_FP8_BOTH && !header_.extras.a_scales_row_step;
-    const float a_scale = one_a_scale ? load_global<float>(header_.extras.a_scales) : 1;
-    choose_format(acc, work);
+    // Scales that are used at the end wait in L1, since there are no registers for them.
 #pragma unroll
-    for (int i = 0; i < kSlices * kMostSums; i++) {
-      const float2 both = column_scales[i / kMostSums];
-      acc[i / kMostSums * kEach + i % kMostSums] *= (i & 2 ? both.y : both.x) * a_scale;
+    for (int slice = 0; slice < kSlices && !form_.group_shift; slice++) {
+      prefetch_to_l1(column_scales_at(work, slice));
+    }
+    if (one_a_scale) {
+      prefetch_to_l1(header_.extras.a_scales);
+    }
+    choose_format(acc, work);
+    if (one_a_scale || !form_.group_shift) {
+      scale_columns(acc, work, one_a_scale ? load_global<float>(header_.extras.a_scales) : 1);
+    }
+  }
+
+  TL_INLINE void skip(uint32_t k_tiles) {
+    stages_.skip(k_tiles);
+    if (const uint32_t ring = plan_.scales_bytes) {
+      const uint32_t pitch = tl_hopper_scales_pitch(plan_.tile_m);
+      scales_place_ = uniform((scales_place_ + k_tiles % (ring / pitch) * pitch) % ring);
     }
   }
 
@@ -68,6 +74,26 @@ class PackedMainloop {
            min(line / kSlice, header_.b_slices - 1) * header_.b_pitch;
   }
 
+  TL_INLINE uint64_t column_scales_at(const Work &work, int slice) const {
+    return slice_at(work, slice) + own_pair() * 8;
+  }
+
+  TL_INLINE void scale_columns(float (&acc)[kAccumulators], const Work &work, float a_scale) const {
+    float2 scales[kSlices];
+#pragma unroll
+    for (int slice = 0; slice < kSlices; slice++) {
+      scales[slice] =
+          form_.group_shift ? float2{1, 1} : load_global<float2>(column_scales_at(work, slice));
+    }
+#pragma unroll
+    for (int i = 0; i < kMostSums && (i != 8 || work.width > 16); i++) {
+#pragma unroll
+      for (int slice = 0; slice < kSlices; slice++) {
+        acc[slice * kEach + i] *= (i & 2 ? scales[slice].y : scales[slice].x) * a_scale;
+      }
+    }
+  }
+
   TL_INLINE void choose_format(float (&acc)[kAccumulators], const Work &work) {
     if (form_.format == TL_PACKED_INT4) {
       const bool general = form_.zero_points || form_.group_shift < 6;
@@ -92,74 +118,66 @@ class PackedMainloop {
                        [&](auto width) { run<Decoder, decltype(width)::value>(acc, work); });
   }
 
-  // The k from the tile's first cell on. Where the last cell has no second half, its first serves
-  // again, against the zeros that TMA gives for A.
-  TL_INLINE int k_left(const Work &work) const {
-    return uniform(work.tile.k - work.tile.k_first * tl_hopper_k_tile(form_.format));
-  }
-
   // One half is decoded while the one before it is multiplied. None is in flight from one cell to
   // the next, or ptxas would keep its registers from every other width and format. The sums that
   // a width does not use get their zeros after its loop, which needs their registers.
   template <class Decoder, int kWidth>
   TL_INLINE void run(float (&acc)[kAccumulators], const Work &work) {
+    constexpr int kTurns = 2 * kSlices;
     Decoder decoders[] = {Decoder(form_, slice_at(work, 0)),
                           Decoder(form_, slice_at(work, kSlices - 1))};
-    const uint32_t m_offset = plan_.m_offset + consumer_ * plan_.slice_bytes,
-                   second_slice = plan_.consumers * plan_.slice_bytes;
-    uint32_t weights[2][16], left = work.k_tiles;
-    int k = k_left(work);
+    const uint32_t second_slice = plan_.consumers * plan_.slice_bytes;
+    uint32_t weights[2][16];
     zero_sums<0, kWidth / 2, kSlices>(acc);
+    Cells<false> cells(block_, stages_, consumer_, work.tile, work.k_tiles);
+    const auto decode = [&](int turn) {
+      const uint32_t half = turn / kSlices, offset = turn % kSlices * second_slice;
+      const uint32_t skipped = half && cells.has_second_half() ? Decoder::kHalfBytes : 0;
+      decoders[turn % kSlices].decode(cells.scales() + offset, cells.codes() + offset + skipped,
+                                      half, weights[turn % 2]);
+      pin_words(weights[turn % 2]);
+    };
+    decode(0);
+    bool more = true;
 #pragma unroll 1
     do {
-      uint32_t count = min(left, uint32_t{plan_.depth});
-      left -= count;
-      const uint32_t stage = stages_.open();
-      uint32_t cell = stage + m_offset,
-               n_side = descriptor_address(stage) + descriptor_at<false>(0);
-#pragma unroll 1
-      do {
-        const uint32_t second_half = k > TL_PACKED_HALF_K ? Decoder::kHalfBytes : 0;
 #pragma unroll
-        for (int turn = 0; turn < 2 * kSlices; turn++) {
-          const int half = turn / kSlices, slice = turn % kSlices;
-          const uint32_t own = cell + slice * second_slice;
-          decoders[slice].decode(own, own + form_.scale_bytes + half * second_half, half,
-                                 weights[turn % 2]);
-          pin_words(weights[turn % 2]);
-          wgmma_fence();
+      for (int turn = 0; turn < kTurns; turn++) {
+        const uint32_t n_side = cells.n_side() + turn / kSlices * (plan_.n_step / 16);
+        wgmma_fence();
 #pragma unroll
-          for (int step = 0; step < 4; step++) {
-            wgmma_from_registers<Input, kWidth>(
-                acc + slice * kEach, weights[turn % 2] + 4 * step,
-                descriptor<false>(n_side + half * (plan_.n_step / 16), step));
-          }
-          wgmma_commit();
-          turn + 1 < 2 * kSlices ? wgmma_wait<1>() : wgmma_wait<0>();
+        for (int step = 0; step < 4; step++) {
+          wgmma_from_registers<Input, kWidth>(acc + turn % kSlices * kEach,
+                                              weights[turn % 2] + 4 * step,
+                                              descriptor<false>(n_side, step));
         }
-        k -= TL_PACKED_CELL_K;
-        cell += form_.cell_bytes;
-        n_side += plan_.n_step / 8;
-      } while (count -= 2);
-      stages_.close();
+        wgmma_commit();
+        if (turn + 1 == kTurns) {
+          more = cells.step();
+        }
+        wgmma_wait<1>();
+        decode((turn + 1) % kTurns);
+      }
+      wgmma_wait<0>();
       stages_.release();
-    } while (left);
+    } while (more);
     pin_slices<kWidth, kSlices>(acc);
     zero_sums<kWidth / 2, kEach, kSlices>(acc);
   }
 
   template <int kWidth, bool kBlocks>
   TL_INLINE void run_fp8(float (&acc)[kAccumulators], const Work &work) {
-    Fp8Mainloop<kAccumulators, kSlices, kWidth, kBlocks>(header_.extras, plan_, stages_, consumer_,
-                                                         k_left(work))
-        .run(acc, work.k_tiles);
+    Fp8Mainloop<kAccumulators, kSlices, kWidth, kBlocks>(block_, stages_, scales_place_)
+        .run(acc, {block_, stages_, consumer_, work.tile, work.k_tiles});
   }
 
+  const Block &block_;
   const tl_hopper_header &header_;
   const tl_hopper_plan &plan_;
   const tl_packed_form &form_;
   Stages &stages_;
   uint32_t consumer_;
+  uint32_t scales_place_ = 0;  // Of the next cell, in the ring of scales.
 };
 
 }  // namespace hopper

@@ -167,11 +167,11 @@ class Producer {
   // the block before this one runs out; any sooner would only slow that block. A B that is not
   // known to be ready comes no further than L2.
   TL_INLINE void start_on_b(bool any) {
-    while (plan_.handover && !first_phase_has_ended(block_.waited()) &&
+    while (plan_.handover && !phase_has_ended(block_.waited(), 0) &&
            load_relaxed(own_streaming())) {
     }
     if (!(block_.header.common.order & TL_GEMM_B_READY)) {
-      if (any && !first_phase_has_ended(block_.waited())) {
+      if (any && !phase_has_ended(block_.waited(), 0)) {
         prefetch(min(k_tiles_, plan_.stages * plan_.depth));
       }
       wait_for_operands(block_.header.common);

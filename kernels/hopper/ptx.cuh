@@ -53,6 +53,26 @@ TL_INLINE void store_global_if(bool stores, uint64_t address, uint4 value) {
       : "memory");
 }
 
+// The same for an element of 32 bits if it is `wide`, and else of 16.
+TL_INLINE void store_element(bool stores, bool wide, uint64_t address, uint32_t bits) {
+  asm volatile(
+      "{ .reg .pred p, q; setp.ne.u32 p, %0, 0; setp.ne.u32 q, %1, 0;"
+      "  @p st.global.u32 [%2], %3; @q st.global.u16 [%2], %3; }" ::"r"(uint32_t{stores && wide}),
+      "r"(uint32_t{stores && !wide}), "l"(address), "r"(bits)
+      : "memory");
+}
+
+TL_INLINE uint32_t load_element(bool loads, bool wide, uint64_t address) {
+  uint32_t word = 0, half = 0;
+  asm volatile(
+      "{ .reg .pred p, q; setp.ne.u32 p, %2, 0; setp.ne.u32 q, %3, 0;"
+      "  @p ld.global.u32 %0, [%4]; @q ld.global.u16 %1, [%4]; }"
+      : "+r"(word), "+r"(half)
+      : "r"(uint32_t{loads && wide}), "r"(uint32_t{loads && !wide}), "l"(address)
+      : "memory");
+  return word | half;
+}
+
 // ---- Barriers ----
 
 TL_INLINE void init_barrier(uint32_t barrier, uint32_t arrivals) {
@@ -117,13 +137,13 @@ TL_INLINE void wait_for_phase(uint32_t barrier, uint32_t parity) {
       : "memory");
 }
 
-TL_INLINE bool first_phase_has_ended(uint32_t barrier) {
+TL_INLINE bool phase_has_ended(uint32_t barrier, uint32_t parity) {
   uint32_t ended;
   asm volatile(
-      "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], 0;"
+      "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;"
       "  selp.u32 %0, 1, 0, p; }"
       : "=r"(ended)
-      : "r"(barrier)
+      : "r"(barrier), "r"(parity)
       : "memory");
   return ended;
 }
@@ -235,18 +255,17 @@ TL_INLINE void wait_for_box_reads() {
 // Orders ordinary accesses to shared memory before those of TMA and wgmma.
 TL_INLINE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// Four 8x8 matrices of 16-bit elements. Each lane gives the shared address of one stored row.
-TL_INLINE void store_matrices(uint32_t shared, const uint32_t (&words)[4], bool transpose) {
-  if (transpose) {
-    asm volatile(
-        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared),
-        "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-        : "memory");
-  } else {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared),
-                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-                 : "memory");
-  }
+// Four 8x8 matrices of 16-bit elements, as they are, or transposed, or not at all. Each lane gives
+// the shared address of one stored row.
+TL_INLINE void store_matrices(uint32_t shared, const uint32_t (&words)[4], bool straight,
+                              bool transposed) {
+  asm volatile(
+      "{ .reg .pred p, q; setp.ne.u32 p, %5, 0; setp.ne.u32 q, %6, 0;"
+      "  @p stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+      "  @q stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4}; }" ::"r"(shared),
+      "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(uint32_t{straight}),
+      "r"(uint32_t{transposed})
+      : "memory");
 }
 
 }  // namespace hopper

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/math.h"
 
@@ -36,31 +37,61 @@ static void guess_groups(tl_hopper_work *work, const tl_gemm *gemm) {
   }
 }
 
-// A class for each doubling of m, with means that keep its count of multiply-adds.
-static void classify(tl_hopper_work *work, const tl_gemm_set *set) {
-  struct {
-    double count, m, mn, mnk;
-  } sums[TL_HOPPER_CLASSES] = {{0}};
+// The sums of a class, and the logarithms of its first matmul's sizes.
+typedef struct tally {
+  int m_scale, n_scale, k_scale;
+  double count, m, mn, mnk;
+} tally;
+
+static int scale_of(uint32_t size) { return 29 - __builtin_clz((size - 1) | 7); }
+
+// A matmul joins the first class that is within so many doublings of it in m, and one more in n and
+// k. Gives the count of classes, or 0 if that takes too many.
+static size_t tally_up(const tl_gemm_set *set, int reach, tally out_tallies[TL_HOPPER_CLASSES]) {
+  tally *end = out_tallies;
   for (size_t i = 0; i < (set->alike ? 1 : set->count); i++) {
     const tl_gemm *gemm = set->gemms[i];
-    const size_t at =
-        tl_min(29 - (uint32_t)__builtin_clz((gemm->m - 1) | 7), TL_HOPPER_CLASSES - 1);
-    const double count = (double)gemm->batch * (set->alike ? (double)set->count : 1);
-    sums[at].count += count;
-    sums[at].m += count * gemm->m;
-    sums[at].mn += count * gemm->m * gemm->n;
-    sums[at].mnk += count * gemm->m * gemm->n * gemm->k;
-    work->max_m = (uint32_t)tl_max(work->max_m, gemm->m);
-    work->max_n = (uint32_t)tl_max(work->max_n, gemm->n);
-    work->a_mn_major |= gemm->a_transposed;
-    work->b_mn_major |= !gemm->b_transposed;
-  }
-  for (size_t i = 0; i < TL_HOPPER_CLASSES; i++) {
-    if (sums[i].count > 0) {
-      add_class(work, sums[i].count, sums[i].m / sums[i].count, sums[i].mn / sums[i].m,
-                sums[i].mnk / sums[i].mn);
+    const tally own = {scale_of(gemm->m), scale_of(gemm->n), scale_of(gemm->k), .count = 0};
+    tally *at = out_tallies;
+    while (at < end &&
+           (abs(at->m_scale - own.m_scale) > reach || abs(at->n_scale - own.n_scale) > reach + 1 ||
+            abs(at->k_scale - own.k_scale) > reach + 1)) {
+      at++;
     }
+    if (at == out_tallies + TL_HOPPER_CLASSES) {
+      return 0;
+    }
+    if (at == end) {
+      *end++ = own;
+    }
+    const double count = (double)gemm->batch * (set->alike ? (double)set->count : 1);
+    at->count += count;
+    at->m += count * gemm->m;
+    at->mn += count * gemm->m * gemm->n;
+    at->mnk += count * gemm->m * gemm->n * gemm->k;
   }
+  return (size_t)(end - out_tallies);
+}
+
+// A class has the means that keep its count of multiply-adds.
+static void classify(tl_hopper_work *work, const tl_gemm_set *set) {
+  tally tallies[TL_HOPPER_CLASSES];
+  size_t count = 0;
+  for (int reach = 0; count == 0; reach++) {
+    count = tally_up(set, reach, tallies);
+  }
+  for (const tally *sums = tallies; sums < tallies + count; sums++) {
+    add_class(work, sums->count, sums->m / sums->count, sums->mn / sums->m, sums->mnk / sums->mn);
+  }
+}
+
+static void survey(tl_hopper_work *work, const tl_gemm *gemm) {
+  work->max_m = (uint32_t)tl_max(work->max_m, gemm->m);
+  work->max_n = (uint32_t)tl_max(work->max_n, gemm->n);
+  work->a_mn_major |= gemm->a_transposed;
+  work->b_mn_major |= !gemm->b_transposed;
+  work->finishes |=
+      gemm->bias || gemm->activation || gemm->beta != 0 || gemm->output_type == TL_F32;
 }
 
 tl_hopper_work tl_hopper_work_of(const tl_gemm_set *set) {
@@ -72,10 +103,13 @@ tl_hopper_work tl_hopper_work_of(const tl_gemm_set *set) {
                          .row_scales = tl_gemm_row_scales(first) != 0,
                          .gathers = first->rows != 0,
                          .invariant = set->invariant};
-  classify(&work, set);
+  for (size_t i = 0; i < (set->alike ? 1 : set->count); i++) {
+    survey(&work, set->gemms[i]);
+  }
   if (first->groups > 1) {
-    work.class_count = 0;
     guess_groups(&work, first);
+  } else {
+    classify(&work, set);
   }
   return work;
 }
@@ -155,9 +189,21 @@ static void lay_out_stage(const tl_hopper_work *work, tl_hopper_shape shape, uin
   plan->m_offset = plan->depth * n_side;
   plan->m_step = work->cell_bytes;
   plan->slice_bytes = units * work->cell_bytes;
-  plan->scales_offset = plan->m_offset + shape.consumers * shape.slices * plan->slice_bytes;
-  const uint32_t scales = work->row_scales * units * shape.width * (uint32_t)sizeof(float);
-  plan->stage_bytes = tl_gemm_round_up(plan->scales_offset + scales, SWIZZLE_BYTES);
+  plan->stage_bytes = tl_gemm_round_up(
+      plan->m_offset + shape.consumers * shape.slices * plan->slice_bytes, SWIZZLE_BYTES);
+}
+
+// The scales of a stage's last cell come with those of the next few, and are read after its
+// release.
+static uint32_t scales_bytes(const tl_hopper_work *work, tl_hopper_shape shape, uint32_t cells) {
+  return work->row_scales * (cells + TL_HOPPER_SCALE_CELLS) * tl_hopper_scales_pitch(shape.width);
+}
+
+// The room that so many stages take, with their scales.
+static uint32_t rings_bytes(const tl_hopper_work *work, tl_hopper_shape shape,
+                            const tl_hopper_plan *plan, uint32_t stages) {
+  return stages * plan->stage_bytes +
+         tl_gemm_round_up(scales_bytes(work, shape, stages * plan->depth), SWIZZLE_BYTES);
 }
 
 // False if the shape does not fit.
@@ -191,7 +237,12 @@ static bool lay_out_memory(const tl_hopper_card *card, const tl_hopper_work *wor
     lay_out_stage(work, shape, 2, plan);
   }
   plan->stages = (uint8_t)tl_min((room - beyond) / plan->stage_bytes, TL_HOPPER_MAX_STAGES);
-  plan->inbox_offset = plan->drains ? 0 : plan->stages * plan->stage_bytes;
+  while (plan->stages && rings_bytes(work, shape, plan, plan->stages) > room - beyond) {
+    plan->stages--;
+  }
+  plan->scales_offset = plan->stages * plan->stage_bytes;
+  plan->scales_bytes = scales_bytes(work, shape, (uint32_t)plan->stages * plan->depth);
+  plan->inbox_offset = plan->drains ? 0 : rings_bytes(work, shape, plan, plan->stages);
   plan->staging_offset = plan->inbox_offset + inbox;
   return plan->stages > 1 && plan->stages * plan->depth >= FEWEST_K_TILES;
 }
@@ -204,7 +255,7 @@ bool tl_hopper_can_run(const tl_hopper_card *card, const tl_hopper_work *work,
 
 uint32_t tl_hopper_shared_bytes(const tl_hopper_plan *plan, uint32_t slices) {
   return TL_HOPPER_CONTROL_BYTES +
-         tl_gemm_at_least(plan->stages * plan->stage_bytes + overhang(plan, slices),
+         tl_gemm_at_least(plan->scales_offset + plan->scales_bytes + overhang(plan, slices),
                           plan->staging_offset + plan->consumers * 2 * plan->buffer_bytes);
 }
 

@@ -30,6 +30,7 @@ typedef struct tl_hopper_work {
   uint32_t groups;
   uint32_t format, cell_bytes;  // Of packed weights, or 0.
   uint32_t row_scales;          // 1 if an FP8 A has scales for its rows.
+  uint32_t finishes;            // 1 if any result needs more than rounding.
   bool a_mn_major, b_mn_major;  // In any of the matmuls.
   bool gathers, invariant;
   tl_hopper_class classes[TL_HOPPER_CLASSES];

@@ -37,6 +37,8 @@ enum {
   TL_HOPPER_LINE_BYTES = 128,  // In a k-tile.
   TL_HOPPER_EAGER_WIDTH = 32,  // Up to here, a consumer frees a stage before it starts on the next.
   TL_HOPPER_DEEP_WIDTH = 96,   // Up to here, a stage can have several k-tiles.
+  TL_HOPPER_DIRECT_LINES = 16,  // Up to so many rows, results skip shared memory.
+  TL_HOPPER_SCALE_CELLS = 4,    // The scales of an FP8 A arrive for so many cells at once.
   TL_HOPPER_MAX_STAGES = 16,
   TL_HOPPER_MAX_CLUSTER = 8,
   TL_HOPPER_MAX_PLANS = 4,
@@ -67,11 +69,11 @@ typedef struct tl_hopper_plan {
   uint32_t stage_bytes;
   uint32_t m_offset, m_step;  // Of the M side, and from one k-tile or cell to the next.
   uint32_t n_offset, n_step;
-  uint32_t slice_bytes;    // From one slice of the M side to the next.
-  uint32_t scales_offset;  // Of an FP8 A.
+  uint32_t slice_bytes;  // From one slice of the M side to the next.
 
   // From the first stage. Each consumer has two buffers for its epilogue.
   uint32_t inbox_offset, staging_offset, buffer_bytes;
+  uint32_t scales_offset, scales_bytes;  // The ring of an FP8 A's scales, a cell after a cell.
 
   uint16_t tile_m, tile_n;  // Of one block.
   uint16_t swizzle_height;
@@ -184,6 +186,9 @@ TL_INLINE uint32_t tl_hopper_k_tile(uint32_t format) {
 TL_INLINE uint32_t tl_hopper_cell_k_tiles(uint32_t format) {
   return format && format != TL_PACKED_FP8_BOTH ? 2 : 1;
 }
+
+// The bytes of a cell in the ring of scales. The padding spreads the cells over the banks.
+TL_INLINE uint32_t tl_hopper_scales_pitch(uint32_t tile_m) { return (tile_m + 8) * 4; }
 
 TL_INLINE bool tl_hopper_a_is_mn_major(uint32_t flags) { return flags & TL_GEMM_A_TRANSPOSED; }
 TL_INLINE bool tl_hopper_b_is_mn_major(uint32_t flags) { return !(flags & TL_GEMM_B_TRANSPOSED); }

@@ -85,7 +85,7 @@ static bool follow_b(const twin *run, const tl_hopper_tile *tile, tl_gemm_tile *
       run,
       boxes.lines == TL_PACKED_COLUMNS && tile->b.first % TL_PACKED_COLUMNS == 0 &&
           lines <= boxes.count * boxes.lines && (out_tile->b | out_tile->b_pitch) % 16 == 0 &&
-          run->plan->m_offset + boxes.count * run->plan->slice_bytes <= run->plan->scales_offset,
+          run->plan->m_offset + boxes.count * run->plan->slice_bytes <= run->plan->stage_bytes,
       "matmul: the slices of packed weights do not suit their stage");
 }
 

@@ -176,19 +176,20 @@ TL_INLINE void wgmma_fp8(float *acc, uint32_t m_side, uint64_t n_side, uint32_t 
 #undef TL_WGMMA
 }
 
-// Calls `run` with the width as a constant, if `Has` says that there is code for it.
+// Calls `run` with the width as a constant. `Has` says which widths can occur.
 template <class Has, class Run>
 TL_INLINE void with_width(uint32_t width, Run run) {
   switch (width / 8) {
-#define TL_CASE(n)                           \
-  case n / 8:                                \
-    if constexpr (Has::width(n)) {           \
-      run(std::integral_constant<int, n>{}); \
-    }                                        \
+#define TL_CASE(n)                                  \
+  case n / 8:                                       \
+    if constexpr (Has::width(n)) {                  \
+      return run(std::integral_constant<int, n>{}); \
+    }                                               \
     break;
     TL_WGMMA_WIDTHS(TL_CASE)
 #undef TL_CASE
   }
+  __builtin_unreachable();
 }
 
 }  // namespace hopper

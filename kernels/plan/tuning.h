@@ -38,6 +38,9 @@
   X(store)            /* For a slice, and each line of the N side that it stores. */  \
   X(store_by_hand)    /* The same again, where TMA cannot store it. */                \
   X(gate)             /* The same again, for a gate. */                               \
+  X(chunk)            /* For each chunk that a consumer stores. */                    \
+  X(finish)           /* More, if it needs more than rounding. */                     \
+  X(direct)           /* For each 8 rows of a slice that are stored directly. */      \
   X(split)            /* Of split-K. */                                               \
   X(split_block)      /* For each share of k. */                                      \
   X(split_line)       /* For a slice, and each line of partial sums. */               \

@@ -244,10 +244,15 @@ INSTANTIATE_TEST_SUITE_P(, Invariant, Targets({false, true}), testing::PrintToSt
 
 TEST_P(Invariant, ARowsBitsDoNotDependOnM) {
   const uint64_t most = gpu() ? 1500 : 70;
-  for (unsigned kind = 0; kind < 12; ++kind) {
+  for (unsigned turn = 0; turn < (gpu() ? 72 : 12); ++turn) {
+    const unsigned kind = turn % 12;
     const uint64_t n = gpu() ? 8 * random.Between(9, 120) : 24,
                    k = gpu() ? random.Between(700, 3000) : 21;
     Problem problem = WithEpilogue(Problem(kTypes[kind % 3], most, n, k).Transpose(kind % 2 * 2));
+    problem.alpha = random.OneIn(2) ? 1 : 0.3F;
+    problem.beta = random.OneIn(4) ? -0.7F : 0;
+    problem.output = random.OneIn(4) ? TL_F32 : problem.output;
+    problem.activation = gpu() ? static_cast<tl_activation>(turn / 12) : problem.activation;
     problem = kind >= 9 ? WithGate(problem, TL_GATE_CONCATENATED) : problem;
     const Group group = Load({kind / 3 == 1 ? problem : problem.Align()});
     const Bytes whole = ResultsInListsOf(group, 1)[0];

@@ -115,6 +115,30 @@ TEST_P(Narrow, BlocksTakeSeveralTiles) {
   }
 }
 
+// A tile's cells are no multiple of those that are copied at once, and the ring of scales is
+// shorter than some tiles. Each group's last tiles have no columns for the second consumer.
+TEST_P(Narrow, ScalesKeepInStepFromTileToTile) {
+  if (!HasHopper()) {
+    GTEST_SKIP() << "another family runs";
+  }
+  for (uint32_t turn = 0; turn < (gpu() ? 12 : 2) && !HasFailure(); ++turn) {
+    const uint64_t cells[] = {1, 3, 5, 19}, k = gpu() ? 128 * cells[turn % 4] - 16 : 16;
+    const Problem problem = WithGroups(Problem(TL_BF16, gpu() ? 1100 : 20, 136, k), 3);
+    const Checkpoint weights(WeightFormats(TL_F8)[0], 3, problem.n, k, random);
+    Made made = {{weights, problem, turn / 4 == 2 ? TL_SCALE_ROW : TL_SCALE_BLOCK, random},
+                 {},
+                 Pack(weights)};
+    made.operands = BufferOf(made.reference.bytes());
+    const uint32_t room = turn / 4 == 1 ? SHIM_LARGE : SHIM_SMALL;
+    const shim_shape forced = {room, 1, SHIM_B_ON_M_SIDE, 1, 1, 1, 8, 2, 0};
+    shim_force_shape(&forced);
+    const Bytes result = Run(made);
+    const std::string path = shim_take_path();
+    EXPECT_NE(path.find("width=8 consumers=2 m_lines=128"), std::string::npos) << path;
+    EXPECT_TRUE(made.reference.Check(result)) << k << "; " << path;
+  }
+}
+
 // One slice and one box of rows, so most blocks load nothing, and those with no tile run ahead.
 TEST_P(Narrow, IdleBlocksOfATeamKeepInStep) {
   if (!HasHopper()) {

@@ -20,7 +20,10 @@ static uint32_t between(uint64_t *random, double least, double most, uint32_t un
 static tune_problem draw(uint64_t *random) {
   const double kind = uniform(random), form = uniform(random);
   const uint32_t unit = 64U << bench_random(random) % 5;
-  tune_problem problem = {.count = 1, .form = form < 0.1 ? TUNE_ROW_MAJOR : TUNE_LINEAR};
+  tune_problem problem = {.count = 1,
+                          .form = form < 0.1    ? TUNE_ROW_MAJOR
+                                  : form > 0.85 ? TUNE_FUSED
+                                                : TUNE_LINEAR};
   problem.n = between(random, 768, kind < 0.04 ? 160000 : 36000, unit);
   problem.k = between(random, 768, 24000, unit);
   problem.m = uniform(random) < 0.3 ? between(random, 1, 64, 1) : between(random, 48, 4500, 1);
@@ -89,6 +92,7 @@ tl_gemm tune_problem_gemm(tune_problem problem) {
   const tl_packed_form packed = form_of(problem);
   const uint64_t ldb = problem.form == TUNE_ROW_MAJOR ? problem.n : problem.k;
   return (tl_gemm){
+      .bias = problem.form == TUNE_FUSED,
       .offsets = problem.groups != 0,
       .rows = gathers,
       .a_scales = problem.format >= TUNE_FP8,
@@ -108,7 +112,8 @@ tl_gemm tune_problem_gemm(tune_problem problem) {
       .a_scaling = problem.format == TUNE_FP8_BLOCKS ? TL_SCALE_BLOCK : TL_SCALE_TENSOR,
       .input_type = TL_BF16,
       .output_type = TL_BF16,
-      .activation = gated ? TL_ACTIVATION_SILU : TL_ACTIVATION_NONE,
+      .bias_type = TL_BF16,
+      .activation = gated || problem.form == TUNE_FUSED ? TL_ACTIVATION_SILU : TL_ACTIVATION_NONE,
       .b_transposed = problem.form != TUNE_ROW_MAJOR};
 }
 

@@ -8,6 +8,7 @@ typedef enum tune_form {
   TUNE_LINEAR,     // B is stored [n,k].
   TUNE_ROW_MAJOR,  // B is stored [k,n].
   TUNE_GATED,      // A linear layer with concatenated gates and ups, gathered if it is grouped.
+  TUNE_FUSED,      // A linear layer with a bias and an activation.
 } tune_form;
 
 typedef enum tune_format {

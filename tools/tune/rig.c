@@ -134,6 +134,7 @@ static void add_link(tune_rig *rig, tl_graph *graph, uint32_t link) {
     gemm->a = rig->inputs + i * problem.m * problem.k * 2;
     gemm->b = rig->weights + ((uint64_t)link * problem.count + i) * bytes;
     gemm->c = rig->outputs + i * problem.m * problem.n * 2;
+    gemm->bias *= rig->inputs;
     gemm->a_scales *= rig->inputs;
     gemm->offsets *= rig->indices;
     gemm->rows *= rig->indices + problem.groups * sizeof(int32_t);

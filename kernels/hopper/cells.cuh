@@ -1,0 +1,82 @@
+// A consumer's walk over the cells of a tile whose B is packed. It steps to the next cell while its
+// wgmmas on this one run, so that the step delays nothing.
+#ifndef KERNELS_HOPPER_CELLS_CUH_
+#define KERNELS_HOPPER_CELLS_CUH_
+
+#include "kernels/hopper/mainloop.cuh"
+
+namespace hopper {
+
+// With `kFp8`, A is FP8 too: it is never gathered, and a cell is one of its k-tiles and not two.
+template <bool kFp8>
+class Cells {
+ public:
+  // Waits for the first cell.
+  TL_INLINE Cells(const Block &block, Stages &stages, uint32_t consumer, const tl_hopper_tile &tile,
+                  uint32_t k_tiles)
+      : plan_(block.plan),
+        form_(block.extras().packed),
+        stages_(stages),
+        consumer_(consumer),
+        k_(uniform(tile.k - tile.k_first * (TL_PACKED_CELL_K / kKTiles))),
+        left_(k_tiles) {
+    enter_stage(stages.open());
+  }
+
+  // Of the consumer's first slice, in shared memory. With `kFp8`, the codes are given as the low
+  // word of a descriptor.
+  TL_INLINE uint32_t scales() const { return scales_; }
+  TL_INLINE uint32_t codes() const { return codes_; }
+
+  // The low word of A's descriptor.
+  TL_INLINE uint32_t n_side() const { return n_side_; }
+
+  // Where the last cell has no second half, its first serves again, against the zeros that TMA
+  // gives for A.
+  TL_INLINE bool has_second_half() const { return k_ > TL_PACKED_HALF_K; }
+
+  // After the last cell it stays there, and gives false. It may release the stage that it leaves.
+  // The caller does so in any case, before it steps again.
+  TL_INLINE bool step() {
+    left_ -= kKTiles;
+    left_in_stage_ -= kKTiles;
+    if (left_in_stage_ && left_) {
+      k_ -= TL_PACKED_CELL_K;
+      enter(scales_ + form_.cell_bytes, n_side_ + plan_.n_step / 16 * kKTiles);
+    } else {
+      stages_.close();
+      if (left_) {
+        k_ -= TL_PACKED_CELL_K;
+        enter_stage(stages_.open_ahead(!kFp8));
+      }
+    }
+    return left_;
+  }
+
+ private:
+  static constexpr uint32_t kKTiles = kFp8 ? 1 : 2;
+
+  TL_INLINE void enter(uint32_t start, uint32_t n_side) {
+    scales_ = start;
+    codes_ = kFp8 ? fp8_descriptor(start + form_.scale_bytes) : start + form_.scale_bytes;
+    n_side_ = n_side;
+  }
+
+  TL_INLINE void enter_stage(uint32_t stage) {
+    left_in_stage_ = plan_.depth;
+    enter(stage + plan_.m_offset + consumer_ * plan_.slice_bytes,
+          descriptor_address(stage) + descriptor_at<false>(0));
+  }
+
+  const tl_hopper_plan &plan_;
+  const tl_packed_form &form_;
+  Stages &stages_;
+  uint32_t consumer_;
+  int k_;                          // Of the problem, from this cell on.
+  uint32_t left_, left_in_stage_;  // Both count k-tiles.
+  uint32_t scales_, codes_, n_side_;
+};
+
+}  // namespace hopper
+
+#endif  // KERNELS_HOPPER_CELLS_CUH_
