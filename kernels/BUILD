@@ -5,6 +5,7 @@ tl_shared_images(
     images = [
         "//kernels/experts:native",
         "//kernels/experts:portable",
+        "//kernels/gemv:native",
         "//kernels/hopper:bf16",
         "//kernels/hopper:f16",
         "//kernels/hopper:packed_bf16",
@@ -35,6 +36,7 @@ tl_library(
     ],
     deps = [
         "//kernels/experts",
+        "//kernels/gemv",
         "//kernels/hopper",
         "//kernels/narrow",
         "//kernels/plan",

@@ -7,11 +7,11 @@
 #include "kernels/kernels.h"
 #include "kernels/plan/registry.h"
 
-extern const tl_family tl_few_rows_family, tl_hopper_family, tl_tiled_family,
+extern const tl_family tl_gemv_family, tl_few_rows_family, tl_hopper_family, tl_tiled_family,
     tl_native_portable_family, tl_portable_family;
 
 // The most specialised first. The last needs nothing from nvcc.
-static const tl_family *const automatic[] = {&tl_hopper_family, &tl_tiled_family,
+static const tl_family *const automatic[] = {&tl_gemv_family, &tl_hopper_family, &tl_tiled_family,
                                              &tl_native_portable_family, &tl_portable_family};
 
 static const tl_family *const by_id[] = {[TL_KERNELS_HOPPER] = &tl_hopper_family,

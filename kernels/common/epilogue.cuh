@@ -40,6 +40,38 @@ struct Output<F32> {
 template <>
 struct Output<Tf32> : Output<F32> {};
 
+// An element on its way from memory: an f32 if it is `wide`, and else of 16 bits. Nothing waits for
+// it before it is asked for its value.
+struct Loaded {
+  uint32_t word = 0, half = 0;
+
+  template <class Input>
+  TL_INLINE float as(bool wide) const {
+    return wide ? float_of(word) : Input::widen(half);
+  }
+};
+
+// These two have no branch, which the compiler would put around an ordinary access and its address.
+TL_INLINE Loaded load_element(bool loads, bool wide, uint64_t at) {
+  Loaded loaded;
+  asm volatile(
+      "{ .reg .pred p, q; setp.ne.u32 p, %2, 0; setp.ne.u32 q, %3, 0;"
+      "  @p ld.global.u32 %0, [%4]; @q ld.global.u16 %1, [%4]; }"
+      : "+r"(loaded.word), "+r"(loaded.half)
+      : "r"(uint32_t{loads && wide}), "r"(uint32_t{loads && !wide}), "l"(at)
+      : "memory");
+  return loaded;
+}
+
+template <class Input>
+TL_INLINE void store_element(bool stores, bool wide, uint64_t at, float value) {
+  asm volatile(
+      "{ .reg .pred p, q; setp.ne.u32 p, %0, 0; setp.ne.u32 q, %1, 0;"
+      "  @p st.global.f32 [%2], %3; @q st.global.u16 [%2], %4; }" ::"r"(uint32_t{stores && wide}),
+      "r"(uint32_t{stores && !wide}), "l"(at), "f"(value), "r"(Input::narrow(value, 0))
+      : "memory");
+}
+
 // The bias of an element of a tile that has TL_GEMM_BIAS.
 template <class Input>
 TL_INLINE float load_bias(uint64_t bias, uint32_t flags, uint32_t row, uint32_t column) {

@@ -7,7 +7,7 @@
 
 namespace hopper {
 
-// With `kFp8`, A is FP8 too: it is never gathered, and a cell is one of its k-tiles and not two.
+// With `kFp8`, A is FP8 too, and a cell is one of its k-tiles and not two.
 template <bool kFp8>
 class Cells {
  public:
@@ -35,6 +35,8 @@ class Cells {
   // gives for A.
   TL_INLINE bool has_second_half() const { return k_ > TL_PACKED_HALF_K; }
 
+  TL_INLINE bool starts_stage() const { return left_in_stage_ == plan_.depth; }
+
   // After the last cell it stays there, and gives false. It may release the stage that it leaves.
   // The caller does so in any case, before it steps again.
   TL_INLINE bool step() {
@@ -47,7 +49,7 @@ class Cells {
       stages_.close();
       if (left_) {
         k_ -= TL_PACKED_CELL_K;
-        enter_stage(stages_.open_ahead(!kFp8));
+        enter_stage(stages_.open_ahead());
       }
     }
     return left_;

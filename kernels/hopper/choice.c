@@ -132,7 +132,7 @@ typedef struct leaders {
 
 static void consider(void *context, tl_hopper_shape shape) {
   leaders *best = context;
-  const bool leaves_entry = shape.slices > 1 && !best->work->format && best->work->groups <= 1;
+  const bool leaves_entry = shape.slices > 1 && best->work->groups <= 1;
   const float time = tl_hopper_estimate(best->card, best->work, shape) +
                      (leaves_entry ? best->card->tuning->second_entry_ns : 0);
   if (time < best->times[kind_of(shape)]) {
@@ -157,7 +157,8 @@ static tl_hopper_choice choose_one(const tl_hopper_card *card, const tl_hopper_w
     winner = best.times[kind] < best.times[winner] ? kind : winner;
   }
   assert(best.times[winner] < INFINITY);
-  return (tl_hopper_choice){1, tl_hopper_shape_blocks(best.shapes[winner]), {best.shapes[winner]}};
+  return (tl_hopper_choice){
+      1, tl_hopper_shape_blocks(best.shapes[winner]), {best.shapes[winner]}, best.times[winner]};
 }
 
 // The rows of a matmul of one group are only known on the device. It gets a shape for up to

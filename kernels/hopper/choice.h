@@ -17,6 +17,7 @@ typedef struct tl_hopper_choice {
   uint32_t count;
   uint32_t cluster;  // A multiple of the blocks of each shape.
   tl_hopper_shape shapes[TL_HOPPER_MAX_PLANS];
+  float ns;  // The estimate, if it has one shape.
 } tl_hopper_choice;
 
 // The most rows that shape number `index` is for.

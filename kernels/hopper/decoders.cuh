@@ -45,23 +45,35 @@ struct Plane {
   uint32_t words[4];
 };
 
-TL_INLINE Plane load_plane(uint32_t half, uint32_t plane) {
-  const uint4 all = shared_at<uint4>(half + plane * TL_PACKED_PLANE_BYTES + threadIdx.x % 128 * 16);
-  return {{all.x, all.y, all.z, all.w}};
-}
+// A thread's place in a cell. Unless it has passed through a shuffle, ptxas would read the thread's
+// index for each half.
+class Decoder {
+ protected:
+  TL_INLINE Decoder() {
+    in_plane_ = __shfl_sync(~0U, in_plane_, threadIdx.x % 32);
+    pair_ = __shfl_sync(~0U, pair_, threadIdx.x % 32);
+  }
+
+  TL_INLINE Plane load_plane(uint32_t half, uint32_t plane) const {
+    const uint4 all = shared_at<uint4>(half + plane * TL_PACKED_PLANE_BYTES + in_plane_);
+    return {{all.x, all.y, all.z, all.w}};
+  }
+
+  uint32_t in_plane_ = threadIdx.x % 128 * 16, pair_ = own_pair();
+};
 
 // A decoder is made for one slice of a tile, from that slice in device memory. `cell` has the
 // scales, and `half` is the codes, which are its second half if `second`.
 
 // Unless `kGeneral`, it has groups of 64 or 128, and no zero points.
 template <class Input, bool kGeneral>
-class Int4 {
+class Int4 : Decoder {
  public:
   static constexpr uint32_t kHalfBytes = TL_PACKED_PLANE_BYTES;
 
   TL_INLINE Int4(const tl_packed_form &form, uint64_t slice) : form_(form) {
     if (kGeneral && form.zero_points && !form.group_shift) {
-      set_zeros(load_global<uint8_t>(slice + TL_PACKED_COLUMN_SCALE_BYTES + own_pair()));
+      set_zeros(load_global<uint8_t>(slice + TL_PACKED_COLUMN_SCALE_BYTES + pair_));
     }
   }
 
@@ -91,7 +103,7 @@ class Int4 {
   }
 
   TL_INLINE void load_group(uint32_t cell, uint32_t group) {
-    const uint32_t index = group * TL_PACKED_PAIRS + own_pair();
+    const uint32_t index = group * TL_PACKED_PAIRS + pair_;
     scales_ = shared_at<uint32_t>(cell + index * 4);
     if (kGeneral && form_.zero_points) {
       set_zeros(shared_at<uint8_t>(cell + form_.scale_bytes / 5 * 4 + index));
@@ -105,7 +117,7 @@ class Int4 {
 
 // It decodes to bf16, whose exponents are those of the scales.
 template <class Input>
-struct Mxfp4 {
+struct Mxfp4 : Decoder {
   static constexpr uint32_t kHalfBytes = TL_PACKED_PLANE_BYTES;
 
   TL_INLINE Mxfp4(const tl_packed_form &, uint64_t) {}
@@ -115,7 +127,7 @@ struct Mxfp4 {
     constexpr uint32_t kSigns = 0x80008000, kMagnitudes = 0x01c001c0;
     const auto two_to_126 = P::two(0x7e807e80), two_to_minus_127 = P::two(0x00400040);
     const Plane codes = load_plane(half, 0);
-    const uint32_t exponents = shared_at<uint32_t>(cell + own_pair() * 8 + second * 4);
+    const uint32_t exponents = shared_at<uint32_t>(cell + pair_ * 8 + second * 4);
 #pragma unroll
     for (int step = 0; step < 4; step++) {
       const uint32_t word = codes.words[step];
@@ -138,7 +150,7 @@ struct Mxfp4 {
 
 // Without `kBlocks`, the scales are applied to the sums.
 template <class Input, bool kBlocks>
-struct Fp8 {
+struct Fp8 : Decoder {
   static constexpr uint32_t kHalfBytes = 2 * TL_PACKED_PLANE_BYTES;
 
   TL_INLINE Fp8(const tl_packed_form &, uint64_t) {}

@@ -56,15 +56,13 @@ class Quad {
     const bool wide = flags_ & TL_GEMM_F32_OUTPUT;
 #pragma unroll
     for (uint32_t i = 0; i < 4; i++) {
-      store_element(exists_[i], wide, at_[i],
-                    wide ? bits_of(values[i]) : Input::narrow(values[i], 0));
+      store_element<Input>(exists_[i], wide, at_[i], values[i]);
     }
   }
 
  private:
   static TL_INLINE float load(bool loads, bool wide, uint64_t at) {
-    const uint32_t bits = load_element(loads, wide, at);
-    return wide ? float_of(bits) : Input::widen(bits);
+    return load_element(loads, wide, at).as<Input>(wide);
   }
 
   TL_INLINE void add_old_and_bias(float (&values)[4]) const {

@@ -17,26 +17,6 @@ TL_INLINE uint32_t m_side_lines(const Block &block, const tl_hopper_tile &tile) 
   return block.plan.swapped ? tl_gemm_gate_column(tile.flags, tile.n) : tile.m;
 }
 
-// Asks for what the epilogue will read, so that it arrives during the mainloop.
-TL_INLINE void prefetch_epilogue(const Block &block, const tl_hopper_tile &tile, uint32_t flags) {
-  if ((flags & (TL_HOPPER_ROUNDED | TL_GEMM_BIAS)) == TL_HOPPER_ROUNDED) {
-    return;
-  }
-  const uint32_t thread = threadIdx.x;
-  if (flags & TL_GEMM_BIAS && thread * 8 < (flags & TL_GEMM_BIAS_PER_ROW ? tile.m : tile.n)) {
-    prefetch_to_l1(tl_gemm_bias_at(tile.bias, flags, thread * 8, thread * 8));
-  }
-  if (tile.beta != 0 && thread < tile.m) {
-    const uint32_t bytes = tile.n * (flags & TL_GEMM_F32_OUTPUT ? 4 : 2);
-#pragma unroll 1
-    for (uint32_t byte = 0; byte < bytes; byte += 128) {
-      const uint64_t at = tile.c + thread * tile.c_pitch + byte;
-      tile.m <= TL_HOPPER_DIRECT_LINES ? prefetch_to_l1(at) : prefetch_to_l2(at);
-    }
-  }
-  __syncwarp();
-}
-
 template <class Input, int kAccumulators, int kSlices>
 class Epilogue {
  public:

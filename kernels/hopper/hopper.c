@@ -148,10 +148,30 @@ static tl_hopper_choice recall_or_choose(tl_hopper_state *hopper, const tl_hoppe
   return choice;
 }
 
+typedef struct proposal {
+  tl_gemm_set set;
+  tl_hopper_work work;
+  tl_hopper_choice choice;
+} proposal;
+
+static proposal propose(tl_hopper_state *hopper, const tl_gemm_set *set) {
+  proposal made = {*set, tl_hopper_work_of(set), .choice = {0}};
+  made.choice = recall_or_choose(hopper, &made.work);
+  return made;
+}
+
+// Deep matmuls and shallow ones want different tiles, which may be worth a launch for each.
 static tl_status plan(void *state, const tl_gemm_set *set, tl_gemm_batch *batch) {
-  const tl_hopper_work work = tl_hopper_work_of(set);
-  const tl_hopper_choice choice = recall_or_choose(state, &work);
-  return tl_hopper_add_launch(state, set, &work, &choice, batch);
+  proposal rest = propose(state, set);
+  for (tl_gemm_set deep, shallow; tl_gemm_set_divide(&rest.set, &deep, &shallow);) {
+    const proposal first = propose(state, &deep), second = propose(state, &shallow);
+    if (first.choice.ns + second.choice.ns > rest.choice.ns) {
+      break;
+    }
+    TL_TRY(tl_hopper_add_launch(state, &deep, &first.work, &first.choice, batch));
+    rest = second;
+  }
+  return tl_hopper_add_launch(state, &rest.set, &rest.work, &rest.choice, batch);
 }
 
 const tl_family tl_hopper_family = {.name = "hopper",

@@ -25,7 +25,6 @@ TL_INLINE void consume(const Block &block, uint32_t consumer) {
   // A tile's first wgmma replaces the sums. Zeros take time, but free the unused ones' registers.
   constexpr bool kKeepsSums = kAccumulators == TL_HOPPER_LARGE_ACCUMULATORS && !Loop::kPacked;
   float acc[kAccumulators] = {};
-  wait_for_operands(block.header.common);
 #pragma unroll 1
   for (Cursor at;; at.advance(kSlots)) {
     wait_for_phase(block.located(at.index), at.lap);
@@ -44,7 +43,6 @@ TL_INLINE void consume(const Block &block, uint32_t consumer) {
       }
     }
     if (has_lines && k_tiles) {
-      prefetch_epilogue(block, tile, flags);
       mainloop.multiply(acc, tile, flags, range.end, k_tiles);
     } else {
       mainloop.skip(k_tiles);
@@ -59,6 +57,7 @@ TL_INLINE void consume(const Block &block, uint32_t consumer) {
       if (block.plan.splits > 1) {
         range = add_splits<kAccumulators, kSlices>(acc, block, consumer, own_split, range.end);
       }
+      stages.follow_previous_launch();
       epilogue.store(acc, tile, flags, m_lines, range);
     }
     if (block.plan.one_tile) {

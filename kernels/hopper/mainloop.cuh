@@ -18,18 +18,26 @@ class Stages {
   // Waits for the next stage, and gives its address.
   TL_INLINE uint32_t open() const {
     wait_for_phase(ring_.full(), ring_.lap);
-    return enter(true);
+    show_gathered_rows();
+    return ring_.memory;
   }
 
-  // The same while wgmmas still read the stage before. If it has to wait, memory sets the pace, so
-  // it first lets them end and releases that stage.
-  TL_INLINE uint32_t open_ahead(bool may_be_gathered) {
+  // The same while wgmmas still read the stage before, and short of show_gathered_rows(). If it has
+  // to wait, memory sets the pace, so it first lets them end and releases that stage.
+  TL_INLINE uint32_t open_ahead() {
     if (!__all_sync(~0U, phase_has_ended(ring_.full(), ring_.lap))) {
       wgmma_wait<0>();
       release();
       wait_for_phase(ring_.full(), ring_.lap);
     }
-    return enter(may_be_gathered);
+    return ring_.memory;
+  }
+
+  // wgmma sees what cp.async has copied only after this.
+  TL_INLINE void show_gathered_rows() const {
+    if (block_.extras().rows) {
+      fence_async_proxy();
+    }
   }
 
   // Moves on. The stage stays this consumer's until the next release().
@@ -47,6 +55,15 @@ class Stages {
     closed_ = 0;
   }
 
+  // The stages follow the previous launch by themselves. A consumer calls this before it touches
+  // device memory, which is usually not until its first epilogue.
+  TL_INLINE void follow_previous_launch() {
+    if (!follows_) {
+      wait_for_operands(block_.header.common);
+    }
+    follows_ = true;
+  }
+
   // For a consumer whose lines all lie outside the problem.
   TL_INLINE void skip(uint32_t k_tiles) {
 #pragma unroll 1
@@ -59,16 +76,10 @@ class Stages {
   }
 
  private:
-  TL_INLINE uint32_t enter(bool may_be_gathered) const {
-    if (may_be_gathered && block_.extras().rows) {
-      fence_async_proxy();
-    }
-    return ring_.memory;
-  }
-
   const Block &block_;
   uint32_t empty_;  // The barriers of the block that this lane tells, or 0.
   uint32_t closed_ = 0;
+  bool follows_ = false;
   Ring ring_;
 };
 

@@ -27,15 +27,17 @@ class PackedMainloop {
     const bool one_a_scale =
         form_.format == TL_PACKED_FP8_BOTH && !header_.extras.a_scales_row_step;
     // Scales that are used at the end wait in L1, since there are no registers for them.
+    const bool scales_at_end = one_a_scale || !form_.group_shift;
+    if (scales_at_end) {
+      stages_.follow_previous_launch();
 #pragma unroll
-    for (int slice = 0; slice < kSlices && !form_.group_shift; slice++) {
-      prefetch_to_l1(column_scales_at(work, slice));
-    }
-    if (one_a_scale) {
-      prefetch_to_l1(header_.extras.a_scales);
+      for (int slice = 0; slice < kSlices; slice++) {
+        prefetch_to_l1(column_scales_at(work, slice));
+      }
+      prefetch_to_l1(one_a_scale ? header_.extras.a_scales : header_.b);
     }
     choose_format(acc, work);
-    if (one_a_scale || !form_.group_shift) {
+    if (scales_at_end) {
       scale_columns(acc, work, one_a_scale ? load_global<float>(header_.extras.a_scales) : 1);
     }
   }
@@ -112,27 +114,27 @@ class PackedMainloop {
     }
   }
 
-  template <class Decoder>
+  template <class Format>
   TL_INLINE void decode_with(float (&acc)[kAccumulators], const Work &work) {
     with_width<Has<0>>(work.width,
-                       [&](auto width) { run<Decoder, decltype(width)::value>(acc, work); });
+                       [&](auto width) { run<Format, decltype(width)::value>(acc, work); });
   }
 
   // One half is decoded while the one before it is multiplied. None is in flight from one cell to
   // the next, or ptxas would keep its registers from every other width and format. The sums that
   // a width does not use get their zeros after its loop, which needs their registers.
-  template <class Decoder, int kWidth>
+  template <class Format, int kWidth>
   TL_INLINE void run(float (&acc)[kAccumulators], const Work &work) {
     constexpr int kTurns = 2 * kSlices;
-    Decoder decoders[] = {Decoder(form_, slice_at(work, 0)),
-                          Decoder(form_, slice_at(work, kSlices - 1))};
+    Format decoders[] = {Format(form_, slice_at(work, 0)),
+                         Format(form_, slice_at(work, kSlices - 1))};
     const uint32_t second_slice = plan_.consumers * plan_.slice_bytes;
     uint32_t weights[2][16];
     zero_sums<0, kWidth / 2, kSlices>(acc);
     Cells<false> cells(block_, stages_, consumer_, work.tile, work.k_tiles);
     const auto decode = [&](int turn) {
       const uint32_t half = turn / kSlices, offset = turn % kSlices * second_slice;
-      const uint32_t skipped = half && cells.has_second_half() ? Decoder::kHalfBytes : 0;
+      const uint32_t skipped = half && cells.has_second_half() ? Format::kHalfBytes : 0;
       decoders[turn % kSlices].decode(cells.scales() + offset, cells.codes() + offset + skipped,
                                       half, weights[turn % 2]);
       pin_words(weights[turn % 2]);
@@ -157,6 +159,10 @@ class PackedMainloop {
         }
         wgmma_wait<1>();
         decode((turn + 1) % kTurns);
+      }
+      // Without a branch here, ptxas would move the wait in front of the decoding.
+      if (cells.starts_stage()) {
+        stages_.show_gathered_rows();
       }
       wgmma_wait<0>();
       stages_.release();

@@ -53,26 +53,6 @@ TL_INLINE void store_global_if(bool stores, uint64_t address, uint4 value) {
       : "memory");
 }
 
-// The same for an element of 32 bits if it is `wide`, and else of 16.
-TL_INLINE void store_element(bool stores, bool wide, uint64_t address, uint32_t bits) {
-  asm volatile(
-      "{ .reg .pred p, q; setp.ne.u32 p, %0, 0; setp.ne.u32 q, %1, 0;"
-      "  @p st.global.u32 [%2], %3; @q st.global.u16 [%2], %3; }" ::"r"(uint32_t{stores && wide}),
-      "r"(uint32_t{stores && !wide}), "l"(address), "r"(bits)
-      : "memory");
-}
-
-TL_INLINE uint32_t load_element(bool loads, bool wide, uint64_t address) {
-  uint32_t word = 0, half = 0;
-  asm volatile(
-      "{ .reg .pred p, q; setp.ne.u32 p, %2, 0; setp.ne.u32 q, %3, 0;"
-      "  @p ld.global.u32 %0, [%4]; @q ld.global.u16 %1, [%4]; }"
-      : "+r"(word), "+r"(half)
-      : "r"(uint32_t{loads && wide}), "r"(uint32_t{loads && !wide}), "l"(address)
-      : "memory");
-  return word | half;
-}
-
 // ---- Barriers ----
 
 TL_INLINE void init_barrier(uint32_t barrier, uint32_t arrivals) {

@@ -6,6 +6,42 @@
 
 namespace hopper {
 
+// Several large tiles of C for each block would not fit L2, so one waits for the end of the last.
+// On new barriers, that of the first tile has ended.
+TL_INLINE void prefetch_c(const Block &block, Cursor at, uint32_t flags) {
+  const tl_hopper_tile &tile = block.slot(at.index);
+  const bool few = tile.m <= TL_HOPPER_DIRECT_LINES;
+  if (!few) {
+    wait_for_phase(block.retired((at.index - 1) % kSlots), at.lap ^ (at.index == 0));
+  }
+  const uint32_t bytes = tile.n * (flags & TL_GEMM_F32_OUTPUT ? 4 : 2);
+#pragma unroll 1
+  for (uint32_t row = threadIdx.x % 32; row < tile.m; row += 32) {
+#pragma unroll 1
+    for (uint32_t byte = 0; byte < bytes; byte += 128) {
+      const uint64_t address = tile.c + row * tile.c_pitch + byte;
+      few ? prefetch_to_l1(address) : prefetch_to_l2(address);
+    }
+  }
+}
+
+// Asks for what a tile's epilogue will read, so that it arrives during the mainloop.
+TL_INLINE void prefetch_epilogue(const Block &block, Cursor at) {
+  const tl_hopper_tile &tile = block.slot(at.index);
+  const uint32_t flags = tile.flags, line = threadIdx.x % 32 * 8;
+  if (!(flags & TL_GEMM_BIAS) && tile.beta == 0) {
+    return;
+  }
+  wait_for_operands(block.header.common);
+  if (flags & TL_GEMM_BIAS && line < (flags & TL_GEMM_BIAS_PER_ROW ? tile.m : tile.n)) {
+    prefetch_to_l1(tl_gemm_bias_at(tile.bias, flags, line, line));
+  }
+  if (tile.beta != 0) {
+    prefetch_c(block, at, flags);
+  }
+  __syncwarp();
+}
+
 // `sets` is in the parameter, where loads are quicker, or else in device memory. The last tile is
 // TL_HOPPER_END.
 template <bool kUploaded>
@@ -64,6 +100,7 @@ TL_INLINE void schedule(const Block &block, const char *sets) {
     if (flags & TL_HOPPER_END) {
       return;
     }
+    prefetch_epilogue(block, at);
     joined = true;
     ready = set;
     at.advance(kSlots);

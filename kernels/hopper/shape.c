@@ -214,11 +214,12 @@ static bool lay_out_memory(const tl_hopper_card *card, const tl_hopper_work *wor
       TL_HOPPER_CONTROL_BYTES;
   const uint32_t inbox = inbox_bytes(shape), buffers = shape.consumers * buffer_bytes(shape);
   const uint32_t epilogue = inbox + 2 * buffers;
-  *plan = (tl_hopper_plan){.consumers = shape.consumers,
-                           .buffer_bytes = buffer_bytes(shape),
-                           .one_tile = one_tile,
-                           .drains = one_tile && epilogue > room / RESERVE_SHARE};
+  *plan = (tl_hopper_plan){
+      .consumers = shape.consumers, .buffer_bytes = buffer_bytes(shape), .one_tile = one_tile};
   lay_out_stage(work, shape, 1, plan);
+  // Draining delays the epilogue, so it must be for the sake of a stage.
+  plan->drains = one_tile && epilogue > room / RESERVE_SHARE &&
+                 (work->row_scales || epilogue > room % plan->stage_bytes);
   const uint32_t beyond =
       tl_gemm_at_least(overhang(plan, shape.slices), plan->drains ? 0 : epilogue);
   if (beyond > room || epilogue > room) {

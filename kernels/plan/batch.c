@@ -5,7 +5,7 @@
 #include "base/math.h"
 #include "kernels/plan/registry.h"
 
-enum { TABLE_ALIGNMENT = 256, RANK_COUNT = 128 };
+enum { TABLE_ALIGNMENT = 256, RANK_COUNT = 128, LEAST_DEEP_K = 512, DEPTH_RATIO = 4 };
 
 typedef struct planned_launch {
   tl_launch launch;
@@ -123,6 +123,24 @@ static size_t order_by_k(const tl_gemm *gemms, size_t count, tl_arithmetic arith
     }
   }
   return found.count;
+}
+
+bool tl_gemm_set_divide(const tl_gemm_set *set, tl_gemm_set *out_deep, tl_gemm_set *out_shallow) {
+  const uint32_t deepest = set->gemms[0]->k;
+  size_t low = deepest < LEAST_DEEP_K ? set->count : 1, high = set->count;
+  while (low < high) {
+    const size_t middle = (low + high) / 2;
+    if (set->gemms[middle]->k > deepest / DEPTH_RATIO) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  *out_deep = *out_shallow = *set;
+  out_deep->count = low;
+  out_shallow->gemms += low;
+  out_shallow->count -= low;
+  return out_shallow->count > 0;
 }
 
 static bool prefers(const tl_loaded_family *loaded, const tl_gemm_set *set) {

@@ -54,6 +54,10 @@ static inline bool tl_module_nvcc_runs_on(const tl_context *context) {
 
 // ---- Planning ----
 
+// Divides a set whose first matmul is deep into those with a k near its own, and the shallow rest.
+// False if it has only one kind.
+bool tl_gemm_set_divide(const tl_gemm_set *set, tl_gemm_set *out_deep, tl_gemm_set *out_shallow);
+
 // Adds a copy of `launch`, and gives the room for its parameter, which must start with a
 // tl_gemm_header, and for its table. They are aligned to 16 bytes on the host, hold stale bytes,
 // and last until the next call. If `table_bytes` is not 0, the header's `table` will be set to the

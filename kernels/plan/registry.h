@@ -4,7 +4,7 @@
 
 #include "kernels/plan/family.h"
 
-enum { TL_MOST_FAMILIES = 5 };
+enum { TL_MOST_FAMILIES = 6 };
 
 typedef struct tl_loaded_family {
   const tl_family *family;

@@ -81,6 +81,8 @@ typedef struct tl_tuning {
   // 152 and not 157 us for Llama-3.1-8B's four at one row). So a dense matmul is charged this for
   // two slices. //tools/tune repeats one layer, and cannot see it.
   float second_entry_ns;
+  // The GEMV family has a matmul if no multiprocessor gets more of its weights than this.
+  uint32_t gemv_bytes;
   tl_hopper_costs costs;
   tl_hopper_rules rules;
 } tl_tuning;

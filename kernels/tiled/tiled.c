@@ -55,9 +55,8 @@ static const tl_gemm_shape portable_shapes[] = {
 // Split-K among a cluster costs each block about SPLIT_CYCLES.
 enum { MOST_SPLITS = 8, SPLIT_CYCLES = 2000 };
 
-// Matmuls from MIN_DEEP_K may leave those with DEPTH_RATIO times less k to a further launch, which
-// costs about LAUNCH_CYCLES.
-enum { LAUNCH_CYCLES = 4000, DEPTH_RATIO = 4, MIN_DEEP_K = 512 };
+// About what a further launch costs.
+enum { LAUNCH_CYCLES = 4000 };
 
 // What shifting adds, for each 16 of k and each row or column of a tile.
 #define SHIFT_CYCLES 1.4
@@ -300,20 +299,6 @@ static tl_status add_launch(const tiled_state *state, const tl_gemm_set *set, ch
                              shape->classes);
 }
 
-// How many matmuls at the start of the set have a k near that of the first.
-static size_t count_deep(const tl_gemm_set *set) {
-  size_t low = 1, high = set->count;
-  while (low < high) {
-    const size_t middle = (low + high) / 2;
-    if (set->gemms[middle]->k > set->gemms[0]->k / DEPTH_RATIO) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
-}
-
 // Deep matmuls and shallow ones want different tiles, which may be worth a launch for each.
 static tl_status plan(void *opaque, const tl_gemm_set *set, tl_gemm_batch *batch) {
   const tiled_state *state = opaque;
@@ -322,14 +307,8 @@ static tl_status plan(void *opaque, const tl_gemm_set *set, tl_gemm_batch *batch
   }
   tl_gemm_set rest = *set;
   choice whole = choose(state, &rest);
-  while (whole.cycles > LAUNCH_CYCLES && rest.gemms[0]->k >= MIN_DEEP_K) {
-    tl_gemm_set deep = rest, shallow = rest;
-    deep.count = count_deep(&rest);
-    shallow.gemms += deep.count;
-    shallow.count -= deep.count;
-    if (shallow.count == 0) {
-      break;
-    }
+  tl_gemm_set deep, shallow;
+  while (whole.cycles > LAUNCH_CYCLES && tl_gemm_set_divide(&rest, &deep, &shallow)) {
     const choice first = choose(state, &deep), second = choose(state, &shallow);
     if (first.cycles + second.cycles + LAUNCH_CYCLES > whole.cycles) {
       break;

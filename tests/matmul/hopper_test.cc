@@ -59,10 +59,10 @@ TEST_P(Hopper, UnequalMatmulsShareALaunchAndTableMemoryServesOtherMapsLater) {
   }
 }
 
-// The last blocks of a cluster get little of the shorter k, or none.
+// The last block of a cluster gets less of either k.
 TEST_P(Hopper, ALongKIsSplit) {
   const std::string path = Check(
-      {Problem(TL_BF16, 13, 72, 16387).Transpose(2).Align(), Problem(TL_BF16, 60, 8, 70).Align()},
+      {Problem(TL_BF16, 13, 72, 16387).Transpose(2).Align(), Problem(TL_BF16, 60, 8, 4200).Align()},
       1);
   EXPECT_EQ(path.find("hopper"), 0U);
   EXPECT_EQ(path.find("x1 width"), std::string::npos) << path;

@@ -190,6 +190,49 @@ TEST_P(HopperPaths, OneGroupHasAPlanForEachCountOfRows) {
   }
 }
 
+TEST_P(HopperPaths, DeepAndShallowMatmulsGetALaunchEach) {
+  const Group group = Load({Next(TL_BF16, {16, 8, 16384}, 2), Next(TL_BF16, {2, 4096, 8, 64}, 2)});
+  const uint64_t before = Counters(queue).launches;
+  const List both = Record(group, 0, 2);
+  Submit(queue, both);
+  EXPECT_EQ(Counters(queue).launches - before, 2U);
+  ExpectRight(group, Results(group, both));
+}
+
+using GemvPaths = Paths;
+INSTANTIATE_TEST_SUITE_P(, GemvPaths,
+                         testing::Values(Target{false, TL_KERNELS_AUTO},
+                                         Target{true, TL_KERNELS_AUTO}),
+                         testing::PrintToStringParamName());
+
+// From the fewest warps to a second round, with a short last step and a narrow last block.
+TEST_P(GemvPaths, EveryCountOfWarpsInBothLayouts) {
+  const uint64_t depths[][2] = {{256, 4},   {264, 4},   {392, 5},   {768, 8},   {1160, 13},
+                                {1536, 16}, {1544, 16}, {3072, 16}, {3080, 16}, {4088, 16}};
+  for (const auto &[k, warps] : depths) {
+    for (uint32_t turn = 0; turn < (gpu() ? 20 : 4); ++turn) {
+      const Size size = {random.Between(1, 8), random.Between(2, gpu() ? 400 : 40), k};
+      Check(Next(Half(turn / 2), size, turn % 2 * 2), "gemv warps=" + std::to_string(warps));
+    }
+  }
+}
+
+// The kernel gets the product of the transposes, and so a bias for each row.
+TEST_P(GemvPaths, ATransposedCOfFewColumns) {
+  for (uint32_t turn = 0; turn < 10; ++turn) {
+    Check(Next(Half(turn), {random.Between(9, 200), random.Between(2, 8), 520}, 6 + turn % 2),
+          "gemv");
+  }
+}
+
+TEST_P(GemvPaths, LeavesMoreRowsAndLargeWeightsToOthers) {
+  for (const Size size : {Size{9, 64, 512}, Size{2, 16, 1 << 15}, Size{2, 64, 516}}) {
+    const Group group = Load({Next(TL_BF16, size, 2)});
+    ExpectRight(group, ResultsInListsOf(group, 1));
+    EXPECT_EQ(std::string(shim_take_path()).find("gemv"), std::string::npos) << size.k;
+  }
+}
+
 using TiledPaths = Paths;
 INSTANTIATE_TEST_SUITE_P(, TiledPaths,
                          testing::Values(Target{false, TL_KERNELS_TILED},

@@ -118,7 +118,7 @@ void tune_rig_set_problem(tune_rig *rig, tune_problem problem, float estimate, u
 static tl_status plan_forced(void *state, const tl_gemm_set *set, tl_gemm_batch *batch) {
   const tune_rig *rig = state;
   const tl_hopper_work work = tl_hopper_work_of(set);
-  const tl_hopper_choice choice = {1, tl_hopper_shape_blocks(rig->shape), {rig->shape}};
+  const tl_hopper_choice choice = {1, tl_hopper_shape_blocks(rig->shape), {rig->shape}, 0};
   return tl_hopper_add_launch(&rig->hopper, set, &work, &choice, batch);
 }
 

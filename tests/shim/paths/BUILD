@@ -6,10 +6,14 @@ tl_library(
     srcs = ["shim.c"],
     hdrs = ["shim.h"],
     linkopts = [
+        "-Wl,--wrap=tl_gemm_batch_add",
         "-Wl,--wrap=tl_hopper_add_launch",
         "-Wl,--wrap=tl_table_add_launch",
     ],
     visibility = ["//tests/matmul:__pkg__"],
-    deps = ["//kernels/hopper"],
+    deps = [
+        "//kernels/gemv",
+        "//kernels/hopper",
+    ],
     alwayslink = True,
 )

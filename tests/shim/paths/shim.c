@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "kernels/gemv/parameter.h"
 #include "kernels/hopper/hopper.h"
 
 static _Thread_local shim_shape wanted;
@@ -43,6 +44,7 @@ static tl_hopper_shape draw(void) {
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap asks for these names.
 __typeof__(tl_hopper_add_launch) __real_tl_hopper_add_launch;
+__typeof__(tl_gemm_batch_add) __real_tl_gemm_batch_add;
 __typeof__(tl_table_add_launch) __real_tl_table_add_launch;
 
 tl_status __wrap_tl_hopper_add_launch(const tl_hopper_state *hopper, const tl_gemm_set *set,
@@ -51,7 +53,7 @@ tl_status __wrap_tl_hopper_add_launch(const tl_hopper_state *hopper, const tl_ge
   tl_hopper_choice used = *choice;
   for (int tries = 0; forcing; tries++) {
     const tl_hopper_shape drawn = draw();
-    used = (tl_hopper_choice){1, tl_hopper_shape_blocks(drawn), {drawn}};
+    used = (tl_hopper_choice){1, tl_hopper_shape_blocks(drawn), {drawn}, 0};
     if (tl_hopper_can_run(&hopper->card, work, drawn, drawn.splits > 1)) {
       break;
     }
@@ -77,5 +79,15 @@ tl_status __wrap_tl_table_add_launch(tl_gemm_batch *batch, const tl_gemm_set *se
                                      uint32_t classes) {
   (void)snprintf(path, sizeof path, "tiles=%ux%u splits=%u", tile_m, tile_n, header->splits);
   return __real_tl_table_add_launch(batch, set, tile_m, tile_n, header, launch, entries, classes);
+}
+
+tl_status __wrap_tl_gemm_batch_add(tl_gemm_batch *batch, const tl_launch *launch,
+                                   size_t parameter_bytes, size_t table_bytes, void **out_parameter,
+                                   void **out_table) {
+  if (parameter_bytes == sizeof(tl_gemv_parameter)) {
+    (void)snprintf(path, sizeof path, "gemv warps=%u", launch->block[0] / 32);
+  }
+  return __real_tl_gemm_batch_add(batch, launch, parameter_bytes, table_bytes, out_parameter,
+                                  out_table);
 }
 // NOLINTEND(bugprone-reserved-identifier)

@@ -20,8 +20,8 @@ typedef struct shim_shape {
 // Until it is called with NULL. A launch that no such shape can run fails its submission.
 void shim_force_shape(const shim_shape *shape);
 
-// Such as "hopper large slices=2 side=B team=2x1x1 width=72 consumers=2 m_lines=256 plans=1", or
-// "tiles=64x64 splits=2" for the other families. Reading it clears it.
+// Such as "hopper large slices=2 side=B team=2x1x1 width=72 consumers=2 m_lines=256 plans=1",
+// "gemv warps=8", or "tiles=64x64 splits=2" for the other families. Reading it clears it.
 const char *shim_take_path(void);
 
 #ifdef __cplusplus
