@@ -17,16 +17,6 @@ class Weights {
  public:
   TL_INLINE Weights(const tl_gemm_tile &tile, uint32_t shared) : tile_(tile), shared_(shared) {}
 
-  TL_INLINE void prefetch(uint32_t k) const {
-#pragma unroll
-    for (uint32_t half = 0; half < 2; half++) {
-      const Chunk chunk = chunk_at(k, half);
-      if (chunk.bytes) {
-        prefetch_to_l2(chunk.address);
-      }
-    }
-  }
-
   TL_INLINE void copy(uint32_t step, uint32_t k) const {
 #pragma unroll
     for (uint32_t half = 0; half < 2; half++) {
@@ -74,6 +64,21 @@ class Weights {
   const tl_gemm_tile &tile_;
   uint32_t shared_;
 };
+
+// A multiprocessor has only so many small loads in flight, which is too few for the latency of
+// device memory. So the blocks first share out B's stored rows, and bring them to L2 whole.
+template <bool kAlongK>
+TL_INLINE void prefetch_share(const tl_gemm_tile &whole) {
+  const uint32_t rows = kAlongK ? whole.n : whole.k, bytes = (kAlongK ? whole.k : whole.n) / 8 * 16;
+  if (threadIdx.x % 32 == 0 && bytes) {
+#pragma unroll 1
+    for (uint32_t row = threadIdx.x / 32 * gridDim.x + blockIdx.x; row < rows;
+         row += blockDim.x / 32 * gridDim.x) {
+      prefetch_bytes(whole.b + row * whole.b_pitch, bytes);
+    }
+  }
+  __syncwarp();
+}
 
 // The element of C that a thread finishes, if it has one.
 template <class Input>
@@ -129,16 +134,8 @@ TL_INLINE void run(const tl_gemv_parameter &parameter) {
   const Weights<kAlongK> weights(tile, shared);
   Element<Input> element(tile);
 
-  // What cannot be copied before the wait comes as far as L2.
-  const bool ready = parameter.header.order & TL_GEMM_B_READY;
-#pragma unroll 1
-  for (uint32_t k = own_k + (ready ? round_k : 0); k < tile.k; k += round_k) {
-#pragma unroll 1
-    for (uint32_t step = 0; step < steps; step++) {
-      weights.prefetch(k + step * TL_GEMV_STEP_K);
-    }
-  }
-  if (!ready) {
+  if (!parameter.header.splits) prefetch_share<kAlongK>(parameter.whole);
+  if (!(parameter.header.order & TL_GEMM_B_READY)) {
     wait_for_operands(parameter.header);
   }
   float acc[4] = {};

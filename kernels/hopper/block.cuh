@@ -106,14 +106,11 @@ struct Block {
         init_barrier(full(i), header.full_arrivals);
         init_barrier(empty(i), consumer_warps * sharers());
       }
-      if (warp < kSlots) {
-        init_barrier(located(warp), 1);
-        init_barrier(retired(warp), consumer_warps + header.producers);
-      } else if (warp < kSlots + 2) {
-        init_barrier(received(warp - kSlots), 1);
-      } else if (warp == kSlots + 2) {
+      if (warp < 2) {
+        init_barrier(received(warp), 1);
+      } else if (warp == 2) {
         init_barrier(drained(), consumer_warps * plan.splits);
-      } else {
+      } else if (warp == 3) {
         init_barrier(waited(), 1);
       }
       publish_barriers();
@@ -121,14 +118,30 @@ struct Block {
     __syncwarp();
   }
 
-  // Every thread calls it once, when its role is set up. Then the barriers can be used: with
+  // The scheduler warp makes the only barriers that it uses, and so need not wait for the others.
+  TL_INLINE void join_as_scheduler() const {
+    if (elected()) {
+#pragma unroll
+      for (uint32_t i = 0; i < kSlots; i++) {
+        init_barrier(located(i), 1);
+        init_barrier(retired(i), 4 * plan.consumers + header.producers);
+      }
+    }
+    __syncwarp();
+    if (__clusterSizeInBlocks() > 1) {
+      arrive_at_cluster_barrier();
+    }
+    arrive_at_block_barrier<TL_HOPPER_THREADS>();
+  }
+
+  // Every other thread calls it once, when its role is set up. Then the barriers can be used: with
   // `remote`, those of the whole cluster.
   TL_INLINE void join(bool remote) const {
     const bool clustered = __clusterSizeInBlocks() > 1;
     if (clustered) {
       arrive_at_cluster_barrier();
     }
-    sync_block();
+    sync_block<TL_HOPPER_THREADS>();
     if (clustered && remote) {
       wait_at_cluster_barrier();
     }

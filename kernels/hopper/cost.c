@@ -177,7 +177,9 @@ static float work_time(const trial *run, const tiles *classes, float count, floa
   const float memory = costs->memory * traffic, most = fmaxf(loops, memory);
   return (most * fourth_root(fourth(loops / most) + fourth(memory / most)) + ends / count * bare) *
          (tl_hopper_shape_blocks(run->shape) > 2 ? 1 + costs->large_cluster : 1) *
-         (run->shape.small && !work->format ? 1 + costs->small_entry : 1);
+         (run->shape.small && (!work->format || work->format == TL_PACKED_FP8_BOTH)
+              ? 1 + costs->small_entry
+              : 1);
 }
 
 float tl_hopper_estimate(const tl_hopper_card *card, const tl_hopper_work *work,

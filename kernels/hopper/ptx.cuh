@@ -65,7 +65,15 @@ TL_INLINE void publish_barriers() {
 }
 
 // The warps may be in different places of the code.
-TL_INLINE void sync_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
+template <int kThreads>
+TL_INLINE void sync_block() {
+  asm volatile("barrier.sync 0, %0;" ::"n"(kThreads) : "memory");
+}
+
+template <int kThreads>
+TL_INLINE void arrive_at_block_barrier() {
+  asm volatile("barrier.arrive 0, %0;" ::"n"(kThreads) : "memory");
+}
 
 TL_INLINE void arrive_at_cluster_barrier() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
@@ -202,10 +210,6 @@ TL_INLINE void load_bytes(uint32_t shared, uint64_t source, uint32_t bytes, uint
     TL_LOAD("", "");
   }
 #undef TL_LOAD
-}
-
-TL_INLINE void prefetch_bytes(uint64_t source, uint32_t bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
 }
 
 // L2 is coherent, so this is safe even while another kernel writes the box.

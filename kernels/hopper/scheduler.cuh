@@ -46,14 +46,11 @@ TL_INLINE void prefetch_epilogue(const Block &block, Cursor at) {
 // TL_HOPPER_END.
 template <bool kUploaded>
 TL_INLINE void schedule(const Block &block, const char *sets) {
+  block.join_as_scheduler();
   const tl_hopper_header &header = block.header;
   const tl_hopper_plan &plan = block.plan;
   const tl_hopper_rank rank = block.rank();
   tl_tile_walk walk = {opaque_pointer<const int32_t>(header.extras.offsets), header.extras.groups};
-  bool joined = walk.offsets || plan.first_height;
-  if (joined) {
-    block.join(false);
-  }
   if (walk.offsets) {
     wait_for_offsets(header.common);
   }
@@ -62,9 +59,7 @@ TL_INLINE void schedule(const Block &block, const char *sets) {
 #pragma unroll 1
   for (uint32_t index = tl_hopper_teams(&plan, blockIdx.x);;
        index += tl_hopper_teams(&plan, gridDim.x)) {
-    if (joined) {
-      wait_for_phase(block.retired(at.index), at.lap ^ 1);
-    }
+    wait_for_phase(block.retired(at.index), at.lap ^ 1);
     uint32_t set = block.first_set, flags = TL_HOPPER_END;
     if (index < plan.tiles) {
       if (header.common.count > 1) {
@@ -91,9 +86,6 @@ TL_INLINE void schedule(const Block &block, const char *sets) {
       }
     }
     __syncwarp();
-    if (!joined) {
-      block.join(false);
-    }
     if (elected()) {
       arrive(block.located(at.index));
     }
@@ -101,7 +93,6 @@ TL_INLINE void schedule(const Block &block, const char *sets) {
       return;
     }
     prefetch_epilogue(block, at);
-    joined = true;
     ready = set;
     at.advance(kSlots);
   }

@@ -51,7 +51,7 @@
   X(doubled)          /* If it has two blocks on a multiprocessor. */                 \
   X(ragged)           /* If its tiles share cache lines of C. */                      \
   X(large_cluster)    /* The share that clusters above two blocks add. */             \
-  X(small_entry)      /* The share that a small entry adds, unless B is packed. */
+  X(small_entry)      /* The share that a small entry adds, unless it decodes B. */
 
 // X(name): a limit by which the Hopper kernel's plans are laid out. //tools/tune tries others.
 #define TL_HOPPER_RULES(X)                                                                    \
@@ -78,8 +78,8 @@ typedef struct tl_tuning {
   // many goes without PDL, which evens it out (on an H100, from 5.26 to 4.51 us a launch).
   uint32_t tiled_pdl_period;
   // A chain of different layers is faster if they share one entry of the Hopper kernel (on an H100,
-  // 152 and not 157 us for Llama-3.1-8B's four at one row). So a dense matmul is charged this for
-  // two slices. //tools/tune repeats one layer, and cannot see it.
+  // 152 and not 157 us for Llama-3.1-8B's four at one row). So a matmul without groups is charged
+  // this for two slices. //tools/tune repeats one layer, and cannot see it.
   float second_entry_ns;
   // The GEMV family has a matmul if no multiprocessor gets more of its weights than this.
   uint32_t gemv_bytes;
