@@ -61,7 +61,7 @@ serve_steps() {
 check_info() {
   run 0 TIDELINE_EMULATOR_PROFILE=two-devices "$program"
   says '^device 0: ' 'sm_90$' 'multiprocessors +132$' 'memory +8192 MiB' 'asynchronous: the default' \
-    'a private driver pool' 'kernels +hopper, tiled, portable: ' 'host-shared +managed memory' \
+    'a private driver pool' 'kernels +gemv, hopper, tiled, portable: ' 'host-shared +managed memory' \
     '^device 1: ' 'sm_75$' 'has no memory pools' 'kernels +portable: the others need sm_80'
   run 0 TIDELINE_DRIVER=cuda TIDELINE_LEGACY_SYNC=1 TIDELINE_NO_POOLS=1 TIDELINE_KERNELS=tiled \
     TIDELINE_BATCH_INVARIANT=1 "$program" --driver emulator

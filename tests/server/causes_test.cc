@@ -74,18 +74,24 @@ TEST_P(Findings, AFullDeviceListsThePoolsThatHoldItAsText) {
 
 TEST_P(Findings, AnImageThatDoesNotLoadLeavesItsWorkToTheNextFamily) {
   constexpr int kNoBinaryForGpu = 209;
-  ASSERT_OK(tl_emulator_fail_call("cuModuleLoadDataEx", 1, kNoBinaryForGpu));
-  Device other;
-  ASSERT_OK(tl_device_open(&options, other.out()));
-  EXPECT_HAS(Info(other).kernels_reason, "hopper did not load");
-  const Queue queue = MakeQueue(other);
-  const Buffer a = Alloc(queue, 512), c = Alloc(queue, 8);
-  tl_matmul matmul = tl_matmul_make(TL_BF16, 1, 1, 256, a, a, c);
-  matmul.c.type = TL_F32;
-  Bytes result;
-  Execute(queue,
-          List(other).Upload(a, Repeated(TL_BF16, 256, 1)).Matmul(matmul).Download(result, c));
-  EXPECT_EQ(ToFloats(result)[0], 256);
+  for (const auto &[image, reason] :
+       {std::pair(1, "gemv did not load"), {2, "hopper did not load"}}) {
+    ASSERT_OK(tl_emulator_fail_call("cuModuleLoadDataEx", image, kNoBinaryForGpu));
+    Device other;
+    ASSERT_OK(tl_device_open(&options, other.out()));
+    EXPECT_HAS(Info(other).kernels_reason, reason);
+    const Queue queue = MakeQueue(other);
+    const uint64_t m = image == 1 ? 1 : 9;  // So that the missing family would have had it.
+    const Buffer a = Alloc(queue, m * 512), c = Alloc(queue, m * 4);
+    tl_matmul matmul = tl_matmul_make(TL_BF16, m, 1, 256, a, a, c);
+    matmul.b.layout = TL_TRANSPOSED;
+    matmul.c.type = TL_F32;
+    Bytes result;
+    Execute(
+        queue,
+        List(other).Upload(a, Repeated(TL_BF16, m * 256, 1)).Matmul(matmul).Download(result, c));
+    EXPECT_EQ(ToFloats(result), std::vector<float>(m, 256));
+  }
 }
 
 TL_SUITE(Causes, kEveryMode);
