@@ -8,7 +8,7 @@
 
 namespace hopper {
 
-// Lines of the N side.
+// Lines of the N side. `first` is never beyond `end`.
 struct Range {
   uint32_t first, end;
 };
@@ -94,7 +94,7 @@ TL_INLINE Range add_splits(float (&acc)[kAccumulators], const Block &block, uint
       }
     }
   }
-  return {first * 8, min((first + owned) * 8, lines)};
+  return {min(first * 8, lines), min((first + owned) * 8, lines)};
 }
 
 }  // namespace hopper

@@ -164,6 +164,17 @@ TEST_P(HopperPaths, GatesAndGroupsInAnyShape) {
   }
 }
 
+// The wide tile's rows are dealt out in eights, so a small group leaves some blocks none.
+TEST_P(HopperPaths, AShareOfSplitKWithNoRowsStoresNothing) {
+  for (const std::vector<int32_t> &offsets : {std::vector{5, 5}, {5, 200}, {13, 44}}) {
+    for (const uint32_t splits : {2, 3}) {
+      Problem problem = Problem(TL_BF16, 300, 128, SomeK()).Transpose(2);
+      problem.offsets = offsets;
+      CheckShape(problem.Align(), {SHIM_LARGE, 1, SHIM_B_ON_M_SIDE, 1, 1, splits, 192, 2, 0});
+    }
+  }
+}
+
 // Each would take many seconds, which is large enough to overflow a careless estimate. None runs.
 TEST_P(HopperPaths, VeryLongMatmulsArePlanned) {
   constexpr uint64_t kSide = 8, kDepth = 1 << 20, kBatch = 1 << 18;
@@ -223,6 +234,33 @@ TEST_P(GemvPaths, ATransposedCOfFewColumns) {
     Check(Next(Half(turn), {random.Between(9, 200), random.Between(2, 8), 520}, 6 + turn % 2),
           "gemv");
   }
+}
+
+// Each link rotates the rows by a column. It joins the launch of an f32 matmul.
+TEST_P(GemvPaths, EachLinkOfAChainReadsWhatTheLastWrote) {
+  constexpr uint64_t kSide = 256, kRows = 3, kLinks = 8;
+  const Buffer weights = BufferOf(Matrix(TL_BF16, kSide, kSide, [](uint64_t row, uint64_t column) {
+    return column == (row + 1) % kSide ? 1 : 0;
+  }));
+  const auto rotated = [](uint64_t left) {
+    return Matrix(TL_BF16, kRows, kSide, [&](uint64_t row, uint64_t column) {
+      return 1 + (row * 17 + (column + left) % kSide * 5) % 251;
+    });
+  };
+  const Buffer x[] = {BufferOf(rotated(0)), Alloc(queue, kRows * kSide * 2)};
+  const Buffer other = Alloc(queue, 4);
+  List list(device);
+  for (uint64_t link = 0; link < kLinks; ++link) {
+    tl_matmul matmul =
+        tl_matmul_make(TL_BF16, kRows, kSide, kSide, x[link % 2], weights, x[1 - link % 2]);
+    matmul.b.layout = link % 4 ? TL_TRANSPOSED : TL_ROW_MAJOR;  // Three left, and one right.
+    list.Matmul(tl_matmul_make(TL_F32, 1, 1, 1, x[link % 2], weights, other)).Matmul(matmul);
+  }
+  for (int round = 0; round < kRoundsToReplay; ++round) {
+    Submit(queue, list);
+  }
+  EXPECT_BYTES(Read(x[0]), rotated(kRoundsToReplay * kLinks / 2));
+  EXPECT_EQ(std::string(shim_take_path()).find("gemv"), 0U);
 }
 
 TEST_P(GemvPaths, LeavesMoreRowsAndLargeWeightsToOthers) {
