@@ -65,7 +65,7 @@ check_info() {
     '^device 1: ' 'sm_75$' 'has no memory pools' 'kernels +portable: the others need sm_80'
   run 0 TIDELINE_DRIVER=cuda TIDELINE_LEGACY_SYNC=1 TIDELINE_NO_POOLS=1 TIDELINE_KERNELS=tiled \
     TIDELINE_BATCH_INVARIANT=1 "$program" --driver emulator
-  says TIDELINE_LEGACY_SYNC=1 TIDELINE_NO_POOLS=1 'tiled, hopper, portable: tiled is forced' 'invariance +on'
+  says TIDELINE_LEGACY_SYNC=1 TIDELINE_NO_POOLS=1 'tiled, gemv, hopper, portable: tiled is forced' 'invariance +on'
   run 0 TIDELINE_EMULATOR_PROFILE=wsl TIDELINE_DRIVER=cuda "$program" --driver=emulator
   says 'for CUDA 12\.6' 'pinned memory stands in'
   run 1 TIDELINE_EMULATOR_PROFILE=two-devices TIDELINE_KERNELS=hopper "$program"

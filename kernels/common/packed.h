@@ -1,10 +1,11 @@
 // The packed form of narrow weights. This file is both C and CUDA C++.
 //
 // A matrix is a run of slices of 64 columns of B. A slice is a run of cells of 128 k, so that one
-// bulk copy brings a stage its codes and their scales. A cell is its scales, and then two halves
-// of 64 k, of which the slice's last cell may lack the second. A half is planes of 16 bytes for
-// each thread of a warpgroup, which hold that thread's part of wgmma's first operand. For FP8
-// activations nothing is decoded, and a half lies as wgmma reads it: 16 k of each column in turn.
+// bulk copy brings a stage its codes and their scales. A cell is its scales, and then four planes
+// of 32 k, of which the slice's last cell has only those that it needs. A plane has 8 or 16 bytes
+// for each thread of a warpgroup, which hold that thread's part of wgmma's first operand. For FP8
+// activations nothing is decoded, and a plane lies as wgmma reads it: for each 8 columns, 16 k of
+// each, and then the next 16.
 //
 // A thread has two columns, eight apart, and the scales lie in the order of such pairs. Scales
 // that serve a whole column are f32, and come before the slice's cells.
@@ -26,8 +27,8 @@ enum {
   TL_PACKED_PAIRS = 32,
   TL_PACKED_CELL_SHIFT = 7,
   TL_PACKED_CELL_K = 1 << TL_PACKED_CELL_SHIFT,
-  TL_PACKED_HALF_K = 64,
-  TL_PACKED_PLANE_BYTES = 2048,
+  TL_PACKED_PLANE_K = 32,
+  TL_PACKED_PLANES = TL_PACKED_CELL_K / TL_PACKED_PLANE_K,
   TL_PACKED_COLUMN_SCALE_BYTES = 4 * TL_PACKED_COLUMNS,
   TL_PACKED_BLOCK_SCALE_BYTES = 128,  // One f32, padded so that the codes stay aligned.
   TL_PACKED_SYMMETRIC_ZERO = 8,
@@ -41,8 +42,8 @@ typedef struct tl_packed_form {
   uint16_t scale_bytes, cell_bytes;  // Of a cell.
 } tl_packed_form;
 
-TL_INLINE uint32_t tl_packed_half_bytes(uint32_t format) {
-  return format >= TL_PACKED_FP8 ? 2 * TL_PACKED_PLANE_BYTES : TL_PACKED_PLANE_BYTES;
+TL_INLINE uint32_t tl_packed_plane_bytes(uint32_t format) {
+  return TL_PACKED_COLUMNS * TL_PACKED_PLANE_K / (format >= TL_PACKED_FP8 ? 1 : 2);
 }
 
 TL_INLINE uint32_t tl_packed_groups(tl_packed_form form) {
@@ -56,7 +57,7 @@ TL_INLINE tl_packed_form tl_packed_form_of(uint32_t format, uint32_t group_shift
                         : format == TL_PACKED_MXFP4 ? (uint32_t)TL_PACKED_COLUMNS
                                                     : (uint32_t)TL_PACKED_BLOCK_SCALE_BYTES;
   form.scale_bytes = (uint16_t)(tl_packed_groups(form) * each);
-  form.cell_bytes = (uint16_t)(form.scale_bytes + 2 * tl_packed_half_bytes(format));
+  form.cell_bytes = (uint16_t)(form.scale_bytes + TL_PACKED_PLANES * tl_packed_plane_bytes(format));
   return form;
 }
 
@@ -70,13 +71,13 @@ TL_INLINE uint64_t tl_packed_cell_of(tl_packed_form form, uint32_t k) {
   return tl_packed_first_cell(form) + (uint64_t)(k / TL_PACKED_CELL_K) * form.cell_bytes;
 }
 
-TL_INLINE uint64_t tl_packed_half_of(tl_packed_form form, uint32_t k) {
+TL_INLINE uint64_t tl_packed_plane_of(tl_packed_form form, uint32_t k) {
   return tl_packed_cell_of(form, k) + form.scale_bytes +
-         (k & TL_PACKED_HALF_K ? tl_packed_half_bytes(form.format) : 0);
+         (uint64_t)(k % TL_PACKED_CELL_K / TL_PACKED_PLANE_K) * tl_packed_plane_bytes(form.format);
 }
 
 TL_INLINE uint64_t tl_packed_slice_bytes(tl_packed_form form, uint32_t k) {
-  return k ? tl_packed_half_of(form, k - 1) + tl_packed_half_bytes(form.format) : 0;
+  return k ? tl_packed_plane_of(form, k - 1) + tl_packed_plane_bytes(form.format) : 0;
 }
 
 TL_INLINE uint32_t tl_packed_pair_of(uint32_t column) { return column % 64 / 16 * 8 + column % 8; }
@@ -109,26 +110,25 @@ TL_INLINE uint64_t tl_packed_zeros_of(tl_packed_form form, uint32_t column, uint
 
 // ---- Codes ----
 
-// A word of a half, and a place in it. Of four bits, places p and p + 4 are neighbours along k, and
-// so the two halves of a register.
+// A word of a plane, and a place in it. Of four bits, places p and p + 4 are neighbours along k,
+// and so the two halves of a register.
 typedef struct tl_packed_place {
   uint32_t word, place;
 } tl_packed_place;
 
 TL_INLINE tl_packed_place tl_packed_place_of(uint32_t format, uint32_t column, uint32_t k) {
-  k %= TL_PACKED_HALF_K;
+  k %= TL_PACKED_PLANE_K;
   if (format == TL_PACKED_FP8_BOTH) {
     const tl_packed_place found = {
-        (k / 16 * TL_PACKED_COLUMNS + column % TL_PACKED_COLUMNS) * 4 + k / 4 % 4, k % 4};
+        ((column % TL_PACKED_COLUMNS / 8 * 2 + k / 16) * 8 + column % 8) * 4 + k / 4 % 4, k % 4};
     return found;
   }
   // A thread's registers alternate between its columns.
   const uint32_t thread = tl_packed_pair_of(column) * 4 + k / 2 % 4;
   const uint32_t reg = k / 8 * 2 + tl_packed_side_of(column);
-  const uint32_t own = format == TL_PACKED_FP8 ? reg / 2 : reg / 4;
-  const tl_packed_place found = {
-      own / 4 * (TL_PACKED_PLANE_BYTES / 4) + thread * 4 + own % 4,
-      format == TL_PACKED_FP8 ? reg % 2 * 2 + k % 2 : reg % 4 + k % 2 * 4};
+  const bool fp8 = format == TL_PACKED_FP8;
+  const tl_packed_place found = {fp8 ? thread * 4 + reg / 2 : thread * 2 + reg / 4,
+                                 fp8 ? reg % 2 * 2 + k % 2 : reg % 4 + k % 2 * 4};
   return found;
 }
 
@@ -166,7 +166,7 @@ TL_INLINE float tl_packed_weight(tl_packed_form form, const char *slice, uint32_
                                  uint32_t k) {
   const tl_packed_place at = tl_packed_place_of(form.format, column, k);
   const uint32_t code = tl_packed_extract(
-      form.format, at.place, ((const uint32_t *)(slice + tl_packed_half_of(form, k)))[at.word]);
+      form.format, at.place, ((const uint32_t *)(slice + tl_packed_plane_of(form, k)))[at.word]);
   const char *scale = slice + tl_packed_scale_of(form, column, k);
   float weight = 0;
   if (form.format == TL_PACKED_INT4) {

@@ -10,9 +10,9 @@ extern const unsigned char tl_gemv_image[];
 
 enum {
   ENTRIES = 4,
-  LEAST_K = 256,     // Below it, the tiled family is as quick.
-  MOST_K = 1 << 29,  // The kernel's offsets along k are 32 bits.
-  USUAL_STEPS = 3,   // More warps would only crowd the next launch out.
+  LEAST_K = 256,  // Below it, the tiled family is as quick.
+  MOST_K = TL_GEMV_MOST_WARPS * TL_GEMV_MOST_STEPS * TL_GEMV_STEP_K,
+  USUAL_STEPS = 3,  // More warps would only crowd the next launch out.
   MOST_SHARED_BYTES = TL_GEMV_MOST_WARPS * TL_GEMV_MOST_STEPS * TL_GEMV_STEP_BYTES,
 };
 
@@ -41,7 +41,8 @@ static void run_twin(const tl_twin_launch *launch) {
   const tl_gemv_parameter *parameter = launch->parameters[0];
   const tl_gemm_tile *whole = &parameter->whole;
   const uint32_t warps = launch->block[0] / 32;
-  if (warps < TL_GEMV_LEAST_WARPS || warps > TL_GEMV_MOST_WARPS || parameter->steps == 0 ||
+  if (warps < TL_GEMV_LEAST_WARPS || warps > TL_GEMV_MOST_WARPS ||
+      warps * parameter->steps * TL_GEMV_STEP_K < whole->k ||
       parameter->steps > TL_GEMV_MOST_STEPS ||
       launch->shared_bytes < warps * parameter->steps * TL_GEMV_STEP_BYTES ||
       whole->m > TL_GEMV_ROWS || entry->b_transposed == !(whole->flags & TL_GEMM_B_TRANSPOSED) ||
@@ -86,7 +87,7 @@ static void unload(tl_context *context, void *state) {
 // With a limit on m, a row's bits would depend on it.
 static bool takes(const tl_gemm *gemm, bool invariant) {
   return gemm->m <= TL_GEMV_ROWS && !invariant && gemm->batch == 1 && !gemm->groups &&
-         !gemm->a_transposed && gemm->k >= LEAST_K && gemm->k < MOST_K &&
+         !gemm->a_transposed && gemm->k >= LEAST_K && gemm->k <= MOST_K &&
          (gemm->a | gemm->b | (gemm->lda | gemm->ldb | gemm->k) * 2) % 16 == 0;
 }
 
@@ -121,7 +122,7 @@ static tl_status add_launch(const gemv_state *gemv, const tl_gemm *gemm, tl_gemm
                 .beta = gemm->beta,
                 .flags = tl_table_flags(gemm),
                 .bias = gemm->bias},
-      .steps = tl_gemm_at_most(tl_gemm_ceil_div(all_steps, warps), TL_GEMV_MOST_STEPS)};
+      .steps = tl_gemm_ceil_div(all_steps, warps)};
   const tl_launch launch = {
       .function = gemv->functions[2 * (gemm->input_type == TL_BF16) + gemm->b_transposed],
       .grid = {blocks_of(gemm), 1, 1},

@@ -17,6 +17,13 @@ class Weights {
  public:
   TL_INLINE Weights(const tl_gemm_tile &tile, uint32_t shared) : tile_(tile), shared_(shared) {}
 
+  TL_INLINE void prefetch(uint32_t k) const {
+#pragma unroll
+    for (uint32_t half = 0; half < 2; half++) {
+      prefetch_to_l2(chunk_at(k, half).address);
+    }
+  }
+
   TL_INLINE void copy(uint32_t step, uint32_t k) const {
 #pragma unroll
     for (uint32_t half = 0; half < 2; half++) {
@@ -64,21 +71,6 @@ class Weights {
   const tl_gemm_tile &tile_;
   uint32_t shared_;
 };
-
-// A multiprocessor has only so many small loads in flight, which is too few for the latency of
-// device memory. So the blocks first share out B's stored rows, and bring them to L2 whole.
-template <bool kAlongK>
-TL_INLINE void prefetch_share(const tl_gemm_tile &whole) {
-  const uint32_t rows = kAlongK ? whole.n : whole.k, bytes = (kAlongK ? whole.k : whole.n) / 8 * 16;
-  if (threadIdx.x % 32 == 0 && bytes) {
-#pragma unroll 1
-    for (uint32_t row = threadIdx.x / 32 * gridDim.x + blockIdx.x; row < rows;
-         row += blockDim.x / 32 * gridDim.x) {
-      prefetch_bytes(whole.b + row * whole.b_pitch, bytes);
-    }
-  }
-  __syncwarp();
-}
 
 // The element of C that a thread finishes, if it has one.
 template <class Input>
@@ -130,52 +122,46 @@ TL_INLINE void run(const tl_gemv_parameter &parameter) {
   const uint32_t lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
   const uint32_t steps = parameter.steps, warp_bytes = steps * TL_GEMV_STEP_BYTES;
   const uint32_t shared = shared_base() + warp * warp_bytes;
-  const uint32_t own_k = warp * steps * TL_GEMV_STEP_K, round_k = warps * steps * TL_GEMV_STEP_K;
+  const uint32_t own_k = warp * steps * TL_GEMV_STEP_K, lane_k = own_k + lane % 4 * 8;
   const Weights<kAlongK> weights(tile, shared);
   Element<Input> element(tile);
+  uint64_t a = tile.a + lane / 4 * tile.a_pitch + lane_k * 2;
+  int left = lane / 4 < tile.m ? min(int(tile.k - lane_k), int(steps * TL_GEMV_STEP_K)) : 0;
+  asm volatile("" : "+l"(a), "+r"(left));  // Not after the wait.
 
-  if (!parameter.header.splits) prefetch_share<kAlongK>(parameter.whole);
+  // A B that is not known to be ready comes no further than L2.
   if (!(parameter.header.order & TL_GEMM_B_READY)) {
-    wait_for_operands(parameter.header);
-  }
-  float acc[4] = {};
-  uint32_t first = 0;
-#pragma unroll 1
-  do {
-    const uint32_t k = first + own_k + lane % 4 * 8;
-    uint64_t a = tile.a + lane / 4 * tile.a_pitch + k * 2;
-    int left = lane / 4 < tile.m ? min(int(tile.k - k), int(steps * TL_GEMV_STEP_K)) : 0;
-    asm volatile("" : "+l"(a), "+r"(left));  // Not after the wait.
 #pragma unroll 1
     for (uint32_t step = 0; step < steps; step++) {
-      weights.copy(step, first + own_k + step * TL_GEMV_STEP_K);
+      weights.prefetch(own_k + step * TL_GEMV_STEP_K);
     }
-    commit_copies();
-    if (first == 0) {
-      wait_for_operands(parameter.header);
-    }
-    uint4 rows[kSteps];
+    wait_for_operands(parameter.header);
+  }
+#pragma unroll 1
+  for (uint32_t step = 0; step < steps; step++) {
+    weights.copy(step, own_k + step * TL_GEMV_STEP_K);
+  }
+  commit_copies();
+  wait_for_operands(parameter.header);
+  uint4 rows[kSteps];
 #pragma unroll
-    for (int step = 0; step < int{kSteps}; step++) {
-      rows[step] = step * TL_GEMV_STEP_K < left ? load_global<uint4>(a + step * TL_GEMV_STEP_K * 2)
-                                                : uint4{};
-    }
-    if (first == 0) {
-      launch_dependents();
-      element.fetch();
-    }
-    wait_for_copies<0>();
-    __syncwarp();
+  for (int step = 0; step < int{kSteps}; step++) {
+    const int k = step * TL_GEMV_STEP_K;
+    rows[step] = k < left ? load_global<uint4>(a + k * 2) : uint4{};
+  }
+  launch_dependents();
+  element.fetch();
+  wait_for_copies<0>();
+  __syncwarp();
+  float acc[4] = {};
 #pragma unroll
-    for (uint32_t step = 0; step < kSteps && step < steps; step++) {
-      uint32_t fragments[2][4];
-      weights.load(step, fragments);
-      Input::mma(acc, fragments[0], rows[step].x, rows[step].y);
-      Input::mma(acc, fragments[1], rows[step].z, rows[step].w);
-    }
-    __syncwarp();
-    first += round_k;
-  } while (first < tile.k);
+  for (uint32_t step = 0; step < kSteps && step < steps; step++) {
+    uint32_t fragments[2][4];
+    weights.load(step, fragments);
+    Input::mma(acc, fragments[0], rows[step].x, rows[step].y);
+    Input::mma(acc, fragments[1], rows[step].z, rows[step].w);
+  }
+  __syncwarp();
   shared_at<float4>(shared + lane * 16) = {acc[0], acc[1], acc[2], acc[3]};
   __syncthreads();
   element.finish(warps, warp_bytes);

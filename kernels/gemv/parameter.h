@@ -4,14 +4,14 @@
 
 #include "kernels/common/tile_scheduler.h"
 
-// A block has all rows of so many columns. In a *round*, each of its warps has a few *steps* of k,
-// whose weights it holds in shared memory.
+// A block has all rows of so many columns. Each of its warps has a few *steps* of k, and holds
+// their weights in shared memory.
 enum {
   TL_GEMV_ROWS = 8,
   TL_GEMV_COLUMNS = 16,
   TL_GEMV_STEP_K = 32,
   TL_GEMV_STEP_BYTES = 2 * TL_GEMV_COLUMNS * TL_GEMV_STEP_K,
-  TL_GEMV_MOST_STEPS = 6,  // Of a warp, in a round.
+  TL_GEMV_MOST_STEPS = 4,  // Of a warp.
   TL_GEMV_LEAST_WARPS = TL_GEMV_ROWS * TL_GEMV_COLUMNS / 32,
   TL_GEMV_MOST_WARPS = 16,
 };
@@ -19,7 +19,7 @@ enum {
 typedef struct tl_gemv_parameter {
   tl_gemm_header header;  // Only its `order` counts.
   tl_gemm_tile whole;     // The matmul.
-  uint32_t steps;         // Of a warp, in a round.
+  uint32_t steps;         // Of a warp.
 } tl_gemv_parameter;
 
 TL_INLINE tl_gemm_tile tl_gemv_tile(const tl_gemm_tile *whole, uint32_t block) {

@@ -12,13 +12,11 @@ template <bool kFp8>
 class Cells {
  public:
   // Waits for the first cell.
-  TL_INLINE Cells(const Block &block, Stages &stages, uint32_t consumer, const tl_hopper_tile &tile,
-                  uint32_t k_tiles)
+  TL_INLINE Cells(const Block &block, Stages &stages, uint32_t consumer, uint32_t k_tiles)
       : plan_(block.plan),
         form_(block.extras().packed),
         stages_(stages),
         consumer_(consumer),
-        k_(uniform(tile.k - tile.k_first * (TL_PACKED_CELL_K / kKTiles))),
         left_(k_tiles) {
     enter_stage(stages.open());
   }
@@ -31,10 +29,6 @@ class Cells {
   // The low word of A's descriptor.
   TL_INLINE uint32_t n_side() const { return n_side_; }
 
-  // Where the last cell has no second half, its first serves again, against the zeros that TMA
-  // gives for A.
-  TL_INLINE bool has_second_half() const { return k_ > TL_PACKED_HALF_K; }
-
   TL_INLINE bool starts_stage() const { return left_in_stage_ == plan_.depth; }
 
   // After the last cell it stays there, and gives false. It may release the stage that it leaves.
@@ -43,12 +37,10 @@ class Cells {
     left_ -= kKTiles;
     left_in_stage_ -= kKTiles;
     if (left_in_stage_ && left_) {
-      k_ -= TL_PACKED_CELL_K;
       enter(scales_ + form_.cell_bytes, n_side_ + plan_.n_step / 16 * kKTiles);
     } else {
       stages_.close();
       if (left_) {
-        k_ -= TL_PACKED_CELL_K;
         enter_stage(stages_.open_ahead());
       }
     }
@@ -74,7 +66,6 @@ class Cells {
   const tl_packed_form &form_;
   Stages &stages_;
   uint32_t consumer_;
-  int k_;                          // Of the problem, from this cell on.
   uint32_t left_, left_in_stage_;  // Both count k-tiles.
   uint32_t scales_, codes_, n_side_;
 };

@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "kernels/hopper/ptx.cuh"
+#include "kernels/hopper/table.h"
 
 namespace hopper {
 
@@ -41,45 +42,53 @@ TL_INLINE uint32_t mask_into(uint32_t word, uint32_t rest) {
 
 TL_INLINE uint32_t own_pair() { return threadIdx.x % 128 / 4; }
 
-struct Plane {
-  uint32_t words[4];
-};
-
-// A thread's place in a cell. Unless it has passed through a shuffle, ptxas would read the thread's
-// index for each half.
+// A decoder is made for one slice of a tile, from that slice in device memory. It is given a cell's
+// scales and its planes, and decodes the first two of those or the `second` two.
+//
+// This part finds a thread's codes, which are `kWords` of each plane. Unless its place had passed
+// through a shuffle, ptxas would read the thread's index for each half.
+template <int kWords>
 class Decoder {
  protected:
-  TL_INLINE Decoder() {
-    in_plane_ = __shfl_sync(~0U, in_plane_, threadIdx.x % 32);
-    pair_ = __shfl_sync(~0U, pair_, threadIdx.x % 32);
+  struct alignas(4 * kWords) Plane {
+    uint32_t words[kWords];
+  };
+
+  struct Codes {
+    Plane planes[2];
+
+    TL_INLINE uint32_t word(int index) const {
+      return planes[index / kWords].words[index % kWords];
+    }
+  };
+
+  TL_INLINE Codes load_codes(uint32_t planes, bool second) const {
+    Codes codes;
+#pragma unroll
+    for (int i = 0; i < 2; i++) {
+      const uint32_t at = planes + (2 * second + i) * 128 * sizeof(Plane) + in_plane_;
+      codes.planes[i] = shared_at<Plane>(at);
+    }
+    return codes;
   }
 
-  TL_INLINE Plane load_plane(uint32_t half, uint32_t plane) const {
-    const uint4 all = shared_at<uint4>(half + plane * TL_PACKED_PLANE_BYTES + in_plane_);
-    return {{all.x, all.y, all.z, all.w}};
-  }
-
-  uint32_t in_plane_ = threadIdx.x % 128 * 16, pair_ = own_pair();
+  uint32_t in_plane_ = __shfl_sync(~0U, threadIdx.x % 128 * 4 * kWords, threadIdx.x % 32);
+  uint32_t pair_ = __shfl_sync(~0U, own_pair(), threadIdx.x % 32);
 };
-
-// A decoder is made for one slice of a tile, from that slice in device memory. `cell` has the
-// scales, and `half` is the codes, which are its second half if `second`.
 
 // Unless `kGeneral`, it has groups of 64 or 128, and no zero points.
 template <class Input, bool kGeneral>
-class Int4 : Decoder {
+class Int4 : Decoder<2> {
  public:
-  static constexpr uint32_t kHalfBytes = TL_PACKED_PLANE_BYTES;
-
   TL_INLINE Int4(const tl_packed_form &form, uint64_t slice) : form_(form) {
     if (kGeneral && form.zero_points && !form.group_shift) {
       set_zeros(load_global<uint8_t>(slice + TL_PACKED_COLUMN_SCALE_BYTES + pair_));
     }
   }
 
-  TL_INLINE void decode(uint32_t cell, uint32_t half, bool second, uint32_t (&out)[16]) {
-    const Plane codes = load_plane(half, 0);
-    const uint32_t group = second ? TL_PACKED_HALF_K >> form_.group_shift : 0;
+  TL_INLINE void decode(uint32_t cell, uint32_t planes, bool second, uint32_t (&out)[16]) {
+    const Codes codes = load_codes(planes, second);
+    const uint32_t group = second ? TL_HOPPER_K >> form_.group_shift : 0;
 #pragma unroll
     for (int step = 0; step < 4; step++) {
       if (step == 0 ? !kGeneral || form_.group_shift
@@ -88,7 +97,7 @@ class Int4 : Decoder {
       }
 #pragma unroll
       for (int i = 0; i < 4; i++) {
-        const auto biased = P::two(mask_into<0x000f000f>(codes.words[step] >> 4 * i, P::kMagic));
+        const auto biased = P::two(mask_into<0x000f000f>(codes.word(step) >> 4 * i, P::kMagic));
         out[step * 4 + i] = P::bits(
             __hmul2_rn(__hsub2_rn(biased, P::side(zeros_, i % 2)), P::side(scales_, i % 2)));
       }
@@ -117,20 +126,18 @@ class Int4 : Decoder {
 
 // It decodes to bf16, whose exponents are those of the scales.
 template <class Input>
-struct Mxfp4 : Decoder {
-  static constexpr uint32_t kHalfBytes = TL_PACKED_PLANE_BYTES;
-
+struct Mxfp4 : Decoder<2> {
   TL_INLINE Mxfp4(const tl_packed_form &, uint64_t) {}
 
-  TL_INLINE void decode(uint32_t cell, uint32_t half, bool second, uint32_t (&out)[16]) const {
+  TL_INLINE void decode(uint32_t cell, uint32_t planes, bool second, uint32_t (&out)[16]) const {
     using P = Pair<Bf16>;
     constexpr uint32_t kSigns = 0x80008000, kMagnitudes = 0x01c001c0;
     const auto two_to_126 = P::two(0x7e807e80), two_to_minus_127 = P::two(0x00400040);
-    const Plane codes = load_plane(half, 0);
+    const Codes codes = load_codes(planes, second);
     const uint32_t exponents = shared_at<uint32_t>(cell + pair_ * 8 + second * 4);
 #pragma unroll
     for (int step = 0; step < 4; step++) {
-      const uint32_t word = codes.words[step];
+      const uint32_t word = codes.word(step);
       const uint32_t scales = P::bits(__hmax2(
           P::two(__byte_perm(exponents, 0, step < 2 ? 0x4140 : 0x4342) << 7), two_to_minus_127));
       const uint32_t tiny[] = {word & (kSigns | kMagnitudes), word << 3 & (kSigns | kMagnitudes),
@@ -150,20 +157,16 @@ struct Mxfp4 : Decoder {
 
 // Without `kBlocks`, the scales are applied to the sums.
 template <class Input, bool kBlocks>
-struct Fp8 : Decoder {
-  static constexpr uint32_t kHalfBytes = 2 * TL_PACKED_PLANE_BYTES;
-
+struct Fp8 : Decoder<4> {
   TL_INLINE Fp8(const tl_packed_form &, uint64_t) {}
 
-  TL_INLINE void decode(uint32_t cell, uint32_t half, bool, uint32_t (&out)[16]) const {
-    const Plane codes[] = {load_plane(half, 0), load_plane(half, 1)};
+  TL_INLINE void decode(uint32_t cell, uint32_t planes, bool second, uint32_t (&out)[16]) const {
+    const Codes codes = load_codes(planes, second);
     const float scale = kBlocks ? shared_at<float>(cell) : 1;
 #pragma unroll
     for (int i = 0; i < 16; i++) {
       uint16_t two[2];
-      asm("mov.b32 {%0, %1}, %2;"
-          : "=h"(two[0]), "=h"(two[1])
-          : "r"(codes[i / 8].words[i / 2 % 4]));
+      asm("mov.b32 {%0, %1}, %2;" : "=h"(two[0]), "=h"(two[1]) : "r"(codes.word(i / 2)));
       asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(out[i]) : "h"(two[i % 2]));
       const float low = F16::widen(out[i]), high = F16::widen(out[i] >> 16);
       if constexpr (kBlocks) {

@@ -63,13 +63,12 @@ class Fp8Mainloop {
   };
 
   static TL_INLINE void start(float *sums, const Cells<true> &cells, uint32_t offset) {
-    constexpr uint32_t kPlane = TL_PACKED_PLANE_BYTES / 16;
-    const uint32_t second_half = cells.has_second_half() ? 2 * kPlane : 0;
+    constexpr uint32_t kPlaneBytes = TL_PACKED_COLUMNS * TL_PACKED_PLANE_K;
     pin<kWidth / 2>(sums);
     wgmma_fence();
 #pragma unroll
     for (int step = 0; step < 4; step++) {
-      wgmma_fp8<kWidth>(sums, cells.codes() + offset + step / 2 * second_half + step % 2 * kPlane,
+      wgmma_fp8<kWidth>(sums, cells.codes() + offset + step * kPlaneBytes / 16,
                         descriptor<false>(cells.n_side(), step), step != 0);
     }
     wgmma_commit();

@@ -224,6 +224,8 @@ static tl_hopper_header header_of(const tl_gemm *first, const tl_hopper_work *wo
       .b = first->b,
       .b_pitch = first->ldb,
       .b_stride = first->stride_b,
+      .b_missing = -first->k % TL_PACKED_CELL_K / TL_PACKED_PLANE_K *
+                   tl_packed_plane_bytes(first->packed.format),
       .b_slices = tl_gemm_ceil_div(first->n << (first->gating != 0), TL_PACKED_COLUMNS)};
 }
 

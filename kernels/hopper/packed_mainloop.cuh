@@ -131,12 +131,11 @@ class PackedMainloop {
     const uint32_t second_slice = plan_.consumers * plan_.slice_bytes;
     uint32_t weights[2][16];
     zero_sums<0, kWidth / 2, kSlices>(acc);
-    Cells<false> cells(block_, stages_, consumer_, work.tile, work.k_tiles);
+    Cells<false> cells(block_, stages_, consumer_, work.k_tiles);
     const auto decode = [&](int turn) {
       const uint32_t half = turn / kSlices, offset = turn % kSlices * second_slice;
-      const uint32_t skipped = half && cells.has_second_half() ? Format::kHalfBytes : 0;
-      decoders[turn % kSlices].decode(cells.scales() + offset, cells.codes() + offset + skipped,
-                                      half, weights[turn % 2]);
+      decoders[turn % kSlices].decode(cells.scales() + offset, cells.codes() + offset, half,
+                                      weights[turn % 2]);
       pin_words(weights[turn % 2]);
     };
     decode(0);
@@ -174,7 +173,7 @@ class PackedMainloop {
   template <int kWidth, bool kBlocks>
   TL_INLINE void run_fp8(float (&acc)[kAccumulators], const Work &work) {
     Fp8Mainloop<kAccumulators, kSlices, kWidth, kBlocks>(block_, stages_, scales_place_)
-        .run(acc, {block_, stages_, consumer_, work.tile, work.k_tiles});
+        .run(acc, {block_, stages_, consumer_, work.k_tiles});
   }
 
   const Block &block_;

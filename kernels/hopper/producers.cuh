@@ -241,13 +241,33 @@ class Producer {
       const uint32_t bytes = min(end - at, plan_.slice_bytes),
                      shared = ring_.memory + plan_.m_offset;
       wait_for_phase(ring_.empty(), ring_.lap ^ 1);
-      arrive_expecting(ring_.full(), bytes * load_.boxes.count);
+      const uint32_t missing = at + bytes == block_.header.b_pitch ? block_.header.b_missing : 0;
+      arrive_expecting(ring_.full(), (bytes + missing) * load_.boxes.count);
 #pragma unroll
       for (uint32_t box = 0; box < 4; box++) {
         if (box < load_.boxes.count && (box & (sharers_ - 1)) == part_) {
           load_bytes<kMulticast, kReadOnce>(shared + box * plan_.slice_bytes, slices[box] + at,
                                             bytes, ring_.full(), blocks_);
         }
+      }
+      if (missing) {
+        repeat_last_plane<kMulticast>(shared + bytes, missing);
+      }
+    }
+  }
+
+  // The last plane stands in for those that the last cell lacks, and multiplies the zeros that TMA
+  // gives for A. Stale bytes could be NaN.
+  template <bool kMulticast>
+  TL_INLINE void repeat_last_plane(uint32_t shared, uint32_t bytes) const {
+    const uint32_t plane = tl_packed_plane_bytes(block_.extras().packed.format);
+#pragma unroll 1
+    for (uint32_t box = part_; box < load_.boxes.count; box += sharers_) {
+#pragma unroll 1
+      for (uint32_t done = 0; done < bytes; done += plane) {
+        load_bytes<kMulticast, false>(shared + box * plan_.slice_bytes + done,
+                                      slice_at(box) + block_.header.b_pitch - plane, plane,
+                                      ring_.full(), blocks_);
       }
     }
   }

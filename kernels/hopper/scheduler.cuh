@@ -55,10 +55,10 @@ TL_INLINE void schedule(const Block &block, const char *sets) {
     wait_for_offsets(header.common);
   }
   uint32_t ready = kUploaded || header.common.count > 1 ? ~0U : block.first_set;
+  const uint32_t teams = tl_hopper_teams(&plan, gridDim.x);
   Cursor at;
 #pragma unroll 1
-  for (uint32_t index = tl_hopper_teams(&plan, blockIdx.x);;
-       index += tl_hopper_teams(&plan, gridDim.x)) {
+  for (uint32_t index = tl_hopper_teams(&plan, blockIdx.x), wave_end = teams;; wave_end += teams) {
     wait_for_phase(block.retired(at.index), at.lap ^ 1);
     uint32_t set = block.first_set, flags = TL_HOPPER_END;
     if (index < plan.tiles) {
@@ -94,6 +94,8 @@ TL_INLINE void schedule(const Block &block, const char *sets) {
     }
     prefetch_epilogue(block, at);
     ready = set;
+    // Problems come longest first, so their tiles are dealt back and forth.
+    index = header.common.count > 1 ? 2 * wave_end - 1 - index : index + teams;
     at.advance(kSlots);
   }
 }

@@ -102,6 +102,7 @@ typedef struct tl_hopper_header {
   uint64_t a;                     // If it is gathered.
   uint64_t b, b_pitch, b_stride;  // If it is packed.
   uint32_t b_slices;
+  uint32_t b_missing;  // The bytes of the planes that a slice's last cell lacks.
   tl_hopper_plan plans[TL_HOPPER_MAX_PLANS];
 } tl_hopper_header;
 

@@ -81,10 +81,13 @@ static bool follow_b(const twin *run, const tl_hopper_tile *tile, tl_gemm_tile *
   const tl_hopper_boxes boxes = tile->b.boxes;
   out_tile->b = run->header->b + tile->b.entry * run->header->b_stride;
   out_tile->b_pitch = run->header->b_pitch;
+  const tl_packed_form form = run->header->extras.packed;
+  const uint64_t cells = out_tile->b_pitch + run->header->b_missing - tl_packed_first_cell(form);
   return require(
       run,
-      boxes.lines == TL_PACKED_COLUMNS && tile->b.first % TL_PACKED_COLUMNS == 0 &&
-          lines <= boxes.count * boxes.lines && (out_tile->b | out_tile->b_pitch) % 16 == 0 &&
+      cells % form.cell_bytes == 0 && boxes.lines == TL_PACKED_COLUMNS &&
+          tile->b.first % TL_PACKED_COLUMNS == 0 && lines <= boxes.count * boxes.lines &&
+          (out_tile->b | out_tile->b_pitch) % 16 == 0 &&
           run->plan->m_offset + boxes.count * run->plan->slice_bytes <= run->plan->stage_bytes,
       "matmul: the slices of packed weights do not suit their stage");
 }

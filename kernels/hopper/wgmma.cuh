@@ -158,16 +158,16 @@ TL_INLINE void wgmma_from_registers(float *acc, const uint32_t *m_side, uint64_t
 #undef TL_WGMMA
 }
 
-// The low word of the descriptor of FP8 weights. They are not swizzled: they have 16 bytes of each
-// line, and then the next 16 of each.
+// The low word of the descriptor of FP8 weights. They are not swizzled: 8 lines have 16 bytes each,
+// and then their next 16.
 TL_INLINE uint32_t fp8_descriptor(uint32_t shared) {
-  return descriptor_address(shared) | 1024 >> 4 << 16;
+  return descriptor_address(shared) | 128 >> 4 << 16;
 }
 
 // In FP8, with a k of 32, and such weights on the M side.
 template <int kWidth>
 TL_INLINE void wgmma_fp8(float *acc, uint32_t m_side, uint64_t n_side, uint32_t adds) {
-  uint32_t m0 = m_side, m1 = 128 >> 4, m2 = 0, m3 = 0;
+  uint32_t m0 = m_side, m1 = 256 >> 4, m2 = 0, m3 = 0;
 #define TL_WGMMA(n)                                    \
   if constexpr (kWidth == n) {                         \
     TL_WGMMA_AS(n, "k32.f32.e4m3.e4m3", "m_side", ""); \

@@ -161,20 +161,20 @@ TL_INLINE uint32_t tl_pack_scales_word(tl_pack_source from, uint32_t first, uint
   return bits;
 }
 
-// The reverse of tl_packed_place_of(), for each place of a word. `k` is the half's first.
+// The reverse of tl_packed_place_of(), for each place of a word. `k` is the plane's first.
 TL_INLINE uint32_t tl_pack_codes_word(tl_pack_source from, uint32_t first, uint32_t k,
                                       uint32_t word) {
   const uint32_t format = from.shape->form.format;
-  const uint32_t thread = word / 4 % 128, own = word / 512 * 4 + word % 4;
+  const uint32_t words = format == TL_PACKED_FP8 ? 4 : 2, thread = word / words, own = word % words;
   uint32_t bits = 0;
   for (uint32_t place = 0; place < (format >= TL_PACKED_FP8 ? 4U : 8U); place++) {
     const uint32_t reg = format == TL_PACKED_FP8 ? own * 2 + place / 2 : own * 4 + place % 4;
     const uint32_t element = format == TL_PACKED_FP8 ? place % 2 : place / 4;
     const bool both = format == TL_PACKED_FP8_BOTH;
     const uint32_t column =
-        both ? word / 4 % TL_PACKED_COLUMNS : tl_packed_column_at(thread / 4, reg % 2);
+        both ? word / 64 * 8 + word / 4 % 8 : tl_packed_column_at(thread / 4, reg % 2);
     const uint32_t along =
-        both ? word / 256 * 16 + word % 4 * 4 + place : reg / 2 * 8 + thread % 4 * 2 + element;
+        both ? word / 32 % 2 * 16 + word % 4 * 4 + place : reg / 2 * 8 + thread % 4 * 2 + element;
     bits |= tl_packed_insert(format, place, tl_pack_code(from, first + column, k + along));
   }
   return bits;
@@ -199,10 +199,10 @@ TL_INLINE uint32_t tl_pack_word(tl_pack_source from, uint64_t offset) {
   if (within < form.scale_bytes) {
     return tl_pack_scales_word(from, first, cell, within / 4);
   }
-  const uint32_t half_bytes = tl_packed_half_bytes(form.format), code = within - form.scale_bytes;
+  const uint32_t plane_bytes = tl_packed_plane_bytes(form.format), code = within - form.scale_bytes;
   return tl_pack_codes_word(from, first,
-                            cell * TL_PACKED_CELL_K + code / half_bytes * TL_PACKED_HALF_K,
-                            code % half_bytes / 4);
+                            cell * TL_PACKED_CELL_K + code / plane_bytes * TL_PACKED_PLANE_K,
+                            code % plane_bytes / 4);
 }
 
 // What one thread does: words or weights from `index` on, `step` apart. The pointers stand for

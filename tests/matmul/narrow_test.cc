@@ -121,7 +121,8 @@ TEST_P(Narrow, ScalesKeepInStepFromTileToTile) {
   if (!HasHopper()) {
     GTEST_SKIP() << "another family runs";
   }
-  for (uint32_t turn = 0; turn < (gpu() ? 12 : 2) && !HasFailure(); ++turn) {
+  for (uint32_t turn = 0; turn < (gpu() ? 16 : 2) && !HasFailure(); ++turn) {
+    const uint32_t width = turn < 12 ? 8 : 64;  // Only wide tiles read scales after a release.
     const uint64_t cells[] = {1, 3, 5, 19}, k = gpu() ? 128 * cells[turn % 4] - 16 : 16;
     const Problem problem = WithGroups(Problem(TL_BF16, gpu() ? 1100 : 20, 136, k), 3);
     const Checkpoint weights(WeightFormats(TL_F8)[0], 3, problem.n, k, random);
@@ -130,12 +131,23 @@ TEST_P(Narrow, ScalesKeepInStepFromTileToTile) {
                  Pack(weights)};
     made.operands = BufferOf(made.reference.bytes());
     const uint32_t room = turn / 4 == 1 ? SHIM_LARGE : SHIM_SMALL;
-    const shim_shape forced = {room, 1, SHIM_B_ON_M_SIDE, 1, 1, 1, 8, 2, 0};
+    const shim_shape forced = {room, 1, SHIM_B_ON_M_SIDE, 1, 1, 1, width, 2, 0};
     shim_force_shape(&forced);
     const Bytes result = Run(made);
     const std::string path = shim_take_path();
-    EXPECT_NE(path.find("width=8 consumers=2 m_lines=128"), std::string::npos) << path;
+    EXPECT_NE(path.find("width=" + std::to_string(width) + " consumers=2 m_lines=128"),
+              std::string::npos)
+        << path;
     EXPECT_TRUE(made.reference.Check(result)) << k << "; " << path;
+  }
+}
+
+TEST_P(Narrow, TheLastCellHasOneToFourPlanes) {
+  for (size_t turn = 0; turn < (gpu() ? 96 : 12) && !HasFailure(); ++turn) {
+    const uint64_t n = 8 * random.Between(1, gpu() ? 40 : 2);
+    const uint64_t k = 128 * random.Below(gpu() ? 12 : 2) + 32 * (turn % 4 + 1);
+    const Made made = Make(FormatOf(turn), random.Between(2, gpu() ? 40 : 3), n, k, true);
+    EXPECT_TRUE(made.reference.Check(Run(made))) << FormatOf(turn) << ", " << n << " x " << k;
   }
 }
 

@@ -149,7 +149,8 @@ TEST_P(Packing, ExtremeScalesNeitherOverflowNorVanish) {
 
 TEST_P(Packing, APackedWeightIsAtMostTwoPercentLarger) {
   for (const WeightFormat &format : WeightFormats(TL_BF16)) {
-    for (const auto &[n, k] : {std::pair(64, 2880), std::pair(128, 768), std::pair(64, 4096)}) {
+    for (const auto &[n, k] : {std::pair(64, 2880), std::pair(128, 768), std::pair(64, 4096),
+                               std::pair(64, 1440), std::pair(128, 1376)}) {
       Checkpoint weights(format, 1, n, k, random);
       weights.scale_type = TL_BF16;
       EXPECT_LE(PackedSize(weights), weights.Tensors().size() * 102 / 100) << format << ", " << k;

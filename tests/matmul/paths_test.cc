@@ -216,10 +216,10 @@ INSTANTIATE_TEST_SUITE_P(, GemvPaths,
                                          Target{true, TL_KERNELS_AUTO}),
                          testing::PrintToStringParamName());
 
-// From the fewest warps to a second round, with a short last step and a narrow last block.
+// From the fewest warps to the most steps, with a short last step and a narrow last block.
 TEST_P(GemvPaths, EveryCountOfWarpsInBothLayouts) {
-  const uint64_t depths[][2] = {{256, 4},   {264, 4},   {392, 5},   {768, 8},   {1160, 13},
-                                {1536, 16}, {1544, 16}, {3072, 16}, {3080, 16}, {4088, 16}};
+  const uint64_t depths[][2] = {{256, 4},   {264, 4},   {392, 5},   {768, 8},  {1160, 13},
+                                {1536, 16}, {1544, 16}, {2040, 16}, {2048, 16}};
   for (const auto &[k, warps] : depths) {
     for (uint32_t turn = 0; turn < (gpu() ? 20 : 4); ++turn) {
       const Size size = {random.Between(1, 8), random.Between(2, gpu() ? 400 : 40), k};
@@ -264,7 +264,8 @@ TEST_P(GemvPaths, EachLinkOfAChainReadsWhatTheLastWrote) {
 }
 
 TEST_P(GemvPaths, LeavesMoreRowsAndLargeWeightsToOthers) {
-  for (const Size size : {Size{9, 64, 512}, Size{2, 16, 1 << 15}, Size{2, 64, 516}}) {
+  for (const Size size :
+       {Size{9, 64, 512}, Size{2, 16, 2056}, Size{2, 2120, 2048}, Size{2, 64, 516}}) {
     const Group group = Load({Next(TL_BF16, size, 2)});
     ExpectRight(group, ResultsInListsOf(group, 1));
     EXPECT_EQ(std::string(shim_take_path()).find("gemv"), std::string::npos) << size.k;
