@@ -1,4 +1,6 @@
 // Every entry, width and kind of cluster of the kernels. Each case asserts the path that it took.
+#include <thread>
+
 #include "tests/matmul/family.h"
 #include "tests/shim/paths/shim.h"
 
@@ -173,6 +175,20 @@ TEST_P(HopperPaths, AShareOfSplitKWithNoRowsStoresNothing) {
       CheckShape(problem.Align(), {SHIM_LARGE, 1, SHIM_B_ON_M_SIDE, 1, 1, splits, 192, 2, 0});
     }
   }
+}
+
+// As it may be behind a large upload, which a worker thread finishes.
+TEST_P(HopperPaths, AShapeIsForcedOnASubmissionThatAnotherThreadIssues) {
+  const Group group = Load({Next(TL_BF16, {24, 64, 64}, 2)});
+  const Semaphore gate = MakeSemaphore(device);
+  const shim_shape shape = {SHIM_LARGE, 2, SHIM_A_ON_M_SIDE, 1, 1, 1, 104, 2, 0};
+  shim_force_shape(&shape);
+  ExpectRight(group, ResultsOf(group, [&] {
+                Submit(queue, Record(group, 0, 1), {{gate, 1}});
+                std::thread([&] { Signal(gate, 1); }).join();
+              }));
+  const std::string path = shim_take_path();
+  EXPECT_NE(path.find("slices=2 side=A team=1x1x1 width=104"), std::string::npos) << path;
 }
 
 // Each would take many seconds, which is large enough to overflow a careless estimate. None runs.

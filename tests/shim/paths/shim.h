@@ -1,4 +1,4 @@
-// Shows which kernel path this thread planned last, and can force the shape of the Hopper kernel.
+// Shows which kernel path was planned last, and can force the shape of the Hopper kernel.
 #ifndef TESTS_SHIM_PATHS_SHIM_H_
 #define TESTS_SHIM_PATHS_SHIM_H_
 
