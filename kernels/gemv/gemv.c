@@ -10,7 +10,7 @@ extern const unsigned char tl_gemv_image[];
 
 enum {
   ENTRIES = 4,
-  LEAST_K = 256,  // Below it, the tiled family is as quick.
+  LEAST_K = 256,  // Shorter sums are left to the tiled family.
   MOST_K = TL_GEMV_MOST_WARPS * TL_GEMV_MOST_STEPS * TL_GEMV_STEP_K,
   USUAL_STEPS = 3,  // More warps would only crowd the next launch out.
   MOST_SHARED_BYTES = TL_GEMV_MOST_WARPS * TL_GEMV_MOST_STEPS * TL_GEMV_STEP_BYTES,
