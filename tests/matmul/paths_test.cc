@@ -281,7 +281,7 @@ TEST_P(GemvPaths, EachLinkOfAChainReadsWhatTheLastWrote) {
 
 TEST_P(GemvPaths, LeavesMoreRowsAndLargeWeightsToOthers) {
   for (const Size size :
-       {Size{9, 64, 512}, Size{2, 16, 2056}, Size{2, 2120, 2048}, Size{2, 64, 516}}) {
+       {Size{9, 64, 512}, Size{2, 16, 2056}, Size{2, 16384, 512}, Size{2, 64, 516}}) {
     const Group group = Load({Next(TL_BF16, size, 2)});
     ExpectRight(group, ResultsInListsOf(group, 1));
     EXPECT_EQ(std::string(shim_take_path()).find("gemv"), std::string::npos) << size.k;
