@@ -36,6 +36,12 @@ tl_status tl_module_resolve(tl_context *context, CUmodule module, const char *na
                            "attaching a twin");
 }
 
+tl_status tl_module_prefer_shared(tl_context *context, CUfunction function) {
+  return TL_CU(context, func_set_attribute, function,
+               CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+               CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+}
+
 tl_status tl_module_count_clusters(tl_context *context, CUfunction function, uint32_t threads,
                                    uint32_t shared_bytes, uint32_t size, uint32_t *out_count) {
   CUlaunchAttribute cluster = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,

@@ -70,13 +70,6 @@ TL_INLINE void prefetch_to_l2(uint64_t address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// A run of whole 16-byte chunks, to L2. Before sm_90 it does nothing.
-TL_INLINE void prefetch_bytes(uint64_t source, uint32_t bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
-#endif
-}
-
 // Starts a copy of a 16-byte chunk, of which only the first `bytes` are read. The rest become zero.
 TL_INLINE void copy_chunk_start(uint32_t shared, uint64_t source, uint32_t bytes) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared), "l"(source),

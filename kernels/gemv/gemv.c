@@ -72,10 +72,7 @@ static tl_status load(tl_context *context, void *state) {
     gemv->twins[i] = (tl_twin){run_twin, &entries[i], 1, &parameter_bytes};
     TL_TRY(tl_module_resolve(context, gemv->module, entries[i].name, &gemv->twins[i],
                              MOST_SHARED_BYTES, &gemv->functions[i]));
-    // A launch can move in beside another only if both divide L1 and shared memory alike.
-    TL_TRY(TL_CU(context, func_set_attribute, gemv->functions[i],
-                 CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                 CU_SHAREDMEM_CARVEOUT_MAX_SHARED));
+    TL_TRY(tl_module_prefer_shared(context, gemv->functions[i]));
   }
   return TL_OK;
 }

@@ -63,12 +63,12 @@ class Fp8Mainloop {
   };
 
   static TL_INLINE void start(float *sums, const Cells<true> &cells, uint32_t offset) {
-    constexpr uint32_t kPlaneBytes = TL_PACKED_COLUMNS * TL_PACKED_PLANE_K;
+    const uint32_t plane_bytes = tl_packed_plane_bytes(TL_PACKED_FP8_BOTH);
     pin<kWidth / 2>(sums);
     wgmma_fence();
 #pragma unroll
     for (int step = 0; step < 4; step++) {
-      wgmma_fp8<kWidth>(sums, cells.codes() + offset + step * kPlaneBytes / 16,
+      wgmma_fp8<kWidth>(sums, cells.codes() + offset + step * plane_bytes / 16,
                         descriptor<false>(cells.n_side(), step), step != 0);
     }
     wgmma_commit();

@@ -39,10 +39,7 @@ static tl_status load_image(tl_hopper_state *hopper, size_t image) {
                    tl_types[type].name, entry->accumulators, entry->slices);
     TL_TRY(tl_module_resolve(context, hopper->modules[image], name, &entry->twin,
                              context->caps.shared_bytes, &entry->function));
-    // A launch can move in beside another only if both divide L1 and shared memory alike.
-    TL_TRY(TL_CU(context, func_set_attribute, entry->function,
-                 CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                 CU_SHAREDMEM_CARVEOUT_MAX_SHARED));
+    TL_TRY(tl_module_prefer_shared(context, entry->function));
   }
   return TL_OK;
 }

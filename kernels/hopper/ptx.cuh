@@ -212,6 +212,10 @@ TL_INLINE void load_bytes(uint32_t shared, uint64_t source, uint32_t bytes, uint
 #undef TL_LOAD
 }
 
+TL_INLINE void prefetch_bytes(uint64_t source, uint32_t bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
+}
+
 // L2 is coherent, so this is safe even while another kernel writes the box.
 TL_INLINE void prefetch_box(Box box) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(box.map),

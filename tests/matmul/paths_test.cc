@@ -11,6 +11,18 @@ struct Size {
   uint64_t m, n, k, batch = 1;
 };
 
+// Weights that rotate each row by a column: to the left if they are transposed.
+Bytes Rotation(uint64_t side) {
+  return Matrix(TL_BF16, side, side,
+                [&](uint64_t row, uint64_t column) { return column == (row + 1) % side ? 1 : 0; });
+}
+
+Bytes Rotated(uint64_t rows, uint64_t side, uint64_t left) {
+  return Matrix(TL_BF16, rows, side, [&](uint64_t row, uint64_t column) {
+    return 1 + (row * 17 + (column + left) % side * 5) % 251;
+  });
+}
+
 class Paths : public Family {
  protected:
   // Successive problems take five kinds of epilogue in turn.
@@ -255,15 +267,8 @@ TEST_P(GemvPaths, ATransposedCOfFewColumns) {
 // Each link rotates the rows by a column. It joins the launch of an f32 matmul.
 TEST_P(GemvPaths, EachLinkOfAChainReadsWhatTheLastWrote) {
   constexpr uint64_t kSide = 256, kRows = 3, kLinks = 8;
-  const Buffer weights = BufferOf(Matrix(TL_BF16, kSide, kSide, [](uint64_t row, uint64_t column) {
-    return column == (row + 1) % kSide ? 1 : 0;
-  }));
-  const auto rotated = [](uint64_t left) {
-    return Matrix(TL_BF16, kRows, kSide, [&](uint64_t row, uint64_t column) {
-      return 1 + (row * 17 + (column + left) % kSide * 5) % 251;
-    });
-  };
-  const Buffer x[] = {BufferOf(rotated(0)), Alloc(queue, kRows * kSide * 2)};
+  const Buffer weights = BufferOf(Rotation(kSide));
+  const Buffer x[] = {BufferOf(Rotated(kRows, kSide, 0)), Alloc(queue, kRows * kSide * 2)};
   const Buffer other = Alloc(queue, 4);
   List list(device);
   for (uint64_t link = 0; link < kLinks; ++link) {
@@ -275,7 +280,7 @@ TEST_P(GemvPaths, EachLinkOfAChainReadsWhatTheLastWrote) {
   for (int round = 0; round < kRoundsToReplay; ++round) {
     Submit(queue, list);
   }
-  EXPECT_BYTES(Read(x[0]), rotated(kRoundsToReplay * kLinks / 2));
+  EXPECT_BYTES(Read(x[0]), Rotated(kRows, kSide, kRoundsToReplay * kLinks / 2));
   EXPECT_EQ(std::string(shim_take_path()).find("gemv"), 0U);
 }
 
@@ -327,18 +332,11 @@ INSTANTIATE_TEST_SUITE_P(, Decoding,
 TEST_P(Decoding, ChainsOnTwoQueuesShareTheirWeights) {
   constexpr uint64_t kLinks = 8;
   const uint64_t side = gpu() ? 4096 : 72;
-  const Buffer weights = BufferOf(Matrix(TL_BF16, side, side, [&](uint64_t row, uint64_t column) {
-    return column == (row + 1) % side ? 1 : 0;
-  }));
+  const Buffer weights = BufferOf(Rotation(side));
   const Queue other = MakeQueue(device);
   for (const uint64_t m : {1, 16, 64}) {
-    const auto rotated = [&](uint64_t left) {
-      return Matrix(TL_BF16, m, side, [&](uint64_t row, uint64_t column) {
-        return 1 + (row * 17 + (column + left) % side * 5) % 251;
-      });
-    };
-    const Buffer x[][2] = {{BufferOf(rotated(0)), Alloc(queue, m * side * 2)},
-                           {BufferOf(rotated(1)), Alloc(queue, m * side * 2)}};
+    const Buffer x[][2] = {{BufferOf(Rotated(m, side, 0)), Alloc(queue, m * side * 2)},
+                           {BufferOf(Rotated(m, side, 1)), Alloc(queue, m * side * 2)}};
     List lists[] = {List(device), List(device)};
     for (uint64_t link = 0; link < 2 * kLinks; ++link) {
       const Buffer *own = x[link / kLinks];
@@ -354,7 +352,8 @@ TEST_P(Decoding, ChainsOnTwoQueuesShareTheirWeights) {
     }
     Finish(other);
     for (uint64_t i = 0; i < 2; ++i) {
-      EXPECT_BYTES(Read(x[i][0]), rotated(i + kRoundsToReplay * kLinks / 2)) << m << " rows";
+      EXPECT_BYTES(Read(x[i][0]), Rotated(m, side, i + kRoundsToReplay * kLinks / 2))
+          << m << " rows";
     }
   }
 }
