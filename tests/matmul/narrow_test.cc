@@ -148,6 +148,8 @@ TEST_P(Narrow, TheLastCellHasOneToFourPlanes) {
     const uint64_t k = 128 * random.Below(gpu() ? 12 : 2) + 32 * (turn % 4 + 1);
     const Made made = Make(FormatOf(turn), random.Between(2, gpu() ? 40 : 3), n, k, true);
     EXPECT_TRUE(made.reference.Check(Run(made))) << FormatOf(turn) << ", " << n << " x " << k;
+    const std::string path = shim_take_path();
+    EXPECT_TRUE(!HasHopper() || path.find("hopper") == 0) << path;
   }
 }
 

@@ -233,7 +233,7 @@ TEST_P(HopperPaths, DeepAndShallowMatmulsGetALaunchEach) {
   const Group group = Load({Next(TL_BF16, {16, 8, 16384}, 2), Next(TL_BF16, {2, 4096, 8, 64}, 2)});
   const uint64_t before = Counters(queue).launches;
   const List both = Record(group, 0, 2);
-  Submit(queue, both);
+  Execute(queue, both);
   EXPECT_EQ(Counters(queue).launches - before, 2U);
   ExpectRight(group, Results(group, both));
 }
