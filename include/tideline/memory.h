@@ -31,7 +31,7 @@ typedef struct tl_pool_options {
   tl_memory_kind kind;
   uint32_t flags;  // tl_pool_flags
   // Of an elastic pool: a power of two, from tl_device_info.page_bytes to 1 GiB. 0 means 8 MiB, or
-  // less with a budget under 16 GiB.
+  // 16 with a soft limit, and less where a budget would have fewer than 2,048 pages.
   uint64_t page_bytes;
 } tl_pool_options;
 

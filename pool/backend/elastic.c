@@ -7,8 +7,10 @@
 #include "pool/backend/sleep.h"
 #include "pool/core/reclaim.h"
 
-// Larger pages take fewer driver calls, and smaller ones waste less of a budget.
+// Larger pages take fewer driver calls, and smaller ones waste less of a budget. A soft limit can
+// be passed, so waste costs less there.
 #define LARGEST_DEFAULT_PAGE (8 * TL_MIB)
+#define LARGEST_DEFAULT_SOFT_PAGE (16 * TL_MIB)
 #define LARGEST_PAGE (1024 * TL_MIB)
 enum { PAGES_IN_A_BUDGET = 2048 };
 
@@ -314,7 +316,7 @@ static void close_pages(tl_pool *pool) {
   tl_free(elastic);
 }
 
-static tl_status choose_page(const tl_pool *pool, uint64_t *page_bytes) {
+static tl_status choose_page(const tl_pool *pool, bool has_soft_limit, uint64_t *page_bytes) {
   const uint64_t least = pool->lanes->context->caps.page_bytes;
   if (!least) {
     return TL_FAIL(TL_UNSUPPORTED, "an elastic pool needs virtual memory, which %s does not have",
@@ -322,7 +324,8 @@ static tl_status choose_page(const tl_pool *pool, uint64_t *page_bytes) {
   }
   if (!*page_bytes) {
     const uint64_t most = pool->budget ? pool->budget / PAGES_IN_A_BUDGET : UINT64_MAX;
-    for (*page_bytes = least; *page_bytes * 2 <= tl_min(most, LARGEST_DEFAULT_PAGE);) {
+    const uint64_t largest = has_soft_limit ? LARGEST_DEFAULT_SOFT_PAGE : LARGEST_DEFAULT_PAGE;
+    for (*page_bytes = least; *page_bytes * 2 <= tl_min(most, largest);) {
       *page_bytes *= 2;
     }
   }
@@ -343,12 +346,13 @@ tl_status tl_elastic_open(tl_pool *pool, const tl_pool_options *options) {
   static const tl_backend backend = {grow,      has_room,           trim,
                                      add_stats, tl_growables_visit, close_pages};
   uint64_t page_bytes = options->page_bytes;
-  TL_TRY(choose_page(pool, &page_bytes));
+  const bool has_soft_limit = options->flags & TL_POOL_SOFT_LIMIT;
+  TL_TRY(choose_page(pool, has_soft_limit, &page_bytes));
   if (!(pool->elastic = tl_calloc(1, sizeof *pool->elastic))) {
     return TL_NO_HOST_MEMORY("a pool");
   }
   pool->elastic->pages = (tl_pages){pool->lanes->context, page_bytes, .items = NULL};
-  pool->elastic->has_soft_limit = options->flags & TL_POOL_SOFT_LIMIT;
+  pool->elastic->has_soft_limit = has_soft_limit;
   tl_dlist_init(&pool->elastic->growables);
   tl_dlist_init(&pool->elastic->ended);
   pool->backend = &backend;

@@ -289,6 +289,50 @@ TEST_P(Elastic, TheDevicesOwnPoolCanBeElastic) {
   EXPECT_ERROR(tl_pool_sleep(tl_device_pool(device), TL_SLEEP_KEEP), TL_INVALID_ARGUMENT, "own");
 }
 
+TEST_P(Elastic, ASoftLimitMovesIdlePagesBeforeThePoolGrows) {
+  for (const bool soft : {false, true}) {
+    tl_pool_options chosen = ElasticOptions(0);
+    chosen.flags |= soft ? TL_POOL_SOFT_LIMIT : 0;
+    Pool pool;
+    REQUIRE_OK(tl_pool_create(device, &chosen, pool.out()));
+    std::vector<Buffer> gaps, survivors;
+    for (uint8_t i = 0; i < 4; ++i) {
+      gaps.push_back(AllocIn(pool, q1, 8 * kPage));
+      survivors.push_back(AllocIn(pool, q1, 2 * kPage));
+      Write(Seam(survivors[i]), Filled(128, i));
+    }
+    gaps.clear();
+    Execute(q1, NewList().Fill(AllocIn(pool, q1, 32 * kPage), 9));
+    for (uint8_t i = 0; i < 4; ++i) EXPECT_BYTES(Read(Seam(survivors[i])), Filled(128, i));
+    const tl_pool_stats stats = StatsOf(pool);
+    EXPECT_EQ(stats.peak_live_bytes, 40 * kPage);
+    EXPECT_EQ(stats.peak_reserved_bytes <= 42 * kPage, soft) << stats.peak_reserved_bytes / kPage;
+    EXPECT_EQ(stats.moved_pages > 0, soft);
+  }
+}
+
+TEST_P(Elastic, ASoftLimitIsPassedWhenNoPageIsIdle) {
+  tl_pool_options chosen = ElasticOptions(0);
+  chosen.flags |= TL_POOL_SOFT_LIMIT;
+  Pool pool;
+  REQUIRE_OK(tl_pool_create(device, &chosen, pool.out()));
+  std::vector<Buffer> buffers;
+  for (int i = 0; i < 32; ++i) buffers.push_back(AllocIn(pool, q1, kPage / 2));
+  for (int i = 0; i < 32; i += 2) buffers[i] = {};
+  const Buffer large = AllocIn(pool, q1, 8 * kPage);
+  EXPECT_EQ(StatsOf(pool).peak_live_bytes, 16 * kPage);
+  EXPECT_EQ(StatsOf(pool).reserved_bytes, 24 * kPage);
+}
+
+TEST_P(EmulatedElastic, ASoftLimitGetsLargerPagesUnlessItsBudgetIsSmall) {
+  const auto page_with = [&](uint64_t budget) {
+    const uint32_t flags = TL_POOL_ELASTIC | TL_POOL_SOFT_LIMIT;
+    return StatsOf(NewPool(device, budget, "", TL_MEMORY_DEVICE, flags)).page_bytes;
+  };
+  EXPECT_EQ(page_with(0), 16 * kMiB);
+  EXPECT_EQ(page_with(8192 * kMiB), 4 * kMiB);
+}
+
 TEST_P(EmulatedElastic, ASmallBudgetGetsSmallPagesAndBadOptionsAreRefused) {
   EXPECT_EQ(StatsOf(NewPool(device, 100 * kMiB, "", TL_MEMORY_DEVICE, TL_POOL_ELASTIC)).page_bytes,
             Info(device).page_bytes);
@@ -302,6 +346,8 @@ TEST_P(EmulatedElastic, ASmallBudgetGetsSmallPagesAndBadOptionsAreRefused) {
   EXPECT_ERROR(create([](auto &o) { o.page_bytes = kMiB; }), TL_INVALID_ARGUMENT, "from 2097152");
   EXPECT_ERROR(create([](auto &o) { o.budget_bytes = kMiB; }), TL_INVALID_ARGUMENT, "less than");
   EXPECT_ERROR(create([](auto &o) { o.flags = 0; }), TL_INVALID_ARGUMENT, "TL_POOL_ELASTIC");
+  EXPECT_ERROR(create([](auto &o) { o.flags = TL_POOL_SOFT_LIMIT, o.page_bytes = 0; }),
+               TL_INVALID_ARGUMENT, "TL_POOL_SOFT_LIMIT needs");
   EXPECT_ERROR(create([](auto &o) { o.kind = TL_MEMORY_PINNED_HOST; }), TL_INVALID_ARGUMENT,
                "device memory");
 }
