@@ -30,20 +30,21 @@ void *tl_calloc_aligned(size_t size) {
 
 void tl_free(void *memory) { free(memory); }
 
-tl_status tl_grow(void *array, size_t *capacity, size_t count, size_t item_size) {
-  size_t grown = *capacity < 4 ? 4 : *capacity * 2;
-  if (grown < count) {
-    grown = count;
-  }
+tl_status tl_grow_exactly(void *array, size_t *capacity, size_t count, size_t item_size) {
   size_t bytes = 0;
   void *items = NULL;
   memcpy((void *)&items, array, sizeof items);
-  if (__builtin_mul_overflow(grown, item_size, &bytes) || tl_alloc_is_refused() ||
+  if (__builtin_mul_overflow(count, item_size, &bytes) || tl_alloc_is_refused() ||
       !(items = realloc(items, bytes))) {
     return TL_FAIL(TL_OUT_OF_MEMORY, "out of host memory for %zu items of %zu bytes", count,
                    item_size);
   }
   memcpy(array, (void *)&items, sizeof items);
-  *capacity = grown;
+  *capacity = count;
   return TL_OK;
+}
+
+tl_status tl_grow(void *array, size_t *capacity, size_t count, size_t item_size) {
+  const size_t doubled = *capacity < 4 ? 4 : *capacity * 2;
+  return tl_grow_exactly(array, capacity, doubled < count ? count : doubled, item_size);
 }

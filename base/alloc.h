@@ -23,6 +23,14 @@ tl_status tl_grow(void *array, size_t *capacity, size_t count, size_t item_size)
 #define TL_RESERVE(array, capacity, count) \
   ((count) <= (capacity) ? TL_OK : tl_grow((void *)&(array), &(capacity), (count), sizeof *(array)))
 
+// The same with no room to spare, for arrays of which there are many, and which rarely grow.
+tl_status tl_grow_exactly(void *array, size_t *capacity, size_t count, size_t item_size);
+
+#define TL_RESERVE_EXACTLY(array, capacity, count) \
+  ((count) <= (capacity)                           \
+       ? TL_OK                                     \
+       : tl_grow_exactly((void *)&(array), &(capacity), (count), sizeof *(array)))
+
 // Asked before each allocation, from any thread; true fails it. NULL removes the hook.
 void tl_set_alloc_hook(bool (*should_fail)(void));
 bool tl_alloc_is_refused(void);  // Asks it.

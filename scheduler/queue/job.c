@@ -43,8 +43,8 @@ static tl_job *reuse_or_allocate(tl_queue *queue) {
 
 // Everything that can refuse a submission.
 static tl_status begin(tl_job *job, const tl_submission *submission) {
-  TL_TRY(TL_RESERVE(job->waits, job->wait_capacity, submission->wait_count));
-  TL_TRY(TL_RESERVE(job->signals, job->signal_capacity, submission->signal_count));
+  TL_TRY(TL_RESERVE_EXACTLY(job->waits, job->wait_capacity, submission->wait_count));
+  TL_TRY(TL_RESERVE_EXACTLY(job->signals, job->signal_capacity, submission->signal_count));
   if (!submission->list) {
     return TL_OK;
   }
