@@ -9,6 +9,7 @@
 #include "bench/common/csv.h"
 #include "bench/common/random.h"
 #include "bench/common/timing.h"
+#include "tideline/experts.h"
 #include "tools/tune/fit.h"
 #include "tools/tune/rules.h"
 
@@ -17,8 +18,10 @@ static const char usage[] =
     "  --problems N    time so many random problems (default 400)\n"
     "  --seconds N     start no problem after so long\n"
     "  --seed N        of the problems\n"
-    "  --problem MxNxK time this linear layer first; repeat it\n"
-    "  --format N      of the --problem options after it: see tools/tune/problem.h\n"
+    "  --problem MxNxK time this layer first; repeat it\n"
+    "  --groups N      of the --problem options after it, which then have M rows in all\n"
+    "  --form N        of those too: see tools/tune/problem.h\n"
+    "  --format N      the same\n"
     "  --shapes N      time at most so many shapes of each, the likeliest first (default: all)\n"
     "  --rules         also try other values of the rules\n"
     "  --save FILE     keep the times, and do not fit\n"
@@ -27,7 +30,8 @@ static const char usage[] =
     "  --verbose       list the poor choices\n";
 
 typedef struct request {
-  uint64_t problems, seconds, seed, shapes, format;
+  uint64_t problems, seconds, seed, shapes;
+  tune_problem next;  // What --groups, --form and --format have said so far.
   tune_problem *named;
   size_t named_count;
   bool rules, emulated, verbose;
@@ -107,25 +111,25 @@ static void add_named(request *asked, char *text) {
   if (text || !sizes[0] || !sizes[1] || !sizes[2] || (sizes[1] | sizes[2]) % 16) {
     bench_exit(BENCH_EXIT_USAGE, "--problem needs MxNxK, with N and K multiples of 16");
   }
+  const tune_problem next = asked->next;
+  if (next.form >= TUNE_FORMS || next.format >= TUNE_FORMATS || next.groups > TL_MAX_EXPERTS ||
+      (next.form == TUNE_ROW_MAJOR && next.format) ||
+      (next.form == TUNE_GATED && next.format >= TUNE_FP8)) {
+    bench_exit(BENCH_EXIT_USAGE, "no layer has --groups %u, --form %u and --format %u", next.groups,
+               next.form, next.format);
+  }
   asked->named = bench_resize(asked->named, asked->named_count + 1, sizeof *asked->named);
   asked->named[asked->named_count++] =
-      (tune_problem){sizes[0], sizes[1], sizes[2], .count = 1, .format = (uint32_t)asked->format};
+      (tune_problem){sizes[0], sizes[1], sizes[2], 1, next.groups, next.form, next.format};
 }
 
 static void read_request(int argc, char **argv, request *asked, tune_samples *all) {
-  static const struct option options[] = {{"problems", 1, NULL, 'n'},
-                                          {"seconds", 1, NULL, 't'},
-                                          {"seed", 1, NULL, 's'},
-                                          {"problem", 1, NULL, 'p'},
-                                          {"shapes", 1, NULL, 'c'},
-                                          {"rules", 0, NULL, 'r'},
-                                          {"save", 1, NULL, 'o'},
-                                          {"load", 1, NULL, 'i'},
-                                          {"emulator", 0, NULL, 'e'},
-                                          {"verbose", 0, NULL, 'v'},
-                                          {"help", 0, NULL, 'h'},
-                                          {"format", 1, NULL, 'f'},
-                                          {0}};
+  static const struct option options[] = {
+      {"problems", 1, NULL, 'n'}, {"seconds", 1, NULL, 't'}, {"seed", 1, NULL, 's'},
+      {"problem", 1, NULL, 'p'},  {"shapes", 1, NULL, 'c'},  {"rules", 0, NULL, 'r'},
+      {"save", 1, NULL, 'o'},     {"load", 1, NULL, 'i'},    {"emulator", 0, NULL, 'e'},
+      {"verbose", 0, NULL, 'v'},  {"help", 0, NULL, 'h'},    {"format", 1, NULL, 'f'},
+      {"form", 1, NULL, 'm'},     {"groups", 1, NULL, 'g'},  {0}};
   for (int option = 0; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
     switch (option) {
       case 'n':
@@ -144,8 +148,13 @@ static void read_request(int argc, char **argv, request *asked, tune_samples *al
         add_named(asked, optarg);
         break;
       case 'f':
-        asked->format = number("--format", optarg);
-        if (asked->format >= TUNE_FORMATS) bench_exit(BENCH_EXIT_USAGE, "%s", usage);
+        asked->next.format = (uint32_t)number("--format", optarg);
+        break;
+      case 'm':
+        asked->next.form = (uint32_t)number("--form", optarg);
+        break;
+      case 'g':
+        asked->next.groups = (uint32_t)number("--groups", optarg);
         break;
       case 'r':
         asked->rules = true;

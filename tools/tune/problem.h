@@ -9,6 +9,7 @@ typedef enum tune_form {
   TUNE_ROW_MAJOR,  // B is stored [k,n].
   TUNE_GATED,      // A linear layer with concatenated gates and ups, gathered if it is grouped.
   TUNE_FUSED,      // A linear layer with a bias and an activation.
+  TUNE_FORMS
 } tune_form;
 
 typedef enum tune_format {
