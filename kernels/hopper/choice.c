@@ -45,6 +45,21 @@ static void visit_m_sides(const search *all, tl_hopper_shape shape, double slots
   }
 }
 
+// A group's tiles are only as wide as its rows need, so a wider side costs stages and not waves.
+static void visit_group_widths(const search *all, tl_hopper_shape shape, uint32_t widest,
+                               double slots) {
+  static const uint32_t widths[] = {8, 16, 32, 48, 64, 96, 128, 160, 192, 224, 256};
+  const uint32_t most = tl_gemm_at_most(lines_for(all->n_size, 1, shape.team_m, 8), widest);
+  uint32_t previous = 0;
+  for (size_t i = 0; i < TL_COUNT_OF(widths) && previous < most; i++) {
+    shape.width = (uint16_t)tl_hopper_work_width(all->work, tl_gemm_at_most(widths[i], most));
+    if (shape.width != previous && 3 * shape.width >= most) {
+      visit_m_sides(all, shape, slots);
+    }
+    previous = shape.width;
+  }
+}
+
 // The widest N side, and the narrowest for each count of waves.
 static void visit_widths(const search *all, tl_hopper_shape shape) {
   const uint32_t blocks = tl_hopper_shape_blocks(shape);
@@ -59,6 +74,10 @@ static void visit_widths(const search *all, tl_hopper_shape shape) {
   uint32_t widest = tl_hopper_most_width(all->work, shape);
   while (widest != tl_hopper_work_width(all->work, widest)) {
     widest -= 8;
+  }
+  if (all->work->groups > 1 && shape.swapped) {
+    visit_group_widths(all, shape, widest, slots);
+    return;
   }
   const double down = all->problems * tl_gemm_ceil_div(all->m_size, shape.m_lines * m_team);
   const double fewest = tl_gemm_ceil_div(all->n_size, widest * n_team);

@@ -150,6 +150,17 @@ static float megabytes(const tl_hopper_work *work, const tl_hopper_class *class)
           m * (2 * n + a_bytes * k));
 }
 
+// The tiles of groups are unequal and are dealt in a fixed order, which some shapes bear worse.
+static float unevenness(const trial *run) {
+  const tl_hopper_costs *costs = run->costs;
+  const tl_hopper_shape shape = run->shape;
+  return run->work->groups <= 1 ? 1
+                                : 1 + (shape.team_m > 1 ? costs->group_team_m : 0) +
+                                      (shape.team_n > 1 ? costs->group_team_n : 0) +
+                                      (shape.doubled ? costs->group_doubled : 0) +
+                                      (shape.swapped ? 0 : costs->group_unswapped);
+}
+
 // All but the launch's own time. `slots` is how many teams the card holds.
 static float work_time(const trial *run, const tiles *classes, float count, float slots) {
   const tl_hopper_costs *costs = run->costs;
@@ -168,9 +179,9 @@ static float work_time(const trial *run, const tiles *classes, float count, floa
     traffic += megabytes(work, &work->classes[i]) *
                (1 + (run->plan.read_once ? 0 : costs->kept) + costs->waste * each->b_waste);
   }
-  // The counts of groups are a guess, so the last wave is half full on average.
-  const float exact = count / slots;
-  const float waves = work->groups > 1 && exact > 1 ? exact + 0.5F : ceilf(exact);
+  // The counts of groups are a guess, so on average the last block is half of a long tile late.
+  const float exact = count / slots, late = 0.5F * longest * count / total;
+  const float waves = work->groups > 1 && exact > 1 ? exact + late : ceilf(exact);
   const float loops = fmaxf(longest, total / count * waves) + power;
   const float bare = run->shape.doubled ? 1 + (waves - 1) * costs->doubled_tile : waves;
   // In ns, the fourth power of a long launch would overflow.
@@ -205,5 +216,5 @@ float tl_hopper_estimate(const tl_hopper_card *card, const tl_hopper_work *work,
                      tl_hopper_lay_out(card, work, shape, count <= slots),
                      teams,
                      teams * (float)blocks / (float)card->multiprocessors};
-  return launch_time(&run) + work_time(&run, classes, count, slots);
+  return launch_time(&run) + work_time(&run, classes, count, slots) * unevenness(&run);
 }

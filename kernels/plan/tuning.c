@@ -50,6 +50,10 @@
               .doubled = 480.2F,                                             \
               .ragged = 370.5F,                                              \
               .large_cluster = 0.03980F,                                     \
+              .group_team_m = 0.2000F,                                       \
+              .group_team_n = 0.07000F,                                      \
+              .group_doubled = 0.1000F,                                      \
+              .group_unswapped = 0.1200F,                                    \
               .small_entry = 0.1006F},                                       \
     .rules = {                                                               \
       .stage_bytes = 48 << 10,                                               \

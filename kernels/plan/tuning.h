@@ -51,6 +51,10 @@
   X(doubled)          /* If it has two blocks on a multiprocessor. */                 \
   X(ragged)           /* If its tiles share cache lines of C. */                      \
   X(large_cluster)    /* The share that clusters above two blocks add. */             \
+  X(group_team_m)     /* The share that a team along m adds to a grouped matmul. */   \
+  X(group_team_n)     /* The same for a team along n. */                              \
+  X(group_doubled)    /* For two blocks on a multiprocessor. */                       \
+  X(group_unswapped)  /* For rows on the M side, whose tiles cannot narrow. */        \
   X(small_entry)      /* The share that a small entry adds, unless it decodes B. */
 
 // X(name): a limit by which the Hopper kernel's plans are laid out. //tools/tune tries others.
