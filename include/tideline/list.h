@@ -36,8 +36,9 @@ TL_API tl_status tl_list_parameter(tl_list *list, uint64_t size, tl_buffer **out
 
 // Binds a buffer or a view, and retains it, for the submissions from now on; earlier ones keep what
 // they had. It must be large enough, and start at a multiple of 4 bytes. A submission is refused if
-// a parameter is unbound, or if the span that the list touches through a parameter overlaps one
-// that it touches through another handle and either is written.
+// a parameter is unbound; if a binding misaligns packed weights, 64-bit ids or an expert layer's
+// scratch; or if the span that the list touches through a parameter overlaps one that it touches
+// through another handle and either is written.
 TL_API tl_status tl_list_bind(tl_list *list, tl_buffer *parameter, tl_buffer *buffer);
 
 // Repeats a pattern of 1, 2 or 4 bytes, starting at `offset`. Any offset and size are allowed; the

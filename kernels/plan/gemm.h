@@ -5,6 +5,8 @@
 #include "kernels/common/packed.h"
 #include "kernels/plan/types.h"
 
+enum { TL_PACKED_ALIGNMENT = 16 };  // Of the address of packed weights.
+
 // What an operand is to a matmul.
 typedef enum tl_operand_role {
   TL_OPERAND_C,

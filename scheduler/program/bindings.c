@@ -73,6 +73,20 @@ static tl_status check_aliases(const tl_program *program, tl_bindings *bindings)
   return status;
 }
 
+static tl_status check_alignments(const tl_program *program, tl_buffer *const *bound) {
+  for (uint32_t i = 0; i < program->uses.count; ++i) {
+    const tl_use *use = tl_use_at(&program->uses, i);
+    const uint32_t alignment = program->extents[i].alignment;
+    if (use->is_parameter && alignment && tl_buffer_skew(bound[use->number]) % alignment) {
+      return TL_FAIL(
+          TL_INVALID_ARGUMENT,
+          "parameter %u of the list must start at a multiple of %u bytes, and %s does not",
+          use->number, alignment, tl_buffer_describe(bound[use->number]).text);
+    }
+  }
+  return TL_OK;
+}
+
 static tl_status fill(tl_bindings *bindings, const tl_program *program, tl_buffer *const *bound) {
   for (uint32_t i = 0; i < program->parameters; ++i) {
     if (!bound[i]) {
@@ -83,6 +97,7 @@ static tl_status fill(tl_bindings *bindings, const tl_program *program, tl_buffe
     TL_TRY(tl_use_set_add(&bindings->uses, tl_buffer_root(bound[i]), false, &use));
     bindings->of[i].use = use->position;
   }
+  TL_TRY(check_alignments(program, bound));
   return check_aliases(program, bindings);
 }
 

@@ -92,18 +92,41 @@ static bool has_late_address(const tl_program *program, const tl_command *comman
   return false;
 }
 
+// Recording has checked this as if a parameter were aligned. An expert layer's first launch has its
+// scratch and its ids.
+static uint32_t wide_alignment(const tl_program *program, const tl_command *command,
+                               uint32_t operand) {
+  switch (command->kind) {
+    case TL_COMMAND_MATMUL:
+      return program->accesses[command->first_access + operand].role == TL_OPERAND_B &&
+                     program->gemms[command->matmul.gemm].packed.format
+                 ? TL_PACKED_ALIGNMENT
+                 : 0;
+    case TL_COMMAND_PACK:
+      return operand == (command->weights.checkpoint ? 0 : 1) ? TL_PACKED_ALIGNMENT : 0;
+    case TL_COMMAND_ROUTE:
+      return operand == 0 ? TL_COMBINE_VECTOR_BYTES : operand == 1 ? command->layer.id_bytes : 0;
+    default:
+      return 0;
+  }
+}
+
 static tl_status find_extents(tl_program *program) {
   TL_TRY(TL_RESERVE(program->extents, program->extent_capacity, program->uses.count));
   for (uint32_t i = 0; i < program->uses.count; ++i) {
     program->extents[i] = (tl_extent){0};
   }
-  for (const tl_access *access = program->accesses;
-       access < program->accesses + program->access_count; ++access) {
-    tl_extent *extent = &program->extents[access->buffer];
-    extent->begin =
-        extent->end ? tl_min(extent->begin, access->region.offset) : access->region.offset;
-    extent->end = tl_max(extent->end, tl_region_last(&access->region) + 1);
-    extent->written |= access->write;
+  for (size_t i = 0; i < program->command_count; ++i) {
+    const tl_command *command = &program->commands[i];
+    for (uint32_t j = 0; j < command->access_count; ++j) {
+      const tl_access *access = &program->accesses[command->first_access + j];
+      tl_extent *extent = &program->extents[access->buffer];
+      extent->begin =
+          extent->end ? tl_min(extent->begin, access->region.offset) : access->region.offset;
+      extent->end = tl_max(extent->end, tl_region_last(&access->region) + 1);
+      extent->alignment = higher(extent->alignment, wide_alignment(program, command, j));
+      extent->written |= access->write;
+    }
   }
   return TL_OK;
 }

@@ -90,6 +90,7 @@ typedef struct tl_step {
 // The span of a buffer that a list touches.
 typedef struct tl_extent {
   uint64_t begin, end;
+  uint32_t alignment;  // What its commands need of its address, if that is more than any element.
   bool written;
 } tl_extent;
 

@@ -17,8 +17,6 @@ static inline uint64_t tl_packing_matrix_bytes(const tl_packing *packing, uint64
          tl_packed_slice_bytes(tl_packing_form(packing), (uint32_t)k);
 }
 
-enum { TL_PACKED_ALIGNMENT = 16 };
-
 // Refuses an unknown scaling.
 tl_status tl_check_scales(const char *command, const tl_scales *scales);
 

@@ -165,6 +165,65 @@ TEST_P(ParameterRefusal, ABadBindingKeepsTheOneBefore) {
   EXPECT_BYTES(Read(y), All(32));
 }
 
+TEST_P(ParameterRefusal, ABindingThatMisalignsPackedWeightsIdsOrScratch) {
+  constexpr uint64_t kBytes = 64 << 10, kSide = 64, kPart = 16 << 10;
+  const Buffer others = BufferOf(Filled(kBytes, 0)), room = BufferOf(Filled(kBytes + 16, 0));
+  const Buffer output = Alloc(q1, kBytes);
+  const auto expect_needs = [&](uint64_t alignment, const auto &record) {
+    List step = NewList();
+    const Buffer parameter = Parameter(step, kBytes);
+    ASSERT_OK(record(step, parameter));
+    Bind(step, parameter, ViewOf(room, alignment / 2, kBytes));
+    EXPECT_ERROR(TrySubmit(q1, step), TL_INVALID_ARGUMENT, "parameter 0",
+                 alignment == 8 ? "multiple of 8" : "multiple of 16");
+    Bind(step, parameter, ViewOf(room, alignment, kBytes));
+    Execute(q1, step);
+  };
+  const tl_packing fp8 = {TL_WEIGHTS_FP8, TL_F16, 0, 0};
+  expect_needs(16, [&](tl_list *step, tl_buffer *packed) {
+    const tl_pack pack = {sizeof pack,
+                          fp8,
+                          kSide,
+                          kSide,
+                          1,
+                          TL_CHECKPOINT_FP8,
+                          TL_F32,
+                          {others, 0, kSide * kSide},
+                          {others, kPart, 4},
+                          {},
+                          nullptr,
+                          packed,
+                          0};
+    return tl_list_pack(step, &pack);
+  });
+  expect_needs(16, [&](tl_list *step, tl_buffer *packed) {
+    const tl_unpack unpack = {sizeof unpack, fp8, kSide, kSide, 1, packed, 0, output, 0, TL_F16, 0};
+    return tl_list_unpack(step, &unpack);
+  });
+  expect_needs(16, [&](tl_list *step, tl_buffer *packed) {
+    tl_matmul matmul = tl_matmul_make(TL_F16, 2, kSide, kSide, others, packed, output);
+    matmul.packing = fp8;
+    return tl_list_matmul(step, &matmul);
+  });
+  for (const uint64_t tokens : {1, 2}) {
+    tl_experts layer = tl_experts_make(TL_F16, tokens, 8, 8, 2, 2);
+    layer.input.buffer = layer.ids.buffer = layer.weights.buffer = others;
+    layer.up.buffer = layer.down.buffer = others;
+    layer.output.buffer = output;
+    layer.ids.type = TL_INT64;
+    expect_needs(16, [layer](tl_list *step, tl_buffer *scratch) {
+      tl_experts own = layer;
+      own.scratch = scratch;
+      return tl_list_experts(step, &own);
+    });
+    expect_needs(8, [layer](tl_list *step, tl_buffer *ids) {
+      tl_experts own = layer;
+      own.ids.buffer = ids;
+      return tl_list_experts(step, &own);
+    });
+  }
+}
+
 TEST_P(ParameterRefusal, AnUnboundParameterOrOneBoundToAnother) {
   const Buffer y = Alloc(q1, kMatrix);
   Bind(*list, in, two);
