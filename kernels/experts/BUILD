@@ -8,8 +8,11 @@ package(default_visibility = [
 
 HEADERS = [
     "combine.cuh",
+    "elements.cuh",
     "parameters.h",
     "route.cuh",
+    "token.cuh",
+    "token_parameter.h",
     "//kernels/common:headers",
 ]
 

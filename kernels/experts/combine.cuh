@@ -2,38 +2,12 @@
 #ifndef KERNELS_EXPERTS_COMBINE_CUH_
 #define KERNELS_EXPERTS_COMBINE_CUH_
 
-#include "kernels/common/global.cuh"
-#include "kernels/experts/parameters.h"
+#include "kernels/experts/elements.cuh"
 
 namespace combining {
 
 // The choices whose loads overlap.
 constexpr uint32_t kInFlight = 8;
-
-// The element is in the low bits.
-TL_INLINE float widen(uint32_t type, uint32_t bits) {
-  if (type != TL_COMBINE_F16) {
-    return float_of(type == TL_COMBINE_BF16 ? bits << 16 : bits);
-  }
-  float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<uint16_t>(bits)));
-  return value;
-}
-
-// To a 16-bit type.
-TL_INLINE uint32_t narrow(uint32_t type, float value) {
-  uint16_t bits;
-  if (type == TL_COMBINE_F16) {
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-    return bits;
-  }
-#if __CUDA_ARCH__ >= 800
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-#else
-  bits = value != value ? 0x7fff : (bits_of(value) + 0x7fff + (bits_of(value) >> 16 & 1)) >> 16;
-#endif
-  return bits;
-}
 
 struct Choices {
   uint32_t positions[kInFlight];
@@ -88,11 +62,9 @@ TL_INLINE void add_choices(const tl_combine_parameter &layer, const Choices &cho
   }
 #pragma unroll
   for (uint32_t i = 0; i < kInFlight; i++) {
-    const uint32_t words[] = {vectors[i].x, vectors[i].y, vectors[i].z, vectors[i].w};
 #pragma unroll
     for (uint32_t lane = 0; lane < kLanes; lane++) {
-      const uint32_t bits = kLanes == 4 ? words[lane % 4] : words[lane / 2] >> lane % 2 * 16;
-      sums[lane] = fmaf(choices.weights[i], widen(kType, bits), sums[lane]);
+      sums[lane] = fmaf(choices.weights[i], lane_of<kType>(vectors[i], lane), sums[lane]);
     }
   }
 }
@@ -120,10 +92,8 @@ TL_INLINE void store_sums(const tl_combine_parameter &layer, uint32_t column,
   }
 #pragma unroll
   for (uint32_t lane = 0; lane < kLanes; lane++) {
-    if (column + lane < layer.hidden && kBytes == 4) {
-      store_global(at + lane * kBytes, sums[lane]);
-    } else if (column + lane < layer.hidden) {
-      store_global(at + lane * kBytes, static_cast<uint16_t>(narrow(kType, sums[lane])));
+    if (column + lane < layer.hidden) {
+      store_element(kType, at, lane, sums[lane]);
     }
   }
 }

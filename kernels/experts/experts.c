@@ -17,6 +17,7 @@ enum {
   // With fewer tokens than multiprocessors, small blocks spread a token's loads over several.
   FEW_COMBINE_THREADS = 64,
   TALLEST_GRID = 65535,
+  FEWEST_TOKEN_WARPS = 4,  // With fewer choices, warps share a k, so that enough loads overlap.
 };
 
 _Static_assert(SHARED_COUNTS / TL_MAX_EXPERTS >= 3, "a block has room for one ranker's tallies");
@@ -95,6 +96,39 @@ void tl_kernels_describe_combine(const tl_kernels *kernels, const tl_layer_shape
                   .parameters = {&out_launch->combine}};
 }
 
+// Such a token's sums are in another order than it would get in a batch.
+bool tl_kernels_suit_token(const tl_kernels *kernels, const tl_layer_shape *shape) {
+  return shape->tokens == 1 && !kernels->batch_invariant && shape->type != TL_F32 &&
+         shape->chosen && shape->chosen <= TL_TOKEN_MOST_WARPS && shape->inner &&
+         (shape->hidden | shape->inner) % TL_TOKEN_UNIT == 0;
+}
+
+void tl_kernels_describe_token(const tl_kernels *kernels, const tl_layer_shape *shape, bool down,
+                               tl_experts_launch *launch) {
+  tl_token_parameter *layer = &launch->token;
+  layer->n = down ? shape->hidden : shape->inner;
+  layer->k = down ? shape->inner : shape->hidden;
+  layer->experts = shape->experts;
+  layer->chosen = shape->chosen;
+  layer->flags = shape->flags;
+  layer->gate_alpha = shape->gate_alpha;
+  layer->gate_limit = shape->gate_limit;
+  layer->type = shape->type;
+  layer->weights_type = shape->weights_type;
+  layer->id_bytes = shape->id_bytes;
+  while (layer->chosen << layer->share_shift < FEWEST_TOKEN_WARPS) {
+    ++layer->share_shift;
+  }
+  const uint32_t warps =
+      down ? layer->chosen << layer->share_shift : tl_token_up_warps(layer->flags);
+  launch->launch = (tl_launch){
+      .function = down ? kernels->token_down : kernels->token_up,
+      .grid = {layer->n / (down ? TL_TOKEN_ROWS : TL_TOKEN_UNIT), down ? 1 : layer->chosen, 1},
+      .block = {warps * WARP, 1, 1},
+      .pdl = kernels->experts_pdl,
+      .parameters = {layer}};
+}
+
 tl_status tl_kernels_load_experts(tl_kernels *kernels, bool portable) {
   tl_context *context = kernels->context;
   kernels->experts_pdl = !portable && context->caps.compute_capability >= 90;
@@ -102,5 +136,9 @@ tl_status tl_kernels_load_experts(tl_kernels *kernels, bool portable) {
                         &kernels->experts));
   CUmodule module = kernels->experts;
   TL_TRY(tl_module_resolve(context, module, "tl_route", &tl_route_twin, 0, &kernels->route));
+  TL_TRY(
+      tl_module_resolve(context, module, "tl_token_up", &tl_token_up_twin, 0, &kernels->token_up));
+  TL_TRY(tl_module_resolve(context, module, "tl_token_down", &tl_token_down_twin, 0,
+                           &kernels->token_down));
   return tl_module_resolve(context, module, "tl_combine", &tl_combine_twin, 0, &kernels->combine);
 }

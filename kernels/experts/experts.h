@@ -1,8 +1,9 @@
-// The launches that an expert layer has beside its two grouped matmuls: routing and combining.
+// The launches that an expert layer has beside its two grouped matmuls, routing and combining, and
+// the two that replace all four for one token.
 #ifndef KERNELS_EXPERTS_EXPERTS_H_
 #define KERNELS_EXPERTS_EXPERTS_H_
 
-#include "kernels/experts/parameters.h"
+#include "kernels/experts/token_parameter.h"
 #include "kernels/plan/batch.h"
 
 // Runs inside a scope of the context. The portable image needs nothing from nvcc.
@@ -13,6 +14,10 @@ typedef struct tl_layer_shape {
   uint32_t tokens, hidden, experts, chosen;
   uint8_t type, output_type, weights_type;  // tl_type
   uint8_t id_bytes;
+  // These are for one token.
+  uint32_t inner;
+  uint32_t flags;  // Of the launch's projection. See tl_token_parameter.
+  float gate_alpha, gate_limit;
 } tl_layer_shape;
 
 // What routing writes: three arrays of int32, at these byte offsets. See tl_route_parameter.
@@ -33,6 +38,7 @@ typedef struct tl_experts_launch {
   union {
     tl_route_parameter route;
     tl_combine_parameter combine;
+    tl_token_parameter token;
   };
 } tl_experts_launch;
 
@@ -46,5 +52,15 @@ void tl_kernels_describe_route(const tl_kernels *kernels, const tl_layer_shape *
 void tl_kernels_describe_combine(const tl_kernels *kernels, const tl_layer_shape *shape,
                                  tl_pitched output, tl_pitched results, uint64_t routing,
                                  tl_pitched weights, tl_experts_launch *out_launch);
+
+// Whether a layer of this shape takes the two launches for one token, if both projections are
+// plain, stored [n,k] and aligned, and the input is aligned.
+bool tl_kernels_suit_token(const tl_kernels *kernels, const tl_layer_shape *shape);
+
+// Completes a launch whose parameter has its addresses, B's pitch and stride, and zeros. The second
+// reads the ids, the routing weights and its B before its PDL wait, so their last writes must come
+// before the first.
+void tl_kernels_describe_token(const tl_kernels *kernels, const tl_layer_shape *shape, bool down,
+                               tl_experts_launch *launch);
 
 #endif  // KERNELS_EXPERTS_EXPERTS_H_

@@ -96,7 +96,7 @@ static void run_route(const tl_twin_launch *launch) {
 
 // ---- Combining ----
 
-static float element_at(uint32_t type, const void *row, uint64_t index) {
+float tl_twin_element(uint32_t type, const void *row, uint64_t index) {
   if (type == TL_COMBINE_F32) {
     return ((const float *)row)[index];
   }
@@ -104,7 +104,7 @@ static float element_at(uint32_t type, const void *row, uint64_t index) {
   return type == TL_COMBINE_F16 ? tl_f16_widen(bits) : tl_bf16_widen(bits);
 }
 
-static void set_element(uint32_t type, void *row, uint64_t index, float value) {
+void tl_twin_set_element(uint32_t type, void *row, uint64_t index, float value) {
   if (type == TL_COMBINE_F32) {
     ((float *)row)[index] = value;
   } else {
@@ -140,9 +140,9 @@ static bool combine_columns(const tl_twin_launch *launch, const tl_combine_param
     if (!row) {
       return false;
     }
-    const float weight = element_at(layer->weights_type, weights, choice);
+    const float weight = tl_twin_element(layer->weights_type, weights, choice);
     for (uint64_t i = 0; i < count; ++i) {
-      sums[i] = fmaf(weight, element_at(layer->type, row, i), sums[i]);
+      sums[i] = fmaf(weight, tl_twin_element(layer->type, row, i), sums[i]);
     }
   }
   const uint64_t output_bytes = tl_combine_bytes(layer->output_type);
@@ -150,7 +150,7 @@ static bool combine_columns(const tl_twin_launch *launch, const tl_combine_param
       touch_bytes(launch, layer->output + token * layer->output_pitch + first * output_bytes,
                   count * output_bytes, true);
   for (uint64_t i = 0; output && i < count; ++i) {
-    set_element(layer->output_type, output, i, sums[i]);
+    tl_twin_set_element(layer->output_type, output, i, sums[i]);
   }
   return output != NULL;
 }

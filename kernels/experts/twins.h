@@ -1,9 +1,13 @@
-// The CPU twins of the routing and combining kernels.
+// The CPU twins of an expert layer's own kernels.
 #ifndef KERNELS_EXPERTS_TWINS_H_
 #define KERNELS_EXPERTS_TWINS_H_
 
 #include "driver/twin.h"
 
-extern const tl_twin tl_route_twin, tl_combine_twin;
+extern const tl_twin tl_route_twin, tl_combine_twin, tl_token_up_twin, tl_token_down_twin;
+
+// `type` is a tl_type.
+float tl_twin_element(uint32_t type, const void *row, uint64_t index);
+void tl_twin_set_element(uint32_t type, void *row, uint64_t index, float value);
 
 #endif  // KERNELS_EXPERTS_TWINS_H_

@@ -2,7 +2,7 @@
 #ifndef KERNELS_PLAN_GEMM_H_
 #define KERNELS_PLAN_GEMM_H_
 
-#include "kernels/common/packed.h"
+#include "kernels/common/table.h"
 #include "kernels/plan/types.h"
 
 enum { TL_PACKED_ALIGNMENT = 16 };  // Of the address of packed weights.
@@ -25,6 +25,12 @@ typedef enum tl_gemm_gating {
   TL_GEMM_GATES_FIRST,  // Columns j and n + j.
   TL_GEMM_GATE_PAIRS,   // Columns 2j and 2j + 1.
 } tl_gemm_gating;
+
+static inline uint32_t tl_gemm_gating_flags(uint32_t gating) {
+  return gating == TL_GEMM_GATES_FIRST  ? TL_GEMM_CONCATENATED
+         : gating == TL_GEMM_GATE_PAIRS ? TL_GEMM_INTERLEAVED
+                                        : 0;
+}
 
 // One checked matmul on device addresses: C = activation(alpha * A * B + beta * C + bias).
 // m, n and batch are between 1 and 2^31 - 1, and C is row-major. With k = 0, A and B are not read;

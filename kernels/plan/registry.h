@@ -17,7 +17,8 @@ struct tl_kernels {
   bool batch_invariant;
   CUmodule utility, experts, narrow;
   bool utility_pdl, experts_pdl, narrow_pdl;
-  CUfunction fill, copy_rows, write, delay, route, combine, pack, unpack, quantize;
+  CUfunction fill, copy_rows, write, delay, route, combine, token_up, token_down, pack, unpack,
+      quantize;
   // In the order in which they are asked. The last takes and prefers every matmul.
   tl_loaded_family families[TL_MOST_FAMILIES];
   size_t family_count;

@@ -134,10 +134,7 @@ static TL_ALWAYS_INLINE uint32_t layout_flags(const tl_gemm *gemm) {
 uint32_t tl_table_flags(const tl_gemm *gemm) {
   const uint32_t bias = TL_GEMM_BIAS | (gemm->bias_per_row ? TL_GEMM_BIAS_PER_ROW : 0) |
                         (gemm->bias_type == TL_F32 ? TL_GEMM_F32_BIAS : 0);
-  const uint32_t gating = gemm->gating == TL_GEMM_GATES_FIRST  ? TL_GEMM_CONCATENATED
-                          : gemm->gating == TL_GEMM_GATE_PAIRS ? TL_GEMM_INTERLEAVED
-                                                               : 0;
-  return layout_flags(gemm) | (gemm->bias ? bias : 0) | gating |
+  return layout_flags(gemm) | (gemm->bias ? bias : 0) | tl_gemm_gating_flags(gemm->gating) |
          (uint32_t)gemm->activation << TL_GEMM_ACTIVATION_SHIFT;
 }
 

@@ -155,6 +155,8 @@ static tl_status issue_step(tl_run *run, tl_transfer *out_transfer) {
     case TL_COMMAND_NATIVE:
     case TL_COMMAND_ROUTE:
     case TL_COMMAND_COMBINE:
+    case TL_COMMAND_TOKEN_UP:
+    case TL_COMMAND_TOKEN_DOWN:
     case TL_COMMAND_PACK:
     case TL_COMMAND_QUANTIZE:
       if ((tl_run_traits(run) & TL_TRAIT_AUTO_PREFETCH) && !run->capture) {

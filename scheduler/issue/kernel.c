@@ -20,6 +20,19 @@ static tl_pack_parameter pack_of(const tl_run *run, const tl_command *command) {
   return pack;
 }
 
+static tl_token_parameter token_of(const tl_run *run, const tl_command *command) {
+  const uint32_t b = command->kind == TL_COMMAND_TOKEN_UP ? TL_TOKEN_UP : TL_TOKEN_DOWN;
+  const tl_region *stack = &run->program->accesses[command->first_access + b].region;
+  return (tl_token_parameter){.target = tl_run_address(run, command, TL_TOKEN_TARGET),
+                              .source = tl_run_address(run, command, TL_TOKEN_SOURCE),
+                              .ids = tl_run_address(run, command, TL_TOKEN_IDS),
+                              .weights = tl_run_address(run, command, TL_TOKEN_WEIGHTS),
+                              .b = tl_run_address(run, command, b),
+                              .b_pitch = stack->pitch,
+                              .b_stride = stack->stride,
+                              .bias = operand_of(run, command, b + 1).address};
+}
+
 const tl_launch *tl_kernel_describe(const tl_run *run, const tl_command *command,
                                     tl_kernel_launch *room) {
   if (command->kind == TL_COMMAND_DISPATCH) {
@@ -50,6 +63,12 @@ const tl_launch *tl_kernel_describe(const tl_run *run, const tl_command *command
       return &room->narrow.launch;
     case TL_COMMAND_ROUTE:
       tl_kernels_describe_route(kernels, &command->layer, target.address, source, &room->experts);
+      return &room->experts.launch;
+    case TL_COMMAND_TOKEN_UP:
+    case TL_COMMAND_TOKEN_DOWN:
+      room->experts.token = token_of(run, command);
+      tl_kernels_describe_token(kernels, &command->layer, command->kind == TL_COMMAND_TOKEN_DOWN,
+                                &room->experts);
       return &room->experts.launch;
     default:
       assert(command->kind == TL_COMMAND_COMBINE);

@@ -20,6 +20,7 @@ void tl_tracing_begin_step(const tl_run *run) {
       [TL_COMMAND_UPLOAD] = "upload",     [TL_COMMAND_DOWNLOAD] = "download",
       [TL_COMMAND_PREFETCH] = "prefetch", [TL_COMMAND_DELAY] = "delay",
       [TL_COMMAND_ROUTE] = "route",       [TL_COMMAND_COMBINE] = "combine",
+      [TL_COMMAND_TOKEN_UP] = "token up", [TL_COMMAND_TOKEN_DOWN] = "token down",
       [TL_COMMAND_PACK] = "pack",         [TL_COMMAND_QUANTIZE] = "quantize"};
   const tl_program *program = run->program;
   const tl_step *step = &program->steps[run->next_step];

@@ -106,6 +106,10 @@ static uint32_t wide_alignment(const tl_program *program, const tl_command *comm
       return operand == (command->weights.checkpoint ? 0 : 1) ? TL_PACKED_ALIGNMENT : 0;
     case TL_COMMAND_ROUTE:
       return operand == 0 ? TL_COMBINE_VECTOR_BYTES : operand == 1 ? command->layer.id_bytes : 0;
+    case TL_COMMAND_TOKEN_UP:
+      return operand == TL_TOKEN_TARGET ? TL_COMBINE_VECTOR_BYTES
+             : operand == TL_TOKEN_IDS  ? command->layer.id_bytes
+                                        : 0;
     default:
       return 0;
   }

@@ -20,9 +20,11 @@ typedef enum tl_command_kind {
   TL_COMMAND_DELAY,
   TL_COMMAND_DISPATCH,
   TL_COMMAND_NATIVE,
-  TL_COMMAND_ROUTE,    // The first launch of an expert layer.
-  TL_COMMAND_COMBINE,  // The last.
-  TL_COMMAND_PACK,     // Or unpack.
+  TL_COMMAND_ROUTE,       // The first launch of an expert layer.
+  TL_COMMAND_COMBINE,     // The last.
+  TL_COMMAND_TOKEN_UP,    // The first launch of an expert layer for one token.
+  TL_COMMAND_TOKEN_DOWN,  // The other.
+  TL_COMMAND_PACK,        // Or unpack.
   TL_COMMAND_QUANTIZE,
 } tl_command_kind;
 
@@ -30,8 +32,20 @@ typedef enum tl_command_kind {
 static inline bool tl_command_is_kernel(tl_command_kind kind) {
   return kind == TL_COMMAND_MATMUL || kind == TL_COMMAND_FILL || kind == TL_COMMAND_COPY ||
          kind == TL_COMMAND_DISPATCH || kind == TL_COMMAND_ROUTE || kind == TL_COMMAND_COMBINE ||
-         kind == TL_COMMAND_PACK || kind == TL_COMMAND_QUANTIZE;
+         kind == TL_COMMAND_TOKEN_UP || kind == TL_COMMAND_TOKEN_DOWN || kind == TL_COMMAND_PACK ||
+         kind == TL_COMMAND_QUANTIZE;
 }
+
+// The operands of the launches for one token. The first names what the second reads before its PDL
+// wait, so that it is written by then. The second has no TL_TOKEN_UP. A bias follows its B.
+enum {
+  TL_TOKEN_TARGET,
+  TL_TOKEN_SOURCE,
+  TL_TOKEN_IDS,
+  TL_TOKEN_WEIGHTS,
+  TL_TOKEN_DOWN,
+  TL_TOKEN_UP
+};
 
 // Levels and the numbers of accesses must fit in 32 bits.
 enum { TL_MAX_COMMANDS = 1 << 28, TL_MAX_ACCESSES = 1 << 30 };

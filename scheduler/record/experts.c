@@ -1,5 +1,6 @@
 // Checks an expert layer, and records it as commands that the scheduler knows: routing, two grouped
-// matmuls and combining, between the alloc and the free of its scratch.
+// matmuls and combining, or the two launches for one token, between the alloc and the free of its
+// scratch.
 #include "tideline/experts.h"
 
 #include <assert.h>
@@ -284,23 +285,65 @@ static operand scratch_rows(const draft *next, uint64_t offset, uint64_t width, 
   return piece;
 }
 
+static tl_layer_shape shape_of(const tl_experts *layer) {
+  return (tl_layer_shape){.tokens = (uint32_t)layer->tokens,
+                          .hidden = (uint32_t)layer->hidden,
+                          .experts = (uint32_t)layer->experts,
+                          .chosen = layer->experts ? (uint32_t)layer->chosen : 0,
+                          .type = (uint8_t)layer->input.type,
+                          .output_type = (uint8_t)layer->output.type,
+                          .weights_type = (uint8_t)layer->weights.type,
+                          .id_bytes = (uint8_t)id_bytes(layer),
+                          .inner = (uint32_t)layer->inner};
+}
+
 // The first operand is the one that is written.
-static void add_launch(tl_program *program, tl_command_kind kind, const draft *next,
+static void add_launch(tl_program *program, tl_command_kind kind, tl_layer_shape shape,
                        const operand *operands, size_t count) {
   for (size_t i = 0; i < count; ++i) {
     program->accesses[program->access_count + i] =
         (tl_access){operands[i].region, operands[i].use, .write = i == 0};
   }
+  tl_program_commit(program, kind, count)->layer = shape;
+}
+
+// A parameter may be bound at any multiple of 4 bytes.
+static bool has_aligned_rows(const operand *given) {
+  const tl_region *region = &given->region;
+  const uint64_t start = region->offset + tl_buffer_skew(given->buffer);
+  return given->buffer->state != TL_BUFFER_PARAMETER &&
+         (start | region->pitch | region->stride) % TL_COMBINE_VECTOR_BYTES == 0;
+}
+
+static bool is_one_token(const tl_program *program, const draft *next, tl_layer_shape shape) {
   const tl_experts *layer = &next->layer;
-  tl_program_commit(program, kind, count)->layer =
-      (tl_layer_shape){.tokens = (uint32_t)layer->tokens,
-                       .hidden = (uint32_t)layer->hidden,
-                       .experts = (uint32_t)layer->experts,
-                       .chosen = layer->experts ? (uint32_t)layer->chosen : 0,
-                       .type = (uint8_t)layer->input.type,
-                       .output_type = (uint8_t)layer->output.type,
-                       .weights_type = (uint8_t)layer->weights.type,
-                       .id_bytes = (uint8_t)id_bytes(layer)};
+  return tl_kernels_suit_token(program->device->kernels, &shape) && !layer->up_packing.format &&
+         !layer->down_packing.format && layer->up.layout == TL_TRANSPOSED &&
+         layer->down.layout == TL_TRANSPOSED && has_aligned_rows(&next->operands[INPUT]) &&
+         has_aligned_rows(&next->operands[UP]) && has_aligned_rows(&next->operands[DOWN]);
+}
+
+static uint32_t bias_flags(const tl_bias *bias) {
+  return !bias->buffer ? 0 : TL_GEMM_BIAS | (bias->type == TL_F32 ? TL_GEMM_F32_BIAS : 0);
+}
+
+static void add_token(tl_program *program, const draft *next, tl_layer_shape shape,
+                      operand activations) {
+  const tl_experts *layer = &next->layer;
+  const operand *given = next->operands;
+  const operand up[] = {activations, given[INPUT], given[IDS],    given[WEIGHTS],
+                        given[DOWN], given[UP],    given[UP_BIAS]};
+  const operand down[] = {given[OUTPUT],  activations, given[IDS],
+                          given[WEIGHTS], given[DOWN], given[DOWN_BIAS]};
+  shape.gate_alpha = layer->gate.alpha;
+  shape.gate_limit = layer->gate.limit;
+  shape.flags = bias_flags(&layer->up_bias) | tl_gemm_gating_flags(layer->gate.gating) |
+                (uint32_t)layer->activation << TL_GEMM_ACTIVATION_SHIFT;
+  add_launch(program, TL_COMMAND_TOKEN_UP, shape, up, TL_COUNT_OF(up) - !layer->up_bias.buffer);
+  shape.flags =
+      bias_flags(&layer->down_bias) | (layer->output.type == TL_F32 ? TL_GEMM_F32_OUTPUT : 0);
+  add_launch(program, TL_COMMAND_TOKEN_DOWN, shape, down,
+             TL_COUNT_OF(down) - !layer->down_bias.buffer);
 }
 
 // `gemm` has its n, k and epilogue. The operands are by role, and an absent one has no width.
@@ -344,8 +387,9 @@ static void add_steps(tl_program *program, const draft *next) {
   const scratch_layout *layout = &next->scratch;
   const operand *given = next->operands;
   const uint64_t pairs = pairs_of(layer);
+  const tl_layer_shape shape = shape_of(layer);
   if (pairs == 0) {
-    add_launch(program, TL_COMMAND_COMBINE, next, &given[OUTPUT], 1);
+    add_launch(program, TL_COMMAND_COMBINE, shape, &given[OUTPUT], 1);
     return;
   }
   const operand routing = scratch_rows(next, 0, layout->routing.bytes, 1);
@@ -355,9 +399,13 @@ static void add_steps(tl_program *program, const draft *next) {
   const operand activations =
       scratch_rows(next, layout->activations, layout->activations_pitch, pairs);
   const operand results = scratch_rows(next, layout->results, layout->results_pitch, pairs);
+  if (is_one_token(program, next, shape)) {
+    add_token(program, next, shape, activations);
+    return;
+  }
 
   // Routing names the weights only so that they are written before it, as combining needs.
-  add_launch(program, TL_COMMAND_ROUTE, next, (operand[]){routing, given[IDS], given[WEIGHTS]}, 3);
+  add_launch(program, TL_COMMAND_ROUTE, shape, (operand[]){routing, given[IDS], given[WEIGHTS]}, 3);
   if (layer->inner) {
     tl_gemm up = {.n = (uint32_t)layer->inner,
                   .k = (uint32_t)layer->hidden,
@@ -378,7 +426,7 @@ static void add_steps(tl_program *program, const draft *next) {
       program, next, down, &layer->down_packing,
       (operand[TL_OPERAND_COUNT]){results, activations, given[DOWN], given[DOWN_BIAS], offsets});
   program->commands[program->command_count - 1].matmul.follows_routed = layer->inner != 0;
-  add_launch(program, TL_COMMAND_COMBINE, next,
+  add_launch(program, TL_COMMAND_COMBINE, shape,
              (operand[]){given[OUTPUT], results, routing, given[WEIGHTS]}, 4);
 }
 

@@ -1,5 +1,6 @@
 // Expert layers in every family, against float64.
 #include "tests/matmul/family.h"
+#include "tests/matmul/lists.h"
 #include "tests/shim/paths/shim.h"
 #include "tests/support/expert_layer.h"
 
@@ -37,6 +38,24 @@ class Experts : public Family {
     return Read(buffer);
   }
 
+  // The kernels for one token take it.
+  tl_experts OneToken(size_t number) {
+    tl_experts shape = RandomShape(number);
+    const tl_type type = number % 2 ? TL_F16 : TL_BF16;
+    const uint64_t largest = gpu() && number % 4 == 0 ? 330 : 5;
+    shape.tokens = 1;
+    shape.hidden = 8 * random.Between(1, number % 8 ? 5 : largest);
+    shape.inner = 8 * random.Between(1, number % 8 ? largest : 5);
+    shape.chosen = 1 + number % 16;
+    shape.input = {nullptr, 0, 0, 0, type, TL_ROW_MAJOR};
+    shape.up = {nullptr, 0, shape.hidden + 8 * random.Below(2), 0, type, TL_TRANSPOSED};
+    shape.down = {nullptr, 0, shape.inner + 8 * random.Below(2), 0, type, TL_TRANSPOSED};
+    for (tl_type *other : {&shape.output.type, &shape.up_bias.type, &shape.down_bias.type}) {
+      *other = random.OneIn(3) ? TL_F32 : type;
+    }
+    return shape;
+  }
+
   void TearDown() override {
     shim_force_shape(nullptr);
     Family::TearDown();
@@ -52,6 +71,74 @@ TEST_P(Experts, RandomLayersAreRightAndRepeat) {
     EXPECT_TRUE(layer.Check(result));
     EXPECT_BYTES(Run(layer), result);
   }
+}
+
+TEST_P(Experts, OneTokenNeedsNoMatmulAndRepeats) {
+  for (size_t i = 0; i < 72; ++i) {
+    const ExpertLayer layer(OneToken(i), random.OneIn(2), random);
+    const Bytes result = Run(layer);
+    EXPECT_TRUE(layer.Check(result));
+    EXPECT_BYTES(Run(layer), result);
+  }
+  ExpertLayer skipped(tl_experts_make(TL_BF16, 1, 16, 8, 5, 2), true, random);
+  skipped.Route({-1, 5}, random);
+  EXPECT_TRUE(skipped.Check(Run(skipped)));
+  EXPECT_EQ(Counters(queue).dispatches, 0U);
+}
+
+TEST_P(Experts, OneTokenThatItsOwnKernelsCannotReadGetsMatmuls) {
+  for (size_t i = 0; i < 10; ++i) {
+    tl_experts shape = tl_experts_make(i == 0 ? TL_F32 : TL_BF16, 1, i == 1 ? 20 : 16,
+                                       i == 2 ? 12 : 8, 3, i == 3 ? 17 : 2);
+    shape.up.layout = i == 4 ? TL_ROW_MAJOR : TL_TRANSPOSED;
+    shape.down.layout = i == 5 ? TL_ROW_MAJOR : TL_TRANSPOSED;
+    shape.up.ld = i == 6 ? 20 : 0;
+    shape.down.ld = i == 7 ? 12 : 0;
+    const ExpertLayer layer(shape, true, random);
+    const uint64_t size = layer.bytes().size();
+    const Buffer room = Alloc(queue, size + 4), buffer = ViewOf(room, i >= 8 ? 4 : 0, size);
+    List list(device);
+    const Buffer named = i == 9 ? Parameter(list, size) : ViewOf(buffer, 0, size);
+    list.Upload(named, layer.bytes()).Experts(layer.Bind(named));
+    if (i == 9) {
+      Bind(list, named, buffer);
+    }
+    Submit(queue, list);
+    EXPECT_TRUE(layer.Check(Read(buffer))) << i;
+    EXPECT_EQ(Counters(queue).dispatches, 2 * (i + 1)) << i;
+  }
+}
+
+// Each layer's operands are written by a kernel just before it, into the buffer that the layer
+// before it read, and its output replaces its input.
+TEST_P(Experts, OneTokenSeesWhatTheLaunchesBeforeItWrote) {
+  const tl_experts shape = tl_experts_make(TL_BF16, 1, gpu() ? 512 : 16, gpu() ? 256 : 8, 4, 3);
+  std::vector<ExpertLayer> layers;
+  std::vector<Buffer> sources, results;
+  for (int i = 0; i < 4; ++i) {
+    sources.push_back(BufferOf(layers.emplace_back(shape, true, random).bytes()));
+    results.push_back(Alloc(queue, shape.hidden * 2));
+  }
+  const Buffer buffer = Alloc(queue, layers[0].bytes().size());
+  tl_experts bound = layers[0].Bind(buffer);
+  const auto output = static_cast<ptrdiff_t>(bound.output.offset);
+  bound.output = bound.input;
+  List step(device);
+  for (size_t i = 0; i < layers.size(); ++i) {
+    step.Copy(buffer, sources[i]).Experts(bound);
+    step.Copy(results[i], ViewOf(buffer, bound.input.offset, shape.hidden * 2));
+  }
+  for (int round = 0; round < 2 * kRoundsToReplay; ++round) {
+    Submit(queue, step);
+    for (size_t i = 0; i < layers.size(); ++i) {
+      Bytes whole = layers[i].bytes();
+      const Bytes result = Read(results[i]);
+      std::copy(result.begin(), result.end(), whole.begin() + output);
+      EXPECT_TRUE(layers[i].Check(whole)) << "round " << round << ", layer " << i;
+    }
+  }
+  EXPECT_GT(Counters(queue).graphs, 0U);
+  EXPECT_EQ(Counters(queue).dispatches, 0U);
 }
 
 TEST_P(Experts, ExtremeRoutings) {
@@ -127,7 +214,7 @@ TEST_P(Experts, GatheredRowsInAnyShapeOfTheHopperKernel) {
   }
   for (size_t i = 0; i < 40; ++i) {
     tl_experts shape =
-        tl_experts_make(TL_BF16, random.Between(1, 200), gpu() ? 8 * random.Between(1, 50) : 8,
+        tl_experts_make(TL_BF16, random.Between(2, 200), gpu() ? 8 * random.Between(1, 50) : 8,
                         8 * random.Between(1, 2), 3, 2);
     shape.gate.gating = static_cast<tl_gating>(i % 3);
     const ExpertLayer layer(shape, false, random);
@@ -139,6 +226,28 @@ TEST_P(Experts, GatheredRowsInAnyShapeOfTheHopperKernel) {
     EXPECT_EQ(path.find("hopper"), 0U);
     EXPECT_TRUE(layer.Check(result)) << path;
   }
+}
+
+class InvariantExperts : public Experts {
+ protected:
+  InvariantExperts() { flags = TL_DEVICE_BATCH_INVARIANT; }
+};
+INSTANTIATE_TEST_SUITE_P(, InvariantExperts, testing::ValuesIn(kGeneralTargets),
+                         testing::PrintToStringParamName());
+
+TEST_P(InvariantExperts, ATokenAloneGetsTheBitsThatItGetsInABatch) {
+  tl_experts shape = tl_experts_make(TL_BF16, 5, gpu() ? 1024 : 64, gpu() ? 512 : 16, 4, 3);
+  shape.output.type = TL_F32;
+  const ExpertLayer layer(shape, true, random);
+  const Bytes together = Run(layer);
+  const Buffer buffer = BufferOf(layer.bytes());
+  tl_experts alone = layer.Bind(buffer);
+  alone.tokens = 1;
+  Submit(queue, List(device).Experts(alone));
+  const uint8_t *expected = &together[alone.output.offset];
+  EXPECT_BYTES(Read(ViewOf(buffer, alone.output.offset, shape.hidden * 4)),
+               Bytes(expected, expected + shape.hidden * 4));
+  EXPECT_EQ(Counters(queue).dispatches, 4U);
 }
 
 TEST_P(Experts, BadLayersAreRefusedAndLeaveTheListEmpty) {
