@@ -57,6 +57,17 @@ tl_status tl_pool_out_of_memory(tl_pool *pool, uint64_t size) {
                  *holders ? ", and the largest pools hold " : "", holders, cause);
 }
 
+// A soft limit keeps to a peak from before a reset only while the pool still holds that memory. So
+// a reset alone changes nothing, and with a trim it starts a new phase.
+static void forget_trimmed_peaks(tl_pool *pool) {
+  for (tl_heap *heap = pool->first_heap; heap && pool->traits & TL_TRAIT_ELASTIC;
+       heap = heap->next) {
+    tl_spin_lock(&heap->lock);
+    heap->earlier_peak_live = tl_min(heap->earlier_peak_live, tl_heap_slab_bytes(heap));
+    tl_spin_unlock(&heap->lock);
+  }
+}
+
 static tl_status trim(tl_pool *pool, uint64_t keep_bytes, uint64_t *out_released) {
   tl_pool_stats before;
   tl_pool_stats after;
@@ -69,6 +80,7 @@ static tl_status trim(tl_pool *pool, uint64_t keep_bytes, uint64_t *out_released
     TL_TRY(pool->backend->trim(pool, 0));
     TL_TRY(read_stats(pool, &after));
   }
+  forget_trimmed_peaks(pool);
   if (out_released) {
     *out_released = before.reserved_bytes - tl_min(before.reserved_bytes, after.reserved_bytes);
   }
@@ -137,6 +149,7 @@ static tl_status reset_peaks(tl_pool *pool) {
     heap->peak = heap->bytes;
     tl_spin_unlock(&heap->lock);
   }
+  forget_trimmed_peaks(pool);
   return TL_OK;
 }
 

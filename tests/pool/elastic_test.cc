@@ -2,6 +2,7 @@
 #include "tests/support/elastic.h"
 
 #include <set>
+#include <sstream>
 #include <thread>
 
 #include "tests/pool/capturable.h"
@@ -291,10 +292,7 @@ TEST_P(Elastic, TheDevicesOwnPoolCanBeElastic) {
 
 TEST_P(Elastic, ASoftLimitMovesIdlePagesBeforeThePoolGrows) {
   for (const bool soft : {false, true}) {
-    tl_pool_options chosen = ElasticOptions(0);
-    chosen.flags |= soft ? TL_POOL_SOFT_LIMIT : 0;
-    Pool pool;
-    REQUIRE_OK(tl_pool_create(device, &chosen, pool.out()));
+    const Pool pool = NewElasticPool(device, 0, soft ? TL_POOL_SOFT_LIMIT : 0);
     std::vector<Buffer> gaps, survivors;
     for (uint8_t i = 0; i < 4; ++i) {
       gaps.push_back(AllocIn(pool, q1, 8 * kPage));
@@ -311,11 +309,30 @@ TEST_P(Elastic, ASoftLimitMovesIdlePagesBeforeThePoolGrows) {
   }
 }
 
+TEST_P(EmulatedElastic, ASoftLimitForgetsAPeakAfterBothATrimAndAReset) {
+  for (const std::string steps : {"reset", "trim", "reset trim", "trim reset"}) {
+    const Pool pool = NewElasticPool(device, 0, TL_POOL_SOFT_LIMIT);
+    AllocIn(pool, q1, 70 * kPage);
+    for (std::istringstream each(steps); !each.eof();) {
+      std::string step;
+      each >> step;
+      ASSERT_OK(step == "trim" ? tl_pool_trim(pool, 0, nullptr) : tl_pool_reset_peaks(pool));
+    }
+    std::vector<Buffer> gaps, survivors;
+    for (int i = 0; i < 4; ++i) {
+      gaps.push_back(AllocIn(pool, q1, 8 * kPage));
+      survivors.push_back(AllocIn(pool, q1, 2 * kPage));
+    }
+    gaps.clear();
+    const Buffer large = AllocIn(pool, q1, 32 * kPage);
+    const bool forgotten = steps.find(' ') != std::string::npos;
+    EXPECT_EQ(StatsOf(pool).reserved_bytes <= 42 * kPage, forgotten) << steps;
+    EXPECT_EQ(StatsOf(pool).moved_pages > 0, forgotten) << steps;
+  }
+}
+
 TEST_P(Elastic, ASoftLimitIsPassedWhenNoPageIsIdle) {
-  tl_pool_options chosen = ElasticOptions(0);
-  chosen.flags |= TL_POOL_SOFT_LIMIT;
-  Pool pool;
-  REQUIRE_OK(tl_pool_create(device, &chosen, pool.out()));
+  const Pool pool = NewElasticPool(device, 0, TL_POOL_SOFT_LIMIT);
   std::vector<Buffer> buffers;
   for (int i = 0; i < 32; ++i) buffers.push_back(AllocIn(pool, q1, kPage / 2));
   for (int i = 0; i < 32; i += 2) buffers[i] = {};

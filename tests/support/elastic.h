@@ -18,8 +18,9 @@ inline tl_pool_options ElasticOptions(uint64_t pages) {
 }
 
 // With a budget of this many pages, or none.
-inline Pool NewElasticPool(tl_device *device, uint64_t pages = 0) {
-  const tl_pool_options options = ElasticOptions(pages);
+inline Pool NewElasticPool(tl_device *device, uint64_t pages = 0, uint32_t more_flags = 0) {
+  tl_pool_options options = ElasticOptions(pages);
+  options.flags |= more_flags;
   Pool pool;
   REQUIRE_OK(tl_pool_create(device, &options, pool.out()));
   return pool;
