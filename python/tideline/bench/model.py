@@ -11,6 +11,7 @@ from .layers import MAIN, TINY
 from .rig import Rig, Work
 
 PROMPT_TOKENS = 32
+GENERATE_TURNS = 16  # It is bound by the host, whose speed drifts.
 
 
 def _make_model(rig: Rig) -> Any:
@@ -79,7 +80,7 @@ def whole_model(rig: Rig) -> None:
     for batch in batches:
         generate = functools.partial(_generate, model, prompt_of(batch, PROMPT_TOKENS), tokens)
         sides = [_using(model, each, generate) for each in (NAME, "grouped_mm")]
-        ours, stock = rig.microseconds(sides)
+        ours, stock = rig.microseconds(sides, GENERATE_TURNS)
         rig.row(f"generate_batch_{batch}", ours / tokens, stock / tokens)
     for batch in batches:
         step = _decoding_step(model, prompt_of(batch, PROMPT_TOKENS))
