@@ -23,6 +23,7 @@ typedef struct results {
 typedef struct episode {
   stress_rig *rig;
   uint64_t random;
+  int32_t tokens;                  // Of the expert layer. One has kernels of its own.
   uint8_t values[STATES + STACK];  // The input, and then the weights of both projections.
   tl_queue *router, *owner, *wrapped;
   tl_buffer *routed, *output;
@@ -59,7 +60,7 @@ static void record_step(episode *self, tl_queue *queue) {
   }
   tl_buffer *constants = NULL;
   STRESS_TRY(rig, tl_queue_alloc(queue, NULL, sizeof stored, &constants));
-  tl_experts layer = tl_experts_make(type, TOKENS, WIDTH, WIDTH, EXPERTS, CHOSEN);
+  tl_experts layer = tl_experts_make(type, (uint64_t)self->tokens, WIDTH, WIDTH, EXPERTS, CHOSEN);
   layer.gate.gating = TL_UNGATED;
   layer.activation = TL_ACTIVATION_NONE;
   layer.input.buffer = layer.up.buffer = layer.down.buffer = constants;
@@ -143,7 +144,7 @@ static routing route(episode *self, results *out_expected) {
     for (size_t j = 0; j < CHOSEN; ++j) {
       const int32_t id = made.ids[token][j] = (int32_t)below(self, EXPERTS + 2) - 1;
       made.weights[token][j] = (float)below(self, 4);
-      if (id < 0 || id >= EXPERTS) continue;
+      if (id < 0 || id >= EXPERTS || token >= self->tokens) continue;
       float inner[WIDTH] = {0};
       project(self, id, row, 1, inner);
       project(self, id, inner, made.weights[token][j], out_expected->layer[token]);
@@ -184,6 +185,7 @@ static void run_steps(episode *self, tl_semaphore *timeline) {
 
 void stress_serving_episode(stress_rig *rig, uint64_t seed) {
   episode self = {rig, seed, .graph = NULL};
+  self.tokens = below(&self, 3) ? TOKENS : 1;
   tl_device *device = rig->device.handle;
   tl_semaphore *timeline = NULL, *request = NULL;
   STRESS_TRY(rig, tl_semaphore_create(device, NULL, &timeline));

@@ -89,15 +89,17 @@ TEST_P(Captures, TablesAndUploadsOutliveTheirListAndTheGraphsHandle) {
 }
 
 TEST_P(Captures, AnExpertLayerFollowsTheRoutingOfEachLaunch) {
-  const tl_experts shape = tl_experts_make(TL_BF16, 20, 24, 16, 6, 2);
-  ExpertLayer layer(shape, true, random);
-  const Buffer buffer = BufferOf(layer.bytes());
-  const Graph graph = Capture([&] { Submit(wrapped, NewList().Experts(layer.Bind(buffer))); });
-  for (uint64_t round = 1; round < 5; ++round) {
-    layer.Route(RandomIds(shape, round, random), random);
-    Write(buffer, layer.bytes());
-    Replay(graph);
-    EXPECT_TRUE(layer.Check(Read(buffer)));
+  for (const uint64_t tokens : {20, 1}) {
+    const tl_experts shape = tl_experts_make(TL_BF16, tokens, 24, 16, 6, 2);
+    ExpertLayer layer(shape, true, random);
+    const Buffer buffer = BufferOf(layer.bytes());
+    const Graph graph = Capture([&] { Submit(wrapped, NewList().Experts(layer.Bind(buffer))); });
+    for (uint64_t round = 1; round < 5; ++round) {
+      layer.Route(RandomIds(shape, round, random), random);
+      Write(buffer, layer.bytes());
+      Replay(graph);
+      EXPECT_TRUE(layer.Check(Read(buffer)));
+    }
   }
 }
 

@@ -15,14 +15,17 @@ void FillBits(Trial &t, tl_list *list, tl_buffer *target, uint32_t bits) {
 }
 
 // Every token chooses the only expert, whose weights are all 1, so the output is all 64.
-void RecordLayer(Trial &t, tl_list *list, tl_buffer *ones, tl_buffer *ids, tl_buffer *output) {
-  tl_experts layer = tl_experts_make(TL_F32, kSide, kSide, kSide, 1, 1);
+void RecordLayer(Trial &t, tl_list *list, tl_buffer *ones, tl_buffer *ids, tl_buffer *output,
+                 tl_type type = TL_F32, uint64_t tokens = kSide) {
+  tl_experts layer = tl_experts_make(type, tokens, kSide, kSide, 1, 1);
   layer.gate.gating = TL_UNGATED;
   layer.activation = TL_ACTIVATION_NONE;
   layer.input.buffer = layer.weights.buffer = layer.up.buffer = layer.down.buffer = ones;
   layer.ids.buffer = ids;
   layer.output.buffer = output;
-  t.Fill(list, ones, 1);
+  layer.weights.type = type;
+  layer.output.type = TL_F32;
+  FillBits(t, list, ones, type == TL_F32 ? 0x3f800000 : 0x3f803f80);
   FillBits(t, list, ids, 0);
   TRY(t, tl_list_experts(list, &layer));
 }
@@ -38,9 +41,12 @@ void RoutedOnTheDevice(Trial &t) {
   tl_matmul matmul = tl_matmul_make(TL_F32, kSide, kSide, kSide, output, ones, grouped);
   matmul.groups = {ids, 0, 1, 0};
   TRY(t, tl_list_matmul(list, &matmul));
+  const Buffer row = t.Alloc(t.q1, kSide * sizeof(float));
+  RecordLayer(t, list, ones, ids, row, TL_BF16, 1);
   TRY(t, tl_queue_prepare(t.q1, list));
   t.Submit(t.q1, list);
   t.Expect(t.q1, {}, grouped, Floats(512));
+  t.Expect(t.q1, {}, row, Repeated(TL_F32, kSide, 64));
 }
 
 void NarrowWeights(Trial &t) {
