@@ -164,6 +164,11 @@ void tl_job_hide(tl_job *job) {
   }
 }
 
+static tl_job *job_if_it_signals(tl_dlist *link, const tl_queue *queue, uint64_t value) {
+  const tl_job_signal *signal = TL_CONTAINER(link, tl_job_signal, link);
+  return signal->job->queue == queue && signal->promise.value == value ? signal->job : NULL;
+}
+
 tl_job *tl_job_find_pending(tl_queue *queue, tl_point signal) {
   for (tl_dlist *link = queue->pending.prev;
        link != &queue->pending && !TL_CONTAINER(link, tl_job, link)->findable; link = link->prev) {
@@ -171,12 +176,12 @@ tl_job *tl_job_find_pending(tl_queue *queue, tl_point signal) {
   }
   tl_job *found = NULL;
   tl_spin_lock(&signal.semaphore->lock);
-  TL_DLIST_EACH(link, &signal.semaphore->pending_signals) {
-    const tl_job_signal *each = TL_CONTAINER(link, tl_job_signal, link);
-    if (each->job->queue == queue && each->promise.value == signal.value) {
-      found = each->job;
-      break;
-    }
+  // From both ends, since callers cancel the oldest first or the newest.
+  const tl_dlist *all = &signal.semaphore->pending_signals;
+  for (tl_dlist *front = all->next, *back = all->prev; !found && front != all;
+       front = front->next, back = back->prev) {
+    found = job_if_it_signals(front, queue, signal.value);
+    found = found ? found : job_if_it_signals(back, queue, signal.value);
   }
   tl_spin_unlock(&signal.semaphore->lock);
   return found;
