@@ -57,11 +57,11 @@ static void note_extents(tl_run *run, const tl_command *command, uint32_t *count
     uint32_t *index = &run->pin_of_use[access->buffer];
     if (*index >= *count || run->pins[*index].buffer != buffer) {
       *index = (*count)++;
-      run->pins[*index] = (tl_pin){buffer, 0};
+      run->pins[*index] = (tl_pin){buffer, 0, command->index};
     }
-    if (!access->to_end) {
-      tl_pin *pin = &run->pins[*index];
-      pin->extent = tl_max(pin->extent, offset + tl_region_last(&access->region) + 1);
+    const uint64_t extent = access->to_end ? 0 : offset + tl_region_last(&access->region) + 1;
+    if (extent > run->pins[*index].extent) {
+      run->pins[*index] = (tl_pin){buffer, extent, command->index};
     }
   }
 }
@@ -80,7 +80,10 @@ tl_status tl_run_pin(tl_run *run, size_t first_step) {
   }
   for (; run->pin_count < count; ++run->pin_count) {
     const tl_pin *pin = &run->pins[run->pin_count];
-    TL_TRY(tl_buffer_pin(pin->buffer, run->lane, pin->extent));
+    const tl_status status = tl_buffer_pin(pin->buffer, run->lane, pin->extent);
+    if (status != TL_OK) {
+      return TL_FAIL(status, "command %u: %s", pin->command, tl_last_error());
+    }
   }
   return TL_OK;
 }

@@ -17,6 +17,7 @@ typedef struct tl_late_address {
 typedef struct tl_pin {
   const tl_buffer *buffer;
   uint64_t extent;
+  uint32_t command;  // The index of one that reaches so far.
 } tl_pin;
 
 // It keeps its host memory from one program to the next. Its queue's lock guards it.

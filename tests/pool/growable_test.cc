@@ -195,7 +195,8 @@ TEST_P(Growing, WorkBeyondTheCurrentSizeFailsBeforeItRuns) {
   for (tl_list *list : {+fill, +matmul, +bound}) {
     ASSERT_OK(tl_queue_resize(q1, cache, 100));
     Submit(q1, list);
-    EXPECT_ERROR(tl_queue_take_error(q1), TL_OUT_OF_RANGE, "needs 104", "current size is 100");
+    EXPECT_ERROR(tl_queue_take_error(q1), TL_OUT_OF_RANGE, "command 0", "needs 104",
+                 "current size is 100");
     ASSERT_OK(tl_queue_resize(q1, cache, 104));
     Execute(q1, list);
   }
