@@ -96,27 +96,26 @@ static void measure_all(const request *asked, tune_samples *all) {
   tune_rig_close(rig);
 }
 
-static uint64_t number(const char *name, const char *text) {
+static uint32_t up_to(const char *name, const char *text, uint32_t most) {
   uint64_t value = 0;
   bench_error error;
-  if (!bench_parse_number(name, text, INT32_MAX, &value, &error))
+  if (!bench_parse_number(name, text, most, &value, &error))
     bench_exit(BENCH_EXIT_USAGE, "%s", error.message);
-  return value;
+  return (uint32_t)value;
 }
+
+static uint32_t number(const char *name, const char *text) { return up_to(name, text, INT32_MAX); }
 
 static void add_named(request *asked, char *text) {
   uint32_t sizes[3];
-  for (size_t i = 0; i < 3; ++i)
-    sizes[i] = (uint32_t)number("--problem", text ? strsep(&text, "x") : "");
+  for (size_t i = 0; i < 3; ++i) sizes[i] = number("--problem", text ? strsep(&text, "x") : "");
   if (text || !sizes[0] || !sizes[1] || !sizes[2] || (sizes[1] | sizes[2]) % 16) {
     bench_exit(BENCH_EXIT_USAGE, "--problem needs MxNxK, with N and K multiples of 16");
   }
   const tune_problem next = asked->next;
-  if (next.form >= TUNE_FORMS || next.format >= TUNE_FORMATS || next.groups > TL_MAX_EXPERTS ||
-      (next.form == TUNE_ROW_MAJOR && next.format) ||
+  if ((next.form == TUNE_ROW_MAJOR && next.format) ||
       (next.form == TUNE_GATED && next.format >= TUNE_FP8)) {
-    bench_exit(BENCH_EXIT_USAGE, "no layer has --groups %u, --form %u and --format %u", next.groups,
-               next.form, next.format);
+    bench_exit(BENCH_EXIT_USAGE, "no layer has --form %u and --format %u", next.form, next.format);
   }
   asked->named = bench_resize(asked->named, asked->named_count + 1, sizeof *asked->named);
   asked->named[asked->named_count++] =
@@ -148,13 +147,13 @@ static void read_request(int argc, char **argv, request *asked, tune_samples *al
         add_named(asked, optarg);
         break;
       case 'f':
-        asked->next.format = (uint32_t)number("--format", optarg);
+        asked->next.format = up_to("--format", optarg, TUNE_FORMATS - 1);
         break;
       case 'm':
-        asked->next.form = (uint32_t)number("--form", optarg);
+        asked->next.form = up_to("--form", optarg, TUNE_FORMS - 1);
         break;
       case 'g':
-        asked->next.groups = (uint32_t)number("--groups", optarg);
+        asked->next.groups = up_to("--groups", optarg, TL_MAX_EXPERTS);
         break;
       case 'r':
         asked->rules = true;
