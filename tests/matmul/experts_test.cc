@@ -109,8 +109,8 @@ TEST_P(Experts, OneTokenThatItsOwnKernelsCannotReadGetsMatmuls) {
   }
 }
 
-// Each layer's operands are written by a kernel just before it, into the buffer that the layer
-// before it read, and its output replaces its input.
+// Each layer's operands are copied, in the graph by a kernel just before it, into the buffer that
+// the layer before it read. Its output replaces its input, and all share the caller's scratch.
 TEST_P(Experts, OneTokenSeesWhatTheLaunchesBeforeItWrote) {
   const tl_experts shape = tl_experts_make(TL_BF16, 1, gpu() ? 512 : 16, gpu() ? 256 : 8, 4, 3);
   std::vector<ExpertLayer> layers;
@@ -123,6 +123,11 @@ TEST_P(Experts, OneTokenSeesWhatTheLaunchesBeforeItWrote) {
   tl_experts bound = layers[0].Bind(buffer);
   const auto output = static_cast<ptrdiff_t>(bound.output.offset);
   bound.output = bound.input;
+  uint64_t scratch_bytes = 0;
+  ASSERT_OK(tl_experts_scratch_size(&bound, &scratch_bytes));
+  const Buffer scratch = BufferOf(random.Data(scratch_bytes + 16));
+  bound.scratch = scratch;
+  bound.scratch_offset = 16;
   List step(device);
   for (size_t i = 0; i < layers.size(); ++i) {
     step.Copy(buffer, sources[i]).Experts(bound);

@@ -205,6 +205,36 @@ TEST_F(Tracing, ShowsBatchesReplaysTransfersAndMemory) {
   EXPECT_EQ(slabs.back(), "0");
 }
 
+// The second launch reads some operands before it waits, which no result on the emulator shows.
+TEST_F(Tracing, ShowsThatWhatOneTokenReadsEarlyIsWrittenBeforeBothLaunches) {
+  const auto order_after_writing = [&](tl_matrix tl_experts::*operand) {
+    EXPECT_EQ(0, InChild([&] {
+                Device device = Open();
+                Queue queue = MakeQueue(device);
+                Buffer zeros = Alloc(queue, 1024), output = Alloc(queue, 16),
+                       written = Alloc(queue, 128);
+                tl_experts layer = tl_experts_make(TL_BF16, 1, 8, 8, 1, 1);
+                layer.input.buffer = layer.ids.buffer = layer.weights.buffer = zeros;
+                layer.up.buffer = layer.down.buffer = zeros;
+                layer.output.buffer = output;
+                (layer.*operand).buffer = written;
+                List list(device);
+                list.Fill(zeros, 0).Matmul(tl_matmul_make(TL_BF16, 8, 8, 8, zeros, zeros, written));
+                Execute(queue, list.Experts(layer));
+              }));
+    std::string order;
+    for (const Event &event : Trace(path).events) {
+      const std::string name = event["name"];
+      order +=
+          event["ph"] == "B" && (name == "matmuls" || name.find("token") == 0) ? name + ";" : "";
+    }
+    return order;
+  };
+  EXPECT_EQ(order_after_writing(&tl_experts::weights), "matmuls;token up;token down;");
+  EXPECT_EQ(order_after_writing(&tl_experts::down), "matmuls;token up;token down;");
+  EXPECT_EQ(order_after_writing(&tl_experts::output), "token up;matmuls;token down;");
+}
+
 TEST_F(Tracing, NamesCommandsThatHaveNoRanges) {
   ASSERT_EQ(0, InChild([] {
               Device device = Open(0, TL_DEVICE_ELASTIC);
