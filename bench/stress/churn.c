@@ -25,6 +25,7 @@ typedef struct request {
   tl_device *own_device, *device;
   tl_queue *queue;
   tl_pool *pool;
+  bool elastic;
   tl_semaphore *gate, *done;
   tl_list *list;
   tl_executable *executable;
@@ -54,9 +55,11 @@ static bool make_objects(request *self) {
   tl_queue_options queue = {sizeof queue, .flags = (uint32_t)below(self, 2)};
   queue.priority = (int32_t)below(self, 4);
   const uint64_t kind = below(self, 5);
+  const uint32_t elastic = TL_POOL_ELASTIC | (below(self, 2) ? TL_POOL_SOFT_LIMIT : 0);
+  self->elastic = kind == 3 && info->page_bytes;
   const tl_pool_options pool = {sizeof pool,
                                 .kind = kind < 3 ? (tl_memory_kind)kind : TL_MEMORY_DEVICE,
-                                .flags = kind == 3 && info->page_bytes ? TL_POOL_ELASTIC : 0};
+                                .flags = self->elastic ? elastic : 0};
   return ATTEMPT(tl_queue_create(device, &queue, &self->queue)) &&
          (kind == 4 || ATTEMPT(tl_pool_create(device, &pool, &self->pool))) &&
          ATTEMPT(tl_semaphore_create(device, NULL, &self->gate)) &&
@@ -79,11 +82,20 @@ static bool import(request *self) {
   return false;
 }
 
+// In an elastic pool it is growable, and may have slept.
+static bool make_buffer(request *self, uint64_t size) {
+  if (!self->elastic) return ATTEMPT(tl_queue_alloc(self->queue, self->pool, size, &self->buffer));
+  return ATTEMPT(tl_queue_reserve(self->queue, self->pool, 2 * size, &self->buffer)) &&
+         ATTEMPT(tl_queue_grow_now(self->queue, self->buffer, size)) &&
+         (below(self, 4) ||
+          (ATTEMPT(tl_pool_sleep(self->pool, TL_SLEEP_KEEP)) && ATTEMPT(tl_pool_wake(self->pool))));
+}
+
 static bool record(request *self) {
   tl_list *list = self->list;
   const uint64_t size = self->size;
   const uint64_t scratch = self->end == OVERDRAWN ? UINT64_C(1) << 60 : sizeof(float) * SIDE * SIDE;
-  if (!ATTEMPT(tl_queue_alloc(self->queue, self->pool, size + 1, &self->buffer)) ||
+  if (!make_buffer(self, size + 1) ||
       !ATTEMPT(tl_buffer_view(self->buffer, 1, size, &self->view)) || !import(self) ||
       !ATTEMPT(tl_list_alloc(list, self->pool, scratch, &self->temporary))) {
     return false;
