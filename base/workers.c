@@ -47,6 +47,7 @@ static struct {
 
 static _Thread_local bool is_worker, is_watcher;
 
+bool tl_is_worker(void) { return is_worker; }
 bool tl_is_watcher(void) { return is_watcher; }
 
 // The child of a fork has none of the threads. A worker that forks is still inside an errand.
@@ -292,7 +293,7 @@ void tl_workers_post(tl_workers *workers, tl_series series, tl_task *task,
                      void (*run)(tl_task *task)) {
   task->run = run;
   lock();
-  post_locked(workers, series, task, !workers->stopped);
+  post_locked(workers, series, task, !workers->stopped || is_watcher);
   unlock();
 }
 
@@ -305,15 +306,19 @@ void tl_workers_note_progress(tl_workers *workers) {
   unlock();
 }
 
-void tl_workers_throttle(tl_workers *workers) {
-  series *own = &workers->all[TL_SERIES_CLEAN_UPS];
-  lock();
+static void throttle(series *own) {
   while (own->length > MOST_CLEAN_UPS && own->taken != own->taken_when_stuck && !is_worker) {
     const uint64_t taken = own->taken;
     if (!tl_cond_wait_until(&pool.progress, &pool.lock, tl_deadline(THROTTLE_NS))) {
       own->taken_when_stuck = taken;
     }
   }
+}
+
+void tl_workers_throttle(tl_workers *workers) {
+  lock();
+  throttle(&workers->all[TL_SERIES_CLEAN_UPS]);
+  throttle(&workers->all[TL_SERIES_STALLS]);
   unlock();
 }
 

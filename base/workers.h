@@ -18,6 +18,7 @@ bool tl_workers_are_stopped(const tl_workers *workers);
 // Does not wait.
 void tl_workers_release(tl_workers *workers);
 
+bool tl_is_worker(void);
 bool tl_is_watcher(void);
 
 // ---- Tasks that may block. Each is followed by the tasks that it deferred. ----
@@ -32,9 +33,10 @@ typedef struct tl_errand {
 bool tl_workers_start(tl_workers *workers, tl_errand *errand, void (*run)(tl_errand *errand));
 
 typedef enum tl_series {
-  // These two run their tasks in order, and never two at once.
+  // These three run their tasks in order, and never two at once.
   TL_SERIES_CALLBACKS,  // The caller's own code.
-  TL_SERIES_CLEAN_UPS,  // Giving back what stalls behind the device.
+  TL_SERIES_CLEAN_UPS,  // Giving back what released objects held.
+  TL_SERIES_STALLS,     // The same, where the driver waits for all of the device's work.
   // This one gets a further thread whenever all of its threads are stuck.
   TL_SERIES_ANY_ORDER,
   TL_SERIES_COUNT,

@@ -260,6 +260,11 @@ static bool may_be_full(const tl_lane *lane) {
   return lane->wrapped || lane->recorded + lane->calls - completed >= SAFE_BACKLOG;
 }
 
+bool tl_lane_seems_idle(tl_lane *lane) {
+  return !lane->wrapped && ask_driver((tl_fence){lane, lane->recorded}) &&
+         lane->calls == lane->completed_calls;
+}
+
 bool tl_fence_try_record(tl_fence fence) {
   tl_lane *lane = fence.lane;
   if (!lane || lane->recorded >= fence.ticket) {

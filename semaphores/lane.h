@@ -7,6 +7,7 @@
 #ifndef SEMAPHORES_LANE_H_
 #define SEMAPHORES_LANE_H_
 
+#include "base/min_heap.h"
 #include "base/spinlock.h"
 #include "base/workers.h"
 #include "driver/context.h"
@@ -63,6 +64,8 @@ typedef struct tl_lane {
   uint64_t watched;                                   // The watcher runs until this has completed.
   bool watching;
   tl_errand watch_errand;
+  tl_min_heap clean_ups;  // That wait for it. See clean_up.h.
+  tl_errand clean_up_errand;
 
   // Its track in the trace file, or 0. The queue that has the lane sets the first two.
   uint32_t track;
@@ -126,6 +129,10 @@ static inline bool tl_lane_is_after(const tl_lane *lane, tl_fence fence) {
          (fence.lane->owner == lane->owner &&
           atomic_load(&lane->awaited[fence.lane->index]) >= fence.ticket);
 }
+
+// Whether all the work that its queue counted has completed. It never blocks. It is only a guide,
+// and false for a wrapped stream, whose work nobody counts.
+bool tl_lane_seems_idle(tl_lane *lane);
 
 // Makes the fence's event record, unless it has been made.
 tl_status tl_fence_record(tl_fence fence);

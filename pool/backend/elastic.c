@@ -1,8 +1,10 @@
 #include "pool/backend/elastic.h"
 
 #include <inttypes.h>
+#include <sched.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "pool/backend/growable.h"
 #include "pool/backend/sleep.h"
 #include "pool/core/reclaim.h"
@@ -19,6 +21,8 @@ enum { RANGE_OVER_BUDGET = 64, RANGE_OVER_DEVICE = 8 };
 
 // The soft limit is this share above the peak live bytes.
 enum { SOFT_LIMIT_SHARE = 33 };
+
+enum { SETTLE_NS = 200000 };
 
 static const tl_span kEverywhere = {0, UINT64_MAX};
 
@@ -45,11 +49,21 @@ void tl_elastic_sweep(tl_pool *pool) {
   tl_growables_sweep(pool, false);
 }
 
-static void spare_from_heap(tl_heap *heap, size_t wanted) {
+// Pages move at once only if their uses are known to have completed. On an idle lane that takes no
+// longer than an event does.
+static void settle(tl_fence fence) {
+  const uint64_t deadline = tl_deadline(SETTLE_NS);
+  while (!tl_fence_poll(fence) && tl_now_ns() < deadline) {
+    sched_yield();
+  }
+}
+
+static void spare_from_heap(tl_heap *heap, const tl_lane *user, size_t wanted) {
   tl_pages *pages = &heap->pool->elastic->pages;
   if (pages->spare >= wanted || tl_lane_is_captured(heap->lane)) {
     return;
   }
+  const size_t before = pages->spare;
   tl_spin_lock(&heap->lock);
   tl_heap_collect(heap);
   const tl_fences uses = {.count = 1, .few = {tl_lane_fence(heap->lane)}};
@@ -60,6 +74,9 @@ static void spare_from_heap(tl_heap *heap, size_t wanted) {
     heap->gave_memory = true;
   }
   tl_spin_unlock(&heap->lock);
+  if (pages->spare > before && user && user != heap->lane && tl_lane_seems_idle(heap->lane)) {
+    settle(uses.few[0]);
+  }
 }
 
 // Makes idle pages spare until there are `wanted`. The lane's own come first, since the others make
@@ -67,23 +84,22 @@ static void spare_from_heap(tl_heap *heap, size_t wanted) {
 static void spare_idle_pages(tl_pool *pool, const tl_lane *lane, size_t wanted) {
   tl_heap *own = lane ? pool->heaps[lane->index] : NULL;
   if (own) {
-    spare_from_heap(own, wanted);
+    spare_from_heap(own, lane, wanted);
   }
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    spare_from_heap(heap, wanted);
+    spare_from_heap(heap, lane, wanted);
   }
   tl_growables_sweep(pool, false);
 }
 
-// How many new pages keep the pool within its soft limit, if it has one.
-static size_t soft_room(const tl_heap *heap, uint64_t more) {
-  const tl_elastic *elastic = heap->pool->elastic;
-  if (!elastic->has_soft_limit) {
-    return SIZE_MAX;
-  }
-  const uint64_t peak = tl_pool_most_live(heap->pool, heap, more);
-  const size_t limit = tl_ceil_div(peak + peak / SOFT_LIMIT_SHARE, elastic->pages.page_bytes);
-  return limit - tl_min(limit, elastic->pages.used + elastic->pages.spare);
+// In pages: the soft limit, or else the bound of every pool.
+static size_t most_pages(const tl_heap *heap, uint64_t more) {
+  tl_pool *pool = heap->pool;
+  const tl_peaks peaks = tl_pool_peaks(pool, heap, more);
+  return tl_ceil_div(pool->elastic->has_soft_limit
+                         ? peaks.together + peaks.together / SOFT_LIMIT_SHARE
+                         : tl_pool_most_kept(pool, peaks),
+                     pool->elastic->pages.page_bytes);
 }
 
 tl_status tl_elastic_back(tl_heap *heap, tl_span span, tl_effort effort, tl_lane *lane,
@@ -92,12 +108,16 @@ tl_status tl_elastic_back(tl_heap *heap, tl_span span, tl_effort effort, tl_lane
   tl_pages *pages = &pool->elastic->pages;
   const size_t count = span.size / pages->page_bytes;
   const size_t room = tl_min(room_in_pages(pool), count);
+  const size_t most = most_pages(heap, span.size), held = pages->used + pages->spare;
   const size_t wanted_new =
       effort == TL_DEVICE_FULL
           ? 0
-          : tl_min(soft_room(heap, span.size), effort == TL_REUSE_IDLE ? room : count);
+          : tl_min(most - tl_min(most, held), effort == TL_REUSE_IDLE ? room : count);
+  // What it took before its sizes were seen to change goes back.
+  const size_t excess =
+      !pool->elastic->has_soft_limit && tl_pool_sizes_change(pool) ? held - tl_min(held, most) : 0;
   if (wanted_new < count) {
-    spare_idle_pages(pool, lane, count - wanted_new);
+    spare_idle_pages(pool, lane, count - wanted_new + excess);
   }
   if (pages->spare + room < count) {
     return TL_FAIL(TL_OUT_OF_MEMORY,
@@ -106,6 +126,9 @@ tl_status tl_elastic_back(tl_heap *heap, tl_span span, tl_effort effort, tl_lane
                    count, pages->page_bytes, pages->used, pool->budget / pages->page_bytes);
   }
   TL_TRY(tl_pages_back(pages, span, room, lane, earlier_uses));
+  if (excess) {
+    tl_pages_sweep(pages, most);
+  }
   count_pages(pool);
   return TL_OK;
 }

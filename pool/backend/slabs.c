@@ -10,9 +10,6 @@
 // What the driver rounds a plain allocation up to.
 #define PAGE (2 * TL_MIB)
 
-// A pool of any size may keep this much, whatever it has had live.
-#define LEAST_KEPT (32 * TL_MIB)
-
 // A slab that is shared by blocks takes at most this part of a budget.
 enum { BUDGET_SHARES = 16, SLABS_AT_ONCE = 32, SHED_WAIT_NS = 20000000 };
 
@@ -51,16 +48,21 @@ static bool free_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
   return any;
 }
 
-// `user`, unless it is NULL, waits for the lanes that freed slabs. That lets the driver reuse the
+// `user`, unless it is NULL, waits for a lane that has freed slabs. That lets the driver reuse the
 // same memory for it, where otherwise the pool would reserve more than its budget.
+static tl_status free_slabs_for(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes, tl_lane *user) {
+  if (!free_slabs(pool, heap, keep_bytes) || !user || !heap->returns_slabs) {
+    return TL_OK;
+  }
+  tl_mutex_unlock(&pool->lock);
+  const tl_status status = tl_lane_stream_wait(user, tl_lane_fence(heap->lane));
+  tl_mutex_lock(&pool->lock);
+  return status;
+}
+
 static tl_status free_idle_slabs(tl_pool *pool, uint64_t keep_bytes, tl_lane *user) {
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    if (free_slabs(pool, heap, keep_bytes) && user && heap->returns_slabs) {
-      tl_mutex_unlock(&pool->lock);
-      const tl_status status = tl_lane_stream_wait(user, tl_lane_fence(heap->lane));
-      tl_mutex_lock(&pool->lock);
-      TL_TRY(status);
-    }
+    TL_TRY(free_slabs_for(pool, heap, keep_bytes, user));
   }
   while (pool->in_transit) {
     pthread_cond_wait(&pool->arrived, &pool->lock);
@@ -92,14 +94,16 @@ static tl_status trim(tl_pool *pool, uint64_t keep_bytes) {
   return pool->source->ops->trim(pool->source, keep_bytes);
 }
 
+// ---- Keeping within twice the peak, when sizes or queues keep changing ----
+
 typedef struct shedding {
-  tl_errand errand;
-  tl_pool *pool;  // It counts as in transit, which keeps the pool alive.
+  tl_task task;
+  tl_pool *pool;  // Retained.
   uint64_t keep_bytes;
 } shedding;
 
-static void run_shedding(tl_errand *errand) {
-  shedding *work = TL_CONTAINER(errand, shedding, errand);
+static void run_shedding(tl_task *task) {
+  shedding *work = TL_CONTAINER(task, shedding, task);
   tl_pool *pool = work->pool;
   tl_scope scope;
   tl_context_enter_to_clean_up(pool->lanes->context, &scope);
@@ -107,36 +111,66 @@ static void run_shedding(tl_errand *errand) {
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
     (void)free_slabs(pool, heap, work->keep_bytes);
   }
+  pool->source->shedding = false;
+  pthread_cond_broadcast(&pool->arrived);
   tl_mutex_unlock(&pool->lock);
   tl_context_leave(&scope);
   tl_free(work);
-  tl_pool_end_transit(pool);
-  pool->source->shedding = false;
-  tl_mutex_unlock(&pool->lock);
+  tl_pool_release_deferred(pool);
 }
 
-// Keeps a pool within twice its peak live bytes when its sizes keep changing. Such a source's free
-// stalls behind every queue, so another thread makes it, and this one waits only briefly.
-static void shed_idle_slabs(tl_pool *pool, const tl_request *request, uint64_t slab_size) {
-  const uint64_t peak =
-      tl_pool_most_live(pool, request->heap, request->size) + pool->source->awaited_bytes;
-  const uint64_t limit = tl_max(2 * peak, LEAST_KEPT);
-  shedding *work = pool->slab_bytes + slab_size > limit && !pool->source->shedding
-                       ? tl_malloc(sizeof *work)
-                       : NULL;
+// For a source whose free stalls behind every queue. Another thread makes it, and this one waits
+// only briefly.
+static void shed_idle_slabs(tl_pool *pool, uint64_t keep_bytes) {
+  shedding *work = pool->source->shedding ? NULL : tl_malloc(sizeof *work);
   if (!work) {
     return;
   }
-  *work = (shedding){.pool = pool, .keep_bytes = limit - tl_min(limit, slab_size)};
-  if (!tl_workers_start(pool->lanes->workers, &work->errand, run_shedding)) {
-    tl_free(work);
-    return;
-  }
-  ++pool->in_transit;
+  *work = (shedding){.pool = pool, .keep_bytes = keep_bytes};
+  tl_pool_retain(pool);
   pool->source->shedding = true;
+  tl_workers_post(pool->lanes->workers, TL_SERIES_STALLS, &work->task, run_shedding);
   const uint64_t deadline = tl_deadline(SHED_WAIT_NS);
   while (pool->source->shedding && tl_cond_wait_until(&pool->arrived, &pool->lock, deadline)) {
   }
+}
+
+// Gives the request a block of an idle queue's heap if freeing slabs is dear, and otherwise gives
+// such heaps' slabs back to the driver's pool.
+static tl_status take_from_idle_queues(tl_request *request, uint64_t keep_bytes) {
+  tl_pool *pool = request->heap->pool;
+  for (tl_heap *heap = pool->first_heap; heap && !request->block; heap = heap->next) {
+    if (heap == request->heap || !tl_lane_seems_idle(heap->lane) ||
+        tl_lane_is_captured(heap->lane)) {
+      continue;
+    }
+    tl_spin_lock(&heap->lock);
+    tl_heap_collect(heap);
+    if (!pool->returns_slabs) {
+      request->block =
+          tl_heap_alloc(heap, tl_size_class_of(request->size), request->size, TL_SEARCH_THOROUGH);
+    }
+    tl_spin_unlock(&heap->lock);
+    TL_TRY(pool->returns_slabs ? free_slabs_for(pool, heap, keep_bytes, request->heap->lane)
+                               : TL_OK);
+  }
+  return TL_OK;
+}
+
+// Before the pool grows by `slab_size`. It may give the request a block instead.
+static tl_status keep_within_bound(tl_request *request, uint64_t slab_size) {
+  tl_pool *pool = request->heap->pool;
+  const tl_peaks peaks = tl_pool_peaks(pool, request->heap, request->size);
+  const uint64_t limit = tl_pool_most_kept(pool, peaks) + 2 * pool->source->awaited_bytes;
+  if (pool->slab_bytes + slab_size <= limit) {
+    return TL_OK;
+  }
+  const uint64_t keep_bytes = limit - tl_min(limit, slab_size);
+  TL_TRY(tl_pool_sizes_change(pool) ? take_from_idle_queues(request, keep_bytes) : TL_OK);
+  if (!pool->returns_slabs && (!request->block || pool->slab_bytes > limit)) {
+    shed_idle_slabs(pool, request->block ? limit : keep_bytes);
+  }
+  return TL_OK;
 }
 
 // ---- Growing ----
@@ -211,12 +245,11 @@ static tl_status grow(tl_request *request, tl_effort effort) {
   const bool near_peak = !tl_heap_has_headroom(heap, request->size);
   const uint64_t most_live = tl_heap_most_live(heap);
   tl_spin_unlock(&heap->lock);
-  if (!pool->returns_slabs) {
-    shed_idle_slabs(pool, request, preferred_slab(pool, request->size, most_live));
-  } else if (near_peak) {
+  if (pool->returns_slabs && near_peak) {
     (void)free_slabs(pool, heap, 0);
   }
-  return add_slab(request, preferred_slab(pool, request->size, most_live));
+  TL_TRY(keep_within_bound(request, preferred_slab(pool, request->size, most_live)));
+  return request->block ? TL_OK : add_slab(request, preferred_slab(pool, request->size, most_live));
 }
 
 // ---- The backend ----

@@ -267,7 +267,7 @@ static tl_status wake_locked(tl_pool *pool) {
   // Unpinning takes longer than the copy did, and stalls behind the device's work.
   if (elastic->backup) {
     elastic->backup->lanes = tl_lanes_retain(pool->lanes);
-    tl_workers_post(pool->lanes->workers, TL_SERIES_CLEAN_UPS, &elastic->backup->task,
+    tl_workers_post(pool->lanes->workers, TL_SERIES_STALLS, &elastic->backup->task,
                     free_backup_later);
     elastic->backup = NULL;
   }

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/inline.h"
 #include "semaphores/capture.h"
+#include "semaphores/clean_up.h"
 
 enum { CAPTURE_PATIENCE_NS = 500000000 };
 
@@ -16,7 +17,7 @@ typedef struct imported {
   tl_pool_set *pool_set;
   tl_import request;
   bool registered;  // By the library, and not by the caller.
-  tl_task task;
+  tl_clean_up end;
 } imported;
 
 // The imports that have bytes. It spans all devices, as registrations do.
@@ -254,7 +255,7 @@ static tl_status check_request(tl_context *context, const tl_import *request) {
 }
 
 static void finish(tl_task *task) {
-  imported *import = TL_CONTAINER(task, imported, task);
+  imported *import = TL_CONTAINER(task, imported, end.task);
   if (import->request.release) {
     import->request.release(import->request.release_data);
   }
@@ -263,10 +264,7 @@ static void finish(tl_task *task) {
 }
 
 static void clean_up(tl_task *task) {
-  imported *import = TL_CONTAINER(task, imported, task);
-  // This fails only on a lost device, where nothing runs any more.
-  (void)tl_fences_wait(&import->block.uses);
-  tl_fences_clear(&import->block.uses);
+  imported *import = TL_CONTAINER(task, imported, end.task);
   if (import->request.size) {
     detach(import);
   }
@@ -274,19 +272,20 @@ static void clean_up(tl_task *task) {
 }
 
 static void post_clean_up(tl_task *task) {
-  const imported *import = TL_CONTAINER(task, imported, task);
-  tl_workers_post(import->pool_set->lanes->workers, TL_SERIES_CLEAN_UPS, task, clean_up);
+  imported *import = TL_CONTAINER(task, imported, end.task);
+  import->end.stalls = import->registered;
+  tl_clean_up_post(import->pool_set->lanes->workers, &import->end, clean_up);
 }
 
 // Ends the import once `uses` have completed, on another thread.
 static void release_block(tl_block *block, tl_fences *uses) {
   imported *import = TL_CONTAINER(block, imported, block);
-  block->uses = *uses;
+  import->end.uses = *uses;
   *uses = (tl_fences){0};
   pthread_mutex_lock(&table.lock);
   block->buffer = NULL;
   pthread_mutex_unlock(&table.lock);
-  tl_defer(&import->task, post_clean_up);
+  tl_defer(&import->end.task, post_clean_up);
 }
 
 tl_status tl_import_create(tl_pool_set *pool_set, const tl_import *import, tl_buffer **out_buffer) {

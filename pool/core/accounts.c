@@ -58,7 +58,7 @@ tl_status tl_pool_out_of_memory(tl_pool *pool, uint64_t size) {
 }
 
 // A soft limit keeps to a peak from before a reset only while the pool still holds that memory. So
-// a reset alone changes nothing, and with a trim it starts a new phase.
+// it takes a trim as well to start a new phase.
 static void forget_trimmed_peaks(tl_pool *pool) {
   for (tl_heap *heap = pool->first_heap; heap && pool->traits & TL_TRAIT_ELASTIC;
        heap = heap->next) {
@@ -81,6 +81,11 @@ static tl_status trim(tl_pool *pool, uint64_t keep_bytes, uint64_t *out_released
     TL_TRY(read_stats(pool, &after));
   }
   forget_trimmed_peaks(pool);
+  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+    tl_spin_lock(&heap->lock);
+    tl_heap_shed_records(heap);
+    tl_spin_unlock(&heap->lock);
+  }
   if (out_released) {
     *out_released = before.reserved_bytes - tl_min(before.reserved_bytes, after.reserved_bytes);
   }

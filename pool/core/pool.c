@@ -29,23 +29,14 @@ void tl_pool_leave(tl_pool *pool, tl_scope *scope) {
   tl_context_leave(scope);
 }
 
+// With every use complete, the trim has nothing to wait for, and so gives back every slab.
 static void destroy(tl_task *task) {
-  tl_pool *pool = TL_CONTAINER(task, tl_pool, destroy_task);
+  tl_pool *pool = TL_CONTAINER(task, tl_pool, end.task);
   if (pool->trace.file) {
     (void)tl_trace_stop(&pool->trace);
   }
   tl_scope scope;
   tl_context_enter_to_clean_up(pool->lanes->context, &scope);
-  // With every use complete, the trim has nothing to wait for, and so gives back every slab.
-  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    tl_fences uses = {0};
-    tl_spin_lock(&heap->lock);
-    tl_heap_add_pending_uses(heap, false, &uses);
-    tl_spin_unlock(&heap->lock);
-    (void)tl_fences_wait(&uses);
-    tl_fences_clear(&uses);
-    (void)tl_fence_wait(tl_lane_fence(heap->lane), TL_FOREVER);
-  }
   // The caller cannot know when this runs, and may begin a capture on any stream but the helper's.
   tl_lane *helper = NULL;
   if (pool->first_heap && tl_lanes_helper(pool->lanes, &helper) == TL_OK) {
@@ -69,12 +60,23 @@ static void destroy(tl_task *task) {
   tl_free(pool);
 }
 
+static void post_destroy(tl_pool *pool) {
+  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+    tl_spin_lock(&heap->lock);
+    tl_heap_add_pending_uses(heap, false, &pool->end.uses);
+    tl_spin_unlock(&heap->lock);
+    tl_fences_add(&pool->end.uses, tl_lane_fence(heap->lane));
+  }
+  pool->end.stalls = !pool->returns_slabs && !(pool->traits & TL_TRAIT_ELASTIC);
+  tl_clean_up_post(pool->lanes->workers, &pool->end, destroy);
+}
+
 // A count that every alloc touched would be a cache line shared by all queues. So live blocks
 // become references only here, when nothing can allocate any more.
 static void on_last_reference(tl_task *task) {
-  tl_pool *pool = TL_CONTAINER(task, tl_pool, destroy_task);
+  tl_pool *pool = TL_CONTAINER(task, tl_pool, end.task);
   if (pool->orphaned) {
-    tl_workers_post(pool->lanes->workers, TL_SERIES_CLEAN_UPS, task, destroy);
+    post_destroy(pool);
     return;
   }
   pool->orphaned = true;
@@ -90,7 +92,7 @@ static void on_last_reference(tl_task *task) {
 
 void tl_pool_release_deferred(tl_pool *pool) {
   if (pool && tl_unref(&pool->refs)) {
-    tl_defer(&pool->destroy_task, on_last_reference);
+    tl_defer(&pool->end.task, on_last_reference);
   }
 }
 
@@ -106,14 +108,21 @@ void tl_pool_count_slabs(tl_pool *pool, uint64_t slab_bytes) {
   tl_trace_slabs(&pool->trace, slab_bytes);
 }
 
-uint64_t tl_pool_most_live(const tl_pool *pool, const tl_heap *heap, uint64_t more) {
-  uint64_t total = 0;
+tl_peaks tl_pool_peaks(tl_pool *pool, const tl_heap *heap, uint64_t more) {
+  uint64_t peaks = 0, together = 0;
   for (tl_heap *each = pool->first_heap; each; each = each->next) {
+    const bool idle = each != heap && tl_lane_seems_idle(each->lane);
     tl_spin_lock(&each->lock);
-    total += tl_max(tl_heap_most_live(each), each == heap ? each->bytes.live + more : 0);
+    const uint64_t live = each->bytes.live + (each == heap ? more : 0);
+    const uint64_t peak = tl_max(tl_heap_most_live(each), live);
     tl_spin_unlock(&each->lock);
+    peaks += peak;
+    together += idle ? live : peak;
+    pool->most_live = tl_max(pool->most_live, peak);
   }
-  return total;
+  // The heaps' peaks can be forgotten.
+  pool->most_live = tl_min(tl_max(pool->most_live, together), peaks);
+  return (tl_peaks){peaks, pool->most_live};
 }
 
 void tl_pool_begin_transit(tl_pool *pool) {
@@ -147,8 +156,8 @@ tl_status tl_pool_heap(tl_pool *pool, tl_lane *lane, tl_heap **out_heap) {
   return TL_OK;
 }
 
-static TL_NEVER_INLINE tl_status alloc_slowly(tl_pool *pool, tl_lane *lane, uint64_t size,
-                                              tl_block **out_block) {
+static TL_NEVER_INLINE tl_status alloc_after_miss(tl_pool *pool, tl_lane *lane, uint64_t size,
+                                                  tl_block **out_block) {
   TL_TRY(tl_lane_check_capture(lane));
   tl_scope scope;
   TL_TRY(tl_pool_enter(pool, &scope));
@@ -177,7 +186,7 @@ tl_status tl_pool_alloc_block(tl_pool *pool, tl_lane *lane, uint64_t size, const
     tl_spin_unlock(&heap->lock);
   }
   if (!block) {
-    TL_TRY(alloc_slowly(pool, lane, rounded, &block));
+    TL_TRY(alloc_after_miss(pool, lane, rounded, &block));
   }
   atomic_store_explicit(&block->buffer, buffer, memory_order_release);
   if (tl_trace_is_on(&pool->trace)) {

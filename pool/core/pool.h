@@ -7,6 +7,9 @@
 #include "pool/core/pool_set.h"
 #include "pool/core/trace.h"
 #include "semaphores/capture.h"
+#include "semaphores/clean_up.h"
+
+enum { TL_MISSES_KEPT = 16, TL_MOST_NEW_WHILE_STEADY = 4 };
 
 // Shared by reference count. Live blocks keep it alive too, without touching the count.
 struct tl_pool {
@@ -31,7 +34,7 @@ struct tl_pool {
   tl_size_class medium_class;
 
   tl_trace trace;
-  tl_task destroy_task;
+  tl_clean_up end;
   bool orphaned;  // The count has been to zero once, and now counts live blocks.
 
   // Guards adding heaps, and the fields below. It is held for the whole of a miss, except while
@@ -41,6 +44,9 @@ struct tl_pool {
   tl_heap *first_heap;
   _Atomic uint64_t slab_bytes;  // May be read without the lock.
   uint64_t peak_slab_bytes;
+  uint64_t most_live;                                // At once, as far as its misses have shown.
+  uint64_t missed_sizes[TL_MISSES_KEPT], new_sizes;  // The latest, in a ring; and their count.
+  uint16_t new_misses;  // A bit for each of the latest misses, set if its size was not in the ring.
   uint32_t in_transit;  // Threads that have memory which is counted and in no heap, with the lock
                         // dropped.
   bool asleep;          // Its memory is gone, or about to go, so it allocates nothing.
@@ -65,9 +71,26 @@ void tl_pool_leave(tl_pool *pool, tl_scope *scope);
 tl_status tl_pool_heap(tl_pool *pool, tl_lane *lane, tl_heap **out_heap);
 void tl_pool_count_slabs(tl_pool *pool, uint64_t slab_bytes);
 
-// The sum of the most that each heap has had live, if `heap` had `more` bytes live now. No heap is
-// locked.
-uint64_t tl_pool_most_live(const tl_pool *pool, const tl_heap *heap, uint64_t more);
+// The most that it has had live, if `heap` had `more` bytes live now.
+typedef struct tl_peaks {
+  uint64_t apart;  // The sum of the heaps' own peaks.
+  // About the most at once. Only a miss adds up the heaps, so one whose lane is at work counts with
+  // its own peak.
+  uint64_t together;
+} tl_peaks;
+
+// No heap is locked.
+tl_peaks tl_pool_peaks(tl_pool *pool, const tl_heap *heap, uint64_t more);
+
+// Otherwise each queue keeps its own memory, so that all become warm.
+static inline bool tl_pool_sizes_change(const tl_pool *pool) {
+  return __builtin_popcount(pool->new_misses) > TL_MOST_NEW_WHILE_STEADY;
+}
+
+// What the pool may hold before a miss turns to idle memory.
+static inline uint64_t tl_pool_most_kept(const tl_pool *pool, tl_peaks peaks) {
+  return tl_max(2 * (tl_pool_sizes_change(pool) ? peaks.together : peaks.apart), 32 * TL_MIB);
+}
 
 // Around a call that may block, made for memory that is in no heap: drops the lock, and takes it
 // again.

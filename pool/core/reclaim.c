@@ -155,7 +155,19 @@ static void record_gifts(tl_pool *pool) {
   }
 }
 
+static void note_miss(tl_pool *pool, uint64_t size) {
+  bool is_new = true;
+  for (size_t i = 0; i < TL_MISSES_KEPT; ++i) {
+    is_new &= pool->missed_sizes[i] != size;
+  }
+  if (is_new) {
+    pool->missed_sizes[pool->new_sizes++ % TL_MISSES_KEPT] = size;
+  }
+  pool->new_misses = (uint16_t)(pool->new_misses << 1 | is_new);
+}
+
 tl_status tl_pool_reclaim(tl_request *request) {
+  note_miss(request->heap->pool, request->size);
   const tl_status status = climb(request);
   record_gifts(request->heap->pool);
   return status;

@@ -196,14 +196,30 @@ void tl_heap_resize(tl_heap *heap, tl_block *block, uint64_t size) {
 }
 
 // In device memory, the invariant allows the uses that the lane is after to be still running.
-static bool others_finished(const tl_heap *heap, const tl_fences *uses, tl_fence *busy) {
-  for (uint32_t i = 0; i < uses->count; ++i) {
-    const tl_fence fence = tl_fences_items(uses)[i];
-    if ((heap->host_visible || !tl_lane_is_after(heap->lane, fence)) &&
-        !tl_fence_poll_once(fence, busy)) {
-      return false;
+static const tl_fence *first_unfinished(const tl_heap *heap, const tl_fence *fences, uint32_t count,
+                                        tl_fence *busy) {
+  // On a lost device nothing runs any more.
+  for (const tl_fence *fence = fences; fence < fences + count; ++fence) {
+    if ((heap->host_visible || !tl_lane_is_after(heap->lane, *fence)) &&
+        !tl_fence_poll_once(*fence, busy) && !heap->lane->context->lost) {
+      return fence;
     }
   }
+  return NULL;
+}
+
+// False if there are too many lanes.
+static bool note_blocker(tl_heap *heap, tl_fence fence) {
+  for (tl_fence *known = heap->blockers; known < heap->blockers + heap->blocker_count; ++known) {
+    if (known->lane == fence.lane) {
+      known->ticket = tl_min(known->ticket, fence.ticket);
+      return true;
+    }
+  }
+  if (heap->blocker_count == TL_MOST_BLOCKERS) {
+    return false;
+  }
+  heap->blockers[heap->blocker_count++] = fence;
   return true;
 }
 
@@ -226,16 +242,30 @@ static bool shares_slab_with_live(const tl_block *block) {
 void tl_heap_collect(tl_heap *heap) {
   tl_heap_flush_size_cache(heap);
   tl_fence busy = {0};
-  for (tl_block **link = &heap->pending; *link;) {
+  for (uint32_t i = 0; heap->blocked && i < heap->blocker_count; ++i) {
+    heap->blocked = first_unfinished(heap, &heap->blockers[i], 1, &busy) ? heap->blocked : NULL;
+  }
+  heap->blocker_count = heap->blocked ? heap->blocker_count : 0;
+  bool noted = true;
+  for (tl_block **link = &heap->pending; *link != heap->blocked;) {
     tl_block *block = *link;
-    // On a lost device nothing runs any more.
-    if (!others_finished(heap, &block->uses, &busy) && !heap->lane->context->lost) {
+    const tl_fence *blocker =
+        first_unfinished(heap, tl_fences_items(&block->uses), block->uses.count, &busy);
+    if (blocker) {
+      noted &= note_blocker(heap, *blocker);
       link = &block->next;
       continue;
     }
     *link = block->next;
     tl_fences_clear(&block->uses);
     make_free(heap, block, false);
+  }
+  heap->blocked = noted ? heap->pending : NULL;
+}
+
+void tl_heap_shed_records(tl_heap *heap) {
+  for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
+    tl_tlsf_shed_records(&heap->tlsfs[i].tlsf);
   }
 }
 

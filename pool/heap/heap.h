@@ -19,7 +19,7 @@ static inline tl_size_class tl_size_class_of(uint64_t size) {
   return size <= TL_MIB ? TL_SMALL : size <= 16 * TL_MIB ? TL_MEDIUM : TL_LARGE;
 }
 
-enum { TL_CACHED_SIZES = 512 };
+enum { TL_CACHED_SIZES = 512, TL_MOST_BLOCKERS = 8 };
 
 typedef struct tl_heap tl_heap;
 
@@ -58,6 +58,11 @@ struct tl_heap {
   uint64_t size_cache_bytes;
   tl_block *size_cache[TL_CACHED_SIZES];  // By size, in units of the alignment. Linked by `next`.
   tl_heap_tlsf tlsfs[TL_SIZE_CLASSES];
+  // The pending blocks from `blocked` on cannot be freed before one of these fences, the earliest
+  // of each lane, has completed. It is NULL if that is not known.
+  tl_block *blocked;
+  tl_fence blockers[TL_MOST_BLOCKERS];
+  uint32_t blocker_count;
 };
 
 tl_heap *tl_heap_create(tl_pool *pool, tl_lane *lane);  // NULL with no host memory.
@@ -118,6 +123,9 @@ void tl_heap_resize(tl_heap *heap, tl_block *block, uint64_t size);
 
 // Frees the pending blocks whose uses have completed or, in device memory, precede the lane's end.
 void tl_heap_collect(tl_heap *heap);
+
+// Gives back the host memory of records that a burst of blocks has left.
+void tl_heap_shed_records(tl_heap *heap);
 
 // Adds the uses of the pending blocks; or only of those whose slabs have no live one.
 void tl_heap_add_pending_uses(const tl_heap *heap, bool of_whole_slabs, tl_fences *uses);

@@ -11,7 +11,8 @@ enum { QUICK_LOOKS = 4 };
 enum {
   CACHE_LINE = 64,
   RECORD_BYTES = (sizeof(tl_block) + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE,
-  FIRST_RUN_BYTES = 4096
+  FIRST_RUN_BYTES = 4096,
+  LEAST_SHED_BYTES = 64 << 10,  // Of the latest run.
 };
 
 // Records come in runs that double in size, each record at the start of a cache line.
@@ -79,6 +80,10 @@ static tl_block *new_block(tl_tlsf *tlsf, uint64_t address, uint64_t size) {
   return block;
 }
 
+static tl_block *record_at(tl_records *records, size_t at) {
+  return (tl_block *)((char *)records + at);
+}
+
 void tl_tlsf_init(tl_tlsf *tlsf) { tl_dlist_init(&tlsf->slabs); }
 
 TL_NEVER_INLINE tl_status tl_tlsf_reserve(tl_tlsf *tlsf) {
@@ -94,11 +99,40 @@ TL_NEVER_INLINE tl_status tl_tlsf_reserve(tl_tlsf *tlsf) {
   *records = (tl_records){tlsf->records, bytes};
   tlsf->records = records;
   for (size_t at = bytes - RECORD_BYTES; at >= RECORD_BYTES; at -= RECORD_BYTES) {
-    tl_block *record = (tl_block *)((char *)records + at);
+    tl_block *record = record_at(records, at);
     record->tlsf = tlsf;
     keep_record(tlsf, record);
   }
   return TL_OK;
+}
+
+// No block is empty, so a size of 0 marks a spare record.
+void tl_tlsf_shed_records(tl_tlsf *tlsf) {
+  if (!tlsf->records || tlsf->records->bytes < LEAST_SHED_BYTES) {
+    return;
+  }
+  for (; tlsf->spare; tlsf->spare = tlsf->spare->next) {
+    tlsf->spare->size = 0;
+  }
+  for (tl_records **link = &tlsf->records; *link;) {
+    tl_records *records = *link;
+    tl_block *others = tlsf->spare;
+    bool used = false;
+    for (size_t at = records->bytes - RECORD_BYTES; at >= RECORD_BYTES; at -= RECORD_BYTES) {
+      if (record_at(records, at)->size) {
+        used = true;
+      } else {
+        keep_record(tlsf, record_at(records, at));
+      }
+    }
+    if (used) {
+      link = &records->next;
+    } else {
+      tlsf->spare = others;
+      *link = records->next;
+      tl_free(records);
+    }
+  }
 }
 
 void tl_tlsf_add_slab(tl_tlsf *tlsf, uint64_t address, uint64_t size) {

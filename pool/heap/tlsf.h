@@ -57,6 +57,9 @@ void tl_tlsf_init(tl_tlsf *tlsf);
 // Makes sure that the next tl_tlsf_add_slab() and tl_tlsf_alloc() have the records that they need.
 tl_status tl_tlsf_reserve(tl_tlsf *tlsf);
 
+// Frees the runs of records that no block uses, once there have been many. It undoes a reserve.
+void tl_tlsf_shed_records(tl_tlsf *tlsf);
+
 static inline bool tl_tlsf_is_reserved(const tl_tlsf *tlsf) {
   return tlsf->spare && tlsf->spare->next;
 }

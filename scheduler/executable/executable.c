@@ -39,10 +39,8 @@ static void destroy_kernel(tl_kernel *kernel) {
 }
 
 static void destroy(tl_task *task) {
-  tl_executable *executable = TL_CONTAINER(task, tl_executable, task);
+  tl_executable *executable = TL_CONTAINER(task, tl_executable, end.task);
   tl_context *context = executable->device->context;
-  (void)tl_fences_wait(&executable->uses);
-  tl_fences_clear(&executable->uses);
   tl_scope scope;
   tl_context_enter_to_clean_up(context, &scope);
   TL_CU_UNDO(context, module_unload, executable->module);
@@ -59,18 +57,19 @@ static void destroy(tl_task *task) {
 
 // cuModuleUnload blocks until the device's running work ends, so a worker calls it.
 static void hand_over(tl_task *task) {
-  const tl_executable *executable = TL_CONTAINER(task, tl_executable, task);
-  tl_workers_post(executable->device->lanes->workers, TL_SERIES_CLEAN_UPS, task, destroy);
+  tl_executable *executable = TL_CONTAINER(task, tl_executable, end.task);
+  executable->end.stalls = true;
+  tl_clean_up_post(executable->device->lanes->workers, &executable->end, destroy);
 }
 
 void tl_executable_release_deferred(tl_executable *executable, const tl_fences *uses) {
   if (uses) {
     tl_spin_lock(&executable->uses_lock);
-    tl_fences_merge(&executable->uses, uses);
+    tl_fences_merge(&executable->end.uses, uses);
     tl_spin_unlock(&executable->uses_lock);
   }
   if (tl_unref(&executable->refs)) {
-    tl_defer(&executable->task, hand_over);
+    tl_defer(&executable->end.task, hand_over);
   }
 }
 

@@ -3,6 +3,7 @@
 #define SCHEDULER_EXECUTABLE_EXECUTABLE_H_
 
 #include "scheduler/state/device_state.h"
+#include "semaphores/clean_up.h"
 #include "tideline/kernel.h"
 
 // The most arguments and ranges, together, of one dispatch or native command.
@@ -13,13 +14,14 @@ struct tl_executable {
   tl_refcount refs;
   tl_device *device;
   CUmodule module;
-  tl_task task;
 
   pthread_mutex_t lock;  // Guards `kernels`, and is held while one is being found.
   tl_kernel *kernels;
 
-  tl_spinlock uses_lock;  // Guards `uses` and the kernels' signatures. Taken after a list's lock.
-  tl_fences uses;         // Of the lists that no longer hold it.
+  // Guards the kernels' signatures, and the uses in `end`, which are those of the lists that no
+  // longer hold it. Taken after a list's lock.
+  tl_spinlock uses_lock;
+  tl_clean_up end;
 };
 
 struct tl_kernel {

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <chrono>
 #include <filesystem>
+#include <list>
 #include <thread>
 
 #include "tests/server/capture.h"
@@ -149,6 +150,122 @@ TEST_P(Bounded, APoolWhoseSizesKeepChangingHoldsAboutTwiceItsPeak) {
   }
 }
 
+TEST_P(Bounded, SoDoesOneWhoseQueuesTakeTurns) {
+  std::vector<Queue> queues(8);
+  for (Queue &queue : queues) {
+    queue = MakeQueue(device);
+  }
+  const Pool pools[] = {NewPool(device), NewPool(device, 0, nullptr, TL_MEMORY_HOST_SHARED),
+                        NewPool(device, 0, nullptr, TL_MEMORY_PINNED_HOST), NewElasticPool(device),
+                        NewElasticPool(device, 0, TL_POOL_SOFT_LIMIT)};
+  for (const Pool &pool : pools) {
+    for (size_t turn = 0; turn < 3 * queues.size(); ++turn) {
+      const Queue &queue = queues[turn % queues.size()];
+      const Buffer buffer = AllocIn(pool, queue, (20 + turn * 7 % 20) * kMiB + turn * kUnit);
+      Execute(queue, NewList().Fill(ViewOf(buffer, 0, 16), 1));
+    }
+    // An idle page whose event is slow to complete stays for another turn.
+    EXPECT_TRUE(Eventually([&] { return StatsOf(pool).slab_bytes <= 3 * (40 * kMiB); }))
+        << &pool - pools << " holds " << StatsOf(pool).slab_bytes / kMiB;
+  }
+}
+
+TEST_P(Bounded, ButQueuesThatTakeTurnsWithTheSameSizesBecomeWarm) {
+  std::vector<Queue> queues(8);
+  for (Queue &queue : queues) {
+    queue = MakeQueue(device);
+  }
+  uint64_t calls_before = 0;
+  for (int pass = 0; pass < 6; ++pass) {
+    calls_before = tl_emulator_call_count(nullptr);
+    for (size_t i = 0; i < queues.size(); ++i) {
+      Alloc(queues[i], (20 + i) * kMiB);
+    }
+  }
+  EXPECT_EQ(tl_emulator_call_count(nullptr), calls_before);
+}
+
+TEST_P(Bounded, ABusyQueueKeepsItsIdleMemoryAndNobodyWaitsForIt) {
+  const Pool pool = NewPool(device);
+  Hold hold(q1);
+  Submit(q1, NewList().Fill(ViewOf(AllocIn(pool, q1, 64 * kMiB), 0, 16), 1));
+  for (uint64_t size = 20 * kMiB; size <= 60 * kMiB; size += 8 * kMiB) {
+    Execute(q2, NewList().Fill(ViewOf(AllocIn(pool, q2, size), 0, 16), 2));
+  }
+  EXPECT_GE(StatsOf(pool).slab_bytes, (64 + 60) * kMiB);
+}
+
+TEST_P(Bounded, PoolsThatShedBehindABusyDeviceShareOneThread) {
+  const ptrdiff_t before = Entries("/proc/self/task");
+  Hold hold(q1);
+  Submit(q1, NewList().Slow());
+  std::vector<Pool> pools(12);
+  for (Pool &pool : pools) {
+    pool = NewPool(device, 0, nullptr, TL_MEMORY_HOST_SHARED);
+    for (uint64_t size = 18 * kMiB; size <= 22 * kMiB; size += 2 * kMiB) {
+      AllocIn(pool, q2, size);
+    }
+  }
+  EXPECT_LE(Entries("/proc/self/task"), before + 4);
+}
+
+TEST_P(Bounded, ACleanUpThatWaitsForABusyQueueHoldsNoOtherBack) {
+  const Buffer memory = BufferOf(Filled(64, 0));
+  const auto import = [&](uint64_t offset) {
+    auto range = Sized<tl_import>();
+    range.kind = TL_MEMORY_IMPORTED_DEVICE;
+    range.pointer = reinterpret_cast<void *>(Address(memory) + offset);
+    range.size = 16;
+    range.release = [](void *count) { ++*static_cast<std::atomic<uint64_t> *>(count); };
+    range.release_data = &calls;
+    Buffer buffer;
+    REQUIRE_OK(tl_buffer_import(device, &range, buffer.out()));
+    return buffer;
+  };
+  Hold hold(q1);
+  Submit(q1, NewList().Fill(import(0), 1).Fill(AllocIn(NewPool(device), q1, 16), 1));
+  for (int i = 0; i < 40; ++i) {
+    Execute(q2, NewList().Fill(import(32), 2).Fill(AllocIn(NewElasticPool(device), q2, 16), 2));
+  }
+  EXPECT_TRUE(Eventually([&] { return calls == 40 && Ledger().reservations == 0; }));
+  hold.Release();
+  EXPECT_TRUE(Eventually([&] { return calls == 41; }));
+}
+
+TEST_P(Bounded, ATrimGivesBackTheRecordsOfABurstOfBlocks) {
+  const auto held = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
+  const Buffer survivor = BufferOf(Filled(16, 3));
+  std::vector<Buffer> buffers(200'000);
+  const size_t before = held();
+  for (Buffer &buffer : buffers) {
+    buffer = Alloc(q1, 16);
+  }
+  buffers.clear();
+  const size_t kept = held();
+  TrimTo(tl_device_pool(device), 0);
+  EXPECT_LE(held(), before + (std::max(kept, before) - before) / 4 + kMiB);
+  EXPECT_BYTES(Read(BufferOf(Read(survivor))), Filled(16, 3));
+}
+
+TEST_P(Bounded, PendingBlocksAreFreedAsEachOfManyQueuesFinishes) {
+  const Pool pool = NewPool(device, 0, nullptr, TL_MEMORY_PINNED_HOST);
+  std::vector<Queue> queues(12);
+  std::list<Hold> holds;
+  for (Queue &queue : queues) {
+    queue = MakeQueue(device);
+    const Buffer buffer = AllocIn(pool, q1, kUnit);
+    holds.emplace_back(queue);
+    Submit(queue, NewList().Fill(buffer, 1));
+  }
+  for (size_t left = queues.size(); left > 0; --left) {
+    EXPECT_EQ(StatsOf(pool).pending_bytes, left * kUnit);
+    EXPECT_EQ(StatsOf(pool).pending_bytes, left * kUnit);
+    holds.pop_front();
+    Finish(queues[queues.size() - left]);
+  }
+  EXPECT_EQ(StatsOf(pool).pending_bytes, 0U);
+}
+
 TEST_P(Bounded, ABurstOfHandlesGivesItsMemoryBack) {
   const auto held = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
   const Buffer buffer = Alloc(q1, 16);
@@ -200,6 +317,33 @@ TEST_P(Bounded, AFullStreamStopsNoOtherQueuesAlloc) {
   stop = true;
   hold.Release();
   submitter.join();
+}
+
+TEST_P(Bounded, NorACallThatReleasesOrFailsWorkOnItsQueue) {
+  auto any_order = Sized<tl_queue_options>();
+  any_order.flags = TL_QUEUE_OUT_OF_ORDER;
+  Queue full;
+  ASSERT_OK(tl_queue_create(device, &any_order, full.out()));
+  const Semaphore gate = MakeSemaphore(device), failed = MakeSemaphore(device);
+  List filler = NewList();
+  Execute(full, filler.Fill(Alloc(full, 16), 0));
+  Submit(full, nullptr, {{s, 1}}, {{t, 1}});
+  Submit(full, nullptr, {{gate, 1}}, {{failed, 1}});
+  Hold hold(full);
+  std::atomic<bool> stop = false;
+  std::thread submitter([&] {
+    while (!stop) {
+      Submit(full, filler);
+    }
+  });
+  EXPECT_OK(tl_emulator_await_blocked(1, kTimeout));
+  Submit(q1, nullptr, {}, {{s, 1}});
+  EXPECT_OK(tl_semaphore_fail(gate, TL_ABORTED, "gone"));
+  stop = true;
+  hold.Release();
+  submitter.join();
+  EXPECT_OK(tl_semaphore_wait(t, 1, kTimeout));
+  EXPECT_STATUS(tl_semaphore_wait(failed, 1, kTimeout), TL_ABORTED);
 }
 
 TEST_P(Bounded, WorkSucceedsWhileNoThreadCanStart) {
