@@ -47,9 +47,6 @@ bool tl_mutex_lock_until(pthread_mutex_t *mutex, uint64_t deadline) {
     pthread_mutex_lock(mutex);
     return true;
   }
-  if (pthread_mutex_trylock(mutex) == 0) {
-    return true;
-  }
   const uint64_t start = tl_now_ns();
   const tl_spinner spinner = tl_spinner_start(TL_FOREVER);
   while (pthread_mutex_trylock(mutex) != 0) {

@@ -345,24 +345,10 @@ static void unlock_and_retire(tl_queue *queue) {
 
 // ---- Submission, and what unparks it ----
 
-// The queue's lock may be with a thread that its full stream has blocked. A call that was made for
-// another queue waits only briefly, and then gives false and leaves the task to a worker.
-static bool lock_or_hand_over(tl_queue *queue, tl_task *task) {
-  if (tl_is_worker() || tl_device_is_legacy(queue->device)) {
-    pthread_mutex_lock(&queue->lock);
-  } else if (!tl_mutex_lock_until(&queue->lock, 0)) {
-    tl_turns_post(&queue->wake_ups, task, task->run);
-    return false;
-  }
-  return true;
-}
-
 static void run_failed(tl_task *task) {
   tl_job *job = TL_CONTAINER(task, tl_job, failed_task);
   tl_queue *queue = job->queue;
-  if (!lock_or_hand_over(queue, task)) {
-    return;
-  }
+  pthread_mutex_lock(&queue->lock);
   if (job->state != TL_JOB_NEW && !job->failure_noted) {
     fail(job);
     issue_ready(queue, job);
@@ -374,9 +360,7 @@ static void run_failed(tl_task *task) {
 static void run_ready(tl_task *task) {
   tl_job *job = TL_CONTAINER(task, tl_job, ready_task);
   tl_queue *queue = job->queue;
-  if (!lock_or_hand_over(queue, task)) {
-    return;
-  }
+  pthread_mutex_lock(&queue->lock);
   issue_ready(queue, job);
   unlock_and_retire(queue);
   tl_job_release(job);
