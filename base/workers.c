@@ -297,6 +297,18 @@ void tl_workers_post(tl_workers *workers, tl_series series, tl_task *task,
   unlock();
 }
 
+bool tl_workers_try_post(tl_workers *workers, tl_series series, tl_task *task,
+                         void (*run)(tl_task *task)) {
+  task->run = run;
+  lock();
+  const bool posted = workers->all[series].runners || find_thread();
+  if (posted) {
+    post_locked(workers, series, task, true);
+  }
+  unlock();
+  return posted;
+}
+
 void tl_workers_note_progress(tl_workers *workers) {
   series *own = &workers->all[TL_SERIES_ANY_ORDER];
   lock();

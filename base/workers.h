@@ -47,6 +47,10 @@ typedef enum tl_series {
 void tl_workers_post(tl_workers *workers, tl_series series, tl_task *task,
                      void (*run)(tl_task *task));
 
+// The same, but false, with nothing posted, if this thread would have to run it.
+bool tl_workers_try_post(tl_workers *workers, tl_series series, tl_task *task,
+                         void (*run)(tl_task *task));
+
 // A long task says that it still moves. Once a series has many threads, that keeps it from more.
 void tl_workers_note_progress(tl_workers *workers);
 

@@ -1,10 +1,6 @@
 #include "semaphores/clean_up.h"
 
-#include "base/clock.h"
 #include "semaphores/lanes.h"
-
-// A wait as short as this stays in the series, where tl_workers_throttle() sees it.
-enum { BRIEF_WAIT_NS = 200000 };
 
 static void attempt(tl_task *task);
 
@@ -35,13 +31,13 @@ static void watch(tl_errand *errand) {
   }
 }
 
+// So short a wait stays in the series, where tl_workers_throttle() sees it.
 static bool completes_soon(tl_fence fence) {
   tl_spin_lock(&fence.lane->lock);
   const bool behind =
       fence.lane->clean_ups.least && fence.lane->clean_ups.least->key <= fence.ticket;
   tl_spin_unlock(&fence.lane->lock);
-  return !behind && tl_fence_try_record(fence) &&
-         tl_fence_wait(fence, tl_deadline(BRIEF_WAIT_NS)) == TL_OK;
+  return !behind && tl_fence_completes_soon(fence);
 }
 
 static void set_aside(tl_clean_up *clean_up, tl_fence fence) {

@@ -15,6 +15,8 @@ enum { POLL_INTERVAL = 128, FIRST_RING_SIZE = 64 };
 // With fewer calls than this in flight, the driver's queue has room, and a record cannot block.
 enum { SAFE_BACKLOG = 256 };
 
+enum { SOON_NS = 300000 };
+
 // An event is recorded again only when it has no users: the ring is one, and so is each thread that
 // has it in a driver call. Otherwise that thread would bind to the newer record.
 struct tl_event {
@@ -285,6 +287,17 @@ bool tl_fence_try_record(tl_fence fence) {
 
 bool tl_fence_poll(tl_fence fence) {
   return tl_fence_seen(fence) || (tl_fence_try_record(fence) && ask_driver(fence));
+}
+
+bool tl_fence_completes_soon(tl_fence fence) {
+  const uint64_t start = tl_now_ns();
+  const tl_spinner spinner = tl_spinner_start(TL_FOREVER);
+  while (!tl_fence_poll(fence)) {
+    if (!tl_spinner_again(&spinner) && !tl_nap(start, start + SOON_NS)) {
+      return false;
+    }
+  }
+  return true;
 }
 
 tl_status tl_lane_stream_wait(tl_lane *lane, tl_fence fence) {

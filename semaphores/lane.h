@@ -130,8 +130,9 @@ static inline bool tl_lane_is_after(const tl_lane *lane, tl_fence fence) {
           atomic_load(&lane->awaited[fence.lane->index]) >= fence.ticket);
 }
 
-// Whether all the work that its queue counted has completed. It never blocks. It is only a guide,
-// and false for a wrapped stream, whose work nobody counts.
+// Whether all the work that its queue counted has completed, and false for a wrapped stream. It
+// never blocks. The caller may have put work on the stream too, so nothing waits for the lane on
+// its word.
 bool tl_lane_seems_idle(tl_lane *lane);
 
 // Makes the fence's event record, unless it has been made.
@@ -144,8 +145,11 @@ bool tl_fence_try_record(tl_fence fence);
 // Asks the driver whether the fence has completed, trying to record it first. It never blocks.
 bool tl_fence_poll(tl_fence fence);
 
-// The same for one of many fences. `busy`, zero at first, remembers one that has not completed,
-// which answers for the later ones of its lane without a driver call.
+// The same, again and again for as long as an idle stream needs to pass an event.
+bool tl_fence_completes_soon(tl_fence fence);
+
+// tl_fence_poll() for one of many fences. `busy`, zero at first, remembers one that has not
+// completed, which answers for the later ones of its lane without a driver call.
 static inline bool tl_fence_poll_once(tl_fence fence, tl_fence *busy) {
   if (fence.lane == busy->lane && fence.ticket >= busy->ticket) {
     return false;

@@ -1,10 +1,8 @@
 #include "pool/backend/elastic.h"
 
 #include <inttypes.h>
-#include <sched.h>
 
 #include "base/alloc.h"
-#include "base/clock.h"
 #include "pool/backend/growable.h"
 #include "pool/backend/sleep.h"
 #include "pool/core/reclaim.h"
@@ -21,8 +19,6 @@ enum { RANGE_OVER_BUDGET = 64, RANGE_OVER_DEVICE = 8 };
 
 // The soft limit is this share above the peak live bytes.
 enum { SOFT_LIMIT_SHARE = 33 };
-
-enum { SETTLE_NS = 200000 };
 
 static const tl_span kEverywhere = {0, UINT64_MAX};
 
@@ -49,15 +45,6 @@ void tl_elastic_sweep(tl_pool *pool) {
   tl_growables_sweep(pool, false);
 }
 
-// Pages move at once only if their uses are known to have completed. On an idle lane that takes no
-// longer than an event does.
-static void settle(tl_fence fence) {
-  const uint64_t deadline = tl_deadline(SETTLE_NS);
-  while (!tl_fence_poll(fence) && tl_now_ns() < deadline) {
-    sched_yield();
-  }
-}
-
 static void spare_from_heap(tl_heap *heap, const tl_lane *user, size_t wanted) {
   tl_pages *pages = &heap->pool->elastic->pages;
   if (pages->spare >= wanted || tl_lane_is_captured(heap->lane)) {
@@ -75,7 +62,7 @@ static void spare_from_heap(tl_heap *heap, const tl_lane *user, size_t wanted) {
   }
   tl_spin_unlock(&heap->lock);
   if (pages->spare > before && user && user != heap->lane && tl_lane_seems_idle(heap->lane)) {
-    settle(uses.few[0]);
+    (void)tl_fence_completes_soon(uses.few[0]);  // Only then do the pages move without a wait.
   }
 }
 

@@ -227,7 +227,7 @@ static tl_status add_pages(tl_growable *growable, tl_lane *lane, uint64_t size, 
   tl_heap *heap = heap_of(growable);
   tl_scope scope;
   TL_TRY(tl_pool_enter(heap->pool, &scope));
-  growth wanted = {{heap, missing(growable, size).size, try_growth, false, NULL},
+  growth wanted = {{heap, missing(growable, size).size, try_growth, .wants_block = false},
                    growable,
                    lane,
                    size,

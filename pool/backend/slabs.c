@@ -48,21 +48,16 @@ static bool free_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
   return any;
 }
 
-// `user`, unless it is NULL, waits for a lane that has freed slabs. That lets the driver reuse the
+// `user`, unless it is NULL, waits for the lanes that freed slabs. That lets the driver reuse the
 // same memory for it, where otherwise the pool would reserve more than its budget.
-static tl_status free_slabs_for(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes, tl_lane *user) {
-  if (!free_slabs(pool, heap, keep_bytes) || !user || !heap->returns_slabs) {
-    return TL_OK;
-  }
-  tl_mutex_unlock(&pool->lock);
-  const tl_status status = tl_lane_stream_wait(user, tl_lane_fence(heap->lane));
-  tl_mutex_lock(&pool->lock);
-  return status;
-}
-
 static tl_status free_idle_slabs(tl_pool *pool, uint64_t keep_bytes, tl_lane *user) {
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    TL_TRY(free_slabs_for(pool, heap, keep_bytes, user));
+    if (free_slabs(pool, heap, keep_bytes) && user && heap->returns_slabs) {
+      tl_mutex_unlock(&pool->lock);
+      const tl_status status = tl_lane_stream_wait(user, tl_lane_fence(heap->lane));
+      tl_mutex_lock(&pool->lock);
+      TL_TRY(status);
+    }
   }
   while (pool->in_transit) {
     pthread_cond_wait(&pool->arrived, &pool->lock);
@@ -127,50 +122,73 @@ static void shed_idle_slabs(tl_pool *pool, uint64_t keep_bytes) {
     return;
   }
   *work = (shedding){.pool = pool, .keep_bytes = keep_bytes};
-  tl_pool_retain(pool);
+  if (!tl_workers_try_post(pool->lanes->workers, TL_SERIES_STALLS, &work->task, run_shedding)) {
+    tl_free(work);
+    return;
+  }
+  tl_pool_retain(pool);  // In time, since the task needs the pool's lock.
   pool->source->shedding = true;
-  tl_workers_post(pool->lanes->workers, TL_SERIES_STALLS, &work->task, run_shedding);
   const uint64_t deadline = tl_deadline(SHED_WAIT_NS);
   while (pool->source->shedding && tl_cond_wait_until(&pool->arrived, &pool->lock, deadline)) {
   }
 }
 
-// Gives the request a block of an idle queue's heap if freeing slabs is dear, and otherwise gives
-// such heaps' slabs back to the driver's pool.
-static tl_status take_from_idle_queues(tl_request *request, uint64_t keep_bytes) {
+static bool has_drained(const tl_heap *heap) {
+  return tl_fence_completes_soon(tl_lane_fence(heap->lane));
+}
+
+// Gives the request a block of the heap, if every use of that has completed.
+static void borrow(tl_request *request, tl_heap *heap) {
+  tl_spin_lock(&heap->lock);
+  tl_block *block =
+      tl_heap_alloc(heap, tl_size_class_of(request->size), request->size, TL_SEARCH_THOROUGH);
+  tl_spin_unlock(&heap->lock);
+  if (block && (heap->host_visible || has_drained(heap))) {
+    request->block = block;
+    request->block_is_unused = true;
+  } else if (block) {
+    tl_spin_lock(&heap->lock);
+    tl_heap_free(heap, block, NULL);
+    tl_spin_unlock(&heap->lock);
+  }
+}
+
+// No queue waits for another here. The driver's pool reuses a slab once its free has completed.
+static void take_from_idle_queues(tl_request *request, uint64_t keep_bytes) {
   tl_pool *pool = request->heap->pool;
-  for (tl_heap *heap = pool->first_heap; heap && !request->block; heap = heap->next) {
+  for (tl_heap *heap = pool->first_heap; heap && !request->block && pool->slab_bytes > keep_bytes;
+       heap = heap->next) {
     if (heap == request->heap || !tl_lane_seems_idle(heap->lane) ||
         tl_lane_is_captured(heap->lane)) {
       continue;
     }
     tl_spin_lock(&heap->lock);
     tl_heap_collect(heap);
-    if (!pool->returns_slabs) {
-      request->block =
-          tl_heap_alloc(heap, tl_size_class_of(request->size), request->size, TL_SEARCH_THOROUGH);
-    }
+    const bool has_any = heap->bytes.cached != 0;
     tl_spin_unlock(&heap->lock);
-    TL_TRY(pool->returns_slabs ? free_slabs_for(pool, heap, keep_bytes, request->heap->lane)
-                               : TL_OK);
+    if (!pool->returns_slabs) {
+      borrow(request, heap);
+    } else if (has_any && has_drained(heap) && free_slabs(pool, heap, keep_bytes)) {
+      (void)has_drained(heap);
+    }
   }
-  return TL_OK;
 }
 
 // Before the pool grows by `slab_size`. It may give the request a block instead.
-static tl_status keep_within_bound(tl_request *request, uint64_t slab_size) {
+static void keep_within_bound(tl_request *request, uint64_t slab_size) {
   tl_pool *pool = request->heap->pool;
   const tl_peaks peaks = tl_pool_peaks(pool, request->heap, request->size);
   const uint64_t limit = tl_pool_most_kept(pool, peaks) + 2 * pool->source->awaited_bytes;
   if (pool->slab_bytes + slab_size <= limit) {
-    return TL_OK;
+    return;
   }
   const uint64_t keep_bytes = limit - tl_min(limit, slab_size);
-  TL_TRY(tl_pool_sizes_change(pool) ? take_from_idle_queues(request, keep_bytes) : TL_OK);
+  if (tl_pool_sizes_change(pool)) {
+    take_from_idle_queues(request, keep_bytes);
+  }
   if (!pool->returns_slabs && (!request->block || pool->slab_bytes > limit)) {
     shed_idle_slabs(pool, request->block ? limit : keep_bytes);
   }
-  return TL_OK;
 }
 
 // ---- Growing ----
@@ -248,7 +266,7 @@ static tl_status grow(tl_request *request, tl_effort effort) {
   if (pool->returns_slabs && near_peak) {
     (void)free_slabs(pool, heap, 0);
   }
-  TL_TRY(keep_within_bound(request, preferred_slab(pool, request->size, most_live)));
+  keep_within_bound(request, preferred_slab(pool, request->size, most_live));
   return request->block ? TL_OK : add_slab(request, preferred_slab(pool, request->size, most_live));
 }
 

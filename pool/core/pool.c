@@ -60,14 +60,17 @@ static void destroy(tl_task *task) {
   tl_free(pool);
 }
 
-static void post_destroy(tl_pool *pool) {
+// On a worker, since with no host memory adding a fence waits for it.
+static void post_destroy(tl_task *task) {
+  tl_pool *pool = TL_CONTAINER(task, tl_pool, end.task);
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
     tl_spin_lock(&heap->lock);
     tl_heap_add_pending_uses(heap, false, &pool->end.uses);
     tl_spin_unlock(&heap->lock);
     tl_fences_add(&pool->end.uses, tl_lane_fence(heap->lane));
   }
-  pool->end.stalls = !pool->returns_slabs && !(pool->traits & TL_TRAIT_ELASTIC);
+  // A pool that sleeps may have a pinned copy.
+  pool->end.stalls = pool->traits & TL_TRAIT_ELASTIC ? pool->refuses_work : !pool->returns_slabs;
   tl_clean_up_post(pool->lanes->workers, &pool->end, destroy);
 }
 
@@ -76,7 +79,7 @@ static void post_destroy(tl_pool *pool) {
 static void on_last_reference(tl_task *task) {
   tl_pool *pool = TL_CONTAINER(task, tl_pool, end.task);
   if (pool->orphaned) {
-    post_destroy(pool);
+    tl_workers_post(pool->lanes->workers, TL_SERIES_CLEAN_UPS, task, post_destroy);
     return;
   }
   pool->orphaned = true;
@@ -166,7 +169,7 @@ static TL_NEVER_INLINE tl_status alloc_after_miss(tl_pool *pool, tl_lane *lane, 
   status = status == TL_OK ? tl_pool_reclaim(&request) : status;
   tl_pool_leave(pool, &scope);
   *out_block = request.block;
-  if (status == TL_OK && !(pool->traits & TL_TRAIT_HOST_VISIBLE) &&
+  if (status == TL_OK && !(pool->traits & TL_TRAIT_HOST_VISIBLE) && !request.block_is_unused &&
       (status = tl_lane_stream_wait(lane, tl_lane_fence(tl_heap_of(*out_block)->lane))) != TL_OK) {
     tl_pool_free_block(*out_block, NULL);
   }

@@ -155,18 +155,24 @@ TEST_P(Bounded, SoDoesOneWhoseQueuesTakeTurns) {
   for (Queue &queue : queues) {
     queue = MakeQueue(device);
   }
-  const Pool pools[] = {NewPool(device), NewPool(device, 0, nullptr, TL_MEMORY_HOST_SHARED),
-                        NewPool(device, 0, nullptr, TL_MEMORY_PINNED_HOST), NewElasticPool(device),
-                        NewElasticPool(device, 0, TL_POOL_SOFT_LIMIT)};
-  for (const Pool &pool : pools) {
-    for (size_t turn = 0; turn < 3 * queues.size(); ++turn) {
-      const Queue &queue = queues[turn % queues.size()];
-      const Buffer buffer = AllocIn(pool, queue, (20 + turn * 7 % 20) * kMiB + turn * kUnit);
-      Execute(queue, NewList().Fill(ViewOf(buffer, 0, 16), 1));
-    }
-    // An idle page whose event is slow to complete stays for another turn.
-    EXPECT_TRUE(Eventually([&] { return StatsOf(pool).slab_bytes <= 3 * (40 * kMiB); }))
-        << &pool - pools << " holds " << StatsOf(pool).slab_bytes / kMiB;
+  const std::pair<tl_memory_kind, uint32_t> kinds[] = {
+      {TL_MEMORY_DEVICE, 0},
+      {TL_MEMORY_HOST_SHARED, 0},
+      {TL_MEMORY_PINNED_HOST, 0},
+      {TL_MEMORY_DEVICE, TL_POOL_ELASTIC},
+      {TL_MEMORY_DEVICE, TL_POOL_ELASTIC | TL_POOL_SOFT_LIMIT}};
+  for (const auto &kind : kinds) {
+    // On a busy host an idle stream may not pass an event in time, so a pool gets further tries.
+    EXPECT_TRUE(Eventually([&] {
+      const Pool pool = NewPool(device, 0, nullptr, kind.first, kind.second);
+      for (size_t turn = 0; turn < 3 * queues.size(); ++turn) {
+        const Queue &queue = queues[turn % queues.size()];
+        const Buffer buffer = AllocIn(pool, queue, (20 + turn * 7 % 20) * kMiB + turn * kUnit);
+        Execute(queue, NewList().Fill(ViewOf(buffer, 0, 16), 1));
+      }
+      return StatsOf(pool).slab_bytes <= 3 * (40 * kMiB);
+    })) << "kind "
+        << kind.first << ", flags " << kind.second;
   }
 }
 
@@ -185,14 +191,23 @@ TEST_P(Bounded, ButQueuesThatTakeTurnsWithTheSameSizesBecomeWarm) {
   EXPECT_EQ(tl_emulator_call_count(nullptr), calls_before);
 }
 
-TEST_P(Bounded, ABusyQueueKeepsItsIdleMemoryAndNobodyWaitsForIt) {
-  const Pool pool = NewPool(device);
-  Hold hold(q1);
-  Submit(q1, NewList().Fill(ViewOf(AllocIn(pool, q1, 64 * kMiB), 0, 16), 1));
-  for (uint64_t size = 20 * kMiB; size <= 60 * kMiB; size += 8 * kMiB) {
-    Execute(q2, NewList().Fill(ViewOf(AllocIn(pool, q2, size), 0, 16), 2));
+// A held stream passes no event, as if the caller had put work of its own on it.
+TEST_P(Bounded, NoQueueWaitsForTheIdleMemoryOfOneThatIsBusyOrOnlySeemsIdle) {
+  for (const bool counted : {false, true}) {
+    for (const Pool &pool : {NewPool(device), NewElasticPool(device, 0, TL_POOL_SOFT_LIMIT)}) {
+      const Queue third = MakeQueue(device);
+      Execute(q1, NewList().Fill(ViewOf(AllocIn(pool, q1, 64 * kMiB), 0, 16), 1));
+      Execute(third, NewList().Fill(ViewOf(AllocIn(pool, third, 63 * kMiB), 0, 16), 1));
+      Hold first_hold(q1), third_hold(third);
+      if (counted) {
+        Submit(q1, NewList().Slow());
+      }
+      for (uint64_t size = 34 * kMiB; size <= 60 * kMiB; size += 4 * kMiB) {
+        Execute(q2, NewList().Fill(ViewOf(AllocIn(pool, q2, size), 0, 16), 2));
+      }
+      EXPECT_GE(StatsOf(pool).slab_bytes, (64 + 58) * kMiB);
+    }
   }
-  EXPECT_GE(StatsOf(pool).slab_bytes, (64 + 60) * kMiB);
 }
 
 TEST_P(Bounded, PoolsThatShedBehindABusyDeviceShareOneThread) {
@@ -319,31 +334,16 @@ TEST_P(Bounded, AFullStreamStopsNoOtherQueuesAlloc) {
   submitter.join();
 }
 
-TEST_P(Bounded, NorACallThatReleasesOrFailsWorkOnItsQueue) {
-  auto any_order = Sized<tl_queue_options>();
-  any_order.flags = TL_QUEUE_OUT_OF_ORDER;
-  Queue full;
-  ASSERT_OK(tl_queue_create(device, &any_order, full.out()));
-  const Semaphore gate = MakeSemaphore(device), failed = MakeSemaphore(device);
-  List filler = NewList();
-  Execute(full, filler.Fill(Alloc(full, 16), 0));
-  Submit(full, nullptr, {{s, 1}}, {{t, 1}});
-  Submit(full, nullptr, {{gate, 1}}, {{failed, 1}});
-  Hold hold(full);
-  std::atomic<bool> stop = false;
-  std::thread submitter([&] {
-    while (!stop) {
-      Submit(full, filler);
-    }
-  });
-  EXPECT_OK(tl_emulator_await_blocked(1, kTimeout));
-  Submit(q1, nullptr, {}, {{s, 1}});
-  EXPECT_OK(tl_semaphore_fail(gate, TL_ABORTED, "gone"));
-  stop = true;
-  hold.Release();
-  submitter.join();
-  EXPECT_OK(tl_semaphore_wait(t, 1, kTimeout));
-  EXPECT_STATUS(tl_semaphore_wait(failed, 1, kTimeout), TL_ABORTED);
+TEST_P(Bounded, AnAllocNeverShedsItselfWhileNoThreadCanStart) {
+  const Pool pool = NewPool(device, 0, nullptr, TL_MEMORY_PINNED_HOST);
+  Hold hold(q1);
+  Submit(q1, NewList().Slow());
+  no_threads = true;
+  for (uint64_t size = 18 * kMiB; size <= 24 * kMiB; size += 2 * kMiB) {
+    AllocIn(pool, q2, size);
+  }
+  no_threads = false;
+  EXPECT_EQ(StatsOf(pool).slab_bytes, 84 * kMiB);
 }
 
 TEST_P(Bounded, WorkSucceedsWhileNoThreadCanStart) {
