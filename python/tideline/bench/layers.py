@@ -1,7 +1,9 @@
 """One expert layer, beside transformers' and torch._grouped_mm, and the host time of a call."""
 
 import functools
+import statistics
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +17,7 @@ from .rig import COLD_BYTES, Rig, Work, agree
 Routing = tuple[torch.Tensor, torch.Tensor]  # The ids and the weights.
 
 MOST_ROUTINGS = 8
+HOST_SECONDS = 3
 
 
 class Shape(NamedTuple):
@@ -99,31 +102,36 @@ def grouped_matmuls(rig: Rig) -> None:
     rig.row("grouped_mixtral_4096", our_time, peer, ok=ok)
 
 
-def _host_microseconds(rig: Rig, work: Work) -> float:
-    """Few enough calls in a row that the driver's queue never fills."""
-    calls, times = 1 if rig.rehearsal else 100, []
-    for _ in range(9):
-        rig.finish()
-        start = time.perf_counter()
-        for _ in range(calls):
-            work()
-        times.append((time.perf_counter() - start) / calls)
-    return sorted(times)[len(times) // 2] * 1e6
+def _host_microseconds(rig: Rig, sides: Sequence[Work]) -> list[float]:
+    """Medians of turns that are too short to fill the driver's queue. The host's speed drifts."""
+    calls, samples = 1 if rig.rehearsal else 100, {side: list[float]() for side in sides}
+    end = time.perf_counter() + (0 if rig.rehearsal else HOST_SECONDS)
+    while True:
+        for side, times in samples.items():
+            rig.finish()
+            start = time.perf_counter()
+            for _ in range(calls):
+                side()
+            times.append((time.perf_counter() - start) / calls)
+        if time.perf_counter() > end:
+            return [statistics.median(times) * 1e6 for times in samples.values()]
 
 
 def host_time(rig: Rig) -> None:
     layer = make_layer(rig, MAIN["qwen3"])
-    x, weight = rig.normal(1, layer.hidden_dim), layer.gate_up_proj[0]
-    routing = make_routings(rig, layer, 1)[0]
-    for name, ours, stock in [
-        ("linear", lambda: linear(x, weight), lambda: torch.nn.functional.linear(x, weight)),
-        (
-            "experts",
-            lambda: experts(x, *routing, layer.gate_up_proj, layer.down_proj),
-            lambda: grouped_mm_experts_forward(layer, x, *routing),
-        ),
-    ]:
+
+    def compare(name: str, ours: Any, stock: Any) -> None:
         ok = agree(ours(), stock())
-        rig.row(
-            f"host_{name}", _host_microseconds(rig, ours), _host_microseconds(rig, stock), ok=ok
+        our_time, stock_time = _host_microseconds(rig, [ours, stock])
+        rig.row(f"host_{name}", our_time, stock_time, ok=ok)
+
+    x, weight = rig.normal(1, layer.hidden_dim), layer.gate_up_proj[0]
+    compare("linear", lambda: linear(x, weight), lambda: torch.nn.functional.linear(x, weight))
+    # One token has two launches, and more have four.
+    for name, tokens in ("experts", 2), ("experts_one_token", 1):
+        inputs = rig.normal(tokens, layer.hidden_dim), *make_routings(rig, layer, tokens)[0]
+        compare(
+            name,
+            functools.partial(experts, *inputs, layer.gate_up_proj, layer.down_proj),
+            functools.partial(grouped_mm_experts_forward, layer, *inputs),
         )
