@@ -42,7 +42,7 @@ def _name_of(function: Any) -> str:
 
 
 def _activation(module: Any) -> str:
-    function = module.act_fn
+    function = module._modules.get("act_fn") or module.act_fn
     name = _name_of(type(function) if isinstance(function, torch.nn.Module) else function)
     if name not in _ACTIVATIONS:
         raise _refuse(module, f"the activation {name}")
@@ -90,7 +90,8 @@ def _fp8_copy(module: Any, name: str, dtype: torch.dtype) -> PackedWeight:
 
 
 def _weight(module: Any, name: str, dtype: torch.dtype) -> Weight:
-    weight = getattr(module, name)
+    # getattr finds a parameter only after a failed search, which takes as long as an allocation.
+    weight = module._parameters[name] if name in module._parameters else getattr(module, name)
     if isinstance(weight, PackedWeight):
         return weight
     if weight.element_size() == 1:
@@ -102,12 +103,13 @@ def _forward(
     self: Any, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor
 ) -> torch.Tensor:
     up, down = _projections(self)
+    dtype = hidden_states.dtype
     return experts(
         hidden_states,
         top_k_index,
         top_k_weights,
-        _weight(self, up, hidden_states.dtype),
-        _weight(self, down, hidden_states.dtype),
+        _weight(self, up, dtype),
+        _weight(self, down, dtype),
         up_bias=getattr(self, f"{up}_bias") if self.has_bias else None,
         down_bias=self.down_proj_bias if self.has_bias else None,
         **_epilogue(self),

@@ -1,6 +1,7 @@
 """A mixture-of-experts layer as one operator."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ import torch
 
 from .._native import constant, ffi, lib, output
 from . import _operands, _runner
-from ._operands import PLANS_KEPT, Form, Packing, addressable, form, optional_form
+from ._operands import PLANS_KEPT, Packing, addressable, forms
 from ._packed import Weight, split
 
 Activation = Literal["none", "relu", "relu_squared", "gelu", "gelu_tanh", "silu", "clamped_silu"]
@@ -17,17 +18,16 @@ Gate = Literal["concatenated", "interleaved"] | None
 _INDEX_TYPES = {torch.int32: lib.TL_INT32, torch.int64: lib.TL_INT64}
 _OPERANDS = ["output", "input", "ids", "weights", "up", "down", "up_bias", "down_bias", "scratch"]
 
+_Forms = tuple[Any, ...]  # Of those from the input to the biases, which may be None.
+_Options = tuple[Packing, Packing, str, str | None, float, float]
+_Planned = tuple[list[Any], int]  # The plan, and the bytes of its scratch.
+
 
 @functools.lru_cache(PLANS_KEPT)
-def _plan(
-    hidden: Form,
-    ids: Form,
-    weights: Form,
-    stacks: tuple[tuple[Form, Packing, Form | None], ...],
-    epilogue: tuple[str, str | None, float, float],
-) -> tuple[list[Any], int]:
-    """The plan, and the bytes of its scratch."""
-    activation, gate, alpha, limit = epilogue
+def _plan(operands: _Forms, options: _Options) -> _Planned:
+    hidden, ids, weights, up, down, up_bias, down_bias = operands
+    up_packing, down_packing, activation, gate, alpha, limit = options
+    stacks = (up, up_packing, up_bias), (down, down_packing, down_bias)
     if len(hidden[0]) != 2 or len(ids[0]) != 2 or ids[0][0] != hidden[0][0] or ids[0] != weights[0]:
         raise ValueError(
             f"hidden, ids and weights have shapes {tuple(hidden[0])}, {tuple(ids[0])} and "
@@ -72,9 +72,21 @@ def _plan(
     return [plan], output("uint64_t", lib.tl_experts_scratch_size, layer)
 
 
-def _stack(weight: torch.Tensor) -> torch.Tensor:
-    """To the library, a stride of 0 between experts means that they are packed."""
-    return weight.contiguous() if 0 in weight.stride() else addressable(weight)
+def _readable(*operands: Any) -> tuple[Any, ...]:
+    """The operands, with a copy in place of each that the library could not read."""
+    hidden, ids, weights, up, down, *biases = operands
+    # To the library, a stride of 0 between experts means that they are packed.
+    stacks = (each.contiguous() if 0 in each.stride() else addressable(each) for each in (up, down))
+    rows = addressable(hidden, row_major=True), ids.contiguous(), weights.contiguous()
+    return *rows, *stacks, *(None if bias is None else bias.contiguous() for bias in biases)
+
+
+@functools.lru_cache(PLANS_KEPT)
+def _plan_in_place(operands: _Forms, options: _Options) -> _Planned | None:
+    """None if an operand needs a copy. Asking the tensors at every call would take longer."""
+    models = [each and torch.empty_strided(*each[:2], device="meta") for each in operands]
+    in_place = all(map(operator.is_, models, _readable(*models)))
+    return _plan(operands, options) if in_place else None
 
 
 def _experts(
@@ -92,19 +104,15 @@ def _experts(
     alpha: float,
     limit: float,
 ) -> torch.Tensor:
-    hidden, up, down = addressable(hidden, row_major=True), _stack(up), _stack(down)
-    ids, weights = ids.contiguous(), weights.contiguous()
-    up_bias = None if up_bias is None else up_bias.contiguous()
-    down_bias = None if down_bias is None else down_bias.contiguous()
-    stacks = (
-        (form(up), tuple(up_packing), optional_form(up_bias)),
-        (form(down), tuple(down_packing), optional_form(down_bias)),
-    )
-    epilogue = activation, gate, alpha, limit
-    plans, scratch_bytes = _plan(form(hidden), form(ids), form(weights), stacks, epilogue)
+    operands = hidden, ids, weights, up, down, up_bias, down_bias
+    options = tuple(up_packing), tuple(down_packing), activation, gate, alpha, limit
+    planned = _plan_in_place(forms(operands), options)
+    if planned is None:
+        operands = _readable(*operands)
+        planned = _plan(forms(operands), options)
+    plans, scratch_bytes = planned
     out = hidden.new_empty(*hidden.shape)
-    scratch = hidden.new_empty(scratch_bytes, dtype=torch.uint8)
-    tensors = out, hidden, ids, weights, up, down, up_bias, down_bias, scratch
+    tensors = out, *operands, hidden.new_empty(scratch_bytes, dtype=torch.uint8)
     _runner.run("experts", plans, tensors)
     return out
 

@@ -29,6 +29,10 @@ def optional_form(tensor: torch.Tensor | None) -> Form | None:
     return None if tensor is None else (tensor.shape, tensor.stride(), tensor.dtype)
 
 
+def forms(tensors: Sequence[torch.Tensor | None]) -> tuple[Form | None, ...]:
+    return tuple([None if x is None else (x.shape, x.stride(), x.dtype) for x in tensors])
+
+
 def type_code(dtype: torch.dtype, what: str) -> int:
     if dtype not in TYPES:
         raise TypeError(f"{what} is {dtype}, and must be float32, float16 or bfloat16")

@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -66,32 +66,43 @@ def forget_stream(stream: torch.cuda.Stream) -> None:
         allocator.forget_stream(stream)
 
 
+def _refuse_devices(name: str, first: torch.Tensor, other: torch.Tensor) -> NoReturn:
+    raise ValueError(f"{name}: the tensors are on {first.device} and on {other.device}")
+
+
 def run(name: str, plans: Sequence[Any], tensors: Operands) -> None:
     """`tensors` has the operands of each plan in turn. The first is not None."""
     first: Any = tensors[0]
-    device = first.device
+    if not first.is_cuda:
+        _run_on_cpu(name, plans, tensors)
+        return
+    # Comparing torch.device objects, or torch.cuda.current_stream(), takes as long as a launch.
+    index = first.get_device()
     addresses = []
     for tensor in tensors:
         if tensor is None:
             addresses.append(0)
-        elif tensor.device == device:
+        elif tensor.get_device() == index:
             addresses.append(tensor.data_ptr())
         else:
-            raise ValueError(f"{name}: the tensors are on {device} and on {tensor.device}")
-    if first.is_cuda:
-        index = device.index
-        # torch.cuda.current_stream() takes as long as a launch.
-        key = index, torch._C._cuda_getCurrentRawStream(index)
-        runner = _runners.get(key) or _add_runner(key)
-        check(lib.tl_python_run(runner, plans, len(plans), addresses))
-    elif first.is_cpu and os.environ.get("TIDELINE_DRIVER") == "emulator":
-        with _lock:
-            _run_emulated(plans, tensors, addresses)
-    else:
+            _refuse_devices(name, first, tensor)
+    key = index, torch._C._cuda_getCurrentRawStream(index)
+    runner = _runners.get(key) or _add_runner(key)
+    check(lib.tl_python_run(runner, plans, len(plans), addresses))
+
+
+def _run_on_cpu(name: str, plans: Sequence[Any], tensors: Operands) -> None:
+    first: Any = tensors[0]
+    for tensor in tensors:
+        if tensor is not None and tensor.device != first.device:
+            _refuse_devices(name, first, tensor)
+    if not first.is_cpu or os.environ.get("TIDELINE_DRIVER") != "emulator":
         raise ValueError(
-            f"{name}: the tensors are on {device}, and must be on a CUDA device, or with "
+            f"{name}: the tensors are on {first.device}, and must be on a CUDA device, or with "
             "TIDELINE_DRIVER=emulator on the CPU"
         )
+    with _lock:
+        _run_emulated(plans, tensors, [0 if each is None else each.data_ptr() for each in tensors])
 
 
 @functools.cache
