@@ -11,9 +11,9 @@ tl_status tl_kernels_load_experts(tl_kernels *kernels, bool portable);
 
 // Of a checked layer. `tokens` and `hidden` are not 0, and with no experts none is chosen.
 typedef struct tl_layer_shape {
-  uint32_t tokens, hidden, experts, chosen;
-  uint8_t type, output_type, weights_type;  // tl_type
-  uint8_t id_bytes;
+  uint32_t tokens, hidden, chosen;
+  // So narrow that the shape makes no command larger. The types are tl_type.
+  uint32_t experts : 16, type : 4, output_type : 4, weights_type : 4, id_bytes : 4;
   // These are for one token.
   uint32_t inner;
   uint32_t flags;  // Of the launch's projection. See tl_token_parameter.
