@@ -18,6 +18,7 @@ bool tl_workers_are_stopped(const tl_workers *workers);
 // Does not wait.
 void tl_workers_release(tl_workers *workers);
 
+// Whether this thread is one of the library's; and whether it is polling for the watcher.
 bool tl_is_worker(void);
 bool tl_is_watcher(void);
 

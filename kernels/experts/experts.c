@@ -96,7 +96,7 @@ void tl_kernels_describe_combine(const tl_kernels *kernels, const tl_layer_shape
                   .parameters = {&out_launch->combine}};
 }
 
-// Such a token's sums are in another order than it would get in a batch.
+// These kernels add in another order than the matmuls do, so batch invariance excludes them.
 bool tl_kernels_suit_token(const tl_kernels *kernels, const tl_layer_shape *shape) {
   return shape->tokens == 1 && !kernels->batch_invariant && shape->type != TL_F32 &&
          shape->chosen && shape->chosen <= TL_TOKEN_MOST_WARPS && shape->inner &&

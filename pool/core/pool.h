@@ -82,7 +82,7 @@ typedef struct tl_peaks {
 // No heap is locked.
 tl_peaks tl_pool_peaks(tl_pool *pool, const tl_heap *heap, uint64_t more);
 
-// Otherwise each queue keeps its own memory, so that all become warm.
+// While they do not, each queue keeps its own memory, so that all become warm.
 static inline bool tl_pool_sizes_change(const tl_pool *pool) {
   return __builtin_popcount(pool->new_misses) > TL_MOST_NEW_WHILE_STEADY;
 }
