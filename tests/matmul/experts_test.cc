@@ -38,6 +38,13 @@ class Experts : public Family {
     return Read(buffer);
   }
 
+  void ExpectRightAndRepeated(const tl_experts &shape) {
+    const ExpertLayer layer(shape, random.OneIn(2), random);
+    const Bytes result = Run(layer);
+    EXPECT_TRUE(layer.Check(result));
+    EXPECT_BYTES(Run(layer), result);
+  }
+
   // The kernels for one token take it.
   tl_experts OneToken(size_t number) {
     tl_experts shape = RandomShape(number);
@@ -66,19 +73,13 @@ INSTANTIATE_TEST_SUITE_P(, Experts, testing::ValuesIn(kGeneralTargets),
 
 TEST_P(Experts, RandomLayersAreRightAndRepeat) {
   for (size_t i = 0; i < 27; ++i) {
-    const ExpertLayer layer(RandomShape(i), random.OneIn(2), random);
-    const Bytes result = Run(layer);
-    EXPECT_TRUE(layer.Check(result));
-    EXPECT_BYTES(Run(layer), result);
+    ExpectRightAndRepeated(RandomShape(i));
   }
 }
 
 TEST_P(Experts, OneTokenNeedsNoMatmulAndRepeats) {
   for (size_t i = 0; i < 72; ++i) {
-    const ExpertLayer layer(OneToken(i), random.OneIn(2), random);
-    const Bytes result = Run(layer);
-    EXPECT_TRUE(layer.Check(result));
-    EXPECT_BYTES(Run(layer), result);
+    ExpectRightAndRepeated(OneToken(i));
   }
   ExpertLayer skipped(tl_experts_make(TL_BF16, 1, 16, 8, 5, 2), true, random);
   skipped.Route({-1, 5}, random);
