@@ -7,6 +7,7 @@
 #include "kernels/common/tile_scheduler.h"
 #include "kernels/experts/token_parameter.h"
 #include "kernels/experts/twins.h"
+#include "kernels/twins/element.h"
 
 typedef struct projection {
   const tl_twin_launch *launch;
@@ -109,10 +110,9 @@ static void run_down(const tl_twin_launch *launch) {
       const uint64_t expert = id_of(&work, choice);
       const float weight = load(&work, layer->weights_type, layer->weights, choice);
       if (expert < layer->experts) {
-        uint16_t rounded = 0;
-        tl_twin_set_element(layer->type, &rounded, 0,
-                            dot(&work, layer->source + choice * layer->k * 2, expert, column));
-        total = fmaf(weight, tl_twin_element(layer->type, &rounded, 0), total);
+        const bool bf16 = layer->type == TL_BF16;
+        const float sum = dot(&work, layer->source + choice * layer->k * 2, expert, column);
+        total = fmaf(weight, tl_half_widen(bf16, tl_half_narrow(bf16, sum)), total);
       }
     }
     store(&work, column, total);

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/math.h"
-#include "kernels/common/half.h"
 #include "kernels/experts/parameters.h"
+#include "kernels/twins/element.h"
 
 enum { MOST_SHARED_BYTES = 48 * 1024, COLUMNS_AT_ONCE = TL_COMBINE_MOST_THREADS * 8 };
 
@@ -95,23 +95,6 @@ static void run_route(const tl_twin_launch *launch) {
 }
 
 // ---- Combining ----
-
-float tl_twin_element(uint32_t type, const void *row, uint64_t index) {
-  if (type == TL_COMBINE_F32) {
-    return ((const float *)row)[index];
-  }
-  const uint16_t bits = ((const uint16_t *)row)[index];
-  return type == TL_COMBINE_F16 ? tl_f16_widen(bits) : tl_bf16_widen(bits);
-}
-
-void tl_twin_set_element(uint32_t type, void *row, uint64_t index, float value) {
-  if (type == TL_COMBINE_F32) {
-    ((float *)row)[index] = value;
-  } else {
-    ((uint16_t *)row)[index] =
-        type == TL_COMBINE_F16 ? tl_f16_narrow(value) : tl_bf16_narrow(value);
-  }
-}
 
 // One block: `count` columns of a token, from `first`. False after a bad access.
 static bool combine_columns(const tl_twin_launch *launch, const tl_combine_parameter *layer,

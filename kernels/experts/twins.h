@@ -6,8 +6,4 @@
 
 extern const tl_twin tl_route_twin, tl_combine_twin, tl_token_up_twin, tl_token_down_twin;
 
-// `type` is a tl_type.
-float tl_twin_element(uint32_t type, const void *row, uint64_t index);
-void tl_twin_set_element(uint32_t type, void *row, uint64_t index, float value);
-
 #endif  // KERNELS_EXPERTS_TWINS_H_

@@ -5,7 +5,7 @@
 
 #include "base/math.h"
 #include "kernels/common/finish.h"
-#include "kernels/common/half.h"
+#include "kernels/twins/element.h"
 
 // A tile is computed in cubes of this side, and those in patches that fit the CPU's registers.
 enum { SIDE = 64, PATCH_ROWS = 4, PATCH_COLUMNS = 8, MOST_ROWS = 256 };
@@ -33,22 +33,6 @@ typedef struct view {
   const char *scales;
 } view;
 
-static inline float load(tl_type type, const char *at) {
-  if (type == TL_F32) {
-    return *(const float *)at;
-  }
-  const uint16_t half = *(const uint16_t *)at;
-  return type == TL_F16 ? tl_f16_widen(half) : tl_bf16_widen(half);
-}
-
-static inline void store(tl_type type, char *at, float value) {
-  if (type == TL_F32) {
-    *(float *)at = value;
-  } else {
-    *(uint16_t *)at = type == TL_F16 ? tl_f16_narrow(value) : tl_bf16_narrow(value);
-  }
-}
-
 static inline char *element_of(const view *matrix, uint64_t across, uint64_t along) {
   char *line =
       matrix->lines ? (char *)matrix->lines[across] : matrix->first + across * matrix->across;
@@ -58,7 +42,8 @@ static inline char *element_of(const view *matrix, uint64_t across, uint64_t alo
 static float load_narrow(const view *matrix, uint32_t across, uint32_t k) {
   if (matrix->scales) {
     return tl_e4m3_widen(*(const uint8_t *)element_of(matrix, across, k)) *
-           load(TL_F32, matrix->scales + tl_gemm_a_scale_offset(matrix->narrow, across, k));
+           tl_twin_element(TL_F32,
+                           matrix->scales + tl_gemm_a_scale_offset(matrix->narrow, across, k), 0);
   }
   const uint32_t column = matrix->skipped + across * (uint32_t)matrix->across;
   return tl_packed_weight(matrix->narrow->packed,
@@ -71,9 +56,10 @@ static void pack(view from, uint32_t across, uint32_t extent, uint32_t k, uint32
   const uint32_t padded = (uint32_t)tl_round_up(extent, PATCH_COLUMNS);
   for (uint32_t i = 0; i < depth; i++) {
     for (uint32_t j = 0; j < padded; j++) {
-      const float value = j >= extent   ? 0
-                          : from.narrow ? load_narrow(&from, across + j, k + i)
-                                        : load(from.type, element_of(&from, across + j, k + i));
+      const float value = j >= extent ? 0
+                          : from.narrow
+                              ? load_narrow(&from, across + j, k + i)
+                              : tl_twin_element(from.type, element_of(&from, across + j, k + i), 0);
       out->values[i][j] = from.tf32 ? tl_tf32_round(value) : value;
     }
   }
@@ -122,7 +108,7 @@ static void multiply(const tl_gemm_tile *tile, view a, view b, uint32_t row, uin
 }
 
 static float bias_at(const view *bias, uint32_t row, uint32_t column) {
-  return bias->first ? load(bias->type, element_of(bias, row, column)) : 0;
+  return bias->first ? tl_twin_element(bias->type, element_of(bias, row, column), 0) : 0;
 }
 
 static void compute_square(const tl_gemm_tile *tile, const tl_gemm_extras *extras,
@@ -140,10 +126,12 @@ static void compute_square(const tl_gemm_tile *tile, const tl_gemm_extras *extra
       if (gated) {
         const float up =
             tile->alpha * sums[1].values[i - row][j - column] + bias_at(&views->bias[1], i, j);
-        store(views->c.type, at, tl_gemm_finish_gated(scaled + bias, up, tile->flags, extras));
+        tl_twin_set_element(views->c.type, at, 0,
+                            tl_gemm_finish_gated(scaled + bias, up, tile->flags, extras));
       } else {
-        const float old = tile->beta != 0 ? load(views->c.type, at) : 0;
-        store(views->c.type, at, tl_gemm_finish(scaled, tile->beta, old, bias, tile->flags));
+        const float old = tile->beta != 0 ? tl_twin_element(views->c.type, at, 0) : 0;
+        tl_twin_set_element(views->c.type, at, 0,
+                            tl_gemm_finish(scaled, tile->beta, old, bias, tile->flags));
       }
     }
   }
