@@ -90,7 +90,7 @@ def _fp8_copy(module: Any, name: str, dtype: torch.dtype) -> PackedWeight:
 
 
 def _weight(module: Any, name: str, dtype: torch.dtype) -> Weight:
-    # getattr finds a parameter only after a failed search, which takes as long as an allocation.
+    # getattr finds a parameter only after a failed search, which is slow.
     weight = module._parameters[name] if name in module._parameters else getattr(module, name)
     if isinstance(weight, PackedWeight):
         return weight

@@ -76,7 +76,7 @@ def run(name: str, plans: Sequence[Any], tensors: Operands) -> None:
     if not first.is_cuda:
         _run_on_cpu(name, plans, tensors)
         return
-    # Comparing torch.device objects, or torch.cuda.current_stream(), takes as long as a launch.
+    # These are quicker than torch.device objects and torch.cuda.current_stream().
     index = first.get_device()
     addresses = []
     for tensor in tensors:
