@@ -14,6 +14,9 @@ typedef struct tl_origin_range {
   bool write;
 } tl_origin_range;
 
+typedef struct tl_snapshot tl_snapshot;
+typedef struct tl_signal_log tl_signal_log;
+
 typedef struct tl_checker {
   void (*name_stream)(CUstream stream, const char *name);
 
@@ -21,15 +24,33 @@ typedef struct tl_checker {
   // submission has its own `id`, and 0 ends it.
   void (*set_origin)(uint64_t id, const char *label, const tl_origin_range *ranges, size_t count);
 
-  // A staged transfer is issued later, by a thread that has seen more than the caller asked for.
-  // So its bytes are declared when its submission starts, and no other stream may touch them until
-  // the caller could know of its end: until the submission has been issued, and after that the
-  // stream has been observed through a semaphore or a finish. It has the present origin.
-  void (*declare_transfer)(CUstream stream, uint64_t address, uint64_t width, uint64_t rows,
-                           uint64_t pitch, bool write);
-  void (*end_transfers)(uint64_t id, bool failed);
+  // The library polls events and waits on streams for its own ends, and that orders work by chance.
+  // So the accesses in those ranges are checked against a second order too, the *asked order*,
+  // which only the calls below build. In them a NULL stream stands for the caller.
+
+  // The caller has learnt that the stream's work is complete; with NULL, all that the host has
+  // seen.
   void (*observe)(CUstream stream);
-  void (*note_alloc)(uint64_t address, uint64_t size);  // Ends the declarations on those bytes.
+
+  // A submission follows what the caller knew when it was made, however much later it is issued.
+  // With no host memory a snapshot or a log is NULL, which only the calls that free do not take.
+  tl_snapshot *(*take_snapshot)(void);
+  void (*follow_snapshot)(CUstream stream, const tl_snapshot *snapshot);
+  void (*free_snapshot)(tl_snapshot *snapshot);
+
+  // A wait follows the lowest signal of at least its value that has been noted.
+  tl_signal_log *(*new_signal_log)(uint64_t initial_value);
+  void (*note_signal)(CUstream stream, tl_signal_log *log, uint64_t value);
+  void (*follow_signal)(CUstream stream, const tl_signal_log *log, uint64_t value);
+  void (*free_signal_log)(tl_signal_log *log);
+
+  // The bytes are a new buffer, whose accesses the caller need not order after the earlier ones.
+  // Work that names it follows the stream's next event record, or with NULL nothing.
+  void (*note_alloc)(CUstream stream, uint64_t address, uint64_t size);
+  void (*follow_alloc)(CUstream stream, uint64_t address);
+
+  // The stream has waited for an event of the caller's, so all that it follows counts as asked.
+  void (*follow_events)(CUstream stream);
 
   // Whether this thread means to copy pageable memory, as it does when nothing can be pinned.
   void (*allow_pageable)(bool allowed);

@@ -203,6 +203,7 @@ void tl_device_close(tl_device *device) {
     tl_queue_release_deferred(queue);
   }
   tl_lanes_drain(device->lanes);
+  tl_lanes_observe(device->lanes);
   tl_lanes_retire(device->lanes, TL_MAX_LANES);
   tl_run_deferred();
   tl_workers_stop(device->lanes->workers);

@@ -179,6 +179,11 @@ tl_status tl_lanes_helper(tl_lanes *lanes, tl_lane **out_lane) {
 void tl_lanes_drain(tl_lanes *lanes) {
   for (uint32_t i = 0; i < lanes->count; ++i) {
     (void)tl_fence_wait(tl_lane_fence(lanes->all[i]), TL_FOREVER);
+  }
+}
+
+void tl_lanes_observe(tl_lanes *lanes) {
+  for (uint32_t i = 0; i < lanes->count; ++i) {
     tl_lane_observe(lanes->all[i]);
   }
 }

@@ -42,6 +42,9 @@ tl_status tl_lanes_helper(tl_lanes *lanes, tl_lane **out_lane);
 // Blocks until everything that is on any of the streams now has completed, or the device is lost.
 void tl_lanes_drain(tl_lanes *lanes);
 
+// tl_lane_observe() for each of them, after a drain that the caller asked for.
+void tl_lanes_observe(tl_lanes *lanes);
+
 // Polls the next `most` lanes in turn, and runs the completions that are due. That is what lets
 // released queues go, and their lanes be reused. Call it with no lock held.
 void tl_lanes_retire(tl_lanes *lanes, uint32_t most);

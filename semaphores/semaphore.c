@@ -18,12 +18,20 @@ static void update_hold(tl_semaphore *semaphore) {
   }
 }
 
-// Tells a checker that the caller has looked at the semaphore.
-static void observe(tl_semaphore *semaphore) {
-  CUstream stream = semaphore->unobserved ? atomic_exchange(&semaphore->unobserved, NULL) : NULL;
-  if (stream) {
-    semaphore->home->context->driver->checker->observe(stream);
+// Tells a checker that the caller knows that the value has been reached.
+static void observe(const tl_semaphore *semaphore, uint64_t value) {
+  if (semaphore->checker) {
+    semaphore->checker->follow_signal(NULL, semaphore->signal_log, value);
   }
+}
+
+// Ends a wait that is in no heap.
+static void end_wait(const tl_semaphore *semaphore, tl_waiter *waiter, tl_error *error) {
+  if (!waiter->lane && !error) {
+    observe(semaphore, waiter->node.key);
+  }
+  waiter->state = TL_WAITER_IDLE;
+  waiter->notify(waiter, error);
 }
 
 static tl_waiter *pop_waiter(tl_min_heap *heap, uint64_t limit) {
@@ -35,8 +43,7 @@ static void release_waiters(tl_semaphore *semaphore, uint64_t limit, tl_error *e
   tl_waiter *waiter = NULL;
   while ((waiter = pop_waiter(&semaphore->parked, limit)) ||
          (waiter = pop_waiter(&semaphore->watching, limit))) {
-    waiter->state = TL_WAITER_IDLE;
-    waiter->notify(waiter, error);
+    end_wait(semaphore, waiter, error);
   }
   update_hold(semaphore);
 }
@@ -62,7 +69,9 @@ bool tl_semaphore_poll(tl_semaphore *semaphore, uint64_t value) {
     tl_spin_unlock(&semaphore->lock);
   }
   const bool reached = semaphore->value >= value;
-  observe(semaphore);
+  if (reached) {
+    observe(semaphore, value);
+  }
   return reached;
 }
 
@@ -148,14 +157,13 @@ static void bind_waiter(tl_semaphore *semaphore, tl_waiter *waiter, tl_fence fen
 
 // Starts a wait. True if that already ended it.
 static bool ends_at_once(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter) {
-  observe(semaphore);
   waiter->node.key = value;
   waiter->state = TL_WAITER_IDLE;
   waiter->fence = (tl_fence){0};
   if (!semaphore->error && semaphore->value < value) {
     return false;
   }
-  waiter->notify(waiter, semaphore->error);
+  end_wait(semaphore, waiter, semaphore->error);
   return true;
 }
 
@@ -241,22 +249,12 @@ void tl_semaphore_cancel(tl_semaphore *semaphore, tl_waiter *waiter) {
   tl_spin_unlock(&semaphore->lock);
 }
 
-// Only one stream is remembered, and a waiter is a look that has already been taken.
-static void note_unobserved(tl_semaphore *semaphore, const tl_lane *lane) {
-  if (semaphore->unobserved != lane->stream) {
-    observe(semaphore);
-  }
-  semaphore->unobserved = lane->stream;
-  if (semaphore->watching.least || semaphore->parked.least) {
-    observe(semaphore);
-  }
-}
-
 void tl_semaphore_promise(tl_semaphore *semaphore, tl_promise *promise) {
-  tl_spin_lock(&semaphore->lock);
-  if (semaphore->home->context->driver->checker) {
-    note_unobserved(semaphore, promise->fence.lane);
+  if (semaphore->checker) {
+    semaphore->checker->note_signal(promise->fence.lane->stream, semaphore->signal_log,
+                                    promise->value);
   }
+  tl_spin_lock(&semaphore->lock);
   if (tl_fence_seen(promise->fence)) {
     raise_locked(semaphore, promise->value);
   }
@@ -329,6 +327,9 @@ static void destroy(tl_task *task) {
     fail(semaphore, error);
     tl_error_release(error);
   }
+  if (semaphore->signal_log) {
+    semaphore->checker->free_signal_log(semaphore->signal_log);
+  }
   tl_lanes_release(semaphore->home);
   tl_error_release(semaphore->error);
   tl_free(semaphore);
@@ -351,6 +352,9 @@ tl_status tl_semaphore_new(tl_lanes *home, const tl_semaphore_options *options,
   atomic_init(&semaphore->refs, 1);
   atomic_init(&semaphore->value, chosen.initial_value);
   semaphore->home = tl_lanes_retain(home);
+  if ((semaphore->checker = home->context->driver->checker)) {
+    semaphore->signal_log = semaphore->checker->new_signal_log(chosen.initial_value);
+  }
   tl_copy_label(semaphore->label, chosen.label);
   tl_promises_init(&semaphore->promises);
   tl_dlist_init(&semaphore->pending_signals);
@@ -397,7 +401,7 @@ tl_status tl_semaphore_query(tl_semaphore *semaphore, uint64_t *out_value) {
   // The poll may have found the device lost.
   tl_run_deferred();
   *out_value = semaphore->value;
-  observe(semaphore);
+  observe(semaphore, *out_value);
   return end_call(semaphore, tl_error_report(semaphore->error));
 }
 
@@ -407,6 +411,9 @@ static tl_status raise_from_host(tl_semaphore *semaphore, uint64_t value) {
   const tl_status status =
       semaphore->error ? tl_error_report(semaphore->error) : check_signal_locked(semaphore, value);
   if (status == TL_OK) {
+    if (semaphore->checker) {
+      semaphore->checker->note_signal(NULL, semaphore->signal_log, value);
+    }
     raise_locked(semaphore, value);
   }
   tl_spin_unlock(&semaphore->lock);

@@ -35,7 +35,9 @@ struct tl_semaphore {
   tl_lanes *home;
   char label[TL_LABEL_SIZE];
   tl_loss_listener listener;
-  tl_task task;  // For the loss of the device, then for destruction.
+  tl_task task;               // For the loss of the device, then for destruction.
+  const tl_checker *checker;  // The driver's, which guards the log.
+  tl_signal_log *signal_log;
 
   tl_spinlock lock;  // Guards the rest. The atomic fields may be read without it.
   _Atomic uint64_t value, highest_promise;
@@ -45,8 +47,7 @@ struct tl_semaphore {
   bool holds_thread;  // See tl_workers_hold(). It does while any waiter is watching.
   tl_dlist stream_waiters;
 
-  tl_dlist pending_signals;     // Of parked submissions, for a cancel to find them by.
-  CUstream _Atomic unobserved;  // For a checker: the stream of a promise that nobody has looked at.
+  tl_dlist pending_signals;  // Of parked submissions, for a cancel to find them by.
 };
 
 tl_status tl_semaphore_new(tl_lanes *home, const tl_semaphore_options *options,

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "driver/emulator/asked.h"
 #include "driver/emulator/memory.h"
 
 // Device memory is poisoned a granule at a time, on first touch, so that its size costs nothing.
@@ -85,6 +86,7 @@ void tl_emu_block_release(emu_block *block) {
 
 void tl_emu_block_free(emu_block *block, uint32_t slot) {
   tl_emu_tree_remove(&live, &block->live);
+  tl_emu_buffers_forget(&block->live.range);
   block->free_serial = ++tl_emu.serial;
   block->freed_by = slot;
   recent_frees[free_count++ % FREES_KEPT] = lifetime_of(block);
@@ -237,9 +239,9 @@ bool tl_emu_access(emu_op *op, const emu_range *range, bool write, bool is_kerne
     }
     op->reported |= tl_emu_virtual_touch(&access, op->reported);
   }
-  op->reported = op->reported || tl_emu_history_check(&access, false) ||
-                 tl_emu_transfers_check(&access, op->serial);
+  op->reported = op->reported || tl_emu_history_check(&access, false);
   tl_emu_history_record(&access);
+  tl_emu_history_check_asked(op, range, write);
   if (!block->is_host && !block->is_managed && !block->is_reservation) {
     tl_emu_poison(block->poisoned, &block->mapped.range, range);
   }

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "driver/context.h"
+#include "driver/emulator/asked.h"
 #include "driver/emulator/memory.h"
 
 #define ANY_CALL EMU_CALL_COUNT
@@ -28,9 +29,20 @@ _Thread_local const char *tl_emu_call_name;
 // Like the loader, this leaves NULL every call that is newer than the driver.
 static tl_driver table_for(int driver_version, bool prefetch_v1, bool prefetch_v2) {
 #define FILL(field, symbol, version) .field = (version) <= driver_version ? tl_emu_##field : NULL,
-  static const tl_checker checker = {
-      tl_emu_name_stream, tl_emu_set_origin, tl_emu_declare_transfer, tl_emu_end_transfers,
-      tl_emu_observe,     tl_emu_note_alloc, tl_emu_allow_pageable};
+  static const tl_checker checker = {.name_stream = tl_emu_name_stream,
+                                     .set_origin = tl_emu_set_origin,
+                                     .observe = tl_emu_observe,
+                                     .take_snapshot = tl_emu_take_snapshot,
+                                     .follow_snapshot = tl_emu_follow_snapshot,
+                                     .free_snapshot = tl_emu_free_snapshot,
+                                     .new_signal_log = tl_emu_new_signal_log,
+                                     .note_signal = tl_emu_note_signal,
+                                     .follow_signal = tl_emu_follow_signal,
+                                     .free_signal_log = tl_emu_free_signal_log,
+                                     .note_alloc = tl_emu_note_alloc,
+                                     .follow_alloc = tl_emu_follow_alloc,
+                                     .follow_events = tl_emu_follow_events,
+                                     .allow_pageable = tl_emu_allow_pageable};
   tl_driver table = {.attach_twin = tl_emu_attach_twin,
                      .checker = &checker,
                      .note_host_access = tl_emu_note_host_access,

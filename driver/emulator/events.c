@@ -1,7 +1,7 @@
 // Events: each is the timestamp of its latest record.
 #include <stdlib.h>
 
-#include "driver/emulator/streams.h"
+#include "driver/emulator/asked.h"
 
 typedef struct emu_event {
   emu_object object;
@@ -59,6 +59,7 @@ CUresult tl_emu_event_record(CUevent handle, CUstream stream_handle) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
   tl_emu_enqueue(stream, op);
+  tl_emu_buffers_fence(stream);
   tl_emu_timestamp_release(&event->timestamp);
   event->timestamp = tl_emu_timestamp_copy(&stream->issued);
   return CUDA_SUCCESS;

@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "base/lock_check.h"
+#include "driver/emulator/asked.h"
 #include "driver/emulator/memory.h"
 
 #define NS_PER_SECOND 1000000000u
@@ -74,7 +75,8 @@ void tl_emu_block(void) {
 static void restart(const emu_settings *settings) {
   tl_emu_memory_reset();
   tl_emu_history_reset();
-  tl_emu_transfers_reset();
+  tl_emu_buffers_forget(&(emu_range){0, UINT64_MAX, UINT64_MAX, UINT64_MAX});
+  tl_emu_asked_reset();
   tl_emu_streams_reset();
   tl_emu_kernel_names_reset();
   tl_emu_findings_reset();

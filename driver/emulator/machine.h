@@ -38,8 +38,9 @@ typedef struct emu_machine {
   uint32_t device_count;
   emu_device devices[EMU_MAX_DEVICES];
 
-  emu_timestamp host;  // What any host thread has seen complete. Its ticks count host accesses.
-  uint64_t serial;     // Numbers operations, allocs and frees in the order of their calls.
+  emu_timestamp host;    // What any host thread has seen complete. Its ticks count host accesses.
+  emu_timestamp caller;  // What the caller has been told of. See asked.h.
+  uint64_t serial;       // Numbers operations, allocs and frees in the order of their calls.
 
   uint32_t blocked;         // Threads that are waiting inside driver calls.
   pthread_cond_t blocking;  // `blocked` has risen.

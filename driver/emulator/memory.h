@@ -116,21 +116,13 @@ void tl_emu_report_race(const emu_access *access, const emu_access *other, bool 
 // Reports a conflicting access that does not come before this one. True if there is one.
 bool tl_emu_history_check(const emu_access *access, bool is_free);
 void tl_emu_history_record(const emu_access *access);
+
+// Both of those in the asked order, for an access by a command of a submission. It reports only if
+// the operation has had no finding.
+void tl_emu_history_check_asked(emu_op *op, const emu_range *range, bool write);
+
 void tl_emu_history_forget(const emu_range *range);
 void tl_emu_history_reset(void);
-
-// ---- transfers.c: see checker.h ----
-
-void tl_emu_declare_transfer(CUstream handle, uint64_t address, uint64_t width, uint64_t rows,
-                             uint64_t pitch, bool write);
-void tl_emu_end_transfers(uint64_t id, bool failed);
-void tl_emu_observe(CUstream handle);
-void tl_emu_note_alloc(uint64_t address, uint64_t size);
-
-// Reports a declared transfer that an operation with this serial could overlap. True if there is
-// one.
-bool tl_emu_transfers_check(const emu_access *access, uint64_t serial);
-void tl_emu_transfers_reset(void);
 
 // ---- virtual.c ----
 

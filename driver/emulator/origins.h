@@ -13,7 +13,9 @@ typedef struct emu_origin emu_origin;
 emu_origin *tl_emu_present_origin(void);
 emu_origin *tl_emu_origin_retain(emu_origin *origin);
 void tl_emu_origin_release(emu_origin *origin);
-uint64_t tl_emu_origin_id(const emu_origin *origin);
+
+// Whether one of its commands names the byte, and then the number of that buffer. See asked.h.
+bool tl_emu_origin_names(const emu_origin *origin, uint64_t byte, uint64_t *out_buffer);
 
 // Such as ` (submission "decode", command 3, buffer "keys")`, for its access to a byte; or empty.
 typedef struct emu_origin_text {

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "driver/emulator/asked.h"
 #include "driver/emulator/captures.h"
 #include "driver/emulator/memory.h"
 
@@ -51,6 +52,7 @@ static void end_first(emu_stream *stream) {
   stream->completed = op->timestamp.at.tick;
   op->device->ledger.queued_operations--;
   tl_emu_timestamp_release(&op->timestamp);
+  tl_emu_timestamp_release(&op->asked);
   tl_emu_origin_release(op->origin);
   free(op);
   if (stream->completed >= stream->wake_at) {
@@ -174,6 +176,7 @@ void *tl_emu_op_create(emu_stream *stream, size_t size) {
 void tl_emu_enqueue(emu_stream *stream, emu_op *op) {
   stream->issued.at.tick++;
   op->timestamp = tl_emu_timestamp_copy(&stream->issued);
+  op->asked = tl_emu_timestamp_copy(tl_emu_asked_end(stream));
   op->serial = ++tl_emu.serial;
   op->origin = tl_emu_origin_retain(tl_emu_present_origin());
   op->device = stream->object.device;
@@ -304,6 +307,7 @@ void tl_emu_streams_reset(void) {
   while (slot_end > 1) {
     emu_stream *stream = slots[--slot_end];
     tl_emu_timestamp_release(&stream->issued);
+    tl_emu_timestamp_release(&stream->asked);
     pthread_cond_destroy(&stream->wake);
     free(stream);
   }
@@ -319,12 +323,14 @@ static emu_stream *vacant_slot(void) {
     if (stream->joined &&
         (slot_end > PLENTY_OF_SLOTS || tl_emu_is_after(&tl_emu.host, stream->issued.at))) {
       tl_emu_timestamp_release(&stream->issued);
+      tl_emu_timestamp_release(&stream->asked);
       return stream;
     }
   }
   emu_stream *stream = slot_end < EMU_MAX_SLOTS ? calloc(1, sizeof *stream) : NULL;
   if (stream) {
-    stream->issued.at.slot = slot_end;
+    stream->issued.at.slot = stream->asked.at.slot = slot_end;
+    tl_dlist_init(&stream->unfenced);
     stream->wake_at = UINT64_MAX;
     stream->destroyed = stream->exited = stream->joined = true;
     tl_emu_condition_init(&stream->wake);

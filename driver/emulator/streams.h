@@ -22,7 +22,7 @@ typedef struct emu_op {
   struct emu_op *next;
   emu_device *device;
   emu_origin *origin;
-  emu_timestamp timestamp;
+  emu_timestamp timestamp, asked;
   uint64_t serial;
   uint64_t not_before;  // A time, which holds it back unless someone needs it.
   uint64_t stall_ns;    // A pause before it.
@@ -33,6 +33,8 @@ typedef struct emu_stream {
   emu_object object;
   char name[TL_LABEL_SIZE + 16];
   emu_timestamp issued;  // Of the newest operation.
+  emu_timestamp asked;   // The same in the asked order. See asked.h.
+  tl_dlist unfenced;     // The buffers that were allocated on it since its last event record.
   uint64_t completed;
   emu_op *first, *last;  // The first stays in the queue while it runs.
 

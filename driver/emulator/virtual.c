@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "driver/emulator/asked.h"
 #include "driver/emulator/handles.h"
 #include "driver/emulator/memory.h"
 
@@ -268,6 +269,7 @@ CUresult tl_emu_mem_set_access(CUdeviceptr address, size_t size, const CUmemAcce
 static void unmap(mapping *old) {
   physical *memory = old->memory;
   tl_emu_history_forget(&old->node.range);
+  tl_emu_buffers_forget(&old->node.range);
   (void)map_anonymous(old->node.range.start, old->node.range.width);
   tl_emu_tree_remove(&mappings, &old->node);
   tl_dlist_remove(&old->link);

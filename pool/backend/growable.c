@@ -41,9 +41,6 @@ static tl_status attach(tl_pool *pool, tl_lane *lane, uint64_t max_size, tl_grow
   tl_spin_lock(&heap->lock);
   ++heap->allocated_blocks;
   tl_spin_unlock(&heap->lock);
-  if (pool->checker) {
-    pool->checker->note_alloc(growable->range.address, growable->range.size);
-  }
   return TL_OK;
 }
 
@@ -248,6 +245,10 @@ tl_status tl_growable_resize(tl_growable *growable, tl_lane *lane, uint64_t size
   }
   tl_spin_unlock(&heap->lock);
   TL_TRY(has_pages ? TL_OK : add_pages(growable, lane, size, at_least));
+  if (heap->pool->checker && (size < old_size || !old_size)) {
+    // The library orders the uses of bytes that are given up and then come back.
+    heap->pool->checker->note_alloc(NULL, growable->range.address, growable->range.size);
+  }
   if (size <= old_size) {
     return TL_OK;
   }

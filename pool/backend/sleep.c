@@ -192,6 +192,7 @@ static tl_status sleep_locked(tl_pool *pool, tl_sleep_mode mode) {
   refuse_allocs(pool, true);
   tl_mutex_unlock(&pool->lock);
   tl_lanes_drain(pool->lanes);
+  tl_lanes_observe(pool->lanes);
   tl_mutex_lock(&pool->lock);
   tl_status status = drop_idle_pages(pool);
   for (size_t i = 0; i < pages->count; ++i) {

@@ -257,6 +257,10 @@ static tl_status check_request(tl_context *context, const tl_import *request) {
 static void finish(tl_task *task) {
   imported *import = TL_CONTAINER(task, imported, end.task);
   if (import->request.release) {
+    const tl_checker *checker = import->pool_set->lanes->context->driver->checker;
+    if (checker) {
+      checker->observe(NULL);
+    }
     import->request.release(import->request.release_data);
   }
   tl_pool_set_release(import->pool_set);
@@ -316,8 +320,8 @@ tl_status tl_import_create(tl_pool_set *pool_set, const tl_import *import, tl_bu
   buffer->release_block = release_block;
   buffer->address = made->block.address;
   buffer->state = TL_BUFFER_BOUND;
-  if (context->driver->checker) {
-    context->driver->checker->note_alloc(buffer->address, buffer->size);
+  if (context->driver->checker && buffer->size) {
+    context->driver->checker->note_alloc(NULL, buffer->address, buffer->size);
   }
   *out_buffer = buffer;
   return TL_OK;

@@ -196,7 +196,7 @@ tl_status tl_pool_alloc_block(tl_pool *pool, tl_lane *lane, uint64_t size, const
     tl_trace_alloc(&pool->trace, block, size);
   }
   if (TL_UNLIKELY(pool->checker)) {
-    pool->checker->note_alloc(block->address, rounded);
+    pool->checker->note_alloc(lane->stream, block->address, rounded);
   }
   *out_block = block;
   return TL_OK;

@@ -109,7 +109,9 @@ static void tell_checker(const tl_checker *checker, const tl_transfer *transfer,
                          const tl_piece *piece) {
   checker->allow_pageable(piece && piece->pageable);
   if (transfer->origin.id) {
-    const tl_origin_range all = {0, UINT64_MAX, transfer->origin.buffer, transfer->origin.command,
+    const uint64_t last = rectangle_at(transfer->on_device, transfer->size - 1, 1).offset;
+    const tl_origin_range all = {transfer->address, transfer->address + last + 1,
+                                 transfer->origin.buffer, transfer->origin.command,
                                  !transfer->download};
     checker->set_origin(piece ? transfer->origin.id : 0, transfer->origin.submission, &all, 1);
   }

@@ -32,8 +32,9 @@ static size_t find_ranges(const tl_run *run, size_t first, size_t end, tl_origin
 }
 
 // The memory is the checker's, so it is not from tl_malloc(). Without it, findings only say less.
-static void set_origin(tl_run *run, size_t first, size_t end) {
+void tl_checker_enter(tl_run *run, size_t end) {
   static _Atomic uint64_t last_origin;
+  const size_t first = run->next_step;
   run->origin = run->origin ? run->origin : ++last_origin;
   tl_origin_range *ranges = calloc(find_ranges(run, first, end, NULL) + 1, sizeof *ranges);
   checker_of(run)->set_origin(run->origin, run->label, ranges,
@@ -41,38 +42,20 @@ static void set_origin(tl_run *run, size_t first, size_t end) {
   free(ranges);
 }
 
-void tl_checker_enter(tl_run *run, size_t end) { set_origin(run, run->next_step, end); }
-
 void tl_checker_leave(const tl_run *run) { checker_of(run)->set_origin(0, NULL, NULL, 0); }
 
-// Such a command can give memory its address, or order the stream after other work.
-static bool settles_order(const tl_program *program, size_t step) {
-  const tl_command_kind kind = tl_program_command(program, &program->steps[step], 0)->kind;
-  return kind == TL_COMMAND_ALLOC || kind == TL_COMMAND_RESIZE || kind == TL_COMMAND_NATIVE;
-}
-
-void tl_checker_declare_transfers(tl_run *run) {
-  const tl_program *program = run->program;
-  if (tl_device_is_legacy(program->device) ||
-      (run->next_step && !settles_order(program, run->next_step - 1))) {
-    return;
-  }
-  for (size_t step = run->next_step; step < program->step_count && !settles_order(program, step);
-       ++step) {
-    const tl_command *command = tl_program_command(program, &program->steps[step], 0);
-    if (tl_command_is_staged(command)) {
-      const tl_access *access = &program->accesses[command->first_access];
-      if (!tl_use_is_temporary(tl_use_at(&program->uses, access->buffer))) {
-        set_origin(run, step, step + 1);
-        checker_of(run)->declare_transfer(run->lane->stream, tl_run_address(run, command, 0),
-                                          access->region.width, access->region.rows,
-                                          access->region.pitch, access->write);
-      }
+static void follow_allocs(const tl_run *run, const tl_use_set *uses) {
+  for (uint32_t i = 0; i < uses->count; ++i) {
+    const tl_use *use = tl_use_at(uses, i);
+    if (!use->allocates && !use->is_parameter && use->buffer->alloc_fence.lane) {
+      checker_of(run)->follow_alloc(run->lane->stream, use->buffer->address);
     }
   }
 }
 
-void tl_checker_end_run(tl_run *run, bool failed) {
-  checker_of(run)->end_transfers(run->origin, failed);
-  run->origin = 0;
+void tl_checker_follow_allocs(const tl_run *run) {
+  follow_allocs(run, &run->program->uses);
+  if (run->bindings) {
+    follow_allocs(run, &run->bindings->uses);
+  }
 }

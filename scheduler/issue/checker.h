@@ -13,9 +13,7 @@ static inline bool tl_run_is_checked(const tl_run *run) {
 TL_COLD void tl_checker_enter(tl_run *run, size_t end);
 TL_COLD void tl_checker_leave(const tl_run *run);
 
-// Before each step: declares the staged transfers whose place in the order is settled by now.
-TL_COLD void tl_checker_declare_transfers(tl_run *run);
-
-TL_COLD void tl_checker_end_run(tl_run *run, bool failed);
+// For a run whose lane has just been ordered after the allocs of its buffers.
+TL_COLD void tl_checker_follow_allocs(const tl_run *run);
 
 #endif  // SCHEDULER_ISSUE_CHECKER_H_

@@ -36,6 +36,9 @@ static tl_status place_temporaries(tl_run *run) {
 static tl_status start(tl_run *run) {
   tl_program *program = run->program;
   TL_TRY(order_after_allocs(run));
+  if (tl_run_is_checked(run)) {
+    tl_checker_follow_allocs(run);
+  }
   TL_TRY(tl_run_traits(run) & TL_TRAIT_ELASTIC ? tl_run_enter_elastic(run) : TL_OK);
   if (!run->replay || !run->replay->pool) {
     return run->capture ? tl_captured_keep_run(run) : TL_OK;
@@ -210,9 +213,6 @@ static tl_status issue_traced_step(tl_run *run, tl_transfer *out_transfer) {
 // Issues a graph or a step, and moves on unless that is a transfer for the host.
 static tl_status issue_next(tl_run *run, tl_transfer *out_transfer) {
   const bool checked = tl_run_is_checked(run);
-  if (checked) {
-    tl_checker_declare_transfers(run);
-  }
   if (starts_graph_range(run)) {
     const size_t end = run->replay->graph_ranges[run->next_graph_range].end;
     bool replayed = false;

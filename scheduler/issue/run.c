@@ -4,7 +4,6 @@
 
 #include "base/alloc.h"
 #include "scheduler/issue/captured.h"
-#include "scheduler/issue/checker.h"
 #include "scheduler/issue/elastic.h"
 
 static bool frees_outside(const tl_use *use) { return use->frees && !use->allocates; }
@@ -110,9 +109,7 @@ void tl_run_end(tl_run *run, tl_error *error) {
     return;
   }
   tl_use_set *uses = &program->uses;
-  if (run->origin) {
-    tl_checker_end_run(run, error != NULL);
-  }
+  run->origin = 0;
   if (run->sleep_reader) {
     tl_run_leave_elastic(run);
   }

@@ -69,6 +69,9 @@ static tl_status signal_after(tl_queue *queue, CUevent event, tl_point point) {
   const tl_status status = TL_CU(lane->context, stream_wait_event, lane->stream, event, 0);
   tl_context_leave(&scope);
   TL_TRY(status);
+  if (lane->context->driver->checker) {
+    lane->context->driver->checker->follow_events(lane->stream);
+  }
   // Even if the signal is refused, the lane is not idle before the event has completed.
   pthread_mutex_lock(&queue->lock);
   queue->last_issued = tl_lane_fence(lane);

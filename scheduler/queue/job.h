@@ -57,6 +57,7 @@ struct tl_job {
   uint64_t sequence;
   tl_dlist link;
   tl_run run;
+  tl_snapshot *snapshot;  // For a checker, until it leaves `pending`. Otherwise NULL.
   bool started, findable;
   bool failure_noted;  // Its error has reached the queue and the jobs after it.
   struct {

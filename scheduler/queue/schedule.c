@@ -10,6 +10,10 @@
 
 static void issue_ready(tl_queue *queue, tl_job *candidate);
 
+static const tl_checker *checker_of(const tl_queue *queue) {
+  return queue->lane->context->driver->checker;
+}
+
 static void leave_pending(tl_job *job, tl_job_state state) {
   assert(job->state == TL_JOB_PARKED);
   tl_queue *queue = job->queue;
@@ -17,6 +21,10 @@ static void leave_pending(tl_job *job, tl_job_state state) {
     queue->last_issued = tl_lane_fence(queue->lane);
   }
   job->state = state;
+  if (job->snapshot) {
+    checker_of(queue)->free_snapshot(job->snapshot);
+    job->snapshot = NULL;
+  }
   if (job->findable) {
     tl_job_hide(job);
   }
@@ -132,6 +140,16 @@ static bool is_unreached(const tl_job_wait *wait) {
   return wait->semaphore->value < wait->waiter.node.key;
 }
 
+// A wait that is already met costs no driver call, but the caller has asked for it all the same.
+static TL_COLD void tell_checker_of_waits(const tl_job *job) {
+  const tl_checker *checker = checker_of(job->queue);
+  CUstream stream = job->queue->lane->stream;
+  checker->follow_snapshot(stream, job->snapshot);
+  for (const tl_job_wait *wait = job->waits; wait < job->waits + job->wait_count; ++wait) {
+    checker->follow_signal(stream, wait->semaphore->signal_log, wait->waiter.node.key);
+  }
+}
+
 static tl_status issue_waits(tl_job *job) {
   tl_queue *queue = job->queue;
   tl_lane_count_calls(queue->lane, job->wait_count);
@@ -142,6 +160,9 @@ static tl_status issue_waits(tl_job *job) {
       TL_TRY(tl_lane_stream_wait(queue->lane, fence));
       ++queue->counters.stream_waits;
     }
+  }
+  if (checker_of(queue)) {
+    tell_checker_of_waits(job);
   }
   if (tl_profiler_is_on()) {
     tl_tracing_note_stream_wait(job);
@@ -339,6 +360,7 @@ static void unlock_and_retire(tl_queue *queue) {
   tl_queue_unlock(queue);
   if (tl_device_is_legacy(queue->device)) {
     (void)tl_fence_wait(issued, TL_FOREVER);
+    tl_lane_observe(queue->lane);
   }
   tl_lane_retire(queue->lane);
 }
@@ -414,6 +436,9 @@ static void enqueue(tl_queue *queue, tl_job *job) {
 tl_status tl_queue_schedule(tl_queue *queue, const tl_submission *submission) {
   tl_job *job = NULL;
   TL_TRY(tl_job_create(queue, submission, notify, &job));
+  if (checker_of(queue)) {
+    job->snapshot = checker_of(queue)->take_snapshot();
+  }
   const bool traced = tl_profiler_is_on();
   if (traced) {
     tl_tracing_begin_submit(job, submission);

@@ -1,0 +1,77 @@
+// What the caller knows to be complete, and what each stream follows at its request.
+#include "driver/emulator/asked.h"
+
+#include <stdlib.h>
+
+struct tl_snapshot {
+  tl_dlist link;
+  emu_timestamp known;
+};
+
+static tl_dlist snapshots = {&snapshots, &snapshots};  // The oldest, which knows least, is first.
+static bool gave_up;
+
+void tl_emu_asked_give_up(void) { gave_up = true; }
+bool tl_emu_asked_is_whole(void) { return !gave_up; }
+
+const emu_timestamp *tl_emu_asked_end(emu_stream *stream) {
+  stream->asked.at = stream->issued.at;
+  return &stream->asked;
+}
+
+void tl_emu_asked_follow(CUstream handle, const emu_timestamp *timestamp) {
+  emu_stream *stream = handle ? tl_emu_handle_find(handle, EMU_STREAM) : NULL;
+  if (stream) {
+    gave_up |= !tl_emu_timestamp_join(&stream->asked, timestamp);
+  } else if (!handle) {
+    gave_up |= !tl_emu_timestamp_join(&tl_emu.caller, timestamp);
+  }
+}
+
+uint64_t tl_emu_asked_floor(uint32_t slot) {
+  return tl_emu_seen(tl_dlist_empty(&snapshots)
+                         ? &tl_emu.caller
+                         : &TL_CONTAINER(snapshots.next, tl_snapshot, link)->known,
+                     slot);
+}
+
+void tl_emu_asked_reset(void) {
+  tl_emu_timestamp_release(&tl_emu.caller);
+  gave_up = false;
+}
+
+void tl_emu_observe(CUstream handle) {
+  EMU_LOCKED();
+  emu_stream *stream = handle ? tl_emu_handle_find(handle, EMU_STREAM) : NULL;
+  tl_emu_asked_follow(NULL, stream ? tl_emu_asked_end(stream) : &tl_emu.host);
+}
+
+void tl_emu_follow_events(CUstream handle) {
+  EMU_LOCKED();
+  const emu_stream *stream = tl_emu_handle_find(handle, EMU_STREAM);
+  if (stream) {
+    tl_emu_asked_follow(handle, &stream->issued);
+  }
+}
+
+tl_snapshot *tl_emu_take_snapshot(void) {
+  tl_snapshot *snapshot = malloc(sizeof *snapshot);
+  EMU_LOCKED();
+  if (snapshot) {
+    snapshot->known = tl_emu_timestamp_copy(&tl_emu.caller);
+    tl_dlist_append(&snapshots, &snapshot->link);
+  }
+  return snapshot;
+}
+
+void tl_emu_follow_snapshot(CUstream handle, const tl_snapshot *snapshot) {
+  EMU_LOCKED();
+  tl_emu_asked_follow(handle, snapshot ? &snapshot->known : &tl_emu.caller);
+}
+
+void tl_emu_free_snapshot(tl_snapshot *snapshot) {
+  EMU_LOCKED();
+  tl_dlist_remove(&snapshot->link);
+  tl_emu_timestamp_release(&snapshot->known);
+  free(snapshot);
+}
