@@ -1,6 +1,9 @@
 #include "semaphores/promises.h"
 
+#include "base/inline.h"
 #include "base/math.h"
+
+enum { SHORT_WALK = 16 };
 
 static tl_promise *promise_at(const tl_promises *promises, tl_dlist *link) {
   return link == &promises->all ? NULL : TL_CONTAINER(link, tl_promise, link);
@@ -20,6 +23,35 @@ static uint64_t distance(const tl_dlist *link, uint64_t value) {
   return tl_max(value_at(link), value) - tl_min(value_at(link), value);
 }
 
+// Moves `link` towards the first promise of at least `value`. False if that is far away.
+static bool walk(const tl_promises *promises, tl_dlist **link, uint64_t value) {
+  for (int steps = 0; steps < SHORT_WALK; ++steps) {
+    if (value_at(*link) < value) {
+      *link = (*link)->next;
+    } else if ((*link)->prev != &promises->all && value_at((*link)->prev) >= value) {
+      *link = (*link)->prev;
+    } else {
+      return true;
+    }
+  }
+  return false;
+}
+
+// It indexes some of the promises that it passes, so that no stretch is walked twice.
+static TL_NEVER_INLINE tl_dlist *walk_far(tl_promises *promises, uint64_t value) {
+  const tl_tree_node *below = tl_tree_last_below(&promises->index, value);
+  tl_dlist *link = below ? &TL_CONTAINER(below, tl_promise, node)->link : promises->all.next;
+  while (!walk(promises, &link, value)) {
+    tl_promise *passed = promise_at(promises, link);
+    if (!passed->indexed) {
+      passed->indexed = true;
+      passed->node = (tl_tree_node){.key = passed->value};
+      tl_tree_insert(&promises->index, &passed->node);
+    }
+  }
+  return link;
+}
+
 // Waits are mostly for the newest promise, for the oldest, or for one near the last wait's.
 static tl_dlist *first_from(tl_promises *promises, uint64_t value) {
   tl_dlist *head = &promises->all;
@@ -31,13 +63,7 @@ static tl_dlist *first_from(tl_promises *promises, uint64_t value) {
   if (promises->finger != head && distance(promises->finger, value) < distance(link, value)) {
     link = promises->finger;
   }
-  while (value_at(link) < value) {
-    link = link->next;
-  }
-  while (link->prev != head && value_at(link->prev) >= value) {
-    link = link->prev;
-  }
-  return promises->finger = link;
+  return promises->finger = walk(promises, &link, value) ? link : walk_far(promises, value);
 }
 
 tl_promise *tl_promises_find(tl_promises *promises, uint64_t value) {
@@ -67,6 +93,7 @@ static tl_promise_source *source_for(tl_promises *promises, const tl_promise *pr
 
 void tl_promises_add(tl_promises *promises, tl_promise *promise) {
   tl_dlist_insert_after(first_from(promises, promise->value)->prev, &promise->link);
+  promise->indexed = false;
   tl_promise_source *source = promise->source = source_for(promises, promise);
   tl_dlist_append(&source->unseen, &promise->source_link);
   ++source->count;
@@ -79,6 +106,9 @@ void tl_promises_remove(tl_promises *promises, tl_promise *promise) {
   tl_dlist_remove(&promise->link);
   tl_dlist_remove(&promise->source_link);
   --promise->source->count;
+  if (promise->indexed) {
+    tl_tree_remove(&promises->index, &promise->node);
+  }
 }
 
 // A completed promise leaves its source only if the caller raises the value by it.

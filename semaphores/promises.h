@@ -2,6 +2,7 @@
 #ifndef SEMAPHORES_PROMISES_H_
 #define SEMAPHORES_PROMISES_H_
 
+#include "base/tree.h"
 #include "semaphores/lane.h"
 
 // A signal that has been issued: the semaphore reaches `value` when `fence` completes. It belongs
@@ -12,6 +13,8 @@ typedef struct tl_promise {
   struct tl_promise_source *source;
   uint64_t value;
   tl_fence fence;
+  bool indexed;
+  tl_tree_node node;
 } tl_promise;
 
 // Promises of one lane whose values rise with their tickets, so that only the oldest needs a poll.
@@ -27,6 +30,7 @@ enum { TL_PROMISE_SOURCES = 8 };
 typedef struct tl_promises {
   tl_dlist all;         // By value.
   tl_dlist *finger;     // Where the latest search ended.
+  tl_tree index;        // Some of those that long searches have passed.
   uint32_t source_end;  // No source from here on has ever been used.
   tl_promise_source sources[TL_PROMISE_SOURCES];
   tl_promise_source irregular;  // Those that fit none of these.

@@ -357,7 +357,6 @@ tl_status tl_semaphore_new(tl_lanes *home, const tl_semaphore_options *options,
   }
   tl_copy_label(semaphore->label, chosen.label);
   tl_promises_init(&semaphore->promises);
-  tl_dlist_init(&semaphore->pending_signals);
   tl_dlist_init(&semaphore->stream_waiters);
   tl_dlist_init(&semaphore->listener.link);
   semaphore->listener.notify = on_loss;

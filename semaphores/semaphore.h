@@ -47,7 +47,7 @@ struct tl_semaphore {
   bool holds_thread;  // See tl_workers_hold(). It does while any waiter is watching.
   tl_dlist stream_waiters;
 
-  tl_dlist pending_signals;  // Of parked submissions, for a cancel to find them by.
+  tl_tree pending_signals;  // Of parked submissions, for a cancel to find them by.
 };
 
 tl_status tl_semaphore_new(tl_lanes *home, const tl_semaphore_options *options,

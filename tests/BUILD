@@ -4,6 +4,7 @@ INTERNALS = [
     "tlsf_test.cc",
     "loader_test.cc",
     "min_heap_test.cc",
+    "tree_test.cc",
     "workers_test.cc",
 ]
 

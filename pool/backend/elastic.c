@@ -20,7 +20,8 @@ enum { RANGE_OVER_BUDGET = 64, RANGE_OVER_DEVICE = 8 };
 // The soft limit is this share above the peak live bytes.
 enum { SOFT_LIMIT_SHARE = 33 };
 
-static const tl_span kEverywhere = {0, UINT64_MAX};
+// A new span is placed beside one of this many slabs, or one of as many free blocks.
+enum { PLACES_TRIED = 64 };
 
 // ---- Getting pages ----
 
@@ -41,7 +42,7 @@ static bool has_room(const tl_pool *pool, uint64_t size) {
 }
 
 void tl_elastic_sweep(tl_pool *pool) {
-  tl_pages_sweep(&pool->elastic->pages, SIZE_MAX);
+  tl_pages_sweep(&pool->elastic->pages, SIZE_MAX, false);
   tl_growables_sweep(pool, false);
 }
 
@@ -114,7 +115,7 @@ tl_status tl_elastic_back(tl_heap *heap, tl_span span, tl_effort effort, tl_lane
   }
   TL_TRY(tl_pages_back(pages, span, room, lane, earlier_uses));
   if (excess) {
-    tl_pages_sweep(pages, most);
+    tl_pages_sweep(pages, most, false);
   }
   count_pages(pool);
   return TL_OK;
@@ -137,7 +138,7 @@ static void consider(const tl_elastic *elastic, place candidate, place *best) {
     const tl_span range = elastic->ranges[i];
     if (span.address >= range.address && span.address < tl_span_end(range) &&
         span.size <= tl_span_end(range) - span.address &&
-        tl_pages_widest_gap(&elastic->pages, span).size == span.size) {
+        !tl_pages_first(&elastic->pages.taken, span)) {
       *best = candidate;
     }
   }
@@ -146,22 +147,33 @@ static void consider(const tl_elastic *elastic, place candidate, place *best) {
 static tl_block *if_free(tl_block *block) { return block && block->free ? block : NULL; }
 static uint64_t size_of(const tl_block *block) { return block ? block->size : 0; }
 
-// The fewest pages, and then the lowest, at an end of a slab or between two. Empty if there is
-// none.
-static place place_beside(const tl_elastic *elastic, const tl_tlsf *tlsf, uint64_t size) {
+static void consider_slab(const tl_elastic *elastic, tl_block *first, uint64_t size, place *best) {
   const uint64_t page = elastic->pages.page_bytes;
+  tl_block *head = if_free(first);
+  tl_block *tail = if_free(first->other_end);
+  tl_block *next = tl_tlsf_next_slab(first->tlsf, first);
+  const uint64_t end = first->other_end->address + first->other_end->size;
+  const uint64_t above = tl_round_up(size - tl_min(size, size_of(tail)), page);
+  const uint64_t below = tl_round_up(size - tl_min(size, size_of(head)), page);
+  consider(elastic, (place){{end, above}, {tail}}, best);
+  consider(elastic, (place){{first->address - below, below}, {head}}, best);
+  if (next && size_of(tail) + (next->address - end) + size_of(if_free(next)) >= size) {
+    consider(elastic, (place){{end, next->address - end}, {tail, if_free(next)}}, best);
+  }
+}
+
+// The fewest pages, and then the lowest, at an end of a slab or between two. Empty if there is
+// none. Of many slabs it tries the lowest, and those that end in the largest free blocks.
+static place place_beside(const tl_elastic *elastic, const tl_tlsf *tlsf, uint64_t size) {
   place best = {{0}, {NULL}};
-  for (tl_block *first = NULL; (first = tl_tlsf_next_slab(tlsf, first));) {
-    tl_block *head = if_free(first);
-    tl_block *tail = if_free(first->other_end);
-    tl_block *next = tl_tlsf_next_slab(tlsf, first);
-    const uint64_t end = first->other_end->address + first->other_end->size;
-    const uint64_t above = tl_round_up(size - tl_min(size, size_of(tail)), page);
-    const uint64_t below = tl_round_up(size - tl_min(size, size_of(head)), page);
-    consider(elastic, (place){{end, above}, {tail}}, &best);
-    consider(elastic, (place){{first->address - below, below}, {head}}, &best);
-    if (next && size_of(tail) + (next->address - end) + size_of(if_free(next)) >= size) {
-      consider(elastic, (place){{end, next->address - end}, {tail, if_free(next)}}, &best);
+  tl_block *first = NULL;
+  for (int i = 0; (first = tl_tlsf_next_slab(tlsf, first)) && i < PLACES_TRIED; ++i) {
+    consider_slab(elastic, first, size, &best);
+  }
+  tl_block *idle = NULL;
+  for (int i = 0; first && i < PLACES_TRIED && (idle = tl_tlsf_next_free(tlsf, idle)); ++i) {
+    if (!idle->before || !idle->after) {
+      consider_slab(elastic, idle->before ? idle->other_end : idle, size, &best);
     }
   }
   return best;
@@ -272,9 +284,9 @@ static tl_status trim_pages(tl_pool *pool, uint64_t keep_bytes) {
     spare_idle_pages(pool, NULL, pages->used + pages->spare - tl_min(keep, pages->used));
   }
   if (pages->used + pages->spare > keep || keep == 0) {
-    tl_elastic_await(pool, kEverywhere);
+    tl_elastic_await(pool, TL_EVERYWHERE);
   }
-  tl_pages_sweep(pages, keep);
+  tl_pages_sweep(pages, keep, true);
   tl_growables_sweep(pool, true);
   count_pages(pool);
   return TL_OK;
@@ -300,7 +312,8 @@ static tl_status add_stats(tl_pool *pool, bool resets_peak, tl_pool_stats *stats
   stats->cached_bytes += pages->spare * pages->page_bytes;
   stats->peak_cached_bytes = tl_max(stats->peak_cached_bytes, stats->cached_bytes);
   // Unless they are being copied, all pages have their memory or none does.
-  if (!pool->elastic->copying && pages->count && !pages->items[0].mapped) {
+  const tl_page *any = tl_pages_first(pages->spare ? &pages->spares : &pages->taken, TL_EVERYWHERE);
+  if (!pool->elastic->copying && any && !any->mapped) {
     stats->reserved_bytes = 0;
   }
   stats->page_bytes = pages->page_bytes;
@@ -361,7 +374,8 @@ tl_status tl_elastic_open(tl_pool *pool, const tl_pool_options *options) {
   if (!(pool->elastic = tl_calloc(1, sizeof *pool->elastic))) {
     return TL_NO_HOST_MEMORY("a pool");
   }
-  pool->elastic->pages = (tl_pages){pool->lanes->context, page_bytes, .items = NULL};
+  pool->elastic->pages = (tl_pages){pool->lanes->context, page_bytes, .count = 0};
+  tl_dlist_init(&pool->elastic->pages.stale);
   pool->elastic->has_soft_limit = has_soft_limit;
   tl_dlist_init(&pool->elastic->growables);
   tl_dlist_init(&pool->elastic->ended);

@@ -36,7 +36,7 @@ static tl_status attach(tl_pool *pool, tl_lane *lane, uint64_t max_size, tl_grow
   TL_TRY(reserve_range(pool, max_size, &growable->range));
   growable->block = (tl_block){
       .address = growable->range.address, .tlsf = &heap->tlsfs[TL_LARGE].tlsf, .growable = true};
-  tl_dlist_init(&growable->block.slab_link);
+  tl_dlist_init(&growable->block.shrunk_link);
   tl_dlist_append(&pool->elastic->growables, &growable->link);
   tl_spin_lock(&heap->lock);
   ++heap->allocated_blocks;
@@ -79,7 +79,7 @@ static void give_up_pages(tl_growable *growable) {
     growable->backed = keep;
   }
   if (growable->backed <= needed) {
-    tl_dlist_remove(&growable->block.slab_link);
+    tl_dlist_remove(&growable->block.shrunk_link);
   }
   if (ended && !growable->backed) {
     tl_dlist_remove(&growable->link);
@@ -103,7 +103,7 @@ void tl_growables_sweep(tl_pool *pool, bool all) {
        heap = heap->next) {
     tl_spin_lock(&heap->lock);
     TL_DLIST_EACH(link, &heap->shrunk) {
-      give_up_pages(TL_CONTAINER(link, tl_growable, block.slab_link));
+      give_up_pages(TL_CONTAINER(link, tl_growable, block.shrunk_link));
     }
     tl_spin_unlock(&heap->lock);
   }
@@ -113,8 +113,8 @@ void tl_growables_sweep(tl_pool *pool, bool all) {
   for (size_t looks = 0; more && (all || looks < ENDED_PER_SWEEP); ++looks) {
     tl_growable *growable = TL_CONTAINER(elastic->ended.next, tl_growable, link);
     more = &growable->link != last;
-    if (tl_pages_count(&elastic->pages, growable->range, TL_PAGE_SPARE) ||
-        tl_pages_count(&elastic->pages, growable->range, TL_PAGE_STALE)) {
+    if (tl_pages_any(&elastic->pages, growable->range, TL_PAGE_SPARE) ||
+        tl_pages_any(&elastic->pages, growable->range, TL_PAGE_STALE)) {
       tl_dlist_remove(&growable->link);
       tl_dlist_append(&elastic->ended, &growable->link);
     } else {
@@ -169,11 +169,11 @@ static tl_status clear_addresses(tl_growable *growable, uint64_t size) {
   tl_pool *pool = heap_of(growable)->pool;
   tl_elastic_sweep(pool);
   for (bool waited = false;
-       tl_pages_count(&pool->elastic->pages, missing(growable, size), TL_PAGE_STALE);
-       waited = true) {
+       tl_pages_any(&pool->elastic->pages, missing(growable, size), TL_PAGE_STALE); waited = true) {
     TL_TRY(waited ? tl_lanes_check_captures(pool->lanes) : TL_OK);
     tl_elastic_await(pool, missing(growable, size));
-    tl_elastic_sweep(pool);
+    tl_pages_sweep(&pool->elastic->pages, SIZE_MAX, true);
+    tl_growables_sweep(pool, false);
   }
   return pool->asleep ? tl_pool_refuse_asleep(pool) : TL_OK;
 }

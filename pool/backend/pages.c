@@ -1,9 +1,10 @@
 #include "pool/backend/pages.h"
 
-#include <string.h>
-
 #include "base/alloc.h"
 #include "semaphores/capture.h"
+
+// A search passes over this many pages whose uses are still running, and leaves the rest for later.
+enum { BUSY_LOOKS = 64 };
 
 tl_status tl_pages_reserve(tl_pages *pages, uint64_t size, tl_span *out_range) {
   const uint64_t page = pages->page_bytes;
@@ -17,64 +18,6 @@ void tl_pages_unreserve(tl_pages *pages, tl_span range) {
   TL_CU_UNDO(pages->context, mem_address_free, range.address, range.size + pages->page_bytes);
 }
 
-// ---- The table ----
-
-static size_t first_from(const tl_pages *pages, uint64_t address) {
-  size_t low = 0;
-  for (size_t high = pages->count; low < high;) {
-    const size_t middle = low + (high - low) / 2;
-    if (pages->items[middle].address < address) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
-}
-
-#define EACH_PAGE_OF(span, pages, i)                   \
-  for (size_t i = first_from((pages), (span).address); \
-       (i) < (pages)->count && (pages)->items[i].address < tl_span_end(span); ++(i))
-
-size_t tl_pages_count(const tl_pages *pages, tl_span span, tl_page_state state) {
-  size_t count = 0;
-  EACH_PAGE_OF(span, pages, i) { count += pages->items[i].state == state; }
-  return count;
-}
-
-static tl_span wider(tl_span span, uint64_t address, uint64_t end) {
-  return end - address > span.size ? (tl_span){address, end - address} : span;
-}
-
-tl_span tl_pages_widest_gap(const tl_pages *pages, tl_span range) {
-  tl_span widest = {0};
-  uint64_t start = range.address;
-  EACH_PAGE_OF(range, pages, i) {
-    if (pages->items[i].state != TL_PAGE_SPARE) {
-      widest = wider(widest, start, pages->items[i].address);
-      start = pages->items[i].address + pages->page_bytes;
-    }
-  }
-  return wider(widest, start, tl_span_end(range));
-}
-
-void tl_pages_free(tl_pages *pages, tl_span span, const tl_fences *uses, bool expected_back) {
-  EACH_PAGE_OF(span, pages, i) {
-    tl_page *page = &pages->items[i];
-    if (page->state == TL_PAGE_USED) {
-      page->state = TL_PAGE_SPARE;
-      tl_fences_merge(&page->uses, uses);
-      --pages->used;
-      ++pages->spare;
-    }
-    page->expected_back = expected_back;
-  }
-}
-
-void tl_pages_add_uses(const tl_pages *pages, tl_span span, tl_fences *uses) {
-  EACH_PAGE_OF(span, pages, i) { tl_fences_merge(uses, &pages->items[i].uses); }
-}
-
 // ---- Mappings ----
 
 static tl_status create(tl_pages *pages, tl_page *page) {
@@ -83,7 +26,8 @@ static tl_status create(tl_pages *pages, tl_page *page) {
 }
 
 static tl_status map(tl_pages *pages, tl_page *page) {
-  TL_TRY(TL_CU(pages->context, mem_map, page->address, pages->page_bytes, 0, page->memory, 0));
+  TL_TRY(
+      TL_CU(pages->context, mem_map, tl_page_address(page), pages->page_bytes, 0, page->memory, 0));
   page->mapped = true;
   return TL_OK;
 }
@@ -96,7 +40,7 @@ static tl_status allow_access(tl_pages *pages, uint64_t address, size_t count) {
 
 static void unmap(tl_pages *pages, tl_page *page) {
   if (page->mapped) {
-    TL_CU_UNDO(pages->context, mem_unmap, page->address, pages->page_bytes);
+    TL_CU_UNDO(pages->context, mem_unmap, tl_page_address(page), pages->page_bytes);
   }
   page->mapped = false;
 }
@@ -118,57 +62,96 @@ static tl_status map_new(tl_pages *pages, tl_page *page) {
   return status;
 }
 
-void tl_pages_sweep(tl_pages *pages, size_t keep) {
-  if (pages->used + pages->spare == pages->count && (!pages->spare || pages->count <= keep)) {
-    return;
-  }
-  tl_fence busy = {0};
-  size_t kept = 0;
-  for (tl_page *page = pages->items; page < pages->items + pages->count; ++page) {
-    const bool unwanted = page->state == TL_PAGE_STALE ||
-                          (page->state == TL_PAGE_SPARE && pages->used + pages->spare > keep);
-    if (unwanted && tl_fences_poll(&page->uses, &busy)) {
-      pages->spare -= page->state == TL_PAGE_SPARE;
-      evict(pages, page);
-      tl_fences_clear(&page->uses);
-    } else {
-      pages->items[kept++] = *page;
-    }
-  }
-  pages->count = kept;
+static void forget(tl_pages *pages, tl_page *page) {
+  tl_pages_remove(pages, page);
+  tl_fences_clear(&page->uses);
+  tl_free(page);
 }
 
-tl_status tl_pages_restore(tl_pages *pages, tl_page *first, size_t count) {
-  tl_status status = TL_OK;
-  for (size_t i = 0; i < count && status == TL_OK; ++i) {
-    status = map_new(pages, &first[i]);
+static bool drop_if_idle(tl_pages *pages, tl_page *page, tl_fence *busy) {
+  const bool idle = tl_fences_poll(&page->uses, busy);
+  if (idle) {
+    evict(pages, page);
+    forget(pages, page);
   }
-  status = status == TL_OK ? allow_access(pages, first->address, count) : status;
-  for (size_t i = 0; i < count && status != TL_OK; ++i) {
-    evict(pages, &first[i]);
+  return idle;
+}
+
+// The spares in address order, from where the last search gave up and round to there again.
+typedef struct spare_search {
+  tl_pages *pages;
+  size_t unseen, patience;  // Its user counts the second down for each spare that is busy.
+  uint64_t address;
+} spare_search;
+
+static spare_search search_spares(tl_pages *pages, size_t patience) {
+  return (spare_search){pages, pages->spare, patience, pages->next_spare};
+}
+
+static tl_page *next_spare(spare_search *search) {
+  tl_pages *pages = search->pages;
+  pages->next_spare = search->unseen && !search->patience ? search->address : 0;
+  if (!search->unseen || !search->patience) {
+    return NULL;
+  }
+  --search->unseen;
+  tl_page *page =
+      tl_pages_first(&pages->spares, (tl_span){search->address, UINT64_MAX - search->address});
+  page = page ? page : tl_pages_first(&pages->spares, TL_EVERYWHERE);
+  search->address = tl_page_address(page) + 1;
+  return page;
+}
+
+void tl_pages_sweep(tl_pages *pages, size_t keep, bool thorough) {
+  const size_t most_busy = thorough ? SIZE_MAX : BUSY_LOOKS;
+  tl_fence busy = {0};
+  for (size_t unseen = pages->count - pages->used - pages->spare, patience = most_busy;
+       unseen && patience; --unseen) {
+    tl_dlist *link = pages->stale.next;
+    if (!drop_if_idle(pages, TL_CONTAINER(link, tl_page, stale_link), &busy)) {
+      tl_dlist_remove(link);
+      tl_dlist_append(&pages->stale, link);
+      --patience;
+    }
+  }
+  spare_search search = search_spares(pages, most_busy);
+  for (tl_page *page = NULL; pages->used + pages->spare > keep && (page = next_spare(&search));) {
+    search.patience -= !drop_if_idle(pages, page, &busy);
+  }
+}
+
+static void evict_span(tl_pages *pages, tl_span span) {
+  TL_EACH_PAGE(page, &pages->taken, span) { evict(pages, page); }
+}
+
+tl_status tl_pages_restore(tl_pages *pages, tl_span span) {
+  tl_status status = TL_OK;
+  TL_EACH_PAGE(page, &pages->taken, span) {
+    status = status == TL_OK ? map_new(pages, page) : status;
+  }
+  status =
+      status == TL_OK ? allow_access(pages, span.address, span.size / pages->page_bytes) : status;
+  if (status != TL_OK) {
+    evict_span(pages, span);
   }
   return status;
 }
 
-void tl_pages_evict(tl_pages *pages) {
-  for (size_t i = 0; i < pages->count; ++i) {
-    evict(pages, &pages->items[i]);
-  }
-}
+void tl_pages_evict(tl_pages *pages) { evict_span(pages, TL_EVERYWHERE); }
 
 void tl_pages_destroy(tl_pages *pages) {
-  tl_pages_evict(pages);
-  for (size_t i = 0; i < pages->count; ++i) {
-    tl_fences_clear(&pages->items[i].uses);
+  while (pages->count) {
+    tl_page *page = tl_pages_first(pages->spare ? &pages->spares : &pages->taken, TL_EVERYWHERE);
+    evict(pages, page);
+    forget(pages, page);
   }
-  tl_free(pages->items);
 }
 
 // ---- Backing a span ----
 
 // One page of the span, until it enters the table.
 typedef struct slot {
-  tl_page page;
+  tl_page *page;
   tl_page *spare;  // Where its memory comes from, which may be the same address. NULL if it is new.
 } slot;
 
@@ -181,43 +164,51 @@ typedef struct backing {
 } backing;
 
 static slot *next_unbacked(backing *work) {
-  while (work->next < work->count && work->slots[work->next].page.mapped) {
+  while (work->next < work->count && work->slots[work->next].page->mapped) {
     ++work->next;
   }
   return work->next < work->count ? &work->slots[work->next] : NULL;
 }
 
-static bool is_unavailable(const backing *work, const tl_page *spare) {
-  return spare->state != TL_PAGE_SPARE ||
-         (spare->address >= work->span.address && spare->address < tl_span_end(work->span));
+// A spare that has been chosen looks stale, so that it is not chosen twice.
+static void choose(slot *each, tl_page *spare) {
+  each->spare = spare;
+  spare->state = TL_PAGE_STALE;
 }
 
-// A spare that has been chosen looks stale, so that it is not chosen twice.
 static tl_status move_spares(backing *work, bool may_wait) {
-  tl_pages *pages = work->pages;
   tl_fence busy = {0};
-  for (size_t i = 0; pages->spare && i < pages->count && next_unbacked(work); ++i) {
-    tl_page *spare = &pages->items[i];
-    if (is_unavailable(work, spare) ||
-        !((may_wait && !tl_fences_are_behind_capture(&spare->uses)) ||
-          (!spare->expected_back && tl_fences_precede(&spare->uses, work->lane)) ||
-          tl_fences_poll(&spare->uses, &busy))) {
+  spare_search search = search_spares(work->pages, may_wait ? SIZE_MAX : BUSY_LOOKS + work->count);
+  slot *next = NULL;
+  for (tl_page *spare = NULL; (next = next_unbacked(work)) && (spare = next_spare(&search));) {
+    if (spare->state != TL_PAGE_SPARE) {
       continue;
     }
-    slot *next = next_unbacked(work);
-    next->page.memory = spare->memory;
-    TL_TRY(map(pages, &next->page));
-    next->spare = spare;
-    spare->state = TL_PAGE_STALE;
+    if ((may_wait && !tl_fences_are_behind_capture(&spare->uses)) ||
+        (!spare->expected_back && tl_fences_precede(&spare->uses, work->lane)) ||
+        tl_fences_poll(&spare->uses, &busy)) {
+      next->page->memory = spare->memory;
+      TL_TRY(map(work->pages, next->page));
+      choose(next, spare);
+    } else {
+      --search.patience;
+    }
   }
   return TL_OK;
 }
 
 static tl_status find_memory(backing *work, size_t most_new) {
+  TL_EACH_PAGE(spare, &work->pages->spares, work->span) {
+    slot *same =
+        &work->slots[(tl_page_address(spare) - work->span.address) / work->pages->page_bytes];
+    same->page->memory = spare->memory;
+    same->page->mapped = true;
+    choose(same, spare);
+  }
   TL_TRY(move_spares(work, false));
   tl_status status = TL_OK;
   for (; most_new > 0 && status == TL_OK && next_unbacked(work); --most_new) {
-    status = map_new(work->pages, &next_unbacked(work)->page);
+    status = map_new(work->pages, next_unbacked(work)->page);
   }
   if (status != TL_OK && status != TL_OUT_OF_MEMORY) {
     return status;
@@ -229,7 +220,7 @@ static tl_status find_memory(backing *work, size_t most_new) {
 }
 
 static bool stays(const slot *each) {
-  return each->spare && each->spare->address == each->page.address;
+  return each->spare && tl_page_address(each->spare) == tl_page_address(each->page);
 }
 
 static tl_status make_usable(backing *work, tl_fences *earlier_uses) {
@@ -238,7 +229,7 @@ static tl_status make_usable(backing *work, tl_fences *earlier_uses) {
     if (i < work->count && !stays(&work->slots[i])) {
       ++run;
     } else if (run > 0) {
-      TL_TRY(allow_access(work->pages, work->slots[i - run].page.address, run));
+      TL_TRY(allow_access(work->pages, tl_page_address(work->slots[i - run].page), run));
       run = 0;
     }
   }
@@ -250,64 +241,55 @@ static tl_status make_usable(backing *work, tl_fences *earlier_uses) {
   return TL_OK;
 }
 
-static void undo(backing *work) {
-  for (slot *each = work->slots; each < work->slots + work->count; ++each) {
-    if (!each->spare) {
-      evict(work->pages, &each->page);
-    } else if (!stays(each)) {
-      unmap(work->pages, &each->page);
-      each->spare->state = TL_PAGE_SPARE;
-    }
+static void undo(tl_pages *pages, const slot *each) {
+  if (!each->spare) {
+    evict(pages, each->page);
+  } else if (!stays(each)) {
+    unmap(pages, each->page);
   }
+  tl_free(each->page);
 }
 
-static void commit(backing *work) {
-  tl_pages *pages = work->pages;
-  for (const slot *each = work->slots; each < work->slots + work->count; ++each) {
-    pages->spare -= each->spare != NULL;
-    pages->moved += each->spare && !stays(each);
-    if (stays(each)) {
-      tl_fences_clear(&each->spare->uses);
-    }
+static void commit(tl_pages *pages, const slot *each) {
+  if (stays(each)) {
+    forget(pages, each->spare);
+  } else if (each->spare) {
+    tl_pages_remove(pages, each->spare);
+    tl_pages_insert(pages, each->spare, TL_PAGE_STALE);
+    ++pages->moved;
   }
-  const size_t first = first_from(pages, work->span.address);
-  const size_t end = first_from(pages, tl_span_end(work->span));
-  memmove(&pages->items[first + work->count], &pages->items[end],
-          (pages->count - end) * sizeof(tl_page));
-  for (size_t i = 0; i < work->count; ++i) {
-    pages->items[first + i] = work->slots[i].page;
+  tl_pages_insert(pages, each->page, TL_PAGE_USED);
+}
+
+// The count is that of the slots which were made.
+static tl_status make_slots(backing *work) {
+  const size_t wanted = work->span.size / work->pages->page_bytes;
+  work->slots = tl_calloc(wanted, sizeof *work->slots);
+  for (tl_page *page = NULL;
+       work->slots && work->count < wanted && (page = tl_calloc(1, sizeof *page));) {
+    page->node.key = work->span.address + work->count * work->pages->page_bytes;
+    work->slots[work->count++].page = page;
   }
-  pages->count += work->count - (end - first);
-  pages->used += work->count;
+  return work->slots && work->count == wanted ? TL_OK : TL_NO_HOST_MEMORY("a pool's pages");
 }
 
 tl_status tl_pages_back(tl_pages *pages, tl_span span, size_t most_new, tl_lane *lane,
                         tl_fences *earlier_uses) {
-  EACH_PAGE_OF(span, pages, i) {
-    if (tl_fences_are_behind_capture(&pages->items[i].uses)) {
+  TL_EACH_PAGE(spare, &pages->spares, span) {
+    if (tl_fences_are_behind_capture(&spare->uses)) {
       return TL_FAIL(TL_OUT_OF_MEMORY,
                      "the idle pages were last used on a stream that is being captured");
     }
   }
-  backing work = {pages, span, lane, .count = span.size / pages->page_bytes};
-  TL_TRY(TL_RESERVE(pages->items, pages->capacity, pages->count + work.count));
-  if (!(work.slots = tl_calloc(work.count, sizeof *work.slots))) {
-    return TL_NO_HOST_MEMORY("a pool's pages");
-  }
-  for (size_t i = 0; i < work.count; ++i) {
-    work.slots[i].page.address = span.address + i * pages->page_bytes;
-  }
-  EACH_PAGE_OF(span, pages, i) {
-    tl_page *spare = &pages->items[i];
-    work.slots[(spare->address - span.address) / pages->page_bytes] =
-        (slot){{spare->address, spare->memory, .mapped = true}, spare};
-  }
-  tl_status status = find_memory(&work, most_new);
+  backing work = {pages, span, lane, .slots = NULL};
+  tl_status status = make_slots(&work);
+  status = status == TL_OK ? find_memory(&work, most_new) : status;
   status = status == TL_OK ? make_usable(&work, earlier_uses) : status;
-  if (status == TL_OK) {
-    commit(&work);
-  } else {
-    undo(&work);
+  for (size_t i = 0; i < work.count; ++i) {
+    if (work.slots[i].spare) {
+      work.slots[i].spare->state = TL_PAGE_SPARE;
+    }
+    (status == TL_OK ? commit : undo)(pages, &work.slots[i]);
   }
   tl_free(work.slots);
   return status;

@@ -90,32 +90,34 @@ void tl_sleep_abandon(tl_pool *pool) {
   }
 }
 
-// How many pages from `first` make one piece: they follow each other on the device and on the host.
-static size_t piece_at(const tl_pool *pool, size_t first) {
-  const tl_pages *pages = &pool->elastic->pages;
-  size_t end = first + 1;
-  while (end < pages->count && (end - first) * pages->page_bytes < PIECE_BYTES &&
-         pages->items[end].address == pages->items[end - 1].address + pages->page_bytes &&
-         pages->items[end].saved_at == pages->items[end - 1].saved_at + pages->page_bytes) {
-    ++end;
+// The pages from `first` that make one piece: they follow each other on the device and on the host.
+static tl_span piece_at(const tl_pages *pages, const tl_page *first) {
+  tl_span piece = {tl_page_address(first), 0};
+  for (const tl_page *page = first;
+       page && piece.size < PIECE_BYTES && tl_page_address(page) == tl_span_end(piece) &&
+       page->saved_at == first->saved_at + piece.size;
+       page = tl_pages_next(page, TL_EVERYWHERE)) {
+    piece.size += pages->page_bytes;
   }
-  return end - first;
+  return piece;
 }
 
 // Copies every page to the host or, once it has memory again, back.
 static tl_status issue_pieces(tl_pool *pool, const tl_backup *backup, tl_lane *lane, bool waking) {
   tl_pages *pages = &pool->elastic->pages;
-  for (size_t first = 0, count = 0; first < pages->count; first += count) {
-    count = piece_at(pool, first);
-    tl_page *page = &pages->items[first];
-    const uint64_t size = count * pages->page_bytes;
-    TL_TRY(waking ? tl_pages_restore(pages, page, count) : TL_OK);
+  tl_span piece = {0};
+  TL_EACH_PAGE(page, &pages->taken, TL_EVERYWHERE) {
+    if (tl_page_address(page) < tl_span_end(piece)) {
+      continue;
+    }
+    piece = piece_at(pages, page);
+    TL_TRY(waking ? tl_pages_restore(pages, piece) : TL_OK);
     if (backup) {
       char *saved = backup->bytes + page->saved_at;
-      TL_TRY(
-          waking
-              ? TL_CU(pages->context, memcpy_htod_async, page->address, saved, size, lane->stream)
-              : TL_CU(pages->context, memcpy_dtoh_async, saved, page->address, size, lane->stream));
+      TL_TRY(waking ? TL_CU(pages->context, memcpy_htod_async, piece.address, saved, piece.size,
+                            lane->stream)
+                    : TL_CU(pages->context, memcpy_dtoh_async, saved, piece.address, piece.size,
+                            lane->stream));
     }
   }
   return TL_OK;
@@ -195,8 +197,10 @@ static tl_status sleep_locked(tl_pool *pool, tl_sleep_mode mode) {
   tl_lanes_observe(pool->lanes);
   tl_mutex_lock(&pool->lock);
   tl_status status = drop_idle_pages(pool);
-  for (size_t i = 0; i < pages->count; ++i) {
-    pages->items[i].saved_at = i * pages->page_bytes;
+  uint64_t saved_at = 0;
+  TL_EACH_PAGE(page, &pages->taken, TL_EVERYWHERE) {
+    page->saved_at = saved_at;
+    saved_at += pages->page_bytes;
   }
   status = status == TL_OK && mode == TL_SLEEP_KEEP && pages->count ? save(pool) : status;
   if (status == TL_OK) {

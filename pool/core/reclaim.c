@@ -23,7 +23,7 @@ static tl_status wait_for(const tl_heap *heap, tl_fence use, tl_collect how) {
 // The heap is locked too.
 static tl_status collect(tl_heap *heap, tl_collect how) {
   tl_heap_collect(heap);
-  if (how == TL_COLLECT_FINISHED || !heap->pending) {
+  if (how == TL_COLLECT_FINISHED || !(heap->pending || heap->blocker_count)) {
     return TL_OK;
   }
   tl_fences uses = {0};

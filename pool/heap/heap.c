@@ -11,7 +11,6 @@ tl_heap *tl_heap_create(tl_pool *pool, tl_lane *lane) {
     heap->lane = lane;
     tl_dlist_init(&heap->shrunk);
     for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
-      tl_tlsf_init(&heap->tlsfs[i].tlsf);
       heap->tlsfs[i].heap = heap;
     }
   }
@@ -22,6 +21,7 @@ void tl_heap_destroy(tl_heap *heap) {
   for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
     tl_tlsf_destroy(&heap->tlsfs[i].tlsf);
   }
+  tl_free(heap->blockers);
   tl_free(heap);
 }
 
@@ -108,8 +108,8 @@ void tl_heap_hold_back(tl_heap *heap, tl_block *block) {
 }
 
 static void note_shrunk(tl_heap *heap, tl_block *block) {
-  if (tl_dlist_empty(&block->slab_link)) {
-    tl_dlist_append(&heap->shrunk, &block->slab_link);
+  if (tl_dlist_empty(&block->shrunk_link)) {
+    tl_dlist_append(&heap->shrunk, &block->shrunk_link);
   }
 }
 
@@ -208,19 +208,40 @@ static const tl_fence *first_unfinished(const tl_heap *heap, const tl_fence *fen
   return NULL;
 }
 
-// False if there are too many lanes.
-static bool note_blocker(tl_heap *heap, tl_fence fence) {
-  for (tl_fence *known = heap->blockers; known < heap->blockers + heap->blocker_count; ++known) {
-    if (known->lane == fence.lane) {
-      known->ticket = tl_min(known->ticket, fence.ticket);
-      return true;
+// False with no host memory.
+static bool await_fence(tl_heap *heap, tl_block *block, tl_fence fence) {
+  size_t at = 0;
+  while (at < heap->blocker_count && heap->blockers[at].lane != fence.lane) {
+    ++at;
+  }
+  if (at == heap->blocker_count) {
+    if (TL_RESERVE(heap->blockers, heap->blocker_capacity, at + 1) != TL_OK) {
+      return false;
+    }
+    heap->blockers[heap->blocker_count++] = (tl_blocker){.lane = fence.lane};
+  }
+  block->traced = false;  // A trace that stopped has left it set.
+  block->pending_node.key = fence.ticket;
+  tl_min_heap_insert(&heap->blockers[at].blocks, &block->pending_node);
+  return true;
+}
+
+// Moves back to `pending` the blocks whose fences have passed.
+static void unblock(tl_heap *heap, tl_fence *busy) {
+  for (size_t at = heap->blocker_count; at-- > 0;) {
+    tl_blocker *blocker = &heap->blockers[at];
+    tl_heap_node *least = NULL;
+    while ((least = blocker->blocks.least) &&
+           !first_unfinished(heap, &(tl_fence){blocker->lane, least->key}, 1, busy)) {
+      tl_min_heap_remove(&blocker->blocks, least);
+      tl_block *block = TL_CONTAINER(least, tl_block, pending_node);
+      block->next = heap->pending;
+      heap->pending = block;
+    }
+    if (!least) {
+      *blocker = heap->blockers[--heap->blocker_count];
     }
   }
-  if (heap->blocker_count == TL_MOST_BLOCKERS) {
-    return false;
-  }
-  heap->blockers[heap->blocker_count++] = fence;
-  return true;
 }
 
 // A block that parked work holds back has no uses yet, and counts as live.
@@ -242,25 +263,21 @@ static bool shares_slab_with_live(const tl_block *block) {
 void tl_heap_collect(tl_heap *heap) {
   tl_heap_flush_size_cache(heap);
   tl_fence busy = {0};
-  for (uint32_t i = 0; heap->blocked && i < heap->blocker_count; ++i) {
-    heap->blocked = first_unfinished(heap, &heap->blockers[i], 1, &busy) ? heap->blocked : NULL;
-  }
-  heap->blocker_count = heap->blocked ? heap->blocker_count : 0;
-  bool noted = true;
-  for (tl_block **link = &heap->pending; *link != heap->blocked;) {
+  unblock(heap, &busy);
+  for (tl_block **link = &heap->pending; *link;) {
     tl_block *block = *link;
-    const tl_fence *blocker =
+    const tl_fence *fence =
         first_unfinished(heap, tl_fences_items(&block->uses), block->uses.count, &busy);
-    if (blocker) {
-      noted &= note_blocker(heap, *blocker);
+    if (fence && !await_fence(heap, block, *fence)) {
       link = &block->next;
       continue;
     }
     *link = block->next;
-    tl_fences_clear(&block->uses);
-    make_free(heap, block, false);
+    if (!fence) {
+      tl_fences_clear(&block->uses);
+      make_free(heap, block, false);
+    }
   }
-  heap->blocked = noted ? heap->pending : NULL;
 }
 
 void tl_heap_shed_records(tl_heap *heap) {
@@ -269,10 +286,20 @@ void tl_heap_shed_records(tl_heap *heap) {
   }
 }
 
+static void add_uses(const tl_block *block, bool of_whole_slabs, tl_fences *uses) {
+  if (!of_whole_slabs || !shares_slab_with_live(block)) {
+    tl_fences_merge(uses, &block->uses);
+  }
+}
+
 void tl_heap_add_pending_uses(const tl_heap *heap, bool of_whole_slabs, tl_fences *uses) {
   for (const tl_block *block = heap->pending; block; block = block->next) {
-    if (!of_whole_slabs || !shares_slab_with_live(block)) {
-      tl_fences_merge(uses, &block->uses);
+    add_uses(block, of_whole_slabs, uses);
+  }
+  for (size_t at = 0; at < heap->blocker_count; ++at) {
+    const tl_min_heap *blocks = &heap->blockers[at].blocks;
+    for (const tl_heap_node *node = blocks->least; node; node = tl_min_heap_next(blocks, node)) {
+      add_uses(TL_CONTAINER(node, tl_block, pending_node), of_whole_slabs, uses);
     }
   }
 }

@@ -19,7 +19,7 @@ static inline tl_size_class tl_size_class_of(uint64_t size) {
   return size <= TL_MIB ? TL_SMALL : size <= 16 * TL_MIB ? TL_MEDIUM : TL_LARGE;
 }
 
-enum { TL_CACHED_SIZES = 512, TL_MOST_BLOCKERS = 8 };
+enum { TL_CACHED_SIZES = 512 };
 
 typedef struct tl_heap tl_heap;
 
@@ -32,6 +32,12 @@ typedef struct tl_heap_tlsf {
 typedef struct tl_accounts {
   uint64_t live, pending, cached;
 } tl_accounts;
+
+// The pending blocks that wait for one lane, by ticket.
+typedef struct tl_blocker {
+  tl_lane *lane;
+  tl_min_heap blocks;
+} tl_blocker;
 
 struct tl_heap {
   tl_pool *pool;
@@ -51,18 +57,17 @@ struct tl_heap {
   uint64_t allocated_blocks;
   tl_accounts bytes, peak;
   uint64_t earlier_peak_live;  // From before the peaks were last reset.
-  tl_dlist shrunk;    // Blocks of growable buffers that may have pages to give up, by `slab_link`.
-  tl_block *pending;  // Freed, with uses that the lane is not yet after. Linked by `next`.
+  tl_dlist shrunk;  // Blocks of growable buffers that may have pages to give up, by `shrunk_link`.
+  // Freed, with uses that the lane is not yet after. Linked by `next`, until a collection moves
+  // them to `blockers`.
+  tl_block *pending;
   // Sizes repeat, and joining a block only to cut it again is most of the cost of a pair. So some
   // small ones wait whole for a request of their size, and count as cached.
   uint64_t size_cache_bytes;
   tl_block *size_cache[TL_CACHED_SIZES];  // By size, in units of the alignment. Linked by `next`.
   tl_heap_tlsf tlsfs[TL_SIZE_CLASSES];
-  // The pending blocks from `blocked` on cannot be freed before one of these fences, the earliest
-  // of each lane, has completed. It is NULL if that is not known.
-  tl_block *blocked;
-  tl_fence blockers[TL_MOST_BLOCKERS];
-  uint32_t blocker_count;
+  tl_blocker *blockers;  // None is empty.
+  size_t blocker_count, blocker_capacity;
 };
 
 tl_heap *tl_heap_create(tl_pool *pool, tl_lane *lane);  // NULL with no host memory.

@@ -15,6 +15,9 @@ enum {
   LEAST_SHED_BYTES = 64 << 10,  // Of the latest run.
 };
 
+_Static_assert(RECORD_BYTES == 3 * CACHE_LINE,
+               "with four, first lines would share a quarter of the cache");
+
 // Records come in runs that double in size, each record at the start of a cache line.
 typedef struct tl_records {
   struct tl_records *next;
@@ -84,8 +87,6 @@ static tl_block *record_at(tl_records *records, size_t at) {
   return (tl_block *)((char *)records + at);
 }
 
-void tl_tlsf_init(tl_tlsf *tlsf) { tl_dlist_init(&tlsf->slabs); }
-
 TL_NEVER_INLINE tl_status tl_tlsf_reserve(tl_tlsf *tlsf) {
   if (tl_tlsf_is_reserved(tlsf)) {
     return TL_OK;
@@ -135,12 +136,17 @@ void tl_tlsf_shed_records(tl_tlsf *tlsf) {
   }
 }
 
+static void list_slab(tl_tlsf *tlsf, tl_block *first) {
+  first->slab_node = (tl_tree_node){.key = first->address};
+  tl_tree_insert(&tlsf->slabs, &first->slab_node);
+}
+
 void tl_tlsf_add_slab(tl_tlsf *tlsf, uint64_t address, uint64_t size) {
   // The first block of a slab stays its first: cuts and joins keep the lower record.
   tl_block *block = new_block(tlsf, address, size);
   block->slab = address;
   block->other_end = block;
-  tl_dlist_append(&tlsf->slabs, &block->slab_link);
+  list_slab(tlsf, block);
   insert(tlsf, block);
 }
 
@@ -235,84 +241,80 @@ void tl_tlsf_free(tl_block *block) {
   insert(tlsf, block);
 }
 
-bool tl_tlsf_remove_slab(tl_tlsf *tlsf, uint64_t *out_address, uint64_t *out_size) {
-  if (!tlsf->idle_bytes) {
-    return false;
+tl_block *tl_tlsf_next_free(const tl_tlsf *tlsf, const tl_block *block) {
+  tl_block *next = block ? block->next : NULL;
+  const unsigned powers = tlsf->powers ? 64U - (unsigned)__builtin_clzll(tlsf->powers) : 0;
+  for (unsigned bin = block ? block->bin : powers * TL_TLSF_STEPS; !next && bin-- > 0;) {
+    next = tlsf->bins[bin];
   }
-  const unsigned top_power = 63U - (unsigned)__builtin_clzll(tlsf->powers);
-  for (unsigned bin = (top_power + 1) * TL_TLSF_STEPS; bin-- > 0;) {
-    for (tl_block *block = tlsf->bins[bin]; block; block = block->next) {
-      if (is_whole_slab(block)) {
-        extract(tlsf, block);
-        tl_dlist_remove(&block->slab_link);
-        *out_address = block->address;
-        *out_size = block->size;
-        keep_record(tlsf, block);
-        return true;
-      }
+  return next;
+}
+
+bool tl_tlsf_remove_slab(tl_tlsf *tlsf, uint64_t *out_address, uint64_t *out_size) {
+  for (tl_block *block = NULL; tlsf->idle_bytes && (block = tl_tlsf_next_free(tlsf, block));) {
+    if (is_whole_slab(block)) {
+      extract(tlsf, block);
+      tl_tree_remove(&tlsf->slabs, &block->slab_node);
+      *out_address = block->address;
+      *out_size = block->size;
+      keep_record(tlsf, block);
+      return true;
     }
   }
   return false;
 }
 
-static tl_block *first_block(const tl_dlist *link) {
-  return TL_CONTAINER(link, tl_block, slab_link);
+static tl_block *first_block(const tl_tree_node *node) {
+  return node ? TL_CONTAINER(node, tl_block, slab_node) : NULL;
 }
 
 tl_block *tl_tlsf_next_slab(const tl_tlsf *tlsf, const tl_block *first) {
-  const tl_dlist *link = first ? first->slab_link.next : tlsf->slabs.next;
-  return link == &tlsf->slabs ? NULL : first_block(link);
+  return first_block(first ? tl_tree_next(&first->slab_node, 0)
+                           : tl_tree_first_from(&tlsf->slabs, 0));
 }
 
-// The link of the last slab that starts at or below the address, or else the chain's own.
-static tl_dlist *slab_below(tl_tlsf *tlsf, uint64_t address) {
-  tl_dlist *link = tlsf->slabs.prev;
-  while (link != &tlsf->slabs && first_block(link)->address > address) {
-    link = link->prev;
-  }
-  return link;
+// The first block of the last slab that starts at or below the address.
+static tl_block *slab_below(const tl_tlsf *tlsf, uint64_t address) {
+  return first_block(tl_tree_last_below(&tlsf->slabs, address + 1));
 }
 
-// Joins the slab of this link to the next, if they touch.
-static void join_next(tl_tlsf *tlsf, const tl_dlist *link) {
-  if (link == &tlsf->slabs || link->next == &tlsf->slabs) {
-    return;
-  }
-  tl_block *last = first_block(link)->other_end;
-  tl_block *next = first_block(link->next);
-  if (last->address + last->size == next->address) {
+// Joins the slab that `first` starts to the next, if they touch.
+static void join_next(tl_tlsf *tlsf, tl_block *first) {
+  tl_block *next = first ? tl_tlsf_next_slab(tlsf, first) : NULL;
+  tl_block *last = next ? first->other_end : NULL;
+  if (last && last->address + last->size == next->address) {
     tlsf->idle_bytes -= last->free && is_whole_slab(last) ? last->size : 0;
     tlsf->idle_bytes -= next->free && is_whole_slab(next) ? next->size : 0;
-    set_ends(first_block(link), next->other_end);
+    set_ends(first, next->other_end);
     last->after = next;
     next->before = last;
-    tl_dlist_remove(&next->slab_link);
+    tl_tree_remove(&tlsf->slabs, &next->slab_node);
   }
 }
 
 void tl_tlsf_join_slab(tl_tlsf *tlsf, uint64_t address, uint64_t size) {
   tl_block *block = new_block(tlsf, address, size);
   block->other_end = block;
-  tl_dlist *below = slab_below(tlsf, address);
-  tl_dlist_insert_after(below, &block->slab_link);
-  join_next(tlsf, &block->slab_link);
+  tl_block *below = slab_below(tlsf, address);
+  list_slab(tlsf, block);
+  join_next(tlsf, block);
   join_next(tlsf, below);
   tl_tlsf_free(block);
 }
 
 // Forgets a block that has been taken, which leaves a slab on each side that has a neighbour.
 static void sever(tl_tlsf *tlsf, tl_block *block) {
-  tl_block *first = first_block(slab_below(tlsf, block->address));
+  tl_block *first = slab_below(tlsf, block->address);
   if (block->after) {
     block->after->before = NULL;
     set_ends(block->after, first->other_end);
-    tl_dlist_insert_after(&first->slab_link, &block->after->slab_link);
+    list_slab(tlsf, block->after);
   }
   if (block->before) {
     block->before->after = NULL;
     set_ends(first, block->before);
   } else {
-    tl_dlist_remove(&block->slab_link);
+    tl_tree_remove(&tlsf->slabs, &block->slab_node);
   }
   keep_record(tlsf, block);
 }
@@ -367,8 +369,8 @@ void tl_tlsf_destroy(tl_tlsf *tlsf) {
 
 void tl_tlsf_visit(const tl_tlsf *tlsf, void (*visit)(const tl_block *block, void *context),
                    void *context) {
-  TL_DLIST_EACH(link, &tlsf->slabs) {
-    for (const tl_block *block = first_block(link); block; block = block->after) {
+  for (const tl_block *first = NULL; (first = tl_tlsf_next_slab(tlsf, first));) {
+    for (const tl_block *block = first; block; block = block->after) {
       if (!block->free) {
         visit(block, context);
       }
@@ -426,8 +428,8 @@ static const char *validate_bins(const tl_tlsf *tlsf) {
 
 const char *tl_tlsf_validate(const tl_tlsf *tlsf) {
   uint64_t free_bytes = 0;
-  TL_DLIST_EACH(link, &tlsf->slabs) {
-    const char *problem = validate_slab(first_block(link), &free_bytes);
+  for (const tl_block *first = NULL; (first = tl_tlsf_next_slab(tlsf, first));) {
+    const char *problem = validate_slab(first, &free_bytes);
     if (problem) {
       return problem;
     }

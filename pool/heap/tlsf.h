@@ -4,6 +4,7 @@
 #define POOL_HEAP_TLSF_H_
 
 #include "base/dlist.h"
+#include "base/tree.h"
 #include "semaphores/fences.h"
 #include "tideline/memory.h"
 
@@ -31,17 +32,26 @@ typedef struct tl_block {
   bool free;
   bool held_back, traced, growable;  // Its user's.
 
-  tl_dlist slab_link;          // In the TLSF's slabs, if it is the first block of one.
+  union {
+    tl_tree_node slab_node;  // In the TLSF's slabs, if it is the first block of one.
+    tl_dlist shrunk_link;    // Of a growable buffer's block, which is in no slab.
+  };
   struct tl_block *other_end;  // Of its slab, if it is the first or the last block.
   uint64_t slab;               // Its slab's address, unless slabs are joined or cut.
 
   // Its user's.
   tl_fences uses;
-  uint64_t trace_id, traced_size;
+  union {
+    struct {
+      uint64_t trace_id, traced_size;  // Until it is freed.
+    };
+    tl_heap_node pending_node;
+  };
 } tl_block;
 
+// Zero is empty.
 struct tl_tlsf {
-  tl_dlist slabs;
+  tl_tree slabs;  // By address.
   uint64_t free_bytes;
   uint64_t idle_bytes;         // In slabs that are wholly free.
   struct tl_records *records;  // Every record is in one of these.
@@ -50,9 +60,6 @@ struct tl_tlsf {
   uint16_t steps[TL_TLSF_POWERS + 1];
   tl_block *bins[(TL_TLSF_POWERS + 1) * TL_TLSF_STEPS];
 };
-
-// `tlsf` is zeroed.
-void tl_tlsf_init(tl_tlsf *tlsf);
 
 // Makes sure that the next tl_tlsf_add_slab() and tl_tlsf_alloc() have the records that they need.
 tl_status tl_tlsf_reserve(tl_tlsf *tlsf);
@@ -78,7 +85,6 @@ void tl_tlsf_free(tl_block *block);
 bool tl_tlsf_remove_slab(tl_tlsf *tlsf, uint64_t *out_address, uint64_t *out_size);
 
 // ---- Slabs that grow and shrink ----
-// A TLSF that uses these adds every slab by tl_tlsf_join_slab(), which keeps them in address order.
 
 // As tl_tlsf_add_slab(), but it becomes one with the slabs that it touches.
 void tl_tlsf_join_slab(tl_tlsf *tlsf, uint64_t address, uint64_t size);
@@ -93,6 +99,9 @@ void tl_tlsf_alloc_exact(tl_block *block);
 
 // The first block of the slab after the one that `first` starts, or with NULL of the first slab.
 tl_block *tl_tlsf_next_slab(const tl_tlsf *tlsf, const tl_block *first);
+
+// The free block after this one, or with NULL the first, from the highest bin down.
+tl_block *tl_tlsf_next_free(const tl_tlsf *tlsf, const tl_block *block);
 
 // ---- The whole ----
 

@@ -74,7 +74,6 @@ static bool pack_temporaries(const tl_program *program, tl_replay *replay) {
   replay->offsets = tl_calloc(program->temporaries, sizeof *replay->offsets);
   bool packed = tlsf && blocks && replay->offsets;
   if (packed) {
-    tl_tlsf_init(tlsf);
     packed = tl_tlsf_reserve(tlsf) == TL_OK && pack(program, replay, tlsf, blocks);
     tl_tlsf_destroy(tlsf);
   }

@@ -150,8 +150,9 @@ static void make_findable(tl_job *job) {
   job->findable = true;
   for (tl_job_signal *each = job->signals; each < job->signals + job->signal_count; ++each) {
     each->job = job;
+    each->node = (tl_tree_node){.key = each->promise.value};
     tl_spin_lock(&each->semaphore->lock);
-    tl_dlist_append(&each->semaphore->pending_signals, &each->link);
+    tl_tree_insert(&each->semaphore->pending_signals, &each->node);
     tl_spin_unlock(&each->semaphore->lock);
   }
 }
@@ -159,14 +160,9 @@ static void make_findable(tl_job *job) {
 void tl_job_hide(tl_job *job) {
   for (size_t i = 0; i < job->signal_count; ++i) {
     tl_spin_lock(&job->signals[i].semaphore->lock);
-    tl_dlist_remove(&job->signals[i].link);
+    tl_tree_remove(&job->signals[i].semaphore->pending_signals, &job->signals[i].node);
     tl_spin_unlock(&job->signals[i].semaphore->lock);
   }
-}
-
-static tl_job *job_if_it_signals(tl_dlist *link, const tl_queue *queue, uint64_t value) {
-  const tl_job_signal *signal = TL_CONTAINER(link, tl_job_signal, link);
-  return signal->job->queue == queue && signal->promise.value == value ? signal->job : NULL;
 }
 
 tl_job *tl_job_find_pending(tl_queue *queue, tl_point signal) {
@@ -176,12 +172,11 @@ tl_job *tl_job_find_pending(tl_queue *queue, tl_point signal) {
   }
   tl_job *found = NULL;
   tl_spin_lock(&signal.semaphore->lock);
-  // From both ends, since callers cancel the oldest first or the newest.
-  const tl_dlist *all = &signal.semaphore->pending_signals;
-  for (tl_dlist *front = all->next, *back = all->prev; !found && front != all;
-       front = front->next, back = back->prev) {
-    found = job_if_it_signals(front, queue, signal.value);
-    found = found ? found : job_if_it_signals(back, queue, signal.value);
+  for (const tl_tree_node *node =
+           tl_tree_first_from(&signal.semaphore->pending_signals, signal.value);
+       !found && node && node->key == signal.value; node = tl_tree_next(node, 0)) {
+    tl_job *job = TL_CONTAINER(node, tl_job_signal, node)->job;
+    found = job->queue == queue ? job : NULL;
   }
   tl_spin_unlock(&signal.semaphore->lock);
   return found;

@@ -17,7 +17,7 @@ typedef struct tl_job_signal {
   tl_promise promise;
   tl_semaphore *semaphore;  // Retained.
   tl_job *job;              // These two are set while the job is findable.
-  tl_dlist link;            // In its semaphore's `pending_signals`.
+  tl_tree_node node;        // In its semaphore's `pending_signals`.
 } tl_job_signal;
 
 typedef enum tl_job_state {

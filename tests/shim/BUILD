@@ -9,6 +9,7 @@ tl_library(
         "tlsf.c",
         "loader.c",
         "min_heap.c",
+        "tree.c",
         "workers.c",
     ],
     hdrs = [
@@ -16,6 +17,7 @@ tl_library(
         "tlsf.h",
         "loader.h",
         "min_heap.h",
+        "tree.h",
         "workers.h",
     ],
     deps = [

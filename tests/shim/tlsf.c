@@ -7,7 +7,6 @@
 
 tl_tlsf *shim_tlsf_create(void) {
   tl_tlsf *tlsf = calloc(1, sizeof(tl_tlsf));
-  tl_tlsf_init(tlsf);
   return tlsf;
 }
 
