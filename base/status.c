@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/refcount.h"
+#include "base/text.h"
 
 struct tl_error {
   tl_refcount refs;
@@ -48,16 +49,6 @@ const char *tl_status_name(tl_status status) {
 }
 
 const char *tl_last_error(void) { return message; }
-
-void tl_make_printable(char *text) {
-  for (unsigned char *at = (unsigned char *)text; *at; ++at) {
-    if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0) {
-      at[0] = at[1] = '?';
-    } else if ((*at < ' ' && *at != '\n' && *at != '\t') || *at == 0x7f) {
-      *at = '?';
-    }
-  }
-}
 
 void tl_set_message(const char *format, ...) {
   char text[TL_MESSAGE_SIZE];

@@ -34,9 +34,6 @@ __attribute__((format(printf, 1, 2), cold)) void tl_set_message(const char *form
     }                                                                             \
   } while (0)
 
-// Replaces the characters that could steer a terminal, in text that may hold a caller's labels.
-void tl_make_printable(char *text);
-
 bool tl_status_is_known(tl_status status);
 
 // An immutable, reference-counted status and message.

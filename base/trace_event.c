@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/text.h"
+
 // Strings and fields stop this far from the end, which leaves room for all that must follow them.
 enum { SLACK = 256 };
 
@@ -27,29 +29,10 @@ static char *put_microseconds(char *out, const char *before, uint64_t ns) {
   return put_digits(put(put_number(out, before, ns / 1000), "."), ns % 1000, 3);
 }
 
-// The length of the UTF-8 sequence of several bytes that starts here, or 0 if there is none.
-static size_t sequence_length(const unsigned char *text) {
-  static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-  const size_t length = text[0] >= 0xF8   ? 0
-                        : text[0] >= 0xF0 ? 4
-                        : text[0] >= 0xE0 ? 3
-                        : text[0] >= 0xC0 ? 2
-                                          : 0;
-  uint32_t code = text[0] & (0x7F >> length);
-  for (size_t i = 1; i < length; ++i) {
-    if ((text[i] & 0xC0) != 0x80) {
-      return 0;
-    }
-    code = code << 6 | (text[i] & 0x3F);
-  }
-  const bool surrogate = code >= 0xD800 && code < 0xE000;
-  return code < least[length] || code > 0x10FFFF || surrogate ? 0 : length;
-}
-
 static char *put_string(char *out, const char *limit, const char *string) {
   *out++ = '"';
   for (const unsigned char *text = (const unsigned char *)string; *text && out < limit;) {
-    const size_t length = *text < 0x80 ? 1 : sequence_length(text);
+    const size_t length = tl_utf8_length(text);
     if (length == 0) {
       out = put(out, "\\ufffd");
     } else if (*text < ' ') {

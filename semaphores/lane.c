@@ -267,6 +267,12 @@ bool tl_lane_seems_idle(tl_lane *lane) {
          lane->calls == lane->completed_calls;
 }
 
+bool tl_lane_proves_idle(tl_lane *lane) {
+  return lane->capturable && !lane->wanted && !tl_lane_is_captured(lane) &&
+         ask_driver((tl_fence){lane, lane->recorded}) &&
+         tl_fence_completes_soon(tl_lane_fence(lane));
+}
+
 bool tl_fence_try_record(tl_fence fence) {
   tl_lane *lane = fence.lane;
   if (!lane || lane->recorded >= fence.ticket) {

@@ -135,6 +135,10 @@ static inline bool tl_lane_is_after(const tl_lane *lane, tl_fence fence) {
 // its word.
 bool tl_lane_seems_idle(tl_lane *lane);
 
+// The dearer question for a wrapped stream: whether an event that is recorded now completes soon.
+// It records none behind one that is still pending, or on the legacy stream.
+bool tl_lane_proves_idle(tl_lane *lane);
+
 // Makes the fence's event record, unless it has been made.
 tl_status tl_fence_record(tl_fence fence);
 

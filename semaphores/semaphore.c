@@ -39,26 +39,27 @@ static tl_waiter *pop_waiter(tl_min_heap *heap, uint64_t limit) {
   return node ? TL_CONTAINER(node, tl_waiter, node) : NULL;
 }
 
-static void release_waiters(tl_semaphore *semaphore, uint64_t limit, tl_error *error) {
+static void release_waiters(tl_semaphore *semaphore, uint64_t limit, tl_error *error, bool found) {
   tl_waiter *waiter = NULL;
   while ((waiter = pop_waiter(&semaphore->parked, limit)) ||
          (waiter = pop_waiter(&semaphore->watching, limit))) {
+    waiter->found = found;
     end_wait(semaphore, waiter, error);
   }
   update_hold(semaphore);
 }
 
-static void raise_locked(tl_semaphore *semaphore, uint64_t value) {
+static void raise_locked(tl_semaphore *semaphore, uint64_t value, bool found) {
   if (value > semaphore->value) {
     atomic_store_explicit(&semaphore->value, value, memory_order_release);
-    release_waiters(semaphore, value, NULL);
+    release_waiters(semaphore, value, NULL, found);
   }
 }
 
 // Raises the value by completed promises, if one is of at least `least`, until it is `enough`.
 static void poll_locked(tl_semaphore *semaphore, uint64_t least, uint64_t enough) {
   if (semaphore->value < enough) {
-    raise_locked(semaphore, tl_promises_poll(&semaphore->promises, least, enough));
+    raise_locked(semaphore, tl_promises_poll(&semaphore->promises, least, enough), true);
   }
 }
 
@@ -82,7 +83,7 @@ static void fail_locked(tl_semaphore *semaphore, tl_error *error) {
   // A wait whose signal has completed is met, whether or not anybody has looked.
   poll_locked(semaphore, 0, UINT64_MAX);
   semaphore->error = tl_error_retain(error);
-  release_waiters(semaphore, UINT64_MAX, error);
+  release_waiters(semaphore, UINT64_MAX, error, false);
   TL_DLIST_EACH(link, &semaphore->stream_waiters) {
     tl_waiter *waiter = TL_CONTAINER(link, tl_waiter, link);
     if (waiter->node.key > semaphore->value) {
@@ -159,6 +160,7 @@ static void bind_waiter(tl_semaphore *semaphore, tl_waiter *waiter, tl_fence fen
 static bool ends_at_once(tl_semaphore *semaphore, uint64_t value, tl_waiter *waiter) {
   waiter->node.key = value;
   waiter->state = TL_WAITER_IDLE;
+  waiter->found = false;
   waiter->fence = (tl_fence){0};
   if (!semaphore->error && semaphore->value < value) {
     return false;
@@ -256,7 +258,7 @@ void tl_semaphore_promise(tl_semaphore *semaphore, tl_promise *promise) {
   }
   tl_spin_lock(&semaphore->lock);
   if (tl_fence_seen(promise->fence)) {
-    raise_locked(semaphore, promise->value);
+    raise_locked(semaphore, promise->value, false);
   }
   if (semaphore->watching.least) {
     (void)tl_fence_watch(promise->fence);
@@ -284,7 +286,7 @@ static bool withdraw(tl_semaphore *semaphore, tl_promise *promise) {
 void tl_semaphore_keep(tl_semaphore *semaphore, tl_promise *promise) {
   tl_spin_lock(&semaphore->lock);
   if (withdraw(semaphore, promise)) {
-    raise_locked(semaphore, promise->value);
+    raise_locked(semaphore, promise->value, true);
   }
   tl_spin_unlock(&semaphore->lock);
 }
@@ -413,7 +415,7 @@ static tl_status raise_from_host(tl_semaphore *semaphore, uint64_t value) {
     if (semaphore->checker) {
       semaphore->checker->note_signal(NULL, semaphore->signal_log, value);
     }
-    raise_locked(semaphore, value);
+    raise_locked(semaphore, value, false);
   }
   tl_spin_unlock(&semaphore->lock);
   return end_call(semaphore, status);

@@ -23,6 +23,7 @@ typedef struct tl_waiter {
   const char *who;    // Of a host's wait, for the dump.
   tl_lane *lane;      // The lane that will wait for a promise.
   bool own_gpu_only;  // It ignores promises that it would have to park for.
+  bool found;  // It was met by a look at work that had completed, and not by a signal being issued.
   tl_fence fence;  // The promise's, once there is one. Another device is retained until the cancel.
 
   // Runs under the semaphore's lock, so it only counts, wakes or defers. `error` is NULL when the

@@ -54,10 +54,11 @@ void stress_queue_open(stress_rig *rig, const char *label, bool in_order, int32_
                        stress_queue *out_queue) {
   *out_queue = (stress_queue){.in_order = in_order};
   snprintf(out_queue->label, sizeof(out_queue->label), "%s", label);
-  const tl_queue_options options = {.struct_size = sizeof(options),
-                                    .label = label,
-                                    .flags = in_order ? 0 : TL_QUEUE_OUT_OF_ORDER,
-                                    .priority = priority};
+  const tl_queue_options options = {
+      .struct_size = sizeof(options),
+      .label = label,
+      .flags = (in_order ? 0 : TL_QUEUE_OUT_OF_ORDER) | (priority % 2 ? TL_QUEUE_ISOLATED : 0),
+      .priority = priority};
   STRESS_TRY(rig, tl_queue_create(rig->device.handle, &options, &out_queue->handle));
 }
 

@@ -8,6 +8,10 @@
 typedef enum tl_queue_flags {
   // Later work may pass parked work, and only semaphores order submissions.
   TL_QUEUE_OUT_OF_ORDER = 1 << 0,
+  // One of the library's threads issues its parked work, instead of the call that releases it, so
+  // no other queue's call and no signal waits while its stream is full. The work counts as parked
+  // until then. Legacy sync ignores this.
+  TL_QUEUE_ISOLATED = 1 << 1,
 } tl_queue_flags;
 
 typedef struct tl_queue_options {
@@ -54,7 +58,8 @@ TL_API void tl_queue_release(tl_queue *queue);
 //
 // It never waits for a semaphore: work whose wait has no issued signal yet is parked, and the call
 // that supplies that signal issues it. It blocks for issued work only in legacy sync, when the
-// driver's queue is full, or to reclaim memory.
+// driver's queue is full, or to reclaim memory. The full one may belong to parked work that this
+// call releases: see TL_QUEUE_ISOLATED.
 //
 // TL_OK means accepted. Work that fails, even within this call, fails its signals and leaves its
 // error on the queue. Refused with TL_INVALID_STATE: a signal at or below the value reached, a list
@@ -75,6 +80,7 @@ TL_API tl_status tl_queue_alloc_now(tl_queue *queue, tl_pool *pool, uint64_t siz
 // Cancels the parked submission that has this signal. Its signals and its allocs fail with
 // TL_CANCELLED, and so does whatever needs them. No queue keeps that error, and each goes on
 // with its other work. TL_INVALID_STATE if there is none, as when its work has started or failed.
+// It waits while another thread issues this queue's work, as taking its error and counters do.
 TL_API tl_status tl_queue_cancel(tl_queue *queue, tl_point signal);
 
 // A list that is submitted again and again is replayed as CUDA graphs, which follow its bindings

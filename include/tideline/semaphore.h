@@ -20,7 +20,8 @@ TL_API void tl_semaphore_release(tl_semaphore *semaphore);
 TL_API tl_status tl_semaphore_query(tl_semaphore *semaphore, uint64_t *out_value);
 
 // Raises the value, and issues the work that this releases; in legacy sync it blocks until that
-// work has finished, and otherwise only while the driver's queue for that work is full.
+// work has finished, and otherwise only while the driver's queue for that work is full. See
+// TL_QUEUE_ISOLATED.
 // TL_INVALID_STATE at or below the value reached. A failed semaphore gives its error.
 TL_API tl_status tl_semaphore_signal(tl_semaphore *semaphore, uint64_t value);
 

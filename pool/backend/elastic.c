@@ -62,7 +62,7 @@ static void spare_from_heap(tl_heap *heap, const tl_lane *user, size_t wanted) {
     heap->gave_memory = true;
   }
   tl_spin_unlock(&heap->lock);
-  if (pages->spare > before && user && user != heap->lane && tl_lane_seems_idle(heap->lane)) {
+  if (pages->spare > before && user && user != heap->lane && tl_pool_heap_seems_idle(heap)) {
     (void)tl_fence_completes_soon(uses.few[0]);  // Only then do the pages move without a wait.
   }
 }

@@ -1,6 +1,7 @@
 #include "pool/backend/growable.h"
 
 #include <assert.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "pool/backend/elastic.h"
@@ -158,6 +159,36 @@ static void set_size(tl_growable *growable, tl_lane *lane, uint64_t size) {
   tl_heap_resize(heap_of(growable), &growable->block, in_pages(growable, size));
 }
 
+static _Atomic uint64_t grant_count;
+
+uint64_t tl_growable_grant_count(void) { return grant_count; }
+
+// With no room, the two oldest become one that has the larger size and the later number.
+static void note_grant(tl_growable *growable, uint64_t size) {
+  tl_grant *grants = growable->grants;
+  while (growable->grant_count && grants[growable->grant_count - 1].size <= size) {
+    --growable->grant_count;
+  }
+  if (growable->grant_count == TL_GRANTS_KEPT) {
+    grants[0].number = grants[1].number;
+    memmove(&grants[1], &grants[2], (--growable->grant_count - 1) * sizeof *grants);
+  }
+  grants[growable->grant_count++] = (tl_grant){size, ++grant_count};
+}
+
+// The buffer has the pages for the resize, and its heap is locked.
+static void apply(tl_growable *growable, tl_lane *lane, tl_resize resize) {
+  uint64_t kept = resize.grants ? growable->size : 0;
+  for (uint32_t i = 0; resize.submitted && i < growable->grant_count; ++i) {
+    kept = tl_max(kept,
+                  growable->grants[i].number > resize.grants_before ? growable->grants[i].size : 0);
+  }
+  set_size(growable, lane, tl_max(resize.size, tl_min(kept, growable->size)));
+  if (resize.grants) {
+    note_grant(growable, resize.size);
+  }
+}
+
 // What the buffer lacks for this size. The pool is locked.
 static tl_span missing(const tl_growable *growable, uint64_t size) {
   return (tl_span){growable->range.address + growable->backed,
@@ -182,8 +213,7 @@ typedef struct growth {
   tl_request request;
   tl_growable *growable;
   tl_lane *lane;
-  uint64_t size;
-  bool at_least;
+  tl_resize resize;
 } growth;
 
 static void unpin_locked(tl_growable *growable) {
@@ -195,8 +225,8 @@ static tl_status try_growth(tl_request *request, tl_effort effort) {
   const growth *wanted = TL_CONTAINER(request, growth, request);
   tl_growable *growable = wanted->growable;
   tl_heap *heap = request->heap;
-  TL_TRY(clear_addresses(growable, wanted->size));
-  const tl_span span = missing(growable, wanted->size);
+  TL_TRY(clear_addresses(growable, wanted->resize.size));
+  const tl_span span = missing(growable, wanted->resize.size);
   request->size = span.size;
   // The pin keeps the pages below the span while the pool looks for idle ones.
   tl_spin_lock(&heap->lock);
@@ -212,7 +242,7 @@ static tl_status try_growth(tl_request *request, tl_effort effort) {
     heap->bytes.cached += span.size;
     tl_fences_merge(&growable->alloc_fences, &earlier_uses);
     tl_fences_merge(&growable->uses, &earlier_uses);
-    set_size(growable, wanted->lane, tl_max(wanted->size, wanted->at_least ? growable->size : 0));
+    apply(growable, wanted->lane, wanted->resize);
   }
   unpin_locked(growable);
   tl_spin_unlock(&heap->lock);
@@ -220,32 +250,31 @@ static tl_status try_growth(tl_request *request, tl_effort effort) {
   return status;
 }
 
-static tl_status add_pages(tl_growable *growable, tl_lane *lane, uint64_t size, bool at_least) {
+static tl_status add_pages(tl_growable *growable, tl_lane *lane, tl_resize resize) {
   tl_heap *heap = heap_of(growable);
   tl_scope scope;
   TL_TRY(tl_pool_enter(heap->pool, &scope));
-  growth wanted = {{heap, missing(growable, size).size, try_growth, .wants_block = false},
+  growth wanted = {{heap, missing(growable, resize.size).size, try_growth, .wants_block = false},
                    growable,
                    lane,
-                   size,
-                   at_least};
+                   resize};
   const tl_status status = tl_pool_reclaim(&wanted.request);
   tl_pool_leave(heap->pool, &scope);
   return status;
 }
 
-tl_status tl_growable_resize(tl_growable *growable, tl_lane *lane, uint64_t size, bool at_least) {
+tl_status tl_growable_resize(tl_growable *growable, tl_lane *lane, tl_resize resize) {
   tl_heap *heap = heap_of(growable);
   tl_spin_lock(&heap->lock);
-  const uint64_t old_size = growable->size;
-  size = at_least ? tl_max(size, old_size) : size;
+  const uint64_t old_size = growable->size, size = resize.size;
   const bool has_pages = !heap->asleep && size <= growable->backed;
   if (has_pages) {
-    set_size(growable, lane, size);
+    apply(growable, lane, resize);
   }
+  const bool shrunk = growable->size < old_size;
   tl_spin_unlock(&heap->lock);
-  TL_TRY(has_pages ? TL_OK : add_pages(growable, lane, size, at_least));
-  if (heap->pool->checker && (size < old_size || !old_size)) {
+  TL_TRY(has_pages ? TL_OK : add_pages(growable, lane, resize));
+  if (heap->pool->checker && (shrunk || !old_size)) {
     // The library orders the uses of bytes that are given up and then come back.
     heap->pool->checker->note_alloc(NULL, growable->range.address, growable->range.size);
   }

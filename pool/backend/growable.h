@@ -8,6 +8,13 @@
 #include "pool/backend/pages.h"
 #include "pool/core/pool.h"
 
+// A size that tl_queue_grow_now() has given, and the count of all grants by then.
+typedef struct tl_grant {
+  uint64_t size, number;
+} tl_grant;
+
+enum { TL_GRANTS_KEPT = 4 };
+
 typedef struct tl_growable {
   tl_block block;  // Its size is the current one in whole pages. `free` says that it has ended.
   tl_span range;
@@ -20,15 +27,27 @@ typedef struct tl_growable {
   tl_fences uses;          // Of the work that has been issued.
   tl_fences shed;          // Those from before a shrink. The next growth makes them alloc fences.
   tl_fences alloc_fences;  // The earlier uses of its memory, which all of its own come after.
+  uint32_t grant_count;
+  tl_grant grants[TL_GRANTS_KEPT];  // The oldest, and largest, is first.
 } tl_growable;
 
 // In the lane's heap, with a size of 0.
 tl_status tl_growable_create(tl_pool *pool, tl_lane *lane, uint64_t max_size,
                              tl_growable **out_growable);
 
-// For work put on `lane` from now on. The size is within its range. With `at_least` it never
-// shrinks.
-tl_status tl_growable_resize(tl_growable *growable, tl_lane *lane, uint64_t size, bool at_least);
+// How many grants there have been, to any buffer.
+uint64_t tl_growable_grant_count(void);
+
+typedef struct tl_resize {
+  uint64_t size;  // Within the buffer's range.
+  bool grants;    // It never shrinks the buffer.
+  // For one that was submitted: the count of grants at that time. It takes no later one back.
+  bool submitted;
+  uint64_t grants_before;
+} tl_resize;
+
+// For work put on `lane` from now on.
+tl_status tl_growable_resize(tl_growable *growable, tl_lane *lane, tl_resize resize);
 
 // Keeps its pages in place, and gives its size. The caller waits for the fences that are added.
 uint64_t tl_growable_pin(tl_growable *growable, tl_fences *alloc_fences);

@@ -10,6 +10,9 @@
 // What the driver rounds a plain allocation up to.
 #define PAGE (2 * TL_MIB)
 
+// What its pools grow by.
+#define DRIVER_POOL_STEP (32 * TL_MIB)
+
 // A slab that is shared by blocks takes at most this part of a budget.
 enum { BUDGET_SHARES = 16, SLABS_AT_ONCE = 32, SHED_WAIT_NS = 20000000 };
 
@@ -65,16 +68,7 @@ static tl_status free_idle_slabs(tl_pool *pool, uint64_t keep_bytes, tl_lane *us
   return TL_OK;
 }
 
-static tl_status trim(tl_pool *pool, uint64_t keep_bytes) {
-  // A stream wait makes one queue wait for another, so it comes second.
-  const tl_collect steps[] = {TL_COLLECT_FINISHED, TL_COLLECT_WHOLE_SLABS};
-  for (size_t i = 0; i < TL_COUNT_OF(steps); ++i) {
-    TL_TRY(pool->slab_bytes > keep_bytes ? tl_pool_collect(pool, steps[i]) : TL_OK);
-    TL_TRY(free_idle_slabs(pool, keep_bytes, NULL));
-  }
-  if (!pool->source->ops->trim) {
-    return TL_OK;
-  }
+static tl_status trim_source(tl_pool *pool, uint64_t keep_bytes) {
   // The driver counts a free only once the host has synchronised with it.
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
     const uint64_t returns = heap->returns;
@@ -89,12 +83,21 @@ static tl_status trim(tl_pool *pool, uint64_t keep_bytes) {
   return pool->source->ops->trim(pool->source, keep_bytes);
 }
 
+static tl_status trim(tl_pool *pool, uint64_t keep_bytes) {
+  // A stream wait makes one queue wait for another, so it comes second.
+  const tl_collect steps[] = {TL_COLLECT_FINISHED, TL_COLLECT_WHOLE_SLABS};
+  for (size_t i = 0; i < TL_COUNT_OF(steps); ++i) {
+    TL_TRY(pool->slab_bytes > keep_bytes ? tl_pool_collect(pool, steps[i]) : TL_OK);
+    TL_TRY(free_idle_slabs(pool, keep_bytes, NULL));
+  }
+  return pool->source->ops->trim ? trim_source(pool, keep_bytes) : TL_OK;
+}
+
 // ---- Keeping within twice the peak, when sizes or queues keep changing ----
 
 typedef struct shedding {
   tl_task task;
   tl_pool *pool;  // Retained.
-  uint64_t keep_bytes;
 } shedding;
 
 static void run_shedding(tl_task *task) {
@@ -103,8 +106,15 @@ static void run_shedding(tl_task *task) {
   tl_scope scope;
   tl_context_enter_to_clean_up(pool->lanes->context, &scope);
   tl_mutex_lock(&pool->lock);
-  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    (void)free_slabs(pool, heap, work->keep_bytes);
+  if (pool->returns_slabs) {
+    (void)trim_source(pool, pool->source->keep_bytes);
+  }
+  // More may have become idle while a free was stalled.
+  for (bool any = !pool->returns_slabs; any;) {
+    any = false;
+    for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+      any |= free_slabs(pool, heap, pool->source->keep_bytes);
+    }
   }
   pool->source->shedding = false;
   pthread_cond_broadcast(&pool->arrived);
@@ -114,14 +124,15 @@ static void run_shedding(tl_task *task) {
   tl_pool_release_deferred(pool);
 }
 
-// For a source whose free stalls behind every queue. Another thread makes it, and this one waits
-// only briefly.
-static void shed_idle_slabs(tl_pool *pool, uint64_t keep_bytes) {
+// Frees idle slabs where that stalls behind every queue, and otherwise trims the driver's pool,
+// which waits for queues too. So another thread does it, and this one waits only briefly.
+static void shed(tl_pool *pool, uint64_t keep_bytes) {
+  pool->source->keep_bytes = keep_bytes;
   shedding *work = pool->source->shedding ? NULL : tl_malloc(sizeof *work);
   if (!work) {
     return;
   }
-  *work = (shedding){.pool = pool, .keep_bytes = keep_bytes};
+  *work = (shedding){.pool = pool};
   if (!tl_workers_try_post(pool->lanes->workers, TL_SERIES_STALLS, &work->task, run_shedding)) {
     tl_free(work);
     return;
@@ -153,42 +164,70 @@ static void borrow(tl_request *request, tl_heap *heap) {
   }
 }
 
+static bool has_idle_memory(tl_heap *heap) {
+  tl_spin_lock(&heap->lock);
+  tl_heap_collect(heap);
+  const bool has_any = heap->bytes.cached != 0;
+  tl_spin_unlock(&heap->lock);
+  return has_any && tl_pool_heap_seems_idle(heap) && !tl_lane_is_captured(heap->lane);
+}
+
 // No queue waits for another here. The driver's pool reuses a slab once its free has completed.
 static void take_from_idle_queues(tl_request *request, uint64_t keep_bytes) {
   tl_pool *pool = request->heap->pool;
   for (tl_heap *heap = pool->first_heap; heap && !request->block && pool->slab_bytes > keep_bytes;
        heap = heap->next) {
-    if (heap == request->heap || !tl_lane_seems_idle(heap->lane) ||
-        tl_lane_is_captured(heap->lane)) {
+    if (heap == request->heap || !has_idle_memory(heap)) {
       continue;
     }
-    tl_spin_lock(&heap->lock);
-    tl_heap_collect(heap);
-    const bool has_any = heap->bytes.cached != 0;
-    tl_spin_unlock(&heap->lock);
     if (!pool->returns_slabs) {
       borrow(request, heap);
-    } else if (has_any && has_drained(heap) && free_slabs(pool, heap, keep_bytes)) {
+    } else if (has_drained(heap) && free_slabs(pool, heap, keep_bytes)) {
       (void)has_drained(heap);
     }
   }
 }
 
-// Before the pool grows by `slab_size`. It may give the request a block instead.
-static void keep_within_bound(tl_request *request, uint64_t slab_size) {
-  tl_pool *pool = request->heap->pool;
-  const tl_peaks peaks = tl_pool_peaks(pool, request->heap, request->size);
+// The driver's pool keeps what queues took before their sizes were seen to change.
+static bool reserves_far_more(tl_pool *pool, uint64_t limit) {
+  uint64_t bytes = 0;
+  return pool->source->ops->reserved(pool->source, false, &bytes, &(uint64_t){0}) == TL_OK &&
+         bytes > limit + tl_max(limit / 8, DRIVER_POOL_STEP);
+}
+
+// Before the pool grows by `slab_size`. Gives the size to grow by, unless it gives the request a
+// block instead.
+static uint64_t keep_within_bound(tl_request *request, uint64_t slab_size) {
+  tl_heap *heap = request->heap;
+  tl_pool *pool = heap->pool;
+  const tl_peaks peaks = tl_pool_peaks(pool, heap, request->size);
   const uint64_t limit = tl_pool_most_kept(pool, peaks) + 2 * pool->source->awaited_bytes;
   if (pool->slab_bytes + slab_size <= limit) {
-    return;
+    return slab_size;
   }
   const uint64_t keep_bytes = limit - tl_min(limit, slab_size);
   if (tl_pool_sizes_change(pool)) {
     take_from_idle_queues(request, keep_bytes);
   }
-  if (!pool->returns_slabs && (!request->block || pool->slab_bytes > limit)) {
-    shed_idle_slabs(pool, request->block ? limit : keep_bytes);
+  if (pool->returns_slabs) {
+    if (pool->slab_bytes <= keep_bytes && reserves_far_more(pool, limit)) {
+      shed(pool, limit);
+    }
+    return slab_size;
   }
+  // While the device stalls nothing can be freed. So any slab is cut, and new ones double in size,
+  // which keeps their sum in proportion to the peak.
+  const bool stalled = pool->source->shedding;
+  if (stalled && !request->block) {
+    tl_spin_lock(&heap->lock);
+    request->block =
+        tl_heap_alloc(heap, tl_size_class_of(request->size), request->size, TL_SEARCH_ANYWHERE);
+    tl_spin_unlock(&heap->lock);
+  }
+  if (!request->block || pool->slab_bytes > limit) {
+    shed(pool, request->block ? limit : keep_bytes);
+  }
+  return stalled ? 2 * slab_size : slab_size;
 }
 
 // ---- Growing ----
@@ -266,8 +305,11 @@ static tl_status grow(tl_request *request, tl_effort effort) {
   if (pool->returns_slabs && near_peak) {
     (void)free_slabs(pool, heap, 0);
   }
-  keep_within_bound(request, preferred_slab(pool, request->size, most_live));
-  return request->block ? TL_OK : add_slab(request, preferred_slab(pool, request->size, most_live));
+  const uint64_t wanted =
+      keep_within_bound(request, preferred_slab(pool, request->size, most_live));
+  return request->block
+             ? TL_OK
+             : add_slab(request, tl_max(request->size, tl_min(wanted, room_in_budget(pool))));
 }
 
 // ---- The backend ----

@@ -35,6 +35,7 @@ struct tl_source {
 
   // Guarded by the pool's lock.
   bool shedding;           // Another thread is freeing idle slabs.
+  uint64_t keep_bytes;     // What that leaves.
   uint64_t awaited_bytes;  // Of requests whose slabs the pool counts, but does not have yet.
 };
 

@@ -45,18 +45,16 @@ tl_status tl_buffer_check_resize(const tl_buffer *buffer, uint64_t size) {
                        tl_buffer_describe(buffer).text);
 }
 
-tl_status tl_buffer_resize(tl_buffer *buffer, tl_lane *lane, uint64_t size, tl_resize_kind kind) {
+tl_status tl_buffer_resize(tl_buffer *buffer, tl_lane *lane, tl_resize resize) {
   // Another thread's free is held back meanwhile, as it is by parked work.
   tl_spin_lock(&buffer->lock);
-  tl_status status = kind == TL_RESIZE_BY_RUN || buffer->state == TL_BUFFER_BOUND
+  tl_status status = resize.submitted || buffer->state == TL_BUFFER_BOUND
                          ? TL_OK
                          : tl_buffer_refuse_locked(buffer);
   buffer->blockers += status == TL_OK;
   tl_spin_unlock(&buffer->lock);
   TL_TRY(status);
-  status = buffer->block
-               ? tl_growable_resize(tl_growable_of(buffer), lane, size, kind == TL_RESIZE_AT_LEAST)
-               : TL_OK;
+  status = buffer->block ? tl_growable_resize(tl_growable_of(buffer), lane, resize) : TL_OK;
   tl_spin_lock(&buffer->lock);
   --buffer->blockers;
   tl_buffer_unlock_and_free_if_unused(buffer);

@@ -17,14 +17,9 @@ tl_status tl_buffer_reserve(tl_pool *pool, tl_lane *lane, uint64_t max_size,
 // Refuses a buffer that is not growable, and a size above its maximum.
 tl_status tl_buffer_check_resize(const tl_buffer *buffer, uint64_t size);
 
-typedef enum tl_resize_kind {
-  TL_RESIZE_DIRECT,
-  TL_RESIZE_AT_LEAST,
-  TL_RESIZE_BY_RUN,  // Its list references the buffer, so a free of it may be held back.
-} tl_resize_kind;
-
 // Resizes a checked buffer for work put on `lane` from now on. Refuses one whose memory has gone.
-tl_status tl_buffer_resize(tl_buffer *buffer, tl_lane *lane, uint64_t size, tl_resize_kind kind);
+// The list of a submitted resize references the buffer, so a free of it may be held back.
+tl_status tl_buffer_resize(tl_buffer *buffer, tl_lane *lane, tl_resize resize);
 
 // Pins a growable buffer while work on its first `extent` bytes is put on the lane, and refuses if
 // it has fewer. tl_growable_unpin() ends that.

@@ -111,21 +111,37 @@ void tl_pool_count_slabs(tl_pool *pool, uint64_t slab_bytes) {
   tl_trace_slabs(&pool->trace, slab_bytes);
 }
 
+bool tl_pool_heap_seems_idle(const tl_heap *heap) {
+  return heap->lane->wrapped ? tl_pool_sizes_change(heap->pool) && tl_lane_proves_idle(heap->lane)
+                             : tl_lane_seems_idle(heap->lane);
+}
+
+// A wrapped stream is asked whether it is idle only for more than this share of the pool's peak.
+enum { WORTH_ASKING_SHARE = 16 };
+
 tl_peaks tl_pool_peaks(tl_pool *pool, const tl_heap *heap, uint64_t more) {
-  uint64_t peaks = 0, together = 0;
+  uint64_t peaks = 0, together = 0, unasked = 0;
   for (tl_heap *each = pool->first_heap; each; each = each->next) {
-    const bool idle = each != heap && tl_lane_seems_idle(each->lane);
     tl_spin_lock(&each->lock);
     const uint64_t live = each->bytes.live + (each == heap ? more : 0);
     const uint64_t peak = tl_max(tl_heap_most_live(each), live);
+    const uint64_t held = tl_min(tl_heap_slab_bytes(each), peak);
     tl_spin_unlock(&each->lock);
     peaks += peak;
-    together += idle ? live : peak;
+    if (each == heap || !each->lane->wrapped) {
+      together += each != heap && peak > live && tl_lane_seems_idle(each->lane) ? live : peak;
+    } else if (!tl_pool_sizes_change(pool)) {
+      together += live;
+      unasked += peak - live;
+    } else {
+      const bool matters = held > live + pool->most_live / WORTH_ASKING_SHARE;
+      together += matters && !tl_pool_heap_seems_idle(each) ? held : live;
+    }
     pool->most_live = tl_max(pool->most_live, peak);
   }
   // The heaps' peaks can be forgotten.
   pool->most_live = tl_min(tl_max(pool->most_live, together), peaks);
-  return (tl_peaks){peaks, pool->most_live};
+  return (tl_peaks){peaks, tl_max(pool->most_live, together + unasked)};
 }
 
 void tl_pool_begin_transit(tl_pool *pool) {

@@ -79,7 +79,8 @@ typedef struct tl_peaks {
   uint64_t together;
 } tl_peaks;
 
-// No heap is locked.
+// No heap is locked for these two. A wrapped stream can seem idle only while sizes change.
+bool tl_pool_heap_seems_idle(const tl_heap *heap);
 tl_peaks tl_pool_peaks(tl_pool *pool, const tl_heap *heap, uint64_t more);
 
 // While they do not, each queue keeps its own memory, so that all become warm.

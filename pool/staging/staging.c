@@ -7,7 +7,8 @@
 
 #define LARGEST_CHUNK (2 * TL_MIB)
 
-// Pending pieces are polled on every this many allocs, and whenever memory would be pinned.
+// Pending pieces are polled on every this many allocs, or less often if there are many, and
+// whenever memory would be pinned.
 enum { SWEEP_INTERVAL = 32, LEAST_CHUNKS = 16 };
 
 struct tl_staging {
@@ -26,7 +27,7 @@ struct tl_staging {
   tl_piece *spare;    // Records with no memory.
   tl_piece *pending;  // Given back, with uses that may not have completed. Oldest first.
   tl_piece **pending_end;
-  size_t allocs;
+  size_t until_sweep;  // In allocs.
 };
 
 tl_status tl_staging_create(tl_lanes *lanes, uint64_t limit, tl_staging **out_staging) {
@@ -93,14 +94,17 @@ static void recycle(tl_staging *staging, tl_piece *piece) {
 static void sweep(tl_staging *staging) {
   tl_fence busy = {0};
   tl_piece **link = &staging->pending;
+  size_t kept = 0;
   while (*link) {
     if (tl_fences_poll(&(*link)->uses, &busy)) {
       recycle(staging, pop(link));
     } else {
+      ++kept;
       link = &(*link)->next;
     }
   }
   staging->pending_end = link;
+  staging->until_sweep = tl_max(SWEEP_INTERVAL, kept / 4);
 }
 
 static tl_piece *new_record(tl_staging *staging, bool is_chunk) {
@@ -118,7 +122,7 @@ static tl_piece *alloc_small(tl_staging *staging, size_t size) {
        tl_arena_create(staging->lanes->context, staging->arena_limit, &staging->arena) != TL_OK)) {
     return NULL;
   }
-  if (++staging->allocs % SWEEP_INTERVAL == 0) {
+  if (staging->until_sweep-- == 0) {
     sweep(staging);
   }
   tl_piece *piece = new_record(staging, false);

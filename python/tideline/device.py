@@ -116,10 +116,18 @@ class Device(Handle):
         label: str = "",
         priority: int = 0,
         out_of_order: bool = False,
+        isolated: bool = False,
         stream: int | None = None,
     ) -> Queue:
         """A queue on a new stream or on the caller's `stream`, which must outlive it."""
-        return Queue(self, label=label, priority=priority, out_of_order=out_of_order, stream=stream)
+        return Queue(
+            self,
+            label=label,
+            priority=priority,
+            out_of_order=out_of_order,
+            isolated=isolated,
+            stream=stream,
+        )
 
     def semaphore(self, value: int = 0, *, label: str = "") -> Semaphore:
         return Semaphore(self, value, label=label)

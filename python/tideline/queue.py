@@ -35,6 +35,7 @@ class Queue(Handle):
     """A stream, and the submissions that wait on the host for their turn on it.
 
     A `with` block that ends without an exception finishes the queue before it closes it.
+    A library thread issues an `isolated` queue's parked work, so its backlog stops no other.
     """
 
     def __init__(
@@ -44,10 +45,12 @@ class Queue(Handle):
         label: str = "",
         priority: int = 0,
         out_of_order: bool = False,
+        isolated: bool = False,
         stream: int | None = None,
     ) -> None:
         name = ffi.new("char[]", label.encode())
         flags = lib.TL_QUEUE_OUT_OF_ORDER if out_of_order else 0
+        flags |= lib.TL_QUEUE_ISOLATED if isolated else 0
         options = struct("tl_queue_options", label=name, flags=flags, priority=priority)
         if stream is None:
             created = output("tl_queue *", lib.tl_queue_create, device._handle, options)

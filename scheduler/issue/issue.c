@@ -69,9 +69,11 @@ static tl_status issue_memory(tl_run *run, const tl_command *command) {
   const tl_use *use = tl_use_at(uses, command->memory.use);
   const bool is_alloc = command->kind == TL_COMMAND_ALLOC;
   if (tl_ends_resize_interval(run->program, command)) {
+    const tl_resize resize = {command->memory.size, .submitted = true,
+                              .grants_before = run->grants_before};
     tl_run_unpin(run);
     TL_TRY(command->kind == TL_COMMAND_RESIZE
-               ? tl_buffer_resize(use->buffer, lane, command->memory.size, TL_RESIZE_BY_RUN)
+               ? tl_buffer_resize(use->buffer, lane, resize)
                : tl_buffer_free(use->buffer, &(tl_free_site){lane, run->in_order, uses}));
     return tl_run_pin(run, run->next_step + 1);
   }

@@ -48,6 +48,7 @@ tl_status tl_run_begin(tl_run *run, tl_program *program, tl_bindings *bindings,
   tl_use_set *uses = &program->uses;
   TL_TRY(TL_RESERVE(run->late, run->late_capacity, program->temporaries + program->parameters));
   if ((uses->traits | (bindings ? bindings->uses.traits : 0)) & TL_TRAIT_GROWABLE) {
+    run->grants_before = tl_growable_grant_count();
     TL_TRY(TL_RESERVE(run->pins, run->pin_capacity, uses->count));
     TL_TRY(TL_RESERVE(run->pin_of_use, run->pin_of_use_capacity, uses->count));
   }

@@ -49,6 +49,7 @@ typedef struct tl_run {
   uint32_t *pin_of_use;  // For each use, its index in `pins`.
   size_t pin_capacity, pin_of_use_capacity;
   uint32_t pin_count;
+  uint64_t grants_before;  // See tl_resize.
 } tl_run;
 
 // Keeps the memory of the program's buffers from being reused until the run ends. Refused for a use

@@ -57,17 +57,17 @@ static tl_status begin(tl_job *job, const tl_submission *submission) {
 
 static void notify_wait(tl_waiter *waiter, tl_error *error) {
   tl_job *job = TL_CONTAINER(waiter, tl_job_wait, waiter)->job;
-  job->notify(job, error);
+  job->notify(job, error, waiter->found);
 }
 
 static void notify_buffers(tl_waiter *waiter, tl_error *error) {
   tl_job *job = TL_CONTAINER(waiter, tl_job, run.buffers);
-  job->notify(job, error);
+  job->notify(job, error, false);
 }
 
 static void notify_bound_buffers(tl_waiter *waiter, tl_error *error) {
   tl_job *job = TL_CONTAINER(waiter, tl_job, run.bound_buffers);
-  job->notify(job, error);
+  job->notify(job, error, false);
 }
 
 static void attach_semaphores(tl_job *job, const tl_submission *submission) {
@@ -92,8 +92,8 @@ static void attach_semaphores(tl_job *job, const tl_submission *submission) {
   }
 }
 
-tl_status tl_job_create(tl_queue *queue, const tl_submission *submission,
-                        void (*notify)(tl_job *job, tl_error *error), tl_job **out_job) {
+tl_status tl_job_create(tl_queue *queue, const tl_submission *submission, tl_job_notify notify,
+                        tl_job **out_job) {
   tl_job *job = reuse_or_allocate(queue);
   if (!job) {
     return TL_NO_HOST_MEMORY("a submission");
@@ -105,7 +105,8 @@ tl_status tl_job_create(tl_queue *queue, const tl_submission *submission,
   job->queue = queue;
   job->notify = notify;
   job->state = TL_JOB_NEW;
-  job->started = job->findable = job->transfer_due = job->failure_noted = false;
+  job->started = job->findable = job->transfer_due = job->listed = false;
+  atomic_init(&job->failure_noted, false);
   tl_copy_label(job->label, submission->label);
   tl_run *run = &job->run;
   run->label = job->label;
@@ -157,7 +158,7 @@ static void make_findable(tl_job *job) {
   }
 }
 
-void tl_job_hide(tl_job *job) {
+static void hide(tl_job *job) {
   for (size_t i = 0; i < job->signal_count; ++i) {
     tl_spin_lock(&job->signals[i].semaphore->lock);
     tl_tree_remove(&job->signals[i].semaphore->pending_signals, &job->signals[i].node);
@@ -180,6 +181,40 @@ tl_job *tl_job_find_pending(tl_queue *queue, tl_point signal) {
   }
   tl_spin_unlock(&signal.semaphore->lock);
   return found;
+}
+
+void tl_job_leave_pending(tl_job *job, tl_job_state state) {
+  assert(job->state == TL_JOB_PARKED);
+  tl_queue *queue = job->queue;
+  if (job->started) {
+    queue->last_issued = tl_lane_fence(queue->lane);
+  }
+  job->state = state;
+  if (job->snapshot) {
+    queue->lane->context->driver->checker->free_snapshot(job->snapshot);
+    job->snapshot = NULL;
+  }
+  if (job->findable) {
+    hide(job);
+  }
+  tl_dlist_remove(&job->link);
+  if (queue->finishers) {
+    pthread_cond_broadcast(&queue->progress);
+  }
+}
+
+void tl_job_let_go(tl_job *job) {
+  tl_job_cancel_waits(job);
+  if (job->downloads) {
+    const tl_fence end = tl_lane_fence(job->queue->lane);
+    if (job->error && tl_fence_record(end) == TL_OK) {
+      (void)tl_job_list_issued(job);
+      tl_job_await_completion(job, end);
+      return;
+    }
+    (void)tl_fence_wait(end, TL_FOREVER);
+  }
+  tl_job_release(job);
 }
 
 bool tl_job_set_error(tl_job *job, tl_error *error) {
@@ -217,12 +252,20 @@ static void complete(tl_completion *completion) {
   tl_job_release(job);
 }
 
-void tl_job_await_completion(tl_job *job, tl_fence end) {
+bool tl_job_list_issued(tl_job *job) {
   tl_queue *queue = job->queue;
   tl_spin_lock(&queue->issued_lock);
   tl_dlist_append(&queue->issued, &job->link);
-  const bool unattended = queue->released;
+  job->listed = true;
+  job->unattended = queue->released;
+  const bool sound = !job->error && !queue->overdue;
   tl_spin_unlock(&queue->issued_lock);
+  return sound;
+}
+
+void tl_job_await_completion(tl_job *job, tl_fence end) {
+  tl_queue *queue = job->queue;
+  const bool unattended = job->unattended;
   job->completion = (tl_completion){.ticket = end.ticket, .run = complete};
   if (!tl_lane_add_completion(queue->lane, &job->completion)) {
     complete(&job->completion);

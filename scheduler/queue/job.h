@@ -28,6 +28,9 @@ typedef enum tl_job_state {
   TL_JOB_FAILED,        // Has left `pending` without.
 } tl_job_state;
 
+// Called when one of a job's waits or use sets is ready, or has failed. See tl_waiter for `found`.
+typedef void (*tl_job_notify)(tl_job *job, tl_error *error, bool found);
+
 struct tl_job {
   // One reference lasts until its waits are cancelled, and each queued task has one.
   tl_refcount refs;
@@ -41,8 +44,7 @@ struct tl_job {
   // It can be issued at zero. There is 1 for each unmet wait, 1 for each use set with a buffer
   // whose alloc has not been issued, and 1 until it is in `pending`.
   atomic_size_t blockers;
-  // Called when one of those waits or use sets is ready, or has failed.
-  void (*notify)(tl_job *job, tl_error *error);
+  tl_job_notify notify;
   tl_error *_Atomic error;  // Set once.
   tl_task ready_task, failed_task, transfer_task;
   tl_completion completion;
@@ -59,18 +61,23 @@ struct tl_job {
   tl_run run;
   tl_snapshot *snapshot;  // For a checker, until it leaves `pending`. Otherwise NULL.
   bool started, findable;
-  bool failure_noted;  // Its error has reached the queue and the jobs after it.
   struct {
     uint64_t id;  // 0 if it is not in the trace file.
     uint64_t issued_at;
     bool parked;
   } trace;
+
+  // Changed with the queue's issued_lock held.
+  atomic_bool failure_noted;  // Its error has reached the queue and the jobs after it.
+  bool listed;                // It is in the queue's `issued`, or has been.
+  bool unattended;            // Its queue had been released by then.
+  tl_job *next_overdue;
 };
 
 // Plans the list, begins its run and starts the waits, or changes nothing. The job has two
 // references: the caller's, and the one that lasts until its waits are cancelled.
-tl_status tl_job_create(tl_queue *queue, const tl_submission *submission,
-                        void (*notify)(tl_job *job, tl_error *error), tl_job **out_job);
+tl_status tl_job_create(tl_queue *queue, const tl_submission *submission, tl_job_notify notify,
+                        tl_job **out_job);
 void tl_job_release(tl_job *job);
 
 // After this no semaphore notifies the job.
@@ -82,16 +89,24 @@ bool tl_job_set_error(tl_job *job, tl_error *error);
 // Stops its host copies, and fails its semaphores with its error.
 void tl_job_break_signals(tl_job *job);
 
-// Keeps an issued job in its queue's `issued` until the recorded fence has completed. Then it keeps
-// or breaks its promises, cancels its waits and drops their reference.
+// Takes a parked job out of `pending`. The queue is locked.
+void tl_job_leave_pending(tl_job *job, tl_job_state state);
+
+// Drops the reference that lasts until the waits are cancelled, for a job whose signals are not
+// promised.
+void tl_job_let_go(tl_job *job);
+
+// Adds a job to its queue's `issued`. False if it has failed meanwhile, or the queue has overdue
+// jobs.
+bool tl_job_list_issued(tl_job *job);
+
+// Keeps such a job there until the recorded fence has completed. Then it keeps or breaks its
+// promises, cancels its waits and drops their reference.
 void tl_job_await_completion(tl_job *job, tl_fence end);
 
 // With the queue locked: its pending job that has this signal, or NULL. It first makes every
 // pending job findable by its signals, so that a program which never cancels pays nothing for that.
 tl_job *tl_job_find_pending(tl_queue *queue, tl_point signal);
-
-// For a findable job that leaves `pending`.
-void tl_job_hide(tl_job *job);
 
 // For a spare job.
 void tl_job_destroy(tl_job *job);

@@ -5,8 +5,8 @@
 #include "base/alloc.h"
 #include "base/arguments.h"
 #include "base/clock.h"
+#include "scheduler/queue/failure.h"
 #include "scheduler/queue/job.h"
-#include "scheduler/queue/schedule.h"
 #include "scheduler/queue/tracing.h"
 
 static void destroy(tl_task *task) {
@@ -166,7 +166,7 @@ tl_status tl_queue_new(tl_device *device, const tl_queue_options *options, tl_qu
   TL_TRY(tl_check_unlocked("making a queue"));
   tl_queue_options chosen;
   TL_TRY(TL_READ_STRUCT(tl_queue_options, priority, options, &chosen));
-  const uint32_t unknown = chosen.flags & ~(uint32_t)TL_QUEUE_OUT_OF_ORDER;
+  const uint32_t unknown = chosen.flags & ~(uint32_t)(TL_QUEUE_OUT_OF_ORDER | TL_QUEUE_ISOLATED);
   if (unknown) {
     return TL_FAIL(TL_INVALID_ARGUMENT, "unknown queue flags 0x%" PRIx32, unknown);
   }
@@ -178,6 +178,7 @@ tl_status tl_queue_new(tl_device *device, const tl_queue_options *options, tl_qu
   atomic_init(&queue->open_to_direct_calls, true);
   queue->device = tl_device_retain(device);
   queue->in_order = !(chosen.flags & TL_QUEUE_OUT_OF_ORDER);
+  queue->isolated = chosen.flags & TL_QUEUE_ISOLATED;
   queue->listener.notify = on_loss;
   queue->transfers.queue = queue->wake_ups.queue = queue;
   tl_copy_label(queue->label, chosen.label);
@@ -271,10 +272,7 @@ tl_status tl_queue_take_error(tl_queue *queue) {
   TL_REQUIRE(queue);
   TL_TRY(tl_check_unlocked("taking an error"));
   pthread_mutex_lock(&queue->lock);
-  tl_error *error = queue->error;
-  tl_spin_lock(&queue->issued_lock);
-  queue->error = NULL;
-  tl_spin_unlock(&queue->issued_lock);
+  tl_error *error = tl_queue_clear_error(queue);
   tl_queue_unlock(queue);
   const tl_status status =
       error ? tl_error_report(error) : tl_context_check(queue->device->context);

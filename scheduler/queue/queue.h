@@ -22,13 +22,14 @@ struct tl_queue {
   tl_lane *lane;
   char label[TL_LABEL_SIZE];
   bool in_order;
+  bool isolated;          // See TL_QUEUE_ISOLATED.
   bool never_parks;       // It refuses work that would park.
   bool on_legacy_stream;  // It wraps the legacy default stream.
   tl_dlist link;          // In the device's queues, and guarded by its lock.
   tl_loss_listener listener;
   tl_task task;        // For the loss of the device, then for destruction.
   tl_turns transfers;  // Of suspended jobs.
-  tl_turns wake_ups;   // Of jobs that the watcher has found ready or failed.
+  tl_turns wake_ups;   // Of jobs that are ready or have failed, where the finder may not block.
 
   // Nothing holds direct calls back, so they need not take `lock`.
   atomic_bool open_to_direct_calls;
@@ -42,7 +43,8 @@ struct tl_queue {
   size_t finishers;         // Threads that wait for that.
   tl_dlist pending;         // Jobs that are not yet issued, in order.
   tl_fence last_issued;
-  tl_error *error;           // Changed with `issued_lock` held too, so either lock allows a read.
+  tl_error
+      *_Atomic error;  // Set with `issued_lock` held, and cleared with both, so either keeps it.
   tl_error *_Atomic closed;  // What cancels its jobs, once the device has been closed.
   tl_queue_counters counters;
   uint64_t matmul_launches;  // See tl_run.
@@ -50,8 +52,9 @@ struct tl_queue {
   // Guards the rest. It is never held across a call that blocks, so a completion never waits for a
   // thread that is stuck in the driver. Taken after `lock`.
   tl_spinlock issued_lock;
-  tl_dlist issued;  // Jobs whose signals are promised, or whose waits could still fail.
-  tl_dlist spare;   // Finished jobs, kept so that a warm submit allocates nothing.
+  tl_dlist issued;         // Jobs whose signals are promised, or whose waits could still fail.
+  struct tl_job *overdue;  // Retained. They have failed, and `pending` does not show that yet.
+  tl_dlist spare;          // Finished jobs, kept so that a warm submit allocates nothing.
   size_t spare_count;
   bool released;  // By the caller, so no later call retires its jobs, and the watcher has to.
 };

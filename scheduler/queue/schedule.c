@@ -5,133 +5,13 @@
 
 #include "base/clock.h"
 #include "scheduler/issue/issue.h"
-#include "scheduler/queue/job.h"
+#include "scheduler/queue/failure.h"
 #include "scheduler/queue/tracing.h"
 
 static void issue_ready(tl_queue *queue, tl_job *candidate);
 
 static const tl_checker *checker_of(const tl_queue *queue) {
   return queue->lane->context->driver->checker;
-}
-
-static void leave_pending(tl_job *job, tl_job_state state) {
-  assert(job->state == TL_JOB_PARKED);
-  tl_queue *queue = job->queue;
-  if (job->started) {
-    queue->last_issued = tl_lane_fence(queue->lane);
-  }
-  job->state = state;
-  if (job->snapshot) {
-    checker_of(queue)->free_snapshot(job->snapshot);
-    job->snapshot = NULL;
-  }
-  if (job->findable) {
-    tl_job_hide(job);
-  }
-  tl_dlist_remove(&job->link);
-  if (queue->finishers) {
-    pthread_cond_broadcast(&queue->progress);
-  }
-}
-
-// Drops the reference that lasts until the waits are cancelled, for a job whose signals are not
-// promised.
-static void let_go(tl_job *job) {
-  tl_job_cancel_waits(job);
-  if (job->downloads) {
-    const tl_fence end = tl_lane_fence(job->queue->lane);
-    if (job->error && tl_fence_record(end) == TL_OK) {
-      tl_job_await_completion(job, end);
-      return;
-    }
-    (void)tl_fence_wait(end, TL_FOREVER);
-  }
-  tl_job_release(job);
-}
-
-// ---- Failure ----
-
-// Leaves the job's error on its queue. Only once, since the caller may take it from there.
-static void note_failure(tl_job *job) {
-  if (tl_profiler_is_on() && !job->failure_noted) {
-    tl_tracing_note_failed(job);
-  }
-  if (!job->failure_noted && !job->queue->error && !tl_error_is_contained(job->error)) {
-    tl_spin_lock(&job->queue->issued_lock);
-    job->queue->error = tl_error_retain(job->error);
-    tl_spin_unlock(&job->queue->issued_lock);
-  }
-  job->failure_noted = true;
-}
-
-// A job that is with a transfer's thread stays in `pending` until that thread returns it.
-static void fail_pending(tl_job *job, tl_error *error) {
-  (void)tl_job_set_error(job, error);
-  note_failure(job);
-  if (job->state == TL_JOB_TRANSFERRING) {
-    tl_job_break_signals(job);
-    return;
-  }
-  tl_job_cancel_waits(job);
-  tl_run_end(&job->run, job->error);
-  leave_pending(job, TL_JOB_FAILED);
-  tl_job_break_signals(job);
-  let_go(job);
-}
-
-static void fail_pending_from(tl_queue *queue, uint64_t sequence, tl_error *error) {
-  tl_dlist *link = &queue->pending;
-  while (link->prev != &queue->pending &&
-         TL_CONTAINER(link->prev, tl_job, link)->sequence >= sequence) {
-    link = link->prev;
-  }
-  for (tl_dlist *next = NULL; link != &queue->pending; link = next) {
-    next = link->next;
-    fail_pending(TL_CONTAINER(link, tl_job, link), error);
-  }
-}
-
-void tl_queue_fail_pending(tl_queue *queue, tl_error *error) { fail_pending_from(queue, 0, error); }
-
-// Their work cannot be recalled, but their signals fail.
-static void fail_issued_after(tl_queue *queue, uint64_t sequence, tl_error *error) {
-  tl_spin_lock(&queue->issued_lock);
-  for (tl_dlist *link = queue->issued.prev; link != &queue->issued; link = link->prev) {
-    tl_job *job = TL_CONTAINER(link, tl_job, link);
-    if (job->sequence <= sequence) {
-      break;
-    }
-    (void)tl_job_set_error(job, error);
-    job->failure_noted = true;
-    tl_job_break_signals(job);
-  }
-  tl_spin_unlock(&queue->issued_lock);
-}
-
-// Fails a job that has an error, and on an in-order queue every later one. The caller has a
-// reference.
-static void fail(tl_job *job) {
-  tl_queue *queue = job->queue;
-  if (job->state != TL_JOB_ISSUED) {
-    fail_pending(job, job->error);
-  } else {
-    note_failure(job);
-    tl_job_break_signals(job);
-  }
-  if (queue->in_order && !tl_error_is_contained(job->error)) {
-    fail_issued_after(queue, job->sequence, job->error);
-    fail_pending_from(queue, job->sequence + 1, job->error);
-  }
-}
-
-static void fail_with_status(tl_job *job, tl_status status) {
-  if (job->label[0] && status != TL_DEVICE_LOST) {
-    (void)TL_FAIL(status, "the submission '%s': %s", job->label, tl_last_error());
-  }
-  tl_error *error = tl_error_capture(status);
-  (void)tl_job_set_error(job, error);
-  tl_error_release(error);
-  fail(job);
 }
 
 // ---- Issue ----
@@ -188,19 +68,23 @@ static tl_status publish(tl_job *job) {
   }
   // Before the promises, so that a free which waits for one finds this job's uses declared.
   tl_run_end(&job->run, NULL);
-  leave_pending(job, TL_JOB_ISSUED);
+  tl_job_leave_pending(job, TL_JOB_ISSUED);
   if (tl_profiler_is_on()) {
     tl_tracing_note_issued(job, end);
   }
   tl_status status = TL_OK;
   const bool needed = needs_completion(job);
   if (!needed || (status = tl_fence_record(end)) != TL_OK) {
-    let_go(job);
+    tl_job_let_go(job);
     return status;
   }
   if (tl_device_is_legacy(queue->device) && job->signal_count) {
     // Promises that are already kept release work on other GPUs within this call.
     status = tl_fence_wait(end, TL_FOREVER);
+    status = status == TL_OK ? tl_error_report(job->error) : status;
+  }
+  if (!tl_job_list_issued(job)) {
+    tl_queue_fail_overdue(queue);
     status = status == TL_OK ? tl_error_report(job->error) : status;
   }
   for (size_t i = 0; i < job->signal_count && status == TL_OK; ++i) {
@@ -229,9 +113,9 @@ static tl_status carry_out_transfer(const tl_job *job) {
 static void resume(tl_job *job, tl_status transferred) {
   job->state = TL_JOB_PARKED;
   if (job->gate.closed) {
-    fail_pending(job, job->error);
+    tl_job_fail_pending(job, job->error);
   } else if (transferred != TL_OK) {
-    fail_with_status(job, transferred);
+    tl_job_fail_with_status(job, transferred);
   } else {
     ++job->run.next_step;
   }
@@ -328,10 +212,10 @@ static void issue(tl_job *job) {
   }
   tl_status status = tl_context_check(context);
   if (job->error) {
-    fail(job);
+    tl_job_fail(job);
   } else if (status != TL_OK || (status = tl_context_enter(context, &scope)) != TL_OK ||
              (status = issue_in_scope(job)) != TL_OK) {
-    fail_with_status(job, status);
+    tl_job_fail_with_status(job, status);
   }
   tl_context_leave(&scope);
   if (traced) {
@@ -367,16 +251,35 @@ static void unlock_and_retire(tl_queue *queue) {
 
 // ---- Submission, and what unparks it ----
 
+static void fail_and_unlock(tl_job *job) {
+  tl_queue *queue = job->queue;
+  tl_queue_fail_overdue(queue);
+  tl_job_fail_once(job);
+  issue_ready(queue, job);
+  unlock_and_retire(queue);
+  tl_job_release(job);
+}
+
+static void run_overdue(tl_task *task) {
+  tl_job *job = TL_CONTAINER(task, tl_job, failed_task);
+  pthread_mutex_lock(&job->queue->lock);
+  fail_and_unlock(job);
+}
+
+// A lock that is held for longer than this is taken to be behind a full stream.
+enum { LOCK_PATIENCE_NS = 20000000 };
+
 static void run_failed(tl_task *task) {
   tl_job *job = TL_CONTAINER(task, tl_job, failed_task);
   tl_queue *queue = job->queue;
-  pthread_mutex_lock(&queue->lock);
-  if (job->state != TL_JOB_NEW && !job->failure_noted) {
-    fail(job);
-    issue_ready(queue, job);
+  if (tl_device_is_legacy(queue->device)) {
+    run_overdue(task);
+  } else if (!queue->isolated && tl_mutex_lock_until(&queue->lock, tl_deadline(LOCK_PATIENCE_NS))) {
+    fail_and_unlock(job);
+  } else {
+    tl_job_fail_early(job);
+    tl_turns_post(&queue->wake_ups, task, run_overdue);
   }
-  unlock_and_retire(queue);
-  tl_job_release(job);
 }
 
 static void run_ready(tl_task *task) {
@@ -388,10 +291,10 @@ static void run_ready(tl_task *task) {
   tl_job_release(job);
 }
 
-// A thread issues the work that it has made ready, unless it is the watcher, which never blocks.
-static void defer(tl_job *job, tl_task *task, void (*run)(tl_task *task)) {
+// The watcher never blocks, so it hands every task over.
+static void defer(tl_job *job, tl_task *task, void (*run)(tl_task *task), bool hands_over) {
   tl_ref(&job->refs);
-  if (tl_is_watcher()) {
+  if (tl_is_watcher() || (hands_over && !tl_device_is_legacy(job->queue->device))) {
     tl_turns_post(&job->queue->wake_ups, task, run);
   } else {
     tl_defer(task, run);
@@ -400,17 +303,18 @@ static void defer(tl_job *job, tl_task *task, void (*run)(tl_task *task)) {
 
 // Under the lock of a semaphore or of a use set. The job is alive, since it takes that lock to
 // cancel the wait before it drops its reference.
-static void notify(tl_job *job, tl_error *error) {
+static void notify(tl_job *job, tl_error *error, bool found) {
   if (error) {
     if (tl_job_set_error(job, error)) {
-      defer(job, &job->failed_task, run_failed);
+      defer(job, &job->failed_task, run_failed, false);
     }
     return;
   }
   const size_t blockers = atomic_fetch_sub(&job->blockers, 1);
   assert(blockers > 0);
   if (blockers == 1) {
-    defer(job, &job->ready_task, run_ready);
+    // A thread issues the work that it has made ready, but not what it has only found so.
+    defer(job, &job->ready_task, run_ready, found || job->queue->isolated);
   }
 }
 
@@ -425,7 +329,7 @@ static void enqueue(tl_queue *queue, tl_job *job) {
     (void)tl_job_set_error(job, inherited);
   }
   if (job->error) {
-    fail(job);
+    tl_job_fail(job);
     return;
   }
   --job->blockers;
@@ -465,7 +369,7 @@ tl_status tl_queue_cancel_job(tl_queue *queue, tl_point signal) {
   const bool cancelled = job && !job->started && tl_job_set_error(job, error);
   if (cancelled) {
     tl_ref(&job->refs);
-    fail_pending(job, error);
+    tl_job_fail_pending(job, error);
     issue_ready(queue, job);
     tl_job_release(job);
   }

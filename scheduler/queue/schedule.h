@@ -1,5 +1,5 @@
 // The state machine of a queue's jobs: parked, transferring, issued or failed. Every transition is
-// made with the queue locked.
+// made with the queue locked. failure.h has those to the last.
 #ifndef SCHEDULER_QUEUE_SCHEDULE_H_
 #define SCHEDULER_QUEUE_SCHEDULE_H_
 
@@ -10,8 +10,5 @@ tl_status tl_queue_schedule(tl_queue *queue, const tl_submission *submission);
 
 // As tl_queue_cancel().
 tl_status tl_queue_cancel_job(tl_queue *queue, tl_point signal);
-
-// Fails every job that is not yet issued. The queue is locked.
-void tl_queue_fail_pending(tl_queue *queue, tl_error *error);
 
 #endif  // SCHEDULER_QUEUE_SCHEDULE_H_

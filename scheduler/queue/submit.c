@@ -197,7 +197,7 @@ tl_status tl_queue_resize(tl_queue *queue, tl_buffer *buffer, uint64_t size) {
   TL_REQUIRE(buffer);
   TL_TRY(check_resize(queue, buffer, size));
   if (is_unhindered(queue)) {
-    return tl_return(tl_buffer_resize(buffer, queue->lane, size, TL_RESIZE_DIRECT));
+    return tl_return(tl_buffer_resize(buffer, queue->lane, (tl_resize){.size = size}));
   }
   tl_list *list = NULL;
   TL_TRY(tl_list_create(queue->device, &list));
@@ -208,7 +208,8 @@ tl_status tl_queue_grow_now(tl_queue *queue, tl_buffer *buffer, uint64_t size) {
   TL_REQUIRE(queue);
   TL_REQUIRE(buffer);
   TL_TRY(check_resize(queue, buffer, size));
-  return tl_return(tl_buffer_resize(buffer, queue->lane, size, TL_RESIZE_AT_LEAST));
+  return tl_return(
+      tl_buffer_resize(buffer, queue->lane, (tl_resize){.size = size, .grants = true}));
 }
 
 tl_status tl_buffer_declare_use(tl_buffer *buffer, tl_queue *queue) {
