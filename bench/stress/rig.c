@@ -57,7 +57,7 @@ void stress_queue_open(stress_rig *rig, const char *label, bool in_order, int32_
   const tl_queue_options options = {
       .struct_size = sizeof(options),
       .label = label,
-      .flags = (in_order ? 0 : TL_QUEUE_OUT_OF_ORDER) | (priority % 2 ? TL_QUEUE_ISOLATED : 0),
+      .flags = (in_order ? 0 : TL_QUEUE_OUT_OF_ORDER) | (priority >= 2 ? TL_QUEUE_ISOLATED : 0),
       .priority = priority};
   STRESS_TRY(rig, tl_queue_create(rig->device.handle, &options, &out_queue->handle));
 }

@@ -6,6 +6,7 @@
 #include "pool/backend/growable.h"
 #include "pool/backend/sleep.h"
 #include "pool/core/reclaim.h"
+#include "pool/core/survey.h"
 
 // Larger pages take fewer driver calls, and smaller ones waste less of a budget. A soft limit can
 // be passed, so waste costs less there.
@@ -52,7 +53,7 @@ static void spare_from_heap(tl_heap *heap, const tl_lane *user, size_t wanted) {
     return;
   }
   const size_t before = pages->spare;
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   tl_heap_collect(heap);
   const tl_fences uses = {.count = 1, .few = {tl_lane_fence(heap->lane)}};
   for (tl_span idle; pages->spare < wanted && heap->bytes.cached >= pages->page_bytes &&
@@ -61,7 +62,7 @@ static void spare_from_heap(tl_heap *heap, const tl_lane *user, size_t wanted) {
     tl_pages_free(pages, idle, &uses, false);
     heap->gave_memory = true;
   }
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
   if (pages->spare > before && user && user != heap->lane && tl_pool_heap_seems_idle(heap)) {
     (void)tl_fence_completes_soon(uses.few[0]);  // Only then do the pages move without a wait.
   }
@@ -74,20 +75,13 @@ static void spare_idle_pages(tl_pool *pool, const tl_lane *lane, size_t wanted) 
   if (own) {
     spare_from_heap(own, lane, wanted);
   }
-  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+  TL_EACH_HEAP(heap, pool, TL_HEAPS_WITH_DONORS) {
+    if (pool->elastic->pages.spare >= wanted) {
+      break;
+    }
     spare_from_heap(heap, lane, wanted);
   }
   tl_growables_sweep(pool, false);
-}
-
-// In pages: the soft limit, or else the bound of every pool.
-static size_t most_pages(const tl_heap *heap, uint64_t more) {
-  tl_pool *pool = heap->pool;
-  const tl_peaks peaks = tl_pool_peaks(pool, heap, more);
-  return tl_ceil_div(pool->elastic->has_soft_limit
-                         ? peaks.together + peaks.together / SOFT_LIMIT_SHARE
-                         : tl_pool_most_kept(pool, peaks),
-                     pool->elastic->pages.page_bytes);
 }
 
 tl_status tl_elastic_back(tl_heap *heap, tl_span span, tl_effort effort, tl_lane *lane,
@@ -96,14 +90,18 @@ tl_status tl_elastic_back(tl_heap *heap, tl_span span, tl_effort effort, tl_lane
   tl_pages *pages = &pool->elastic->pages;
   const size_t count = span.size / pages->page_bytes;
   const size_t room = tl_min(room_in_pages(pool), count);
-  const size_t most = most_pages(heap, span.size), held = pages->used + pages->spare;
+  const tl_peaks peaks = tl_pool_peaks(pool, heap, span.size);
+  const size_t bound = tl_ceil_div(tl_pool_most_kept(pool, peaks), pages->page_bytes);
+  const size_t soft_limit =
+      tl_ceil_div(peaks.together + peaks.together / SOFT_LIMIT_SHARE, pages->page_bytes);
+  const size_t most = pool->elastic->has_soft_limit ? soft_limit : bound;
+  const size_t held = pages->used + pages->spare;
   const size_t wanted_new =
       effort == TL_DEVICE_FULL
           ? 0
           : tl_min(most - tl_min(most, held), effort == TL_REUSE_IDLE ? room : count);
   // What it took before its sizes were seen to change goes back.
-  const size_t excess =
-      !pool->elastic->has_soft_limit && tl_pool_sizes_change(pool) ? held - tl_min(held, most) : 0;
+  const size_t excess = tl_pool_sizes_change(pool) ? held - tl_min(held, bound) : 0;
   if (wanted_new < count) {
     spare_idle_pages(pool, lane, count - wanted_new + excess);
   }
@@ -115,7 +113,7 @@ tl_status tl_elastic_back(tl_heap *heap, tl_span span, tl_effort effort, tl_lane
   }
   TL_TRY(tl_pages_back(pages, span, room, lane, earlier_uses));
   if (excess) {
-    tl_pages_sweep(pages, most, false);
+    tl_pages_sweep(pages, bound, false);
   }
   count_pages(pool);
   return TL_OK;
@@ -208,7 +206,7 @@ static tl_status grow_at(tl_heap *heap, uint64_t size, tl_effort effort, bool ap
   tl_pool *pool = heap->pool;
   const tl_size_class own = tl_size_class_of(size);
   const tl_size_class size_class = own == TL_MEDIUM ? heap->medium_class : own;
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   *out_block = tl_heap_alloc(heap, size_class, size, TL_SEARCH_THOROUGH);
   place chosen = {{0}, {NULL}};
   if (!*out_block && !apart) {
@@ -217,7 +215,7 @@ static tl_status grow_at(tl_heap *heap, uint64_t size, tl_effort effort, bool ap
   for (size_t i = 0; i < TL_COUNT_OF(chosen.sides); ++i) {
     tl_tlsf_alloc_exact(chosen.sides[i]);
   }
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
   if (*out_block) {
     return TL_OK;
   }
@@ -232,7 +230,7 @@ static tl_status grow_at(tl_heap *heap, uint64_t size, tl_effort effort, bool ap
     status = tl_fences_stream_wait(&earlier_uses, heap->lane);
     tl_pool_end_transit(pool);
   }
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   status = status == TL_OK
                ? tl_heap_join_slab(heap, size_class, chosen.span.address, chosen.span.size)
                : status;
@@ -247,7 +245,7 @@ static tl_status grow_at(tl_heap *heap, uint64_t size, tl_effort effort, bool ap
   }
   *out_block = status == TL_OK ? tl_heap_alloc(heap, size_class, size, TL_SEARCH_THOROUGH) : NULL;
   heap->peak.cached = tl_max(heap->peak.cached, heap->bytes.cached);
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
   return status != TL_OK || *out_block ? status : TL_NO_HOST_MEMORY("a pool's records");
 }
 
@@ -380,6 +378,7 @@ tl_status tl_elastic_open(tl_pool *pool, const tl_pool_options *options) {
   tl_dlist_init(&pool->elastic->growables);
   tl_dlist_init(&pool->elastic->ended);
   pool->backend = &backend;
+  pool->least_gift = page_bytes;
   pool->medium_class = options->flags & TL_POOL_SEPARATE_MEDIUM ? TL_MEDIUM : TL_LARGE;
   return TL_OK;
 }

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "pool/backend/elastic.h"
 #include "pool/core/reclaim.h"
+#include "pool/core/survey.h"
 
 enum { ENDED_PER_SWEEP = 4 };
 
@@ -39,9 +40,9 @@ static tl_status attach(tl_pool *pool, tl_lane *lane, uint64_t max_size, tl_grow
       .address = growable->range.address, .tlsf = &heap->tlsfs[TL_LARGE].tlsf, .growable = true};
   tl_dlist_init(&growable->block.shrunk_link);
   tl_dlist_append(&pool->elastic->growables, &growable->link);
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   ++heap->allocated_blocks;
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
   return TL_OK;
 }
 
@@ -100,13 +101,12 @@ static void destroy(tl_pages *pages, tl_growable *growable) {
 
 void tl_growables_sweep(tl_pool *pool, bool all) {
   tl_elastic *elastic = pool->elastic;
-  for (tl_heap *heap = pool->first_heap; heap && !tl_dlist_empty(&elastic->growables);
-       heap = heap->next) {
-    tl_spin_lock(&heap->lock);
+  TL_EACH_HEAP(heap, pool, TL_HEAPS_ACTIVE) {
+    tl_heap_lock(heap);
     TL_DLIST_EACH(link, &heap->shrunk) {
       give_up_pages(TL_CONTAINER(link, tl_growable, block.shrunk_link));
     }
-    tl_spin_unlock(&heap->lock);
+    tl_heap_unlock(heap);
   }
   // Those that are still mapped go to the back.
   const tl_dlist *last = elastic->ended.prev;
@@ -229,14 +229,14 @@ static tl_status try_growth(tl_request *request, tl_effort effort) {
   const tl_span span = missing(growable, wanted->resize.size);
   request->size = span.size;
   // The pin keeps the pages below the span while the pool looks for idle ones.
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   ++growable->pins;
   growable->pinned_bytes = growable->backed;
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
   tl_fences earlier_uses = {0};
   const tl_status status =
       span.size ? tl_elastic_back(heap, span, effort, wanted->lane, &earlier_uses) : TL_OK;
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   if (status == TL_OK) {
     growable->backed += span.size;
     heap->bytes.cached += span.size;
@@ -245,7 +245,7 @@ static tl_status try_growth(tl_request *request, tl_effort effort) {
     apply(growable, wanted->lane, wanted->resize);
   }
   unpin_locked(growable);
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
   tl_fences_clear(&earlier_uses);
   return status;
 }
@@ -265,14 +265,14 @@ static tl_status add_pages(tl_growable *growable, tl_lane *lane, tl_resize resiz
 
 tl_status tl_growable_resize(tl_growable *growable, tl_lane *lane, tl_resize resize) {
   tl_heap *heap = heap_of(growable);
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   const uint64_t old_size = growable->size, size = resize.size;
   const bool has_pages = !heap->asleep && size <= growable->backed;
   if (has_pages) {
     apply(growable, lane, resize);
   }
   const bool shrunk = growable->size < old_size;
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
   TL_TRY(has_pages ? TL_OK : add_pages(growable, lane, resize));
   if (heap->pool->checker && (shrunk || !old_size)) {
     // The library orders the uses of bytes that are given up and then come back.
@@ -286,12 +286,12 @@ tl_status tl_growable_resize(tl_growable *growable, tl_lane *lane, tl_resize res
   (void)tl_growable_pin(growable, &alloc_fences);
   const tl_status status = tl_fences_stream_wait(&alloc_fences, lane);
   tl_fences_clear(&alloc_fences);
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   if (status != TL_OK) {
     set_size(growable, lane, tl_min(old_size, growable->size));
   }
   unpin_locked(growable);
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
   return status;
 }
 
@@ -299,28 +299,28 @@ tl_status tl_growable_resize(tl_growable *growable, tl_lane *lane, tl_resize res
 
 uint64_t tl_growable_pin(tl_growable *growable, tl_fences *alloc_fences) {
   tl_heap *heap = heap_of(growable);
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   const uint64_t size = growable->size;
   ++growable->pins;
   growable->pinned_bytes = tl_max(growable->pinned_bytes, growable->block.size);
   tl_fences_merge(alloc_fences, &growable->alloc_fences);
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
   return size;
 }
 
 void tl_growable_unpin(tl_growable *growable, tl_lane *lane) {
   tl_heap *heap = heap_of(growable);
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   if (lane) {
     tl_fences_add(&growable->uses, tl_lane_fence(lane));
   }
   unpin_locked(growable);
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
 }
 
 void tl_growable_add_use(tl_growable *growable, tl_lane *lane) {
   tl_heap *heap = heap_of(growable);
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   tl_fences_add(&growable->uses, tl_lane_fence(lane));
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
 }

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "pool/backend/source.h"
 #include "pool/core/reclaim.h"
+#include "pool/core/survey.h"
 
 // What the driver rounds a plain allocation up to.
 #define PAGE (2 * TL_MIB)
@@ -22,17 +23,18 @@ enum { BUDGET_SHARES = 16, SLABS_AT_ONCE = 32, SHED_WAIT_NS = 20000000 };
 static bool free_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
   const tl_source_ops *ops = pool->source->ops;
   bool any = false;
-  for (size_t count = SLABS_AT_ONCE; count == SLABS_AT_ONCE && !tl_lane_is_captured(heap->lane);) {
+  for (size_t count = SLABS_AT_ONCE; count == SLABS_AT_ONCE && pool->slab_bytes > keep_bytes &&
+                                     !tl_lane_is_captured(heap->lane);) {
     uint64_t addresses[SLABS_AT_ONCE];
     uint64_t sizes[SLABS_AT_ONCE];
     uint64_t bytes = 0;
-    tl_spin_lock(&heap->lock);
+    tl_heap_lock(heap);
     for (count = 0; count < SLABS_AT_ONCE && pool->slab_bytes - bytes > keep_bytes &&
                     tl_heap_remove_slab(heap, &addresses[count], &sizes[count]);
          ++count) {
       bytes += sizes[count];
     }
-    tl_spin_unlock(&heap->lock);
+    tl_heap_unlock(heap);
     if (count == 0) {
       break;
     }
@@ -112,7 +114,7 @@ static void run_shedding(tl_task *task) {
   // More may have become idle while a free was stalled.
   for (bool any = !pool->returns_slabs; any;) {
     any = false;
-    for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+    TL_EACH_HEAP(heap, pool, TL_HEAPS_WITH_DONORS) {
       any |= free_slabs(pool, heap, pool->source->keep_bytes);
     }
   }
@@ -150,33 +152,35 @@ static bool has_drained(const tl_heap *heap) {
 
 // Gives the request a block of the heap, if every use of that has completed.
 static void borrow(tl_request *request, tl_heap *heap) {
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   tl_block *block =
       tl_heap_alloc(heap, tl_size_class_of(request->size), request->size, TL_SEARCH_THOROUGH);
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
   if (block && (heap->host_visible || has_drained(heap))) {
     request->block = block;
     request->block_is_unused = true;
   } else if (block) {
-    tl_spin_lock(&heap->lock);
+    tl_heap_lock(heap);
     tl_heap_free(heap, block, NULL);
-    tl_spin_unlock(&heap->lock);
+    tl_heap_unlock(heap);
   }
 }
 
 static bool has_idle_memory(tl_heap *heap) {
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   tl_heap_collect(heap);
   const bool has_any = heap->bytes.cached != 0;
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
   return has_any && tl_pool_heap_seems_idle(heap) && !tl_lane_is_captured(heap->lane);
 }
 
 // No queue waits for another here. The driver's pool reuses a slab once its free has completed.
 static void take_from_idle_queues(tl_request *request, uint64_t keep_bytes) {
   tl_pool *pool = request->heap->pool;
-  for (tl_heap *heap = pool->first_heap; heap && !request->block && pool->slab_bytes > keep_bytes;
-       heap = heap->next) {
+  TL_EACH_HEAP(heap, pool, TL_HEAPS_WITH_DONORS) {
+    if (request->block || pool->slab_bytes <= keep_bytes) {
+      break;
+    }
     if (heap == request->heap || !has_idle_memory(heap)) {
       continue;
     }
@@ -219,10 +223,10 @@ static uint64_t keep_within_bound(tl_request *request, uint64_t slab_size) {
   // which keeps their sum in proportion to the peak.
   const bool stalled = pool->source->shedding;
   if (stalled && !request->block) {
-    tl_spin_lock(&heap->lock);
+    tl_heap_lock(heap);
     request->block =
         tl_heap_alloc(heap, tl_size_class_of(request->size), request->size, TL_SEARCH_ANYWHERE);
-    tl_spin_unlock(&heap->lock);
+    tl_heap_unlock(heap);
   }
   if (!request->block || pool->slab_bytes > limit) {
     shed(pool, request->block ? limit : keep_bytes);
@@ -261,13 +265,13 @@ static tl_status fetch_slab(tl_request *request, uint64_t slab_size) {
   const tl_size_class size_class = tl_size_class_of(request->size);
   uint64_t address = 0;
   TL_TRY(source->ops->alloc(source, heap->lane, slab_size, &address));
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   const tl_status status = tl_heap_add_slab(heap, size_class, address, slab_size);
   if (status == TL_OK) {
     request->block = tl_heap_alloc(heap, size_class, request->size, TL_SEARCH_ANYWHERE);
     heap->peak.cached = tl_max(heap->peak.cached, heap->bytes.cached);
   }
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
   if (status != TL_OK) {
     source->ops->free(source, heap->lane, address, slab_size);
   }
@@ -298,10 +302,10 @@ static tl_status grow(tl_request *request, tl_effort effort) {
     return add_slab(request, request->size);
   }
   // Near the peak, slabs that are held back fragment the driver's pool, which could join them.
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   const bool near_peak = !tl_heap_has_headroom(heap, request->size);
   const uint64_t most_live = tl_heap_most_live(heap);
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
   if (pool->returns_slabs && near_peak) {
     (void)free_slabs(pool, heap, 0);
   }
@@ -351,6 +355,7 @@ tl_status tl_slabs_open(tl_pool *pool, bool oversubscribes) {
     return status;
   }
   pool->backend = &backend;
+  pool->least_gift = PAGE;
   pool->source = source;
   pool->returns_slabs = source->ops->stream_ordered;
   pool->medium_class = TL_MEDIUM;

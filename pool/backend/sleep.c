@@ -54,9 +54,9 @@ static void refuse_work(tl_pool *pool, bool refuses) {
 static void refuse_allocs(tl_pool *pool, bool refuses) {
   pool->asleep = refuses;
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    tl_spin_lock(&heap->lock);
+    tl_heap_lock(heap);
     heap->asleep = refuses;
-    tl_spin_unlock(&heap->lock);
+    tl_heap_unlock(heap);
   }
 }
 

@@ -49,7 +49,7 @@ void tl_report_leaks(tl_pool_set *pool_set, tl_leak_callback callback, void *use
   for (tl_pool *pool = NULL; (pool = tl_pool_set_next(pool_set, pool));) {
     tl_mutex_lock(&pool->lock);
     for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-      tl_spin_lock(&heap->lock);
+      tl_heap_lock(heap);
       tl_heap_flush_size_cache(heap);
       for (int size_class = 0; size_class < TL_SIZE_CLASSES; ++size_class) {
         tl_tlsf_visit(&heap->tlsfs[size_class].tlsf, note_leak, &found);
@@ -57,7 +57,7 @@ void tl_report_leaks(tl_pool_set *pool_set, tl_leak_callback callback, void *use
       if (pool->backend->visit_growables) {
         pool->backend->visit_growables(heap, note_growable, &found);
       }
-      tl_spin_unlock(&heap->lock);
+      tl_heap_unlock(heap);
     }
     tl_mutex_unlock(&pool->lock);
     report(&found, pool->label, callback, user_data);

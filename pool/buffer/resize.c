@@ -69,9 +69,9 @@ uint64_t tl_buffer_current_size(tl_buffer *buffer) {
   uint64_t size = 0;
   tl_spin_lock(&root->lock);
   if (root->block) {
-    tl_spin_lock(&root->heap->lock);
+    tl_heap_lock(root->heap);
     size = tl_growable_of(root)->size;
-    tl_spin_unlock(&root->heap->lock);
+    tl_heap_unlock(root->heap);
   }
   tl_spin_unlock(&root->lock);
   return tl_min(buffer->size, size - tl_min(size, buffer->view_offset));

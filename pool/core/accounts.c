@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/arguments.h"
+#include "pool/core/survey.h"
 
 // Polls pending blocks first, so that "pending" means that work is really still running.
 static tl_status read_stats(tl_pool *pool, tl_pool_stats *out_stats) {
@@ -11,16 +12,12 @@ static tl_status read_stats(tl_pool *pool, tl_pool_stats *out_stats) {
                          .budget_bytes = pool->budget,
                          .peak_slab_bytes = pool->peak_slab_bytes,
                          .peak_reserved_bytes = pool->peak_slab_bytes};
-  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    tl_spin_lock(&heap->lock);
-    tl_heap_collect(heap);
-    stats.live_bytes += heap->bytes.live;
-    stats.cached_bytes += heap->bytes.cached;
-    stats.peak_live_bytes += heap->peak.live;
-    stats.peak_pending_bytes += heap->peak.pending;
-    stats.peak_cached_bytes += heap->peak.cached;
-    tl_spin_unlock(&heap->lock);
-  }
+  tl_pool_survey(pool);
+  stats.live_bytes = pool->totals.bytes.live;
+  stats.cached_bytes = pool->totals.bytes.cached;
+  stats.peak_live_bytes = pool->totals.peak.live;
+  stats.peak_pending_bytes = pool->totals.peak.pending;
+  stats.peak_cached_bytes = pool->totals.peak.cached;
   const tl_status status = pool->backend->add_stats(pool, false, &stats);
   // Slabs that are on their way back to the driver are in no heap.
   stats.pending_bytes = stats.slab_bytes - stats.live_bytes - stats.cached_bytes;
@@ -62,9 +59,9 @@ tl_status tl_pool_out_of_memory(tl_pool *pool, uint64_t size) {
 static void forget_trimmed_peaks(tl_pool *pool) {
   for (tl_heap *heap = pool->first_heap; heap && pool->traits & TL_TRAIT_ELASTIC;
        heap = heap->next) {
-    tl_spin_lock(&heap->lock);
+    tl_heap_lock(heap);
     heap->earlier_peak_live = tl_min(heap->earlier_peak_live, tl_heap_slab_bytes(heap));
-    tl_spin_unlock(&heap->lock);
+    tl_heap_unlock(heap);
   }
 }
 
@@ -82,9 +79,9 @@ static tl_status trim(tl_pool *pool, uint64_t keep_bytes, uint64_t *out_released
   }
   forget_trimmed_peaks(pool);
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    tl_spin_lock(&heap->lock);
+    tl_heap_lock(heap);
     tl_heap_shed_records(heap);
-    tl_spin_unlock(&heap->lock);
+    tl_heap_unlock(heap);
   }
   if (out_released) {
     *out_released = before.reserved_bytes - tl_min(before.reserved_bytes, after.reserved_bytes);
@@ -149,10 +146,10 @@ static tl_status reset_peaks(tl_pool *pool) {
   TL_TRY(pool->backend->add_stats(pool, true, &(tl_pool_stats){0}));
   pool->peak_slab_bytes = pool->slab_bytes;
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    tl_spin_lock(&heap->lock);
+    tl_heap_lock(heap);
     heap->earlier_peak_live = tl_heap_most_live(heap);
     heap->peak = heap->bytes;
-    tl_spin_unlock(&heap->lock);
+    tl_heap_unlock(heap);
   }
   forget_trimmed_peaks(pool);
   return TL_OK;
@@ -186,14 +183,14 @@ const char *tl_pool_validate(tl_pool *pool) {
   (void)pool->backend->add_stats(pool, false, &outside_heaps);
   uint64_t bytes = outside_heaps.cached_bytes;
   for (tl_heap *heap = pool->first_heap; heap && !problem; heap = heap->next) {
-    tl_spin_lock(&heap->lock);
+    tl_heap_lock(heap);
     tl_accounts growables = {0};
     if (pool->backend->visit_growables) {
       pool->backend->visit_growables(heap, count_growable, &growables);
     }
     problem = tl_heap_validate(heap, growables);
     bytes += tl_heap_slab_bytes(heap);
-    tl_spin_unlock(&heap->lock);
+    tl_heap_unlock(heap);
   }
   if (!problem && !pool->in_transit && bytes != pool->slab_bytes) {
     problem = "the heaps' accounts do not add up to the pool's slabs";

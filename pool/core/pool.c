@@ -64,9 +64,9 @@ static void destroy(tl_task *task) {
 static void post_destroy(tl_task *task) {
   tl_pool *pool = TL_CONTAINER(task, tl_pool, end.task);
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    tl_spin_lock(&heap->lock);
+    tl_heap_lock(heap);
     tl_heap_add_pending_uses(heap, false, &pool->end.uses);
-    tl_spin_unlock(&heap->lock);
+    tl_heap_unlock(heap);
     tl_fences_add(&pool->end.uses, tl_lane_fence(heap->lane));
   }
   // A pool that sleeps may have a pinned copy.
@@ -85,10 +85,10 @@ static void on_last_reference(tl_task *task) {
   pool->orphaned = true;
   atomic_store(&pool->refs, 1);
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    tl_spin_lock(&heap->lock);
+    tl_heap_lock(heap);
     heap->orphaned = true;
     atomic_fetch_add(&pool->refs, heap->allocated_blocks);
-    tl_spin_unlock(&heap->lock);
+    tl_heap_unlock(heap);
   }
   tl_pool_release_deferred(pool);
 }
@@ -111,39 +111,6 @@ void tl_pool_count_slabs(tl_pool *pool, uint64_t slab_bytes) {
   tl_trace_slabs(&pool->trace, slab_bytes);
 }
 
-bool tl_pool_heap_seems_idle(const tl_heap *heap) {
-  return heap->lane->wrapped ? tl_pool_sizes_change(heap->pool) && tl_lane_proves_idle(heap->lane)
-                             : tl_lane_seems_idle(heap->lane);
-}
-
-// A wrapped stream is asked whether it is idle only for more than this share of the pool's peak.
-enum { WORTH_ASKING_SHARE = 16 };
-
-tl_peaks tl_pool_peaks(tl_pool *pool, const tl_heap *heap, uint64_t more) {
-  uint64_t peaks = 0, together = 0, unasked = 0;
-  for (tl_heap *each = pool->first_heap; each; each = each->next) {
-    tl_spin_lock(&each->lock);
-    const uint64_t live = each->bytes.live + (each == heap ? more : 0);
-    const uint64_t peak = tl_max(tl_heap_most_live(each), live);
-    const uint64_t held = tl_min(tl_heap_slab_bytes(each), peak);
-    tl_spin_unlock(&each->lock);
-    peaks += peak;
-    if (each == heap || !each->lane->wrapped) {
-      together += each != heap && peak > live && tl_lane_seems_idle(each->lane) ? live : peak;
-    } else if (!tl_pool_sizes_change(pool)) {
-      together += live;
-      unasked += peak - live;
-    } else {
-      const bool matters = held > live + pool->most_live / WORTH_ASKING_SHARE;
-      together += matters && !tl_pool_heap_seems_idle(each) ? held : live;
-    }
-    pool->most_live = tl_max(pool->most_live, peak);
-  }
-  // The heaps' peaks can be forgotten.
-  pool->most_live = tl_min(tl_max(pool->most_live, together), peaks);
-  return (tl_peaks){peaks, tl_max(pool->most_live, together + unasked)};
-}
-
 void tl_pool_begin_transit(tl_pool *pool) {
   ++pool->in_transit;
   tl_mutex_unlock(&pool->lock);
@@ -158,7 +125,7 @@ void tl_pool_end_transit(tl_pool *pool) {
 tl_status tl_pool_heap(tl_pool *pool, tl_lane *lane, tl_heap **out_heap) {
   tl_heap *heap = pool->heaps[lane->index];
   if (!heap) {
-    heap = tl_heap_create(pool, lane);
+    heap = tl_heap_create(pool, lane, pool->active);
     if (!heap) {
       return TL_NO_HOST_MEMORY("a pool's heap");
     }
@@ -199,10 +166,10 @@ tl_status tl_pool_alloc_block(tl_pool *pool, tl_lane *lane, uint64_t size, const
   tl_heap *heap = atomic_load_explicit(&pool->heaps[lane->index], memory_order_acquire);
   tl_block *block = NULL;
   if (heap && possible) {
-    tl_spin_lock(&heap->lock);
+    tl_heap_lock(heap);
     block = heap->asleep ? NULL
                          : tl_heap_alloc(heap, tl_size_class_of(rounded), rounded, TL_SEARCH_QUICK);
-    tl_spin_unlock(&heap->lock);
+    tl_heap_unlock(heap);
   }
   if (!block) {
     TL_TRY(alloc_after_miss(pool, lane, rounded, &block));
@@ -220,9 +187,9 @@ tl_status tl_pool_alloc_block(tl_pool *pool, tl_lane *lane, uint64_t size, const
 
 void tl_pool_hold_back(tl_block *block) {
   tl_heap *heap = tl_heap_of(block);
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   tl_heap_hold_back(heap, block);
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
 }
 
 void tl_pool_free_block(tl_block *block, tl_fences *uses) {
@@ -230,10 +197,10 @@ void tl_pool_free_block(tl_block *block, tl_fences *uses) {
   if (tl_trace_is_on(&heap->pool->trace) && block->traced) {
     tl_trace_free(&heap->pool->trace, block);
   }
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   tl_heap_free(heap, block, uses);
   tl_pool *counted = heap->orphaned ? heap->pool : NULL;
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
   if (uses) {
     tl_fences_clear(uses);
   }

@@ -30,7 +30,8 @@ struct tl_pool {
     struct tl_source *source;
     struct tl_elastic *elastic;  // With TL_TRAIT_ELASTIC.
   };
-  bool returns_slabs;  // See tl_heap.
+  uint64_t least_gift;  // The idle bytes that a heap needs to give any up.
+  bool returns_slabs;   // See tl_heap.
   tl_size_class medium_class;
 
   tl_trace trace;
@@ -52,6 +53,12 @@ struct tl_pool {
   bool asleep;          // Its memory is gone, or about to go, so it allocates nothing.
   atomic_bool refuses_work;  // From the start of a sleep to the end of its wake.
 
+  tl_figures totals;  // Of its heaps, as of the last survey.
+
+  // A bit for each heap. Whoever locks one sets it in the first. See survey.h.
+  _Atomic uint64_t active[TL_MAX_LANES / 64];
+  uint64_t donors[TL_MAX_LANES / 64];
+
   tl_heap *_Atomic heaps[TL_MAX_LANES];  // By lane index.
 };
 
@@ -70,28 +77,6 @@ void tl_pool_leave(tl_pool *pool, tl_scope *scope);
 // Gives the lane's heap, making it if need be.
 tl_status tl_pool_heap(tl_pool *pool, tl_lane *lane, tl_heap **out_heap);
 void tl_pool_count_slabs(tl_pool *pool, uint64_t slab_bytes);
-
-// The most that it has had live, if `heap` had `more` bytes live now.
-typedef struct tl_peaks {
-  uint64_t apart;  // The sum of the heaps' own peaks.
-  // About the most at once. Only a miss adds up the heaps, so one whose lane is at work counts with
-  // its own peak.
-  uint64_t together;
-} tl_peaks;
-
-// No heap is locked for these two. A wrapped stream can seem idle only while sizes change.
-bool tl_pool_heap_seems_idle(const tl_heap *heap);
-tl_peaks tl_pool_peaks(tl_pool *pool, const tl_heap *heap, uint64_t more);
-
-// While they do not, each queue keeps its own memory, so that all become warm.
-static inline bool tl_pool_sizes_change(const tl_pool *pool) {
-  return __builtin_popcount(pool->new_misses) > TL_MOST_NEW_WHILE_STEADY;
-}
-
-// What the pool may hold before a miss turns to idle memory.
-static inline uint64_t tl_pool_most_kept(const tl_pool *pool, tl_peaks peaks) {
-  return tl_max(2 * (tl_pool_sizes_change(pool) ? peaks.together : peaks.apart), 32 * TL_MIB);
-}
 
 // Around a call that may block, made for memory that is in no heap: drops the lock, and takes it
 // again.

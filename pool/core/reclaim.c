@@ -1,6 +1,7 @@
 #include "pool/core/reclaim.h"
 
 #include "pool/core/accounts.h"
+#include "pool/core/survey.h"
 
 // A lane runs ahead of the others by at most this much freed memory, or by its live bytes if those
 // are more. Beyond that it waits for them instead of growing.
@@ -28,7 +29,7 @@ static tl_status collect(tl_heap *heap, tl_collect how) {
   }
   tl_fences uses = {0};
   tl_heap_add_pending_uses(heap, how == TL_COLLECT_WHOLE_SLABS, &uses);
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
   tl_mutex_unlock(&heap->pool->lock);
   tl_status status = TL_OK;
   for (uint32_t i = 0; i < uses.count && status == TL_OK; ++i) {
@@ -36,16 +37,16 @@ static tl_status collect(tl_heap *heap, tl_collect how) {
   }
   tl_fences_clear(&uses);
   tl_mutex_lock(&heap->pool->lock);
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   tl_heap_collect(heap);
   return status;
 }
 
 tl_status tl_pool_collect(tl_pool *pool, tl_collect how) {
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
-    tl_spin_lock(&heap->lock);
+    tl_heap_lock(heap);
     const tl_status status = collect(heap, how);
-    tl_spin_unlock(&heap->lock);
+    tl_heap_unlock(heap);
     TL_TRY(status);
   }
   return TL_OK;
@@ -56,7 +57,7 @@ tl_status tl_pool_collect(tl_pool *pool, tl_collect how) {
 static tl_status search_heap(tl_heap *heap, tl_request *request, tl_search how) {
   const uint64_t size = request->size;
   const bool quick = how == TL_SEARCH_QUICK;
-  tl_spin_lock(&heap->lock);
+  tl_heap_lock(heap);
   const uint64_t allowance = !quick               ? 0
                              : heap->host_visible ? UINT64_MAX
                                                   : tl_max(PENDING_ALLOWANCE, heap->bytes.live);
@@ -71,7 +72,7 @@ static tl_status search_heap(tl_heap *heap, tl_request *request, tl_search how) 
        !block && !heap->asleep && how == TL_SEARCH_ANYWHERE && other < TL_SIZE_CLASSES; ++other) {
     block = tl_heap_alloc(heap, (tl_size_class)other, size, how);
   }
-  tl_spin_unlock(&heap->lock);
+  tl_heap_unlock(heap);
   request->block = block;
   return block ? TL_OK : status;
 }
@@ -144,7 +145,7 @@ static tl_status climb(tl_request *request) {
 // Once a capture has begun, no fence of its stream can be recorded, and the memory behind one would
 // be out of reach.
 static void record_gifts(tl_pool *pool) {
-  for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
+  TL_EACH_HEAP(heap, pool, TL_HEAPS_ACTIVE) {
     const bool due = heap->gave_memory && heap->lane->capturable;
     heap->gave_memory = false;
     if (due && !tl_lane_is_captured(heap->lane)) {

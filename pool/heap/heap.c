@@ -4,11 +4,14 @@
 
 #include "base/alloc.h"
 
-tl_heap *tl_heap_create(tl_pool *pool, tl_lane *lane) {
+tl_heap *tl_heap_create(tl_pool *pool, tl_lane *lane, _Atomic uint64_t *active) {
   tl_heap *heap = tl_calloc(1, sizeof *heap);
   if (heap) {
     heap->pool = pool;
     heap->lane = lane;
+    heap->index = lane->index;
+    heap->active = active;
+    heap->resting = true;
     tl_dlist_init(&heap->shrunk);
     for (int i = 0; i < TL_SIZE_CLASSES; ++i) {
       heap->tlsfs[i].heap = heap;
@@ -23,6 +26,16 @@ void tl_heap_destroy(tl_heap *heap) {
   }
   tl_free(heap->blockers);
   tl_free(heap);
+}
+
+TL_NEVER_INLINE void tl_heap_wake(tl_heap *heap) {
+  heap->resting = false;
+  heap->active[heap->index / 64] |= UINT64_C(1) << heap->index % 64;
+}
+
+void tl_heap_rest(tl_heap *heap) {
+  heap->resting = true;
+  heap->active[heap->index / 64] &= ~(UINT64_C(1) << heap->index % 64);
 }
 
 #define MOVE_BYTES(heap, from, to, size)                     \

@@ -8,6 +8,7 @@
 #ifndef POOL_HEAP_HEAP_H_
 #define POOL_HEAP_HEAP_H_
 
+#include "base/inline.h"
 #include "base/math.h"
 #include "base/spinlock.h"
 #include "pool/heap/tlsf.h"
@@ -33,6 +34,12 @@ typedef struct tl_accounts {
   uint64_t live, pending, cached;
 } tl_accounts;
 
+// One heap's figures as its pool last counted them, or the sum of those.
+typedef struct tl_figures {
+  tl_accounts bytes, peak;
+  uint64_t most_live;
+} tl_figures;
+
 // The pending blocks that wait for one lane, by ticket.
 typedef struct tl_blocker {
   tl_lane *lane;
@@ -53,6 +60,7 @@ struct tl_heap {
   // Guards the rest. Other threads take it only to free one of its blocks, or when memory is short.
   tl_spinlock lock;
   bool orphaned;  // The pool has been released, and each allocated block holds a reference to it.
+  bool resting;   // Its bit in `active` is clear. See pool/core/survey.h.
   bool asleep;    // Its pool is, so it gives out no block.
   uint64_t allocated_blocks;
   tl_accounts bytes, peak;
@@ -68,16 +76,34 @@ struct tl_heap {
   tl_heap_tlsf tlsfs[TL_SIZE_CLASSES];
   tl_blocker *blockers;  // None is empty.
   size_t blocker_count, blocker_capacity;
+
+  uint32_t index;            // Of its lane, and of its bit in `active`.
+  _Atomic uint64_t *active;  // Its pool's.
+  tl_figures counted;        // Guarded by the pool's lock.
 };
 
-tl_heap *tl_heap_create(tl_pool *pool, tl_lane *lane);  // NULL with no host memory.
-void tl_heap_destroy(tl_heap *heap);                    // It has no slabs.
+// NULL with no host memory. It rests at first.
+tl_heap *tl_heap_create(tl_pool *pool, tl_lane *lane, _Atomic uint64_t *active);
+void tl_heap_destroy(tl_heap *heap);  // It has no slabs.
 
 static inline tl_heap *tl_heap_of(const tl_block *block) {
   return TL_CONTAINER(block->tlsf, tl_heap_tlsf, tlsf)->heap;
 }
 
+TL_COLD void tl_heap_wake(tl_heap *heap);
+
+static inline void tl_heap_lock(tl_heap *heap) {
+  tl_spin_lock(&heap->lock);
+  if (TL_UNLIKELY(heap->resting)) {
+    tl_heap_wake(heap);
+  }
+}
+
+static inline void tl_heap_unlock(tl_heap *heap) { tl_spin_unlock(&heap->lock); }
+
 // The calls below are made with the heap locked.
+
+void tl_heap_rest(tl_heap *heap);
 
 static inline uint64_t tl_heap_slab_bytes(const tl_heap *heap) {
   return heap->bytes.live + heap->bytes.pending + heap->bytes.cached;

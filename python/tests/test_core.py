@@ -76,6 +76,16 @@ def test_an_array_can_be_named_again_while_parked_work_holds_it(gpu):
     assert values.tolist() == [2] * 8
 
 
+def test_an_isolated_queue_runs_its_parked_work(gpu):
+    values, gate, queue = np.zeros(8, "u1"), gpu.semaphore(), gpu.queue(isolated=True)
+    with gpu.list() as commands:
+        commands.fill(values, b"\3")
+        queue.submit(commands, waits=[(gate, 1)])
+    gate.signal(1)
+    queue.finish()
+    assert values.tolist() == [3] * 8
+
+
 def test_an_export_takes_the_place_of_a_freed_one(gpu):
     pool, queue = gpu.pool("pinned_host", budget_bytes=256), gpu.queue()
     first = queue.empty((8,), "uint8", pool)

@@ -13,6 +13,12 @@ tl_test(
         "-Wl,--wrap=clock_gettime",
         "-Wl,--wrap=pthread_create",
         "-Wl,--wrap=sched_yield",
+        "-Wl,--wrap=tl_count_lock_slowly",
+        "-Wl,--wrap=tl_fences_poll",
+        "-Wl,--wrap=tl_min_heap_insert",
+        "-Wl,--wrap=tl_tree_first_from",
+        "-Wl,--wrap=tl_tree_insert",
+        "-Wl,--wrap=tl_tree_next",
     ],
     deps = [
         "//tests/shim:cuda_caller",

@@ -150,11 +150,19 @@ TEST_P(Bounded, APoolWhoseSizesKeepChangingHoldsAboutTwiceItsPeak) {
   }
 }
 
-TEST_P(Bounded, SoDoesOneWhoseQueuesTakeTurns) {
-  std::vector<Queue> queues(8);
-  for (Queue &queue : queues) {
-    queue = MakeQueue(device);
+TEST_P(Bounded, SoDoesOneThatCannotFreeBehindABusyDevice) {
+  for (const tl_memory_kind kind : {TL_MEMORY_HOST_SHARED, TL_MEMORY_PINNED_HOST}) {
+    const Pool pool = NewPool(device, 0, nullptr, kind);
+    Hold hold(q1);
+    Submit(q1, NewList().Slow());
+    for (uint64_t size = 18 * kMiB; size <= 80 * kMiB; size += 2 * kMiB) {
+      AllocIn(pool, q2, size);
+    }
+    EXPECT_LE(StatsOf(pool).slab_bytes, 3 * (80 * kMiB)) << kind;
   }
+}
+
+void ExpectBoundWhileQueuesTakeTurns(tl_device *device, const std::vector<Queue> &queues) {
   const std::pair<tl_memory_kind, uint32_t> kinds[] = {
       {TL_MEMORY_DEVICE, 0},
       {TL_MEMORY_HOST_SHARED, 0},
@@ -168,12 +176,24 @@ TEST_P(Bounded, SoDoesOneWhoseQueuesTakeTurns) {
       for (size_t turn = 0; turn < 3 * queues.size(); ++turn) {
         const Queue &queue = queues[turn % queues.size()];
         const Buffer buffer = AllocIn(pool, queue, (20 + turn * 7 % 20) * kMiB + turn * kUnit);
-        Execute(queue, NewList().Fill(ViewOf(buffer, 0, 16), 1));
+        Execute(queue, List(device).Fill(ViewOf(buffer, 0, 16), 1));
       }
-      return StatsOf(pool).slab_bytes <= 3 * (40 * kMiB);
+      return StatsOf(pool).reserved_bytes <= 3 * (40 * kMiB);
     })) << "kind "
         << kind.first << ", flags " << kind.second;
   }
+}
+
+TEST_P(Bounded, SoDoesOneWhoseQueuesTakeTurns) {
+  std::vector<Queue> queues(8), wrapped(8);
+  for (size_t i = 0; i < queues.size(); ++i) {
+    queues[i] = MakeQueue(device);
+  }
+  ExpectBoundWhileQueuesTakeTurns(device, queues);
+  for (size_t i = 0; i < queues.size(); ++i) {
+    ASSERT_OK(tl_queue_wrap(device, tl_queue_native_stream(queues[i]), nullptr, wrapped[i].out()));
+  }
+  ExpectBoundWhileQueuesTakeTurns(device, wrapped);
 }
 
 TEST_P(Bounded, ButQueuesThatTakeTurnsWithTheSameSizesBecomeWarm) {

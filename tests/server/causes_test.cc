@@ -109,6 +109,11 @@ TEST_P(Causes, TheDumpFollowsAParameterToItsAlloc) {
   Finish(q1);
 }
 
+TEST_P(Causes, ALabelThatIsNotTextIsShownAsText) {
+  const Semaphore odd = MakeSemaphore(device, 0, "a\x9b[2J \xc2\x9b \xe2\x82 \xe2\x82\xac");
+  EXPECT_ERROR(tl_semaphore_wait(odd, 1, 0), TL_TIMEOUT, "'a?[2J ?? ?? \xe2\x82\xac'");
+}
+
 TEST_P(Causes, AReservedFieldMustBeZero) {
   options.reserved = 1;
   EXPECT_ERROR(tl_device_open(&options, Device().out()), TL_INVALID_ARGUMENT, "reserved");

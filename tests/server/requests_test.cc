@@ -37,6 +37,26 @@ TEST_P(Admission, GrowthTakesItsBudgetAtTheCallOrIsRefused) {
   EXPECT_BYTES(Read(seam), Filled(128, 7));
 }
 
+TEST_P(Admission, AResizeThatWasAlreadyParkedLeavesWhatGrowthGave) {
+  const Pool pool = NewElasticPool(device, 8);
+  const Buffer cache = Growable(pool, q1, 8 * kPage, kPage);
+  // Each parked resize stops at the most that is granted after it.
+  for (uint64_t pages = 8; pages > 1; --pages) {
+    Submit(q1, nullptr, {{s, 9 - pages}});
+    ASSERT_OK(tl_queue_resize(q1, cache, 0));
+    ASSERT_OK(tl_queue_grow_now(q1, cache, pages * kPage));
+    Submit(q1, NewList().Fill(Seam(cache, pages - 1), 7));
+  }
+  for (uint64_t pages = 8; pages > 1; --pages) {
+    Signal(s, 9 - pages);
+    EXPECT_EQ(tl_buffer_current_size(cache), (pages > 4 ? 8 : pages) * kPage);
+  }
+  List later = NewList();
+  ASSERT_OK(tl_list_resize(later, cache, kPage));
+  Execute(q1, later);
+  EXPECT_EQ(tl_buffer_current_size(cache), kPage);
+}
+
 TEST_P(Admission, GrowthNeverUndoesAnotherThreads) {
   const Pool pool = NewElasticPool(device);
   const Buffer cache = Growable(pool, q1, kPage, 1);

@@ -1,0 +1,105 @@
+#include "pool/core/survey.h"
+
+// A wrapped stream is asked whether it is idle only for more than this share of the pool's peak.
+enum { WORTH_ASKING_SHARE = 16 };
+
+tl_heap *tl_pool_next_heap(const tl_pool *pool, const tl_heap *previous, tl_heap_choice choice) {
+  for (uint32_t end = previous ? previous->index : TL_MAX_LANES; end > 0;
+       end = (end - 1) / 64 * 64) {
+    const uint32_t word = (end - 1) / 64;
+    const uint64_t chosen =
+        pool->active[word] | (choice == TL_HEAPS_WITH_DONORS ? pool->donors[word] : 0);
+    const uint64_t below = chosen & UINT64_MAX >> (63 - (end - 1) % 64);
+    if (below) {
+      return pool->heaps[word * 64 + 63 - (uint32_t)__builtin_clzll(below)];
+    }
+  }
+  return NULL;
+}
+
+static void recount(tl_accounts *total, tl_accounts *counted, tl_accounts now) {
+  total->live += now.live - counted->live;
+  total->pending += now.pending - counted->pending;
+  total->cached += now.cached - counted->cached;
+  *counted = now;
+}
+
+// The heap is locked.
+static void count_heap(tl_pool *pool, tl_heap *heap) {
+  recount(&pool->totals.bytes, &heap->counted.bytes, heap->bytes);
+  recount(&pool->totals.peak, &heap->counted.peak, heap->peak);
+  pool->totals.most_live += tl_heap_most_live(heap) - heap->counted.most_live;
+  heap->counted.most_live = tl_heap_most_live(heap);
+  pool->most_live = tl_max(pool->most_live, heap->counted.most_live);
+}
+
+// Counts the heap, and lets it rest if it can. True if its lane is taken to be idle.
+static bool visit(tl_pool *pool, tl_heap *heap, bool collects) {
+  tl_heap_lock(heap);
+  if (collects) {
+    tl_heap_collect(heap);
+  }
+  count_heap(pool, heap);
+  const bool settled =
+      !heap->pending && !heap->blocker_count && tl_dlist_empty(&heap->shrunk) && !heap->gave_memory;
+  if (settled) {
+    tl_heap_rest(heap);
+  }
+  tl_heap_unlock(heap);
+  const uint64_t bit = UINT64_C(1) << heap->index % 64;
+  uint64_t *donors = &pool->donors[heap->index / 64];
+  *donors = heap->counted.bytes.cached >= pool->least_gift ? *donors | bit : *donors & ~bit;
+  // It is asked last, so that any later use of the heap wakes it.
+  const bool idle =
+      heap->counted.most_live == heap->counted.bytes.live || tl_lane_seems_idle(heap->lane);
+  if (settled && !idle) {
+    tl_heap_lock(heap);
+    tl_heap_unlock(heap);
+  }
+  return idle;
+}
+
+void tl_pool_survey(tl_pool *pool) {
+  TL_EACH_HEAP(heap, pool, TL_HEAPS_ACTIVE) { (void)visit(pool, heap, true); }
+}
+
+bool tl_pool_heap_seems_idle(const tl_heap *heap) {
+  return heap->lane->wrapped ? tl_pool_sizes_change(heap->pool) && tl_lane_proves_idle(heap->lane)
+                             : tl_lane_seems_idle(heap->lane);
+}
+
+// What the heap of a wrapped stream has freed, and its work may still use.
+static uint64_t in_flight_on_wrapped(const tl_heap *heap) {
+  const tl_figures *own = &heap->counted;
+  const uint64_t freed =
+      tl_min(own->bytes.pending + own->bytes.cached, own->most_live - own->bytes.live);
+  return freed > heap->pool->most_live / WORTH_ASKING_SHARE && !tl_pool_heap_seems_idle(heap)
+             ? freed
+             : 0;
+}
+
+tl_peaks tl_pool_peaks(tl_pool *pool, tl_heap *heap, uint64_t more) {
+  tl_heap_lock(heap);
+  count_heap(pool, heap);
+  tl_heap_unlock(heap);
+  const uint64_t own_peak = tl_max(heap->counted.most_live, heap->counted.bytes.live + more);
+  uint64_t beyond_live = own_peak - heap->counted.bytes.live, unasked = 0;
+  TL_EACH_HEAP(each, pool, TL_HEAPS_ACTIVE) {
+    if (each == heap || visit(pool, each, false)) {
+      continue;
+    }
+    const uint64_t freed = each->counted.most_live - each->counted.bytes.live;
+    if (!each->lane->wrapped) {
+      beyond_live += freed;
+    } else if (tl_pool_sizes_change(pool)) {
+      beyond_live += in_flight_on_wrapped(each);
+    } else {
+      unasked += freed;
+    }
+  }
+  const uint64_t together = pool->totals.bytes.live + beyond_live;
+  const uint64_t apart = pool->totals.most_live + own_peak - heap->counted.most_live;
+  // The heaps' peaks can be forgotten.
+  pool->most_live = tl_min(tl_max(pool->most_live, together), apart);
+  return (tl_peaks){apart, tl_max(pool->most_live, together + unasked)};
+}

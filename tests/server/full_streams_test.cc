@@ -1,0 +1,164 @@
+// What a queue whose stream is full can hold up, and what it cannot.
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "tests/support/fixture.h"
+
+namespace tl::test {
+namespace {
+
+// Holds a queue's stream, and submits to it until a thread is blocked with the queue's lock.
+class Flood {
+ public:
+  Flood(tl_device *device, tl_queue *queue) : filler_(device), hold_(queue) {
+    filler_.Fill(Alloc(queue, 16), 0);
+    submitter_ = std::thread([this, queue] {
+      while (!stop_) {
+        Submit(queue, filler_);
+      }
+    });
+    EXPECT_OK(tl_emulator_await_blocked(1, kTimeout));
+  }
+
+  ~Flood() {
+    stop_ = true;
+    hold_.Release();
+    submitter_.join();
+  }
+
+ private:
+  List filler_;
+  Hold hold_;
+  std::atomic<bool> stop_ = false;
+  std::thread submitter_;
+};
+
+TL_SUITE(FullStreams, kOnEmulator | kAsync | kWithPools);
+
+TEST_P(FullStreams, ASignalThatReleasesWorkOnOneReturnsWithThatWorkIssued) {
+  const Queue full = MakeQueue(device, TL_QUEUE_OUT_OF_ORDER);
+  List parked = NewList();
+  const Buffer x = parked.Alloc(16);
+  Submit(full, parked, {{s, 1}});
+  std::future<tl_status> address;
+  {
+    const Flood flood(device, full);
+    address = std::async(std::launch::async, [&] { return Signal(s, 1), AddressStatus(x); });
+    Wait(s, 1);
+    Execute(q1, NewList().Slow());
+  }
+  EXPECT_OK(address.get());
+}
+
+TEST_P(FullStreams, AnIsolatedOneStopsNoSignalAndNoOtherQueue) {
+  const Queue full = MakeQueue(device, TL_QUEUE_OUT_OF_ORDER | TL_QUEUE_ISOLATED);
+  const Buffer x = BufferOf(Filled(16, 0)), y = BufferOf(Filled(16, 0));
+  const Semaphore done = MakeSemaphore(device);
+  List allocates = NewList();
+  const Buffer late = allocates.Alloc(16);
+  Submit(full, NewList().Fill(x, 1), {{s, 1}}, {{done, 1}});
+  Submit(full, NewList().Fill(y, 2).Fill(late, 0), {{t, 1}, {done, 1}}, {{done, 2}});
+  {
+    const Flood flood(device, full);
+    Signal(s, 1);
+    Submit(q1, nullptr, {}, {{t, 1}});
+    Execute(q1, allocates);
+    EXPECT_EQ(Value(done), 0U);
+  }
+  Wait(done, 2);
+  EXPECT_BYTES(Read(x), Filled(16, 1));
+  EXPECT_BYTES(Read(y), Filled(16, 2));
+}
+
+TEST_P(FullStreams, NoneHoldsUpAFailureOrLetsALaterSignalSucceed) {
+  for (const uint32_t flags : {0U, uint32_t{TL_QUEUE_ISOLATED}}) {
+    const Queue full = MakeQueue(device, flags);
+    const Semaphore input = MakeSemaphore(device), first = MakeSemaphore(device),
+                    later = MakeSemaphore(device);
+    const Buffer x = Alloc(full, 16), y = Alloc(full, 16);
+    List long_list = NewList();
+    for (int i = 0; i < 8500; ++i) {
+      long_list.Copy(x, y).Copy(y, x);
+    }
+    const Semaphore last = MakeSemaphore(device);
+    Hold producer(q1), hold(full);
+    Submit(q1, nullptr, {}, {{input, 1}});
+    Submit(full, nullptr, {{input, 1}}, {{first, 1}});
+    Submit(full, nullptr, {}, {{later, 1}});
+    std::thread blocked([&] { Submit(full, long_list, {}, {{last, 1}}); });
+    EXPECT_OK(tl_emulator_await_blocked(1, kTimeout));
+    EXPECT_OK(tl_semaphore_fail(input, TL_ABORTED, "gone"));
+    EXPECT_STATUS(tl_semaphore_wait(first, 1, 0), TL_ABORTED);
+    EXPECT_STATUS(tl_semaphore_wait(later, 1, 0), TL_ABORTED);
+    producer.Release();
+    hold.Release();
+    blocked.join();
+    EXPECT_STATUS(tl_semaphore_wait(last, 1, 0), TL_ABORTED);
+    EXPECT_ERROR(tl_queue_take_error(full), TL_ABORTED, "gone");
+    Execute(full, NewList().Slow());
+  }
+}
+
+TEST_P(FullStreams, NoneHoldsUpACancelOnAnotherQueue) {
+  const Queue full = MakeQueue(device, TL_QUEUE_OUT_OF_ORDER);
+  const Semaphore follower = MakeSemaphore(device);
+  Submit(q1, nullptr, {{s, 1}}, {{t, 1}});
+  Submit(full, nullptr, {{t, 1}}, {{follower, 1}});
+  {
+    const Flood flood(device, full);
+    EXPECT_OK(tl_queue_cancel(q1, {t, 1}));
+    EXPECT_STATUS(tl_semaphore_wait(follower, 1, 0), TL_CANCELLED);
+  }
+  EXPECT_OK(tl_queue_finish(full, kTimeout));
+}
+
+TEST_P(FullStreams, NoneHoldsUpAQueryThatFindsAnotherGpusSignalReached) {
+  const Device second = ReopenWithSecondGpu();
+  const Queue full = MakeQueue(second, TL_QUEUE_OUT_OF_ORDER);
+  Hold producer(q1);
+  Submit(q1, nullptr, {}, {{s, 1}});
+  Submit(full, nullptr, {{s, 1}}, {{t, 1}});
+  {
+    const Flood flood(second, full);
+    producer.Release();
+    while (Value(s) == 0) {
+    }
+  }
+  Wait(t, 1);
+}
+
+TL_SUITE(IsolatedQueues, kEveryMode);
+
+TEST_P(IsolatedQueues, RunParkedWorkInOrder) {
+  const Queue queue = MakeQueue(device, TL_QUEUE_ISOLATED);
+  const Buffer x = BufferOf(Filled(16, 0));
+  for (uint8_t step = 1; step <= 50; ++step) {
+    Submit(queue, NewList().Fill(x, step), {{s, step}}, {{t, step}});
+  }
+  for (uint64_t step = 1; step <= 50; ++step) {
+    Signal(s, step);
+    EXPECT_TRUE(!mode().legacy_sync || Value(t) == step);
+  }
+  Finish(queue);
+  EXPECT_EQ(Value(t), 50U);
+  EXPECT_BYTES(Read(x), Filled(16, 50));
+}
+
+TEST_P(IsolatedQueues, GiveAFailureOnceAndGoOnAfterItIsTaken) {
+  const Queue queue = MakeQueue(device, TL_QUEUE_ISOLATED);
+  for (uint64_t round = 1; round <= 200; ++round) {
+    const Semaphore gate = MakeSemaphore(device), behind = MakeSemaphore(device);
+    Submit(queue, nullptr, {{gate, 1}});
+    Submit(queue, nullptr, {}, {{behind, 1}});
+    ASSERT_OK(tl_semaphore_fail(gate, TL_ABORTED, "gone"));
+    ASSERT_EQ(tl_queue_take_error(queue), TL_ABORTED);
+    EXPECT_STATUS(tl_semaphore_wait(behind, 1, 0), TL_ABORTED);
+    Submit(queue, nullptr, {}, {{t, round}});
+    Wait(t, round);
+  }
+  EXPECT_OK(tl_queue_finish(queue, kTimeout));
+}
+
+}  // namespace
+}  // namespace tl::test
