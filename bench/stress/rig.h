@@ -87,6 +87,7 @@ void stress_rig_open(const bench_options *options, uint64_t seed, uint64_t threa
 // Fails the run on a leak.
 void stress_rig_close(stress_rig *rig);
 
+// From priority 2 on, it is isolated.
 void stress_queue_open(stress_rig *rig, const char *label, bool in_order, int32_t priority,
                        stress_queue *out_queue);
 

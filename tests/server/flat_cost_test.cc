@@ -94,6 +94,7 @@ TEST_P(FlatCosts, AMissAndStatisticsAmongIdleQueues) {
         buffers.push_back(AllocIn(pool, queue, 20 * kMiB));
         AllocIn(pool, queue, kUnit);
       }
+      EXPECT_TRUE(Eventually([] { return Ledger().queued_operations == 0; }));
       const uint64_t counted = StepsOf([&] {
         buffers.push_back(AllocIn(pool, q1, 20 * kMiB));
         EXPECT_EQ(StatsOf(pool).live_bytes, buffers.size() * 20 * kMiB);
