@@ -30,6 +30,8 @@ void tl_defer(tl_task *task, void (*run)(tl_task *task)) {
   tl_task_push(&deferred, task);
 }
 
+bool tl_has_deferred(void) { return deferred.first != NULL; }
+
 static TL_NEVER_INLINE void run_tasks(void) {
   // Tasks fail other work, which must not change what tl_last_error() tells this caller.
   char message[TL_MESSAGE_SIZE];

@@ -21,6 +21,7 @@ void tl_task_push(tl_task_queue *queue, tl_task *task);
 tl_task *tl_task_pop(tl_task_queue *queue);  // NULL if it is empty.
 
 void tl_defer(tl_task *task, void (*run)(tl_task *task));
+bool tl_has_deferred(void);
 
 // Runs this thread's tasks, and those that they defer. Call it with no lock held, and not from a
 // deferred task, which would recurse.

@@ -33,7 +33,8 @@ typedef struct tl_checker {
   void (*observe)(CUstream stream);
 
   // A submission follows what the caller knew when it was made, however much later it is issued.
-  // With no host memory a snapshot or a log is NULL, which only the calls that free do not take.
+  // A NULL snapshot is the present. With no host memory a new snapshot or log is NULL, which only
+  // the calls that free do not take.
   tl_snapshot *(*take_snapshot)(void);
   void (*follow_snapshot)(CUstream stream, const tl_snapshot *snapshot);
   void (*free_snapshot)(tl_snapshot *snapshot);
@@ -49,8 +50,8 @@ typedef struct tl_checker {
   void (*note_alloc)(CUstream stream, uint64_t address, uint64_t size);
   void (*follow_alloc)(CUstream stream, uint64_t address);
 
-  // The stream has waited for an event of the caller's, so all that it follows counts as asked.
-  void (*follow_events)(CUstream stream);
+  // All that the stream really follows counts as asked, as after a wait for the caller's event.
+  void (*follow_actual)(CUstream stream);
 
   // Whether this thread means to copy pageable memory, as it does when nothing can be pinned.
   void (*allow_pageable)(bool allowed);

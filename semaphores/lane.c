@@ -257,9 +257,9 @@ static void record_wanted(tl_task *task) {
 }
 
 // Nobody counts the calls on a wrapped stream.
-static bool may_be_full(const tl_lane *lane) {
+bool tl_lane_may_fill(const tl_lane *lane, uint64_t calls) {
   const uint64_t completed = lane->completed + lane->completed_calls;
-  return lane->wrapped || lane->recorded + lane->calls - completed >= SAFE_BACKLOG;
+  return lane->wrapped || lane->recorded + lane->calls + calls - completed >= SAFE_BACKLOG;
 }
 
 bool tl_lane_seems_idle(tl_lane *lane) {
@@ -278,10 +278,10 @@ bool tl_fence_try_record(tl_fence fence) {
   if (!lane || lane->recorded >= fence.ticket) {
     return true;
   }
-  if (may_be_full(lane)) {
+  if (tl_lane_may_fill(lane, 0)) {
     (void)ask_driver((tl_fence){lane, lane->recorded});
   }
-  if (!may_be_full(lane) && tl_spin_try_acquire(&lane->record_lock)) {
+  if (!tl_lane_may_fill(lane, 0) && tl_spin_try_acquire(&lane->record_lock)) {
     return record_through(fence) == TL_OK;
   }
   if (atomic_compare_exchange_strong(&lane->wanted, &(uint64_t){0}, tl_lane_fence(lane).ticket)) {

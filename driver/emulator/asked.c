@@ -46,11 +46,12 @@ void tl_emu_observe(CUstream handle) {
   tl_emu_asked_follow(NULL, stream ? tl_emu_asked_end(stream) : &tl_emu.host);
 }
 
-void tl_emu_follow_events(CUstream handle) {
+void tl_emu_follow_actual(CUstream handle) {
   EMU_LOCKED();
   const emu_stream *stream = tl_emu_handle_find(handle, EMU_STREAM);
   if (stream) {
     tl_emu_asked_follow(handle, &stream->issued);
+    tl_emu_asked_follow(handle, &tl_emu.host);
   }
 }
 

@@ -21,7 +21,7 @@ uint64_t tl_emu_asked_floor(uint32_t slot);
 void tl_emu_asked_reset(void);
 
 void tl_emu_observe(CUstream handle);
-void tl_emu_follow_events(CUstream handle);
+void tl_emu_follow_actual(CUstream handle);
 tl_snapshot *tl_emu_take_snapshot(void);
 void tl_emu_follow_snapshot(CUstream handle, const tl_snapshot *snapshot);
 void tl_emu_free_snapshot(tl_snapshot *snapshot);

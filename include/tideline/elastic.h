@@ -27,7 +27,8 @@ TL_API tl_status tl_queue_resize(tl_queue *queue, tl_buffer *buffer, uint64_t si
 TL_API tl_status tl_list_resize(tl_list *list, tl_buffer *buffer, uint64_t size);
 
 // For admission control: raises the current size to at least `size` within the call, ahead of any
-// parked work, or is refused. Resizes that are parked follow in their turn, but stop at `size`.
+// parked work, or is refused. Resizes that are parked follow in their turn, but leave at least
+// `size`.
 TL_API tl_status tl_queue_grow_now(tl_queue *queue, tl_buffer *buffer, uint64_t size);
 
 // The size as of the last resize that was issued, and 0 once the buffer's memory has gone. For a

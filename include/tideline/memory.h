@@ -22,8 +22,7 @@ typedef enum tl_pool_flags {
   // For an elastic pool that shares its device: above about 1.03 times its peak live bytes, it
   // moves idle pages before it takes new ones. No alloc fails for that, or waits for other work.
   // Each busy queue counts with its own peak, as a wrapped stream does while sizes repeat. A trim
-  // together with
-  // tl_pool_reset_peaks() forgets the peak.
+  // together with tl_pool_reset_peaks() forgets the peak.
   TL_POOL_SOFT_LIMIT = 1 << 4,
 } tl_pool_flags;
 

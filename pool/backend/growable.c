@@ -163,15 +163,19 @@ static _Atomic uint64_t grant_count;
 
 uint64_t tl_growable_grant_count(void) { return grant_count; }
 
-// With no room, the two oldest become one that has the larger size and the later number.
+// With no room, the two closest in size become one that has the larger size and the later number.
 static void note_grant(tl_growable *growable, uint64_t size) {
   tl_grant *grants = growable->grants;
   while (growable->grant_count && grants[growable->grant_count - 1].size <= size) {
     --growable->grant_count;
   }
   if (growable->grant_count == TL_GRANTS_KEPT) {
-    grants[0].number = grants[1].number;
-    memmove(&grants[1], &grants[2], (--growable->grant_count - 1) * sizeof *grants);
+    uint32_t at = 0;
+    for (uint32_t i = 1; i + 1 < TL_GRANTS_KEPT; ++i) {
+      at = grants[i].size - grants[i + 1].size < grants[at].size - grants[at + 1].size ? i : at;
+    }
+    grants[at + 1].size = grants[at].size;
+    memmove(&grants[at], &grants[at + 1], (--growable->grant_count - at) * sizeof *grants);
   }
   grants[growable->grant_count++] = (tl_grant){size, ++grant_count};
 }
@@ -203,10 +207,11 @@ static tl_status clear_addresses(tl_growable *growable, uint64_t size) {
        tl_pages_any(&pool->elastic->pages, missing(growable, size), TL_PAGE_STALE); waited = true) {
     TL_TRY(waited ? tl_lanes_check_captures(pool->lanes) : TL_OK);
     tl_elastic_await(pool, missing(growable, size));
+    TL_TRY(pool->asleep ? tl_pool_refuse_asleep(pool) : TL_OK);  // A sleep may be copying by now.
     tl_pages_sweep(&pool->elastic->pages, SIZE_MAX, true);
     tl_growables_sweep(pool, false);
   }
-  return pool->asleep ? tl_pool_refuse_asleep(pool) : TL_OK;
+  return TL_OK;
 }
 
 typedef struct growth {

@@ -64,9 +64,7 @@ static tl_status free_idle_slabs(tl_pool *pool, uint64_t keep_bytes, tl_lane *us
       TL_TRY(status);
     }
   }
-  while (pool->in_transit) {
-    pthread_cond_wait(&pool->arrived, &pool->lock);
-  }
+  tl_pool_await_transits(pool);
   return TL_OK;
 }
 

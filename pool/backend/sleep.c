@@ -179,9 +179,7 @@ static tl_status save(tl_pool *pool) {
 static tl_status drop_idle_pages(tl_pool *pool) {
   const tl_pages *pages = &pool->elastic->pages;
   do {
-    while (pool->in_transit) {
-      pthread_cond_wait(&pool->arrived, &pool->lock);
-    }
+    tl_pool_await_transits(pool);
     TL_TRY(pool->backend->trim(pool, 0));
   } while ((pool->in_transit || pages->count > pages->used) &&
            tl_lanes_check_captures(pool->lanes) == TL_OK);

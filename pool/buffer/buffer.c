@@ -211,6 +211,7 @@ tl_status tl_buffer_bind(tl_buffer *buffer, tl_pool *pool, tl_lane *lane) {
   tl_block *block = NULL;
   TL_TRY(alloc_block(buffer, pool, lane, &block));
   tl_spin_lock(&buffer->lock);
+  buffer->alloc_fence = tl_lane_fence(lane);  // Work that parked for it follows an empty one too.
   attach_block(buffer, block, lane);
   TL_DLIST_EACH(link, &buffer->references) { tl_use_resolve(TL_CONTAINER(link, tl_use, link)); }
   tl_spin_unlock(&buffer->lock);

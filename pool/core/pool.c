@@ -122,6 +122,12 @@ void tl_pool_end_transit(tl_pool *pool) {
   pthread_cond_broadcast(&pool->arrived);
 }
 
+void tl_pool_await_transits(tl_pool *pool) {
+  while (pool->in_transit) {
+    pthread_cond_wait(&pool->arrived, &pool->lock);
+  }
+}
+
 tl_status tl_pool_heap(tl_pool *pool, tl_lane *lane, tl_heap **out_heap) {
   tl_heap *heap = pool->heaps[lane->index];
   if (!heap) {

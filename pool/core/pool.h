@@ -47,6 +47,7 @@ struct tl_pool {
   uint64_t peak_slab_bytes;
   uint64_t most_live;                                // At once, as far as its misses have shown.
   uint64_t missed_sizes[TL_MISSES_KEPT], new_sizes;  // The latest, in a ring; and their count.
+  uint64_t misses_met;
   uint16_t new_misses;  // A bit for each of the latest misses, set if its size was not in the ring.
   uint32_t in_transit;  // Threads that have memory which is counted and in no heap, with the lock
                         // dropped.
@@ -82,6 +83,9 @@ void tl_pool_count_slabs(tl_pool *pool, uint64_t slab_bytes);
 // again.
 void tl_pool_begin_transit(tl_pool *pool);
 void tl_pool_end_transit(tl_pool *pool);
+
+// Blocks, with the lock dropped, until no thread is between those two.
+void tl_pool_await_transits(tl_pool *pool);
 
 // TL_INVALID_STATE, with a message that says that the pool is asleep. Needs no lock.
 tl_status tl_pool_refuse_asleep(const tl_pool *pool);

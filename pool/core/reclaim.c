@@ -113,30 +113,40 @@ static tl_status check_possible(tl_pool *pool, uint64_t size) {
   return tl_pool_out_of_memory(pool, size);
 }
 
-static tl_status climb(tl_request *request) {
-  // The cheapest remedies come first. Each rung looks for a free block, and then tries to grow.
-  static const struct {
-    bool trims_every_pool;
-    tl_search search;
-    tl_effort effort;
-  } rungs[] = {{false, TL_SEARCH_QUICK, TL_WITHIN_ROOM},
-               {false, TL_SEARCH_THOROUGH, TL_REUSE_IDLE},
-               {false, TL_SEARCH_ANYWHERE, TL_DEVICE_FULL},
-               {true, TL_SEARCH_ANYWHERE, TL_DEVICE_FULL}};
+// A rung looks for a free block, and then tries to grow. True if that settles the request.
+static bool try_rung(tl_request *request, tl_search how, tl_effort effort, tl_status *out_status) {
   tl_pool *pool = request->heap->pool;
+  if ((*out_status = search(request, how)) != TL_OK || request->block) {
+    return true;
+  }
+  *out_status = pool->asleep ? tl_pool_refuse_asleep(pool) : request->grow(request, effort);
+  return *out_status != TL_OUT_OF_MEMORY;
+}
+
+// While the lock is dropped, another thread's miss can hold memory that is in no heap, or bring
+// some to a heap that has been searched. The last rung is tried again for that, this often at most.
+enum { MOST_RETRIES = 16 };
+
+static tl_status climb(tl_request *request) {
+  tl_pool *pool = request->heap->pool;
+  tl_status status = TL_OK;
   TL_TRY(check_possible(pool, request->size));
-  for (size_t i = 0; i < TL_COUNT_OF(rungs); ++i) {
-    if (rungs[i].trims_every_pool && pool->backend->has_room(pool, request->size)) {
-      TL_TRY(tl_pool_trim_all(pool));
-    }
-    TL_TRY(search(request, rungs[i].search));
-    if (request->block) {
-      return TL_OK;
-    }
-    const tl_status status =
-        pool->asleep ? tl_pool_refuse_asleep(pool) : request->grow(request, rungs[i].effort);
-    if (status != TL_OUT_OF_MEMORY) {
+  // The cheapest remedies come first.
+  if (try_rung(request, TL_SEARCH_QUICK, TL_WITHIN_ROOM, &status) ||
+      try_rung(request, TL_SEARCH_THOROUGH, TL_REUSE_IDLE, &status) ||
+      try_rung(request, TL_SEARCH_ANYWHERE, TL_DEVICE_FULL, &status)) {
+    return status;
+  }
+  TL_TRY(pool->backend->has_room(pool, request->size) ? tl_pool_trim_all(pool) : TL_OK);
+  for (int retries = 0; retries <= MOST_RETRIES; ++retries) {
+    const uint64_t misses_met = pool->misses_met;
+    if (try_rung(request, TL_SEARCH_ANYWHERE, TL_DEVICE_FULL, &status)) {
       return status;
+    }
+    const bool waits = pool->in_transit;
+    tl_pool_await_transits(pool);
+    if (!waits && pool->misses_met == misses_met) {
+      break;
     }
   }
   return tl_pool_out_of_memory(pool, request->size);
@@ -170,6 +180,7 @@ static void note_miss(tl_pool *pool, uint64_t size) {
 tl_status tl_pool_reclaim(tl_request *request) {
   note_miss(request->heap->pool, request->size);
   const tl_status status = climb(request);
+  request->heap->pool->misses_met += status == TL_OK;
   record_gifts(request->heap->pool);
   return status;
 }

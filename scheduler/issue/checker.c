@@ -47,8 +47,13 @@ void tl_checker_leave(const tl_run *run) { checker_of(run)->set_origin(0, NULL, 
 static void follow_allocs(const tl_run *run, const tl_use_set *uses) {
   for (uint32_t i = 0; i < uses->count; ++i) {
     const tl_use *use = tl_use_at(uses, i);
-    if (!use->allocates && !use->is_parameter && use->buffer->alloc_fence.lane) {
+    if (use->allocates || use->is_parameter || !use->buffer->alloc_fence.lane) {
+      continue;
+    }
+    if (use->buffer->size) {
       checker_of(run)->follow_alloc(run->lane->stream, use->buffer->address);
+    } else {
+      checker_of(run)->follow_actual(run->lane->stream);  // It has no address to be known by.
     }
   }
 }

@@ -30,6 +30,11 @@ void tl_job_fail_pending(tl_job *job, tl_error *error) {
     tl_job_break_signals(job);
     return;
   }
+  const tl_lane *lane = job->queue->lane;
+  if (lane->context->driver->checker && job->queue->in_order) {
+    // The work behind it was waiting for the call that has ended it.
+    lane->context->driver->checker->follow_snapshot(lane->stream, NULL);
+  }
   tl_job_cancel_waits(job);
   tl_run_end(&job->run, job->error);
   tl_job_leave_pending(job, TL_JOB_FAILED);
@@ -111,6 +116,9 @@ void tl_job_fail_early(tl_job *job) {
     job->next_overdue = queue->overdue;
     queue->overdue = job;
     leave_error(job);
+    if (fails_later_jobs(job)) {
+      queue->open_to_direct_calls = false;
+    }
     if (job->listed && fails_later_jobs(job)) {
       fail_issued_after(job);
     }

@@ -19,8 +19,8 @@ void tl_job_fail_pending(tl_job *job, tl_error *error);
 void tl_queue_fail_pending(tl_queue *queue, tl_error *error);
 
 // The part of tl_job_fail() that cannot wait, for a thread that does not have the queue's lock:
-// after it, no signal that should fail can be reached. It leaves the job *overdue*, and the second
-// call does the rest.
+// after it, no signal that should fail can be reached, and no later job starts. It leaves the job
+// *overdue*, and the second call does the rest.
 void tl_job_fail_early(tl_job *job);
 void tl_queue_fail_overdue(tl_queue *queue);
 

@@ -70,7 +70,7 @@ static tl_status signal_after(tl_queue *queue, CUevent event, tl_point point) {
   tl_context_leave(&scope);
   TL_TRY(status);
   if (lane->context->driver->checker) {
-    lane->context->driver->checker->follow_events(lane->stream);
+    lane->context->driver->checker->follow_actual(lane->stream);
   }
   // Even if the signal is refused, the lane is not idle before the event has completed.
   pthread_mutex_lock(&queue->lock);

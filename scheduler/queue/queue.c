@@ -89,8 +89,13 @@ void tl_turns_post(tl_turns *turns, tl_task *task, void (*run)(tl_task *task)) {
 
 void tl_queue_unlock(tl_queue *queue) {
   const bool held_back = queue->in_order && (queue->error || !tl_dlist_empty(&queue->pending));
-  atomic_store_explicit(&queue->open_to_direct_calls, !held_back && !queue->closed,
-                        memory_order_release);
+  const bool open = !held_back && !queue->closed;
+  if (open != atomic_load_explicit(&queue->open_to_direct_calls, memory_order_relaxed)) {
+    queue->open_to_direct_calls = open;
+    if (queue->in_order && queue->error) {
+      queue->open_to_direct_calls = false;  // tl_job_fail_early() needs no lock to set the error.
+    }
+  }
   pthread_mutex_unlock(&queue->lock);
 }
 
@@ -277,7 +282,7 @@ tl_status tl_queue_take_error(tl_queue *queue) {
   const tl_status status =
       error ? tl_error_report(error) : tl_context_check(queue->device->context);
   tl_error_release(error);
-  return status;
+  return tl_return(status);
 }
 
 tl_status tl_queue_get_counters(tl_queue *queue, tl_queue_counters *out_counters) {

@@ -43,6 +43,8 @@ struct tl_queue {
   size_t finishers;         // Threads that wait for that.
   tl_dlist pending;         // Jobs that are not yet issued, in order.
   tl_fence last_issued;
+  tl_task continuation;  // Issues the rest of the ready jobs, after other queues have had theirs.
+  bool continues;        // That task is queued.
   tl_error
       *_Atomic error;  // Set with `issued_lock` held, and cleared with both, so either keeps it.
   tl_error *_Atomic closed;  // What cancels its jobs, once the device has been closed.
@@ -52,9 +54,10 @@ struct tl_queue {
   // Guards the rest. It is never held across a call that blocks, so a completion never waits for a
   // thread that is stuck in the driver. Taken after `lock`.
   tl_spinlock issued_lock;
-  tl_dlist issued;         // Jobs whose signals are promised, or whose waits could still fail.
-  struct tl_job *overdue;  // Retained. They have failed, and `pending` does not show that yet.
-  tl_dlist spare;          // Finished jobs, kept so that a warm submit allocates nothing.
+  tl_dlist issued;  // Jobs whose signals are promised, or whose waits could still fail.
+  struct tl_job
+      *_Atomic overdue;  // Retained. They have failed, and `pending` does not show that yet.
+  tl_dlist spare;        // Finished jobs, kept so that a warm submit allocates nothing.
   size_t spare_count;
   bool released;  // By the caller, so no later call retires its jobs, and the watcher has to.
 };

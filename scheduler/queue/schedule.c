@@ -226,14 +226,44 @@ static void issue(tl_job *job) {
 
 static bool is_ready(const tl_job *job) { return job->state == TL_JOB_PARKED && !job->blockers; }
 
+static tl_job *first_if_ready(tl_queue *queue) {
+  if (queue->overdue) {
+    tl_queue_fail_overdue(queue);
+  }
+  tl_job *first =
+      tl_dlist_empty(&queue->pending) ? NULL : TL_CONTAINER(queue->pending.next, tl_job, link);
+  return first && is_ready(first) ? first : NULL;
+}
+
+static void run_continuation(tl_task *task);
+
+// Before a job that could block, this thread first issues what it has released on other queues.
+static bool gives_way(tl_queue *queue, const tl_job *next) {
+  const tl_program *program = next->run.program;
+  if (queue->continues || !tl_has_deferred() ||
+      !tl_lane_may_fill(queue->lane, program ? program->step_count : 0)) {
+    return false;
+  }
+  queue->continues = true;
+  tl_ref(&queue->refs);
+  if (queue->isolated && !tl_device_is_legacy(queue->device)) {
+    tl_turns_post(&queue->wake_ups, &queue->continuation, run_continuation);
+  } else {
+    tl_defer(&queue->continuation, run_continuation);
+  }
+  return true;
+}
+
 // Issues what can be: from the front of an in-order queue, or else the job that has just changed.
 static void issue_ready(tl_queue *queue, tl_job *candidate) {
   if (!queue->in_order && is_ready(candidate)) {
     issue(candidate);
   }
-  while (queue->in_order && !tl_dlist_empty(&queue->pending) &&
-         is_ready(TL_CONTAINER(queue->pending.next, tl_job, link))) {
-    issue(TL_CONTAINER(queue->pending.next, tl_job, link));
+  bool any = false;
+  for (tl_job *job = NULL;
+       queue->in_order && (job = first_if_ready(queue)) && !(any && gives_way(queue, job));
+       any = true) {
+    issue(job);
   }
 }
 
@@ -247,6 +277,15 @@ static void unlock_and_retire(tl_queue *queue) {
     tl_lane_observe(queue->lane);
   }
   tl_lane_retire(queue->lane);
+}
+
+static void run_continuation(tl_task *task) {
+  tl_queue *queue = TL_CONTAINER(task, tl_queue, continuation);
+  pthread_mutex_lock(&queue->lock);
+  queue->continues = false;
+  issue_ready(queue, NULL);
+  unlock_and_retire(queue);
+  tl_queue_release_deferred(queue);
 }
 
 // ---- Submission, and what unparks it ----
@@ -269,12 +308,19 @@ static void run_overdue(tl_task *task) {
 // A lock that is held for longer than this is taken to be behind a full stream.
 enum { LOCK_PATIENCE_NS = 20000000 };
 
+static bool locks_soon(tl_queue *queue) {
+  return queue->overdue ? pthread_mutex_trylock(&queue->lock) == 0
+                        : tl_mutex_lock_until(&queue->lock, tl_deadline(LOCK_PATIENCE_NS));
+}
+
 static void run_failed(tl_task *task) {
   tl_job *job = TL_CONTAINER(task, tl_job, failed_task);
   tl_queue *queue = job->queue;
   if (tl_device_is_legacy(queue->device)) {
     run_overdue(task);
-  } else if (!queue->isolated && tl_mutex_lock_until(&queue->lock, tl_deadline(LOCK_PATIENCE_NS))) {
+  } else if (job->failure_noted) {
+    tl_job_release(job);
+  } else if (!queue->isolated && locks_soon(queue)) {
     fail_and_unlock(job);
   } else {
     tl_job_fail_early(job);

@@ -1,9 +1,12 @@
 // What a queue whose stream is full can hold up, and what it cannot.
+#include <poll.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <future>
 #include <thread>
 
-#include "tests/support/fixture.h"
+#include "tests/support/elastic.h"
 
 namespace tl::test {
 namespace {
@@ -34,7 +37,19 @@ class Flood {
   std::thread submitter_;
 };
 
-TL_SUITE(FullStreams, kOnEmulator | kAsync | kWithPools);
+class FullStreams : public DeviceTest {
+ protected:
+  // More calls than a stream has room for.
+  List LongList(tl_queue *queue) const {
+    const Buffer x = Alloc(queue, 16), y = Alloc(queue, 16);
+    List list = NewList();
+    for (int i = 0; i < 8500; ++i) {
+      list.Copy(x, y).Copy(y, x);
+    }
+    return list;
+  }
+};
+TL_INSTANTIATE(FullStreams, kOnEmulator | kAsync | kWithPools);
 
 TEST_P(FullStreams, ASignalThatReleasesWorkOnOneReturnsWithThatWorkIssued) {
   const Queue full = MakeQueue(device, TL_QUEUE_OUT_OF_ORDER);
@@ -76,11 +91,7 @@ TEST_P(FullStreams, NoneHoldsUpAFailureOrLetsALaterSignalSucceed) {
     const Queue full = MakeQueue(device, flags);
     const Semaphore input = MakeSemaphore(device), first = MakeSemaphore(device),
                     later = MakeSemaphore(device);
-    const Buffer x = Alloc(full, 16), y = Alloc(full, 16);
-    List long_list = NewList();
-    for (int i = 0; i < 8500; ++i) {
-      long_list.Copy(x, y).Copy(y, x);
-    }
+    const List long_list = LongList(full);
     const Semaphore last = MakeSemaphore(device);
     Hold producer(q1), hold(full);
     Submit(q1, nullptr, {}, {{input, 1}});
@@ -98,6 +109,66 @@ TEST_P(FullStreams, NoneHoldsUpAFailureOrLetsALaterSignalSucceed) {
     EXPECT_ERROR(tl_queue_take_error(full), TL_ABORTED, "gone");
     Execute(full, NewList().Slow());
   }
+}
+
+TEST_P(FullStreams, NoneLetsParkedWorkRunBehindAFailure) {
+  const Buffer x = BufferOf(Filled(16, 1));
+  const Semaphore gate = MakeSemaphore(device);
+  Hold producer(q1), hold(q2);
+  Submit(q1, nullptr, {}, {{s, 1}});
+  Submit(q2, nullptr, {{s, 1}});
+  Submit(q2, LongList(q2), {{gate, 1}});
+  Submit(q2, NewList().Fill(x, 2));
+  Submit(q2, nullptr, {}, {{t, 1}});
+  std::thread blocked([&] { Signal(gate, 1); });
+  EXPECT_OK(tl_emulator_await_blocked(1, kTimeout));
+  EXPECT_OK(tl_semaphore_fail(s, TL_ABORTED, "gone"));
+  EXPECT_STATUS(tl_queue_alloc(q2, nullptr, 16, Buffer().out()), TL_ABORTED);
+  producer.Release();
+  hold.Release();
+  blocked.join();
+  EXPECT_STATUS(tl_semaphore_wait(t, 1, 0), TL_ABORTED);
+  EXPECT_STATUS(tl_queue_finish(q2, kTimeout), TL_ABORTED);
+  EXPECT_BYTES(Read(x), Filled(16, 1));
+}
+
+TEST_P(FullStreams, NoneHoldsUpTheConsumersOfWorkThatItHasAlreadyTaken) {
+  for (const uint32_t flags : {0U, uint32_t{TL_QUEUE_ISOLATED}}) {
+    const Queue full = MakeQueue(device, flags);
+    const Semaphore gate = MakeSemaphore(device), taken = MakeSemaphore(device);
+    List consumer = NewList();
+    const Buffer x = consumer.Alloc(16);
+    Hold hold(full);
+    Submit(full, nullptr, {{gate, 1}}, {{taken, 1}});
+    Submit(full, LongList(full));
+    Submit(q1, consumer, {{taken, 1}});
+    std::thread releaser([&] { Signal(gate, 1); });
+    EXPECT_TRUE(Eventually([&] { return AddressStatus(x) == TL_OK; }));
+    hold.Release();
+    releaser.join();
+    Finish(full);
+  }
+}
+
+// The pool has one page, and it is on its way to the full stream's heap.
+TEST_P(FullStreams, AnAllocIsNotRefusedForMemoryThatAnotherThreadIsMoving) {
+  const Pool pool = NewElasticPool(device, 1);
+  const List long_list = LongList(q2);
+  Hold owner(q1), hold(q2);
+  Submit(q1, NewList().Fill(AllocIn(pool, q1, 16), 0));
+  std::thread blocked([&] { Submit(q2, long_list); });
+  EXPECT_OK(tl_emulator_await_blocked(1, kTimeout));
+  Buffer first, second;
+  std::thread mover([&] { EXPECT_OK(tl_queue_alloc_now(q2, pool, 16, first.out())); });
+  EXPECT_OK(tl_emulator_await_blocked(2, kTimeout));
+  auto other =
+      std::async(std::launch::async, [&] { return tl_queue_alloc(q1, pool, 16, second.out()); });
+  (void)other.wait_for(std::chrono::milliseconds(50));  // A refusal would come within this.
+  owner.Release();
+  hold.Release();
+  EXPECT_OK(other.get());
+  mover.join();
+  blocked.join();
 }
 
 TEST_P(FullStreams, NoneHoldsUpACancelOnAnotherQueue) {
@@ -145,15 +216,34 @@ TEST_P(IsolatedQueues, RunParkedWorkInOrder) {
   EXPECT_BYTES(Read(x), Filled(16, 50));
 }
 
+TEST_P(IsolatedQueues, RefuseDirectCallsFromTheMomentThatIssuedWorkFails) {
+  if (mode().gpu || mode().legacy_sync) {
+    GTEST_SKIP() << "it holds an emulated stream back";
+  }
+  const Queue queue = MakeQueue(device, TL_QUEUE_ISOLATED);
+  const Hold producer(q1);
+  Submit(q1, nullptr, {}, {{s, 1}});
+  Submit(queue, nullptr, {{s, 1}});
+  ASSERT_OK(tl_semaphore_fail(s, TL_ABORTED, "gone"));
+  EXPECT_STATUS(tl_queue_alloc(queue, nullptr, 16, Buffer().out()), TL_ABORTED);
+}
+
 TEST_P(IsolatedQueues, GiveAFailureOnceAndGoOnAfterItIsTaken) {
   const Queue queue = MakeQueue(device, TL_QUEUE_ISOLATED);
   for (uint64_t round = 1; round <= 200; ++round) {
     const Semaphore gate = MakeSemaphore(device), behind = MakeSemaphore(device);
     Submit(queue, nullptr, {{gate, 1}});
     Submit(queue, nullptr, {}, {{behind, 1}});
+    const Semaphore follower = MakeSemaphore(device);
+    Submit(q1, nullptr, {{behind, 1}}, {{follower, 1}});
+    pollfd failed = {-1, POLLIN, 0};
+    ASSERT_OK(tl_semaphore_open_fd(follower, 1, &failed.fd));
     ASSERT_OK(tl_semaphore_fail(gate, TL_ABORTED, "gone"));
     ASSERT_EQ(tl_queue_take_error(queue), TL_ABORTED);
-    EXPECT_STATUS(tl_semaphore_wait(behind, 1, 0), TL_ABORTED);
+    // With no call into the library, which would run what the last one had left undone.
+    EXPECT_TRUE(Eventually([&] { return poll(&failed, 1, 0) == 1; }));
+    close(failed.fd);
+    EXPECT_STATUS(tl_queue_take_error(q1), TL_ABORTED);
     Submit(queue, nullptr, {}, {{t, round}});
     Wait(t, round);
   }

@@ -146,6 +146,24 @@ TEST_P(MissingWaits, EveryWayOfAskingForTheOrderCounts) {
   }
 }
 
+TEST_P(MissingWaits, WorkFollowsTheCancelOrTheEmptyAllocThatReleasesIt) {
+  const Buffer x = Alloc(q1, 16), y = Alloc(q2, 16);
+  const Semaphore gate = MakeSemaphore(device);
+  Submit(q2, nullptr, {{s, 1}}, {{t, 1}});
+  Submit(q2, NewList().Copy(y, x));
+  Execute(q1, NewList().Fill(x, 1));
+  ASSERT_OK(tl_queue_cancel(q2, {t, 1}));
+  Finish(q2);
+  const Queue third = MakeQueue(device);
+  List allocates = NewList();
+  const Buffer empty = allocates.Alloc(0);
+  Submit(third, allocates, {{gate, 1}});
+  Submit(q2, NewList().Fill(empty, 0).Copy(y, x));
+  Submit(q1, NewList().Fill(x, 2), {}, {{gate, 1}});
+  Finish(q2);
+  EXPECT_EQ(TakeFindings(), 0U);
+}
+
 TEST_P(MissingWaits, TheLibraryOrdersTheReuseOfMemoryAndAnAlloc) {
   const Pool pool = NewElasticPool(device);
   const Buffer growable = Growable(pool, q1, kPage, 256);
