@@ -25,8 +25,12 @@ size_t tl_utf8_length(const unsigned char *text) {
   return code < least[length] || code > 0x10FFFF || surrogate ? 0 : length;
 }
 
+// C0 and C1, and the controls of bidirectional text.
 static bool is_control(const unsigned char *at) {
-  return (*at < ' ' && *at != '\n' && *at != '\t') || *at == 0x7f || (*at == 0xc2 && at[1] < 0xa0);
+  const bool reorders = at[0] == 0xe2 && ((at[1] == 0x80 && at[2] >= 0xaa && at[2] <= 0xae) ||
+                                          (at[1] == 0x81 && at[2] >= 0xa6 && at[2] <= 0xa9));
+  return reorders || (*at < ' ' && *at != '\n' && *at != '\t') || *at == 0x7f ||
+         (*at == 0xc2 && at[1] < 0xa0);
 }
 
 void tl_make_printable(char *text) {

@@ -282,7 +282,7 @@ static void post_locked(tl_workers *workers, tl_series which, tl_task *task, boo
     ++workers->errands;
     own->runner_queued = true;
     tl_defer(&own->runner.task, run_series_here);
-  } else if (which == TL_SERIES_ANY_ORDER && !own->supervised) {
+  } else if (which >= TL_SERIES_ANY_ORDER && !own->supervised) {
     own->supervised = true;
     own->moved_at = tl_now_ns();
     (void)poll_locked(workers, &own->supervisor, supervise, false);

@@ -38,8 +38,9 @@ typedef enum tl_series {
   TL_SERIES_CALLBACKS,  // The caller's own code.
   TL_SERIES_CLEAN_UPS,  // Giving back what released objects held.
   TL_SERIES_STALLS,     // The same, where the driver waits for all of the device's work.
-  // This one gets a further thread whenever all of its threads are stuck.
+  // These get a further thread whenever all of their threads are stuck.
   TL_SERIES_ANY_ORDER,
+  TL_SERIES_STREAM_CALLS,  // Those that a full stream can block.
   TL_SERIES_COUNT,
 } tl_series;
 

@@ -50,6 +50,10 @@ typedef struct tl_checker {
   void (*note_alloc)(CUstream stream, uint64_t address, uint64_t size);
   void (*follow_alloc)(CUstream stream, uint64_t address);
 
+  // The next command, of the present origin, transfers these rows of the caller's host memory.
+  void (*note_transfer)(CUstream stream, const void *host, uint64_t width, uint64_t rows,
+                        uint64_t pitch, bool write);
+
   // All that the stream really follows counts as asked, as after a wait for the caller's event.
   void (*follow_actual)(CUstream stream);
 

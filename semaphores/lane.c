@@ -249,6 +249,16 @@ tl_status tl_fence_record(tl_fence fence) {
   return record_through(fence);
 }
 
+// True if the caller is the one to have record_wanted() run.
+static bool claim_record(tl_lane *lane) {
+  const bool claimed =
+      atomic_compare_exchange_strong(&lane->wanted, &(uint64_t){0}, tl_lane_fence(lane).ticket);
+  if (claimed) {
+    tl_lanes_retain(lane->owner);
+  }
+  return claimed;
+}
+
 static void record_wanted(tl_task *task) {
   tl_lane *lane = TL_CONTAINER(task, tl_lane, record_task);
   (void)tl_fence_record((tl_fence){lane, lane->wanted});
@@ -260,6 +270,15 @@ static void record_wanted(tl_task *task) {
 bool tl_lane_may_fill(const tl_lane *lane, uint64_t calls) {
   const uint64_t completed = lane->completed + lane->completed_calls;
   return lane->wrapped || lane->recorded + lane->calls + calls - completed >= SAFE_BACKLOG;
+}
+
+bool tl_lane_is_backed_up(tl_lane *lane) {
+  while (tl_lane_may_fill(lane, 0) && lane->completed < lane->recorded) {
+    if (!ask_driver((tl_fence){lane, tl_min(lane->completed + 1, lane->recorded)})) {
+      return !lane->context->lost;
+    }
+  }
+  return false;
 }
 
 bool tl_lane_seems_idle(tl_lane *lane) {
@@ -284,9 +303,9 @@ bool tl_fence_try_record(tl_fence fence) {
   if (!tl_lane_may_fill(lane, 0) && tl_spin_try_acquire(&lane->record_lock)) {
     return record_through(fence) == TL_OK;
   }
-  if (atomic_compare_exchange_strong(&lane->wanted, &(uint64_t){0}, tl_lane_fence(lane).ticket)) {
-    tl_lanes_retain(lane->owner);
-    tl_workers_post(lane->owner->workers, TL_SERIES_ANY_ORDER, &lane->record_task, record_wanted);
+  if (claim_record(lane)) {
+    tl_workers_post(lane->owner->workers, TL_SERIES_STREAM_CALLS, &lane->record_task,
+                    record_wanted);
   }
   return false;
 }
@@ -511,9 +530,39 @@ static tl_status synchronize_stream(tl_lane *lane) {
              : tl_context_lose(context, result, tl_driver_names.stream_synchronize);
 }
 
+// A record on a full stream would block past the deadline, so another thread makes it. False if
+// that thread is still at it. Nobody counts a wrapped stream's calls, so there it is always direct.
+static bool records_in_time(tl_fence fence, uint64_t deadline) {
+  tl_lane *lane = fence.lane;
+  if (lane->wrapped || !tl_lane_may_fill(lane, 0)) {
+    return true;
+  }
+  const uint64_t start = tl_now_ns();
+  const tl_spinner spinner = tl_spinner_start(deadline);
+  for (bool asked = false; lane->recorded < fence.ticket && (lane->wanted || !asked);) {
+    if (!asked && claim_record(lane)) {
+      asked = true;
+      if (!tl_workers_try_post(lane->owner->workers, TL_SERIES_STREAM_CALLS, &lane->record_task,
+                               record_wanted)) {
+        record_wanted(&lane->record_task);
+      }
+    } else if (!tl_spinner_again(&spinner) && !tl_nap(start, deadline)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+static tl_status time_out(void) {
+  return TL_FAIL(TL_TIMEOUT, "timed out while the queue's work was still running");
+}
+
 tl_status tl_fence_wait(tl_fence fence, uint64_t deadline) {
   if (tl_fence_seen(fence)) {
     return TL_OK;
+  }
+  if (deadline != TL_FOREVER && !records_in_time(fence, deadline)) {
+    return time_out();
   }
   tl_status recorded = TL_OK;
   while ((recorded = tl_fence_record(fence)) == TL_INVALID_STATE && deadline == TL_FOREVER) {
@@ -530,7 +579,7 @@ tl_status tl_fence_wait(tl_fence fence, uint64_t deadline) {
     }
     flush_trace();
     if (!tl_nap(spinner.start, deadline)) {
-      return TL_FAIL(TL_TIMEOUT, "timed out while the queue's work was still running");
+      return time_out();
     }
   }
   return TL_OK;

@@ -133,6 +133,9 @@ static inline bool tl_lane_is_after(const tl_lane *lane, tl_fence fence) {
 // Whether this many more calls on the stream could block. Makes no driver call.
 bool tl_lane_may_fill(const tl_lane *lane, uint64_t calls);
 
+// Whether it may be full, with recorded work still to complete. It never blocks.
+bool tl_lane_is_backed_up(tl_lane *lane);
+
 // Whether all the work that its queue counted has completed, and false for a wrapped stream. It
 // never blocks. The caller may have put work on the stream too, so nothing waits for the lane on
 // its word.

@@ -1,5 +1,6 @@
 #include "semaphores/promises.h"
 
+#include "base/alloc.h"
 #include "base/inline.h"
 #include "base/math.h"
 
@@ -15,6 +16,7 @@ static uint64_t value_at(const tl_dlist *link) {
 
 void tl_promises_init(tl_promises *promises) {
   tl_dlist_init(&promises->all);
+  tl_dlist_init(&promises->sources);
   tl_dlist_init(&promises->irregular.unseen);
   promises->finger = &promises->all;
 }
@@ -74,38 +76,52 @@ tl_promise *tl_promises_next(const tl_promises *promises, const tl_promise *prom
   return promise_at(promises, promise->link.next);
 }
 
-static tl_promise_source *source_for(tl_promises *promises, const tl_promise *promise) {
-  tl_promise_source *unused = NULL;
-  for (tl_promise_source *source = promises->sources;
-       source < promises->sources + promises->source_end; ++source) {
-    if (source->count && source->last.lane == promise->fence.lane &&
-        source->last_value <= promise->value) {
-      return source;
+static tl_promise_source *source_at(const tl_dlist *link) {
+  return TL_CONTAINER(link, tl_promise_source, link);
+}
+
+static tl_promise_source *source_for(tl_promises *promises, const tl_lane *lane) {
+  TL_DLIST_EACH(link, &promises->sources) {
+    if (source_at(link)->last.lane == lane) {
+      return source_at(link);
     }
-    unused = source->count ? unused : source;
   }
-  if (!unused && promises->source_end < TL_PROMISE_SOURCES) {
-    unused = &promises->sources[promises->source_end++];
-    tl_dlist_init(&unused->unseen);
+  tl_promise_source *source = promises->few;
+  while (source < promises->few + TL_INLINE_SOURCES && source->count) {
+    ++source;
   }
-  return unused ? unused : &promises->irregular;
+  const bool allocated = source == promises->few + TL_INLINE_SOURCES;
+  if (allocated && !(source = tl_malloc(sizeof *source))) {
+    return &promises->irregular;
+  }
+  *source = (tl_promise_source){.rises = true, .allocated = allocated};
+  tl_dlist_init(&source->unseen);
+  tl_dlist_append(&promises->sources, &source->link);
+  return source;
 }
 
 void tl_promises_add(tl_promises *promises, tl_promise *promise) {
   tl_dlist_insert_after(first_from(promises, promise->value)->prev, &promise->link);
   promise->indexed = false;
-  tl_promise_source *source = promise->source = source_for(promises, promise);
+  tl_promise_source *source = promise->source = source_for(promises, promise->fence.lane);
   tl_dlist_append(&source->unseen, &promise->source_link);
   ++source->count;
   source->last = promise->fence;
-  source->last_value = promise->value;
+  source->rises &= promise->value >= source->highest;
+  source->highest = tl_max(source->highest, promise->value);
 }
 
 void tl_promises_remove(tl_promises *promises, tl_promise *promise) {
   promises->finger = promises->finger == &promise->link ? promise->link.next : promises->finger;
   tl_dlist_remove(&promise->link);
   tl_dlist_remove(&promise->source_link);
-  --promise->source->count;
+  tl_promise_source *source = promise->source;
+  if (--source->count == 0 && source != &promises->irregular) {
+    tl_dlist_bypass(&source->link);
+    if (source->allocated) {
+      tl_free(source);
+    }
+  }
   if (promise->indexed) {
     tl_tree_remove(&promises->index, &promise->node);
   }
@@ -136,9 +152,9 @@ uint64_t tl_promises_poll(tl_promises *promises, uint64_t least, uint64_t enough
     return lowest->value;
   }
   uint64_t reached = poll_source(&promises->irregular, false, 0, enough, &busy);
-  for (tl_promise_source *source = promises->sources;
-       source < promises->sources + promises->source_end; ++source) {
-    if (source->count && source->last_value >= least && (!least || source != lowest->source)) {
+  TL_DLIST_EACH(link, &promises->sources) {
+    tl_promise_source *source = source_at(link);
+    if (source->highest >= least && !(least && source == lowest->source && source->rises)) {
       reached = poll_source(source, true, reached, enough, &busy);
     }
   }
@@ -147,11 +163,7 @@ uint64_t tl_promises_poll(tl_promises *promises, uint64_t least, uint64_t enough
 
 // The watcher passes every earlier ticket of a lane.
 void tl_promises_watch(const tl_promises *promises) {
-  for (uint32_t i = 0; i < promises->source_end; ++i) {
-    if (promises->sources[i].count) {
-      (void)tl_fence_watch(promises->sources[i].last);
-    }
-  }
+  TL_DLIST_EACH(link, &promises->sources) { (void)tl_fence_watch(source_at(link)->last); }
   for (tl_dlist *link = promises->all.next; promises->irregular.count && link != &promises->all;
        link = link->next) {
     (void)tl_fence_watch(promise_at(promises, link)->fence);

@@ -17,23 +17,27 @@ typedef struct tl_promise {
   tl_tree_node node;
 } tl_promise;
 
-// Promises of one lane whose values rise with their tickets, so that only the oldest needs a poll.
+// The promises of one lane, in the order of their tickets, so that a poll stops at the first that
+// has not completed.
 typedef struct tl_promise_source {
+  tl_dlist link;  // Among the sources.
   tl_dlist unseen;
   size_t count;
   tl_fence last;
-  uint64_t last_value;
+  uint64_t highest;
+  bool rises;  // Their values rise with their tickets.
+  bool allocated;
 } tl_promise_source;
 
-enum { TL_PROMISE_SOURCES = 8 };
+enum { TL_INLINE_SOURCES = 8 };
 
 typedef struct tl_promises {
-  tl_dlist all;         // By value.
-  tl_dlist *finger;     // Where the latest search ended.
-  tl_tree index;        // Some of those that long searches have passed.
-  uint32_t source_end;  // No source from here on has ever been used.
-  tl_promise_source sources[TL_PROMISE_SOURCES];
-  tl_promise_source irregular;  // Those that fit none of these.
+  tl_dlist all;                              // By value.
+  tl_dlist *finger;                          // Where the latest search ended.
+  tl_tree index;                             // Some of those that long searches have passed.
+  tl_dlist sources;                          // Those that have any.
+  tl_promise_source few[TL_INLINE_SOURCES];  // Further ones are allocated.
+  tl_promise_source irregular;  // For any lane, when there is no host memory for a source.
 } tl_promises;
 
 void tl_promises_init(tl_promises *promises);

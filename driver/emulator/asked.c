@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "driver/emulator/memory.h"
+
 struct tl_snapshot {
   tl_dlist link;
   emu_timestamp known;
@@ -75,4 +77,35 @@ void tl_emu_free_snapshot(tl_snapshot *snapshot) {
   tl_dlist_remove(&snapshot->link);
   tl_emu_timestamp_release(&snapshot->known);
   free(snapshot);
+}
+
+// It stands for the host's copies, which any thread may make, at their place on the stream.
+typedef struct transfer_op {
+  emu_op op;
+  emu_range range;
+  uint64_t buffer;
+  bool write;
+} transfer_op;
+
+static void check_transfer(emu_op *op) {
+  const transfer_op *transfer = (const transfer_op *)op;
+  tl_emu_history_check_asked(op, &transfer->range, transfer->write, transfer->buffer);
+}
+
+void tl_emu_note_transfer(CUstream handle, const void *host, uint64_t width, uint64_t rows,
+                          uint64_t pitch, bool write) {
+  EMU_LOCKED();
+  emu_stream *stream = tl_emu_handle_find(handle, EMU_STREAM);
+  emu_range range;
+  transfer_op *transfer = stream && !stream->object.device->lost &&
+                                  tl_emu_strided((uintptr_t)host, width, rows, pitch, &range)
+                              ? tl_emu_op_create(stream, sizeof *transfer)
+                              : NULL;
+  if (transfer) {
+    *transfer = (transfer_op){{.run = check_transfer, .what = write ? "a download" : "an upload"},
+                              range,
+                              tl_emu_buffer_at(range.start),
+                              write};
+    tl_emu_enqueue(stream, &transfer->op);
+  }
 }

@@ -25,6 +25,8 @@ void tl_emu_follow_actual(CUstream handle);
 tl_snapshot *tl_emu_take_snapshot(void);
 void tl_emu_follow_snapshot(CUstream handle, const tl_snapshot *snapshot);
 void tl_emu_free_snapshot(tl_snapshot *snapshot);
+void tl_emu_note_transfer(CUstream handle, const void *host, uint64_t width, uint64_t rows,
+                          uint64_t pitch, bool write);
 
 // ---- signals.c ----
 

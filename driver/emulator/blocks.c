@@ -241,7 +241,10 @@ bool tl_emu_access(emu_op *op, const emu_range *range, bool write, bool is_kerne
   }
   op->reported = op->reported || tl_emu_history_check(&access, false);
   tl_emu_history_record(&access);
-  tl_emu_history_check_asked(op, range, write);
+  uint64_t buffer = 0;
+  if (tl_emu_origin_names(op->origin, range->start, &buffer)) {
+    tl_emu_history_check_asked(op, range, write, buffer);
+  }
   if (!block->is_host && !block->is_managed && !block->is_reservation) {
     tl_emu_poison(block->poisoned, &block->mapped.range, range);
   }

@@ -41,6 +41,7 @@ static tl_driver table_for(int driver_version, bool prefetch_v1, bool prefetch_v
                                      .free_signal_log = tl_emu_free_signal_log,
                                      .note_alloc = tl_emu_note_alloc,
                                      .follow_alloc = tl_emu_follow_alloc,
+                                     .note_transfer = tl_emu_note_transfer,
                                      .follow_actual = tl_emu_follow_actual,
                                      .allow_pageable = tl_emu_allow_pageable};
   tl_driver table = {.attach_twin = tl_emu_attach_twin,

@@ -2,7 +2,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/text.h"
 #include "driver/emulator/machine.h"
 
 static tl_emulator_finding kept[TL_EMULATOR_FINDINGS_KEPT];
@@ -27,6 +29,10 @@ void tl_emu_report(tl_emulator_finding_kind kind, const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(finding.message, sizeof finding.message, format, arguments);
   va_end(arguments);
+  tl_make_printable(finding.message);
+  for (char *end = finding.message; (end = strchr(end, '\n'));) {
+    *end = '?';
+  }
   if (count < TL_EMULATOR_FINDINGS_KEPT) {
     kept[count] = finding;
   }

@@ -142,9 +142,8 @@ bool tl_emu_history_check(const emu_access *access, bool is_free) {
 
 void tl_emu_history_record(const emu_access *access) { add_record(ACTUAL, access, 0); }
 
-void tl_emu_history_check_asked(emu_op *op, const emu_range *range, bool write) {
-  uint64_t buffer = 0;
-  if (tl_emu_asked_is_whole() && tl_emu_origin_names(op->origin, range->start, &buffer)) {
+void tl_emu_history_check_asked(emu_op *op, const emu_range *range, bool write, uint64_t buffer) {
+  if (tl_emu_asked_is_whole()) {
     const emu_access access = {&op->asked, op->what, *range, write, op->origin};
     op->reported = op->reported || check(ASKED, &access, buffer, false);
     add_record(ASKED, &access, buffer);

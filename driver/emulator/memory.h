@@ -117,9 +117,9 @@ void tl_emu_report_race(const emu_access *access, const emu_access *other, bool 
 bool tl_emu_history_check(const emu_access *access, bool is_free);
 void tl_emu_history_record(const emu_access *access);
 
-// Both of those in the asked order, for an access by a command of a submission. It reports only if
-// the operation has had no finding.
-void tl_emu_history_check_asked(emu_op *op, const emu_range *range, bool write);
+// Both of those in the asked order, for a command's access to the buffer of this number. It reports
+// only if the operation has had no finding.
+void tl_emu_history_check_asked(emu_op *op, const emu_range *range, bool write, uint64_t buffer);
 
 void tl_emu_history_forget(const emu_range *range);
 void tl_emu_history_reset(void);

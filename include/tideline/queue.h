@@ -10,7 +10,8 @@ typedef enum tl_queue_flags {
   TL_QUEUE_OUT_OF_ORDER = 1 << 0,
   // One of the library's threads issues its parked work, instead of the call that releases it, so
   // no other queue's call and no signal waits while its stream is full. The work counts as parked
-  // until then. Legacy sync ignores this.
+  // until then. Work that names a buffer just allocated on it still waits. Legacy sync ignores
+  // this.
   TL_QUEUE_ISOLATED = 1 << 1,
 } tl_queue_flags;
 
@@ -51,7 +52,8 @@ typedef struct tl_queue_counters {
 TL_API tl_status tl_queue_create(tl_device *device, const tl_queue_options *options,
                                  tl_queue **out_queue);
 
-// Work that has been submitted, parked work too, still runs.
+// Work that has been submitted, parked work too, still runs. Work whose wait is never met keeps
+// the queue until the device is closed, so cancel it first.
 TL_API void tl_queue_release(tl_queue *queue);
 
 // Runs the list after the waits, then raises the signals. Retains all three.

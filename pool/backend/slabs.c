@@ -210,6 +210,10 @@ static uint64_t keep_within_bound(tl_request *request, uint64_t slab_size) {
   const uint64_t keep_bytes = limit - tl_min(limit, slab_size);
   if (tl_pool_sizes_change(pool)) {
     take_from_idle_queues(request, keep_bytes);
+    if (pool->slab_bytes > keep_bytes) {
+      slab_size =
+          tl_min(slab_size, tl_round_up(request->size, PAGE));  // Too little is left to share.
+    }
   }
   if (pool->returns_slabs) {
     if (pool->slab_bytes <= keep_bytes && reserves_far_more(pool, limit)) {

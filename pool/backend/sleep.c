@@ -264,8 +264,14 @@ static tl_status wake_locked(tl_pool *pool) {
     status = restore(pool);
   }
   if (status != TL_OK) {
-    return TL_FAIL(status, "the pool '%s' needs %" PRIu64 " bytes to wake, and stays asleep: %s",
-                   pool->label, pool->slab_bytes, tl_last_error());
+    char holders[TL_MESSAGE_SIZE / 3] = "";
+    if (status == TL_OUT_OF_MEMORY) {
+      tl_pool_set_describe(pool->pool_set, holders, sizeof holders);
+    }
+    return TL_FAIL(status,
+                   "the pool '%s' needs %" PRIu64 " bytes to wake, and stays asleep%s%s: %s",
+                   pool->label, pool->slab_bytes, *holders ? "; the largest pools hold " : "",
+                   holders, tl_last_error());
   }
   // Unpinning takes longer than the copy did, and stalls behind the device's work.
   if (elastic->backup) {

@@ -11,6 +11,10 @@
 
 enum { TL_MISSES_KEPT = 16, TL_MOST_NEW_WHILE_STEADY = 4 };
 
+typedef struct tl_miss {
+  uint64_t size, turn;
+} tl_miss;
+
 // Shared by reference count. Live blocks keep it alive too, without touching the count.
 struct tl_pool {
   tl_refcount refs;
@@ -45,8 +49,11 @@ struct tl_pool {
   tl_heap *first_heap;
   _Atomic uint64_t slab_bytes;  // May be read without the lock.
   uint64_t peak_slab_bytes;
-  uint64_t most_live;                                // At once, as far as its misses have shown.
-  uint64_t missed_sizes[TL_MISSES_KEPT], new_sizes;  // The latest, in a ring; and their count.
+  uint64_t most_live;              // At once, as far as its misses have shown.
+  tl_miss misses[TL_MISSES_KEPT];  // The latest sizes, in a ring.
+  uint64_t new_sizes;              // That have entered it.
+  const tl_heap *last_to_miss;
+  uint64_t turn;  // How often that has changed.
   uint64_t misses_met;
   uint16_t new_misses;  // A bit for each of the latest misses, set if its size was not in the ring.
   uint32_t in_transit;  // Threads that have memory which is counted and in no heap, with the lock

@@ -100,17 +100,32 @@ tl_status tl_pool_trim_all(tl_pool *pool) {
   return tl_context_check(pool->lanes->context);
 }
 
+static uint64_t memory_bytes(const tl_pool *pool) {
+  return pool->traits & TL_TRAIT_HOST_VISIBLE ? TL_TLSF_MAX_SIZE
+                                              : pool->lanes->context->caps.memory_bytes;
+}
+
 static tl_status check_possible(tl_pool *pool, uint64_t size) {
   const bool over_budget = pool->budget && size > pool->budget;
-  const bool on_device = !(pool->traits & TL_TRAIT_HOST_VISIBLE);
-  if (!over_budget &&
-      size <= (on_device ? pool->lanes->context->caps.memory_bytes : TL_TLSF_MAX_SIZE)) {
+  if (!over_budget && size <= memory_bytes(pool)) {
     return TL_OK;
   }
   tl_set_message("the request alone is more than %s", over_budget ? "the limit"
-                                                      : on_device ? "the device has"
-                                                                  : "any host has");
+                                                      : pool->traits & TL_TRAIT_HOST_VISIBLE
+                                                          ? "any host has"
+                                                          : "the device has");
   return tl_pool_out_of_memory(pool, size);
+}
+
+// Whether the live bytes leave no room for a possible request, whatever else is reclaimed.
+static bool is_hopeless(tl_pool *pool, uint64_t size) {
+  const uint64_t most_live =
+      tl_min(pool->budget ? pool->budget : UINT64_MAX, memory_bytes(pool)) - size;
+  if (pool->slab_bytes <= most_live) {
+    return false;
+  }
+  tl_pool_survey(pool);
+  return pool->totals.bytes.live > most_live;
 }
 
 // A rung looks for a free block, and then tries to grow. True if that settles the request.
@@ -131,6 +146,11 @@ static tl_status climb(tl_request *request) {
   tl_pool *pool = request->heap->pool;
   tl_status status = TL_OK;
   TL_TRY(check_possible(pool, request->size));
+  if (!pool->asleep && is_hopeless(pool, request->size)) {
+    // Reclaiming would make queues wait for nothing. The backend says what it lacks.
+    status = request->grow(request, TL_WITHIN_ROOM);
+    return status == TL_OUT_OF_MEMORY ? tl_pool_out_of_memory(pool, request->size) : status;
+  }
   // The cheapest remedies come first.
   if (try_rung(request, TL_SEARCH_QUICK, TL_WITHIN_ROOM, &status) ||
       try_rung(request, TL_SEARCH_THOROUGH, TL_REUSE_IDLE, &status) ||
@@ -166,19 +186,24 @@ static void record_gifts(tl_pool *pool) {
   }
 }
 
-static void note_miss(tl_pool *pool, uint64_t size) {
-  bool is_new = true;
-  for (size_t i = 0; i < TL_MISSES_KEPT; ++i) {
-    is_new &= pool->missed_sizes[i] != size;
+// A queue that asks for one size many times before another has missed counts once.
+static void note_miss(const tl_request *request) {
+  tl_pool *pool = request->heap->pool;
+  pool->turn += pool->last_to_miss != request->heap;
+  pool->last_to_miss = request->heap;
+  tl_miss *known = NULL;
+  for (tl_miss *miss = pool->misses; miss < pool->misses + TL_MISSES_KEPT; ++miss) {
+    known = miss->size == request->size ? miss : known;
   }
-  if (is_new) {
-    pool->missed_sizes[pool->new_sizes++ % TL_MISSES_KEPT] = size;
+  if (!known || known->turn != pool->turn) {
+    pool->new_misses = (uint16_t)(pool->new_misses << 1 | !known);
   }
-  pool->new_misses = (uint16_t)(pool->new_misses << 1 | is_new);
+  *(known ? known : &pool->misses[pool->new_sizes++ % TL_MISSES_KEPT]) =
+      (tl_miss){request->size, pool->turn};
 }
 
 tl_status tl_pool_reclaim(tl_request *request) {
-  note_miss(request->heap->pool, request->size);
+  note_miss(request);
   const tl_status status = climb(request);
   request->heap->pool->misses_met += status == TL_OK;
   record_gifts(request->heap->pool);

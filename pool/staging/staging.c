@@ -3,13 +3,21 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "pool/staging/arena.h"
 
 #define LARGEST_CHUNK (2 * TL_MIB)
 
-// Pending pieces are polled on every this many allocs, or less often if there are many, and
-// whenever memory would be pinned.
+// Small pending pieces are polled on every this many allocs, or less often if there are many.
 enum { SWEEP_INTERVAL = 32, LEAST_CHUNKS = 16 };
+
+// A transfer that has waited this long for a chunk takes pageable memory instead.
+enum { CHUNK_PATIENCE_NS = 100000000 };
+
+// Given back, with uses that may not have completed. Oldest first.
+typedef struct pending_pieces {
+  tl_piece *first, **end;
+} pending_pieces;
 
 struct tl_staging {
   tl_lanes *lanes;
@@ -19,14 +27,14 @@ struct tl_staging {
   pthread_mutex_t lock;  // Guards the rest, and the arena.
   pthread_cond_t given;
   tl_arena *arena;
-  size_t small_pieces;           // Those that have a block of the arena.
+  size_t small_bytes;            // Of the pieces that have a block of the arena.
   uint64_t closing_arena_bytes;  // While a trim unpins them there is no new arena, for the cap.
   uint64_t peak_pinned_bytes;
   size_t chunks, held_chunks;
   tl_piece *free_chunks;
-  tl_piece *spare;    // Records with no memory.
-  tl_piece *pending;  // Given back, with uses that may not have completed. Oldest first.
-  tl_piece **pending_end;
+  tl_piece *spare;  // Records with no memory.
+  pending_pieces pending_small, pending_chunks;
+  bool starved;        // A transfer has lost patience, and no chunk has come back since.
   size_t until_sweep;  // In allocs.
 };
 
@@ -48,9 +56,10 @@ tl_status tl_staging_create(tl_lanes *lanes, uint64_t limit, tl_staging **out_st
   staging->limit = limit;
   staging->arena_limit = limit / 4;
   staging->chunk_limit = (limit - staging->arena_limit) / staging->chunk_size;
-  staging->pending_end = &staging->pending;
+  staging->pending_small.end = &staging->pending_small.first;
+  staging->pending_chunks.end = &staging->pending_chunks.first;
   pthread_mutex_init(&staging->lock, NULL);
-  pthread_cond_init(&staging->given, NULL);
+  tl_cond_init(&staging->given);
   *out_staging = staging;
   return TL_OK;
 }
@@ -84,27 +93,41 @@ static void recycle(tl_staging *staging, tl_piece *piece) {
   tl_fences_clear(&piece->uses);
   staging->held_chunks -= piece->held;
   piece->held = false;
+  staging->starved &= !piece->is_chunk;
   if (!piece->is_chunk) {
     tl_arena_free(staging->arena, piece->memory);
-    --staging->small_pieces;
+    staging->small_bytes -= piece->size;
   }
   push(piece->is_chunk ? &staging->free_chunks : &staging->spare, piece);
 }
 
-static void sweep(tl_staging *staging) {
+// Gives how many are left.
+static size_t sweep(tl_staging *staging, pending_pieces *pending) {
   tl_fence busy = {0};
-  tl_piece **link = &staging->pending;
-  size_t kept = 0;
+  tl_piece **link = &pending->first;
+  size_t left = 0;
   while (*link) {
     if (tl_fences_poll(&(*link)->uses, &busy)) {
       recycle(staging, pop(link));
     } else {
-      ++kept;
+      ++left;
       link = &(*link)->next;
     }
   }
-  staging->pending_end = link;
-  staging->until_sweep = tl_max(SWEEP_INTERVAL, kept / 4);
+  pending->end = link;
+  return left;
+}
+
+static void sweep_small(tl_staging *staging) {
+  const size_t left = sweep(staging, &staging->pending_small);
+  staging->until_sweep = tl_max(SWEEP_INTERVAL, left / 4);
+}
+
+static void add_pending(tl_staging *staging, tl_piece *piece) {
+  pending_pieces *pending = piece->is_chunk ? &staging->pending_chunks : &staging->pending_small;
+  piece->next = NULL;
+  *pending->end = piece;
+  pending->end = &piece->next;
 }
 
 static tl_piece *new_record(tl_staging *staging, bool is_chunk) {
@@ -115,22 +138,27 @@ static tl_piece *new_record(tl_staging *staging, bool is_chunk) {
   return piece;
 }
 
-// NULL on any failure: the caller has other places to look.
-static tl_piece *alloc_small(tl_staging *staging, size_t size) {
-  if (size > staging->chunk_size / 8 || staging->closing_arena_bytes ||
+// NULL on any failure: the caller has other places to look. Only a download that holds nothing back
+// may have the arena's last quarter, since nothing else lacks a way to do without.
+static tl_piece *alloc_small(tl_staging *staging, size_t size, bool for_download) {
+  if ((!for_download && size > staging->chunk_size / 8) || staging->closing_arena_bytes ||
       (!staging->arena &&
        tl_arena_create(staging->lanes->context, staging->arena_limit, &staging->arena) != TL_OK)) {
     return NULL;
   }
   if (staging->until_sweep-- == 0) {
-    sweep(staging);
+    sweep_small(staging);
+  }
+  if (!for_download && staging->small_bytes + size > staging->arena_limit / 4 * 3) {
+    return NULL;
   }
   tl_piece *piece = new_record(staging, false);
   if (piece && !(piece->memory = tl_arena_alloc(staging->arena, size))) {
     push(&staging->spare, piece);
     piece = NULL;
+  } else if (piece) {
+    staging->small_bytes += piece->size = size;
   }
-  staging->small_pieces += piece != NULL;
   note_peak(staging);
   return piece;
 }
@@ -138,7 +166,7 @@ static tl_piece *alloc_small(tl_staging *staging, size_t size) {
 // Gives NULL at the cap.
 static tl_status alloc_chunk(tl_staging *staging, tl_piece **out_piece) {
   if (!staging->free_chunks) {
-    sweep(staging);
+    (void)sweep(staging, &staging->pending_chunks);
   }
   *out_piece = pop(&staging->free_chunks);
   if (*out_piece || staging->chunks == staging->chunk_limit) {
@@ -159,26 +187,24 @@ static tl_status alloc_chunk(tl_staging *staging, tl_piece **out_piece) {
   return TL_OK;
 }
 
-// Blocks, with the lock dropped, until some chunk may have become free.
-static tl_status await_chunk(tl_staging *staging) {
-  tl_piece **link = &staging->pending;
-  // A list's chunk may be behind any amount of work, and a transfer's only behind its own copy.
-  while (*link && (!(*link)->is_chunk || (*link)->held)) {
+// Blocks, with the lock dropped, until some chunk may have become free, or gives TL_TIMEOUT.
+static tl_status await_chunk(tl_staging *staging, uint64_t deadline) {
+  tl_piece **link = &staging->pending_chunks.first;
+  // A list's chunk may be behind any amount of work, and a transfer's mostly behind its own copy.
+  while (*link && (*link)->held) {
     link = &(*link)->next;
   }
   if (!*link) {
-    pthread_cond_wait(&staging->given, &staging->lock);
-    return TL_OK;
+    return tl_cond_wait_until(&staging->given, &staging->lock, deadline) ? TL_OK : TL_TIMEOUT;
   }
-  tl_piece *piece = pop(link);
-  if (!*link) {
-    staging->pending_end = link;
+  const tl_fences *uses = &(*link)->uses;
+  tl_fence unseen = {0};
+  for (uint32_t i = 0; i < uses->count; ++i) {
+    unseen = tl_fence_seen(tl_fences_items(uses)[i]) ? unseen : tl_fences_items(uses)[i];
   }
   tl_mutex_unlock(&staging->lock);
-  const tl_status status = tl_fences_wait(&piece->uses);
+  const tl_status status = tl_fence_wait(unseen, deadline);
   tl_mutex_lock(&staging->lock);
-  recycle(staging, piece);
-  pthread_cond_broadcast(&staging->given);
   return status;
 }
 
@@ -196,11 +222,13 @@ tl_status tl_staging_alloc(tl_staging *staging, size_t size, tl_piece **out_piec
   TL_TRY(tl_context_enter(staging->lanes->context, &scope));
   tl_status status = TL_OK;
   tl_mutex_lock(&staging->lock);
-  *out_piece = alloc_small(staging, size);
-  while (!*out_piece && status == TL_OK) {
+  *out_piece = alloc_small(staging, size, false);
+  for (uint64_t deadline = 0; !*out_piece && status == TL_OK;) {
     status = alloc_chunk(staging, out_piece);
     if (!*out_piece && status == TL_OK) {
-      status = await_chunk(staging);
+      deadline = deadline ? deadline : tl_deadline(CHUNK_PATIENCE_NS);
+      status = staging->starved ? TL_TIMEOUT : await_chunk(staging, deadline);
+      staging->starved |= status == TL_TIMEOUT;
     }
   }
   tl_mutex_unlock(&staging->lock);
@@ -209,15 +237,15 @@ tl_status tl_staging_alloc(tl_staging *staging, size_t size, tl_piece **out_piec
                                                           : alloc_pageable(size, out_piece);
 }
 
-tl_piece *tl_staging_alloc_for_list(tl_staging *staging, size_t size) {
+tl_piece *tl_staging_alloc_for_list(tl_staging *staging, size_t size, bool for_download) {
   tl_scope scope;
   if (tl_context_enter(staging->lanes->context, &scope) != TL_OK) {
     return NULL;
   }
   tl_mutex_lock(&staging->lock);
-  tl_piece *piece = alloc_small(staging, size);
+  tl_piece *piece = alloc_small(staging, size, for_download);
   if (!piece && staging->held_chunks >= staging->chunk_limit / 2) {
-    sweep(staging);
+    (void)sweep(staging, &staging->pending_chunks);
   }
   if (!piece && staging->held_chunks < staging->chunk_limit / 2 &&
       alloc_chunk(staging, &piece) == TL_OK && piece) {
@@ -239,9 +267,7 @@ void tl_staging_free(tl_staging *staging, tl_piece *piece, const tl_fences *uses
   }
   tl_mutex_lock(&staging->lock);
   if (piece->uses.count) {
-    piece->next = NULL;
-    *staging->pending_end = piece;
-    staging->pending_end = &piece->next;
+    add_pending(staging, piece);
   } else {
     recycle(staging, piece);
   }
@@ -283,7 +309,7 @@ static uint64_t trim_chunks(tl_staging *staging) {
 static uint64_t trim_arena(tl_staging *staging) {
   tl_arena *arena = staging->arena;
   const uint64_t released = tl_arena_pinned_bytes(arena);
-  if (released == 0 || staging->small_pieces) {
+  if (released == 0 || staging->small_bytes) {
     return 0;
   }
   staging->arena = NULL;
@@ -300,7 +326,8 @@ tl_status tl_staging_trim(tl_staging *staging, uint64_t *out_released) {
   tl_scope scope;
   TL_TRY(tl_context_enter(context, &scope));
   tl_mutex_lock(&staging->lock);
-  sweep(staging);
+  sweep_small(staging);
+  (void)sweep(staging, &staging->pending_chunks);
   *out_released = trim_chunks(staging);
   *out_released += trim_arena(staging);
   tl_mutex_unlock(&staging->lock);
@@ -323,7 +350,8 @@ void tl_staging_destroy(tl_staging *staging) {
   tl_context *context = staging->lanes->context;
   tl_scope scope;
   tl_context_enter_to_clean_up(context, &scope);
-  for (tl_piece *piece = NULL; (piece = pop(&staging->pending));) {
+  for (tl_piece *piece = NULL; (piece = pop(&staging->pending_small.first)) ||
+                               (piece = pop(&staging->pending_chunks.first));) {
     (void)tl_fences_wait(&piece->uses);
     recycle(staging, piece);
   }

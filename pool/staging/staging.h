@@ -19,6 +19,7 @@ typedef struct tl_staging tl_staging;
 typedef struct tl_piece {
   struct tl_piece *next;  // Its holder's.
   void *memory;
+  size_t size;  // Of a block of the arena.
   bool is_chunk;
   bool pageable;  // The driver is done with it when a copy's call returns.
   bool held;      // By a list, until its last upload has completed.
@@ -35,11 +36,12 @@ void tl_staging_destroy(tl_staging *staging);
 size_t tl_staging_chunk_size(const tl_staging *staging);
 
 // A piece for a transfer, which gives it back without waiting for parked work. At the cap this
-// blocks until another transfer's has completed. If the system refuses to pin, it is pageable.
+// blocks until another transfer's has completed. If that takes long, or the system refuses to pin,
+// it is pageable.
 tl_status tl_staging_alloc(tl_staging *staging, size_t size, tl_piece **out_piece);
 
-// A piece for a list to keep, or NULL. It never blocks.
-tl_piece *tl_staging_alloc_for_list(tl_staging *staging, size_t size);
+// A piece for a list's upload or a small download to keep, or NULL. It never blocks.
+tl_piece *tl_staging_alloc_for_list(tl_staging *staging, size_t size, bool for_download);
 
 // The piece is reused once `uses`, which may be NULL, have completed.
 void tl_staging_free(tl_staging *staging, tl_piece *piece, const tl_fences *uses);

@@ -307,7 +307,8 @@ tl_status tl_download_issue(const tl_transfer *transfer, tl_download **downloads
   const bool small =
       transfer->size <= SMALL_DOWNLOAD_BYTES && context->driver->launch_host_function;
   tl_download *download = small ? tl_malloc(sizeof *download) : NULL;
-  tl_piece *piece = download ? tl_staging_alloc_for_list(transfer->staging, transfer->size) : NULL;
+  tl_piece *piece =
+      download ? tl_staging_alloc_for_list(transfer->staging, transfer->size, true) : NULL;
   if (!piece) {
     tl_free(download);
     return TL_OK;
@@ -335,7 +336,7 @@ static bool pin_rows(tl_staging *staging, const void *source, tl_spacing spacing
   tl_host_copy host_copy = {0};
   tl_piece **end = &host_copy.pieces;
   for (uint64_t offset = 0; offset < size; offset += chunk_size, end = &(*end)->next) {
-    if (!(*end = tl_staging_alloc_for_list(staging, tl_min(chunk_size, size - offset)))) {
+    if (!(*end = tl_staging_alloc_for_list(staging, tl_min(chunk_size, size - offset), false))) {
       tl_host_copy_free(staging, &host_copy, NULL);
       return false;
     }

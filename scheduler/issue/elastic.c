@@ -23,16 +23,23 @@ tl_status tl_run_check_awake(const tl_run *run) {
   if (!tl_pool_set_has_sleepers(program->device->pool_set)) {
     return TL_OK;
   }
-  for (size_t i = 0; i < program->access_count; ++i) {
-    TL_TRY(check_use(run, program->accesses[i].buffer));
-  }
   for (const tl_command *command = program->commands;
        command < program->commands + program->command_count; ++command) {
+    tl_status status = TL_OK;
+    uint32_t operand = 0;
     if (command->kind == TL_COMMAND_ALLOC &&
         tl_use_at(&program->uses, command->memory.use)->buffer->size) {
-      TL_TRY(tl_pool_check_awake(command->memory.pool));
+      status = tl_pool_check_awake(command->memory.pool);
     } else if (command->kind == TL_COMMAND_RESIZE) {
-      TL_TRY(check_use(run, command->memory.use));
+      status = check_use(run, command->memory.use);
+    }
+    while (status == TL_OK && operand < command->access_count &&
+           (status = check_use(run, program->accesses[command->first_access + operand].buffer)) ==
+               TL_OK) {
+      ++operand;
+    }
+    if (status != TL_OK) {
+      return tl_run_name_command(run, command, operand, status);
     }
   }
   return TL_OK;

@@ -136,6 +136,11 @@ static tl_status issue_transfer(const tl_run *run, const tl_command *command,
   if (host_copy->pieces) {
     return tl_host_copy_upload_rows(host_copy, &transfer);
   }
+  if (borrowed && tl_run_is_checked(run)) {
+    device->context->driver->checker->note_transfer(lane->stream, borrowed, region->width,
+                                                    region->rows, command->host.pitch,
+                                                    transfer.download);
+  }
   *out_transfer = transfer;
   out_transfer->origin.id = run->origin;
   out_transfer->origin.submission = run->label;
@@ -183,20 +188,10 @@ static bool starts_graph_range(const tl_run *run) {
          run->replay->graph_ranges[run->next_graph_range].first == run->next_step;
 }
 
-// Puts the place of the failed step before this thread's message.
-static TL_COLD tl_status name_step(const tl_run *run, tl_status status) {
+tl_status tl_run_name_step(const tl_run *run, tl_status status) {
   const tl_program *program = run->program;
-  const tl_command *command = tl_program_command(program, &program->steps[run->next_step], 0);
-  const bool is_memory = command->kind == TL_COMMAND_ALLOC || command->kind == TL_COMMAND_FREE ||
-                         command->kind == TL_COMMAND_RESIZE;
-  const tl_buffer *buffer = is_memory ? tl_use_at(&program->uses, command->memory.use)->buffer
-                            : command->access_count ? tl_run_buffer(run, command, 0, &(uint64_t){0})
-                                                    : NULL;
-  const char *label = buffer ? buffer->label : NULL;
-  return status == TL_DEVICE_LOST ? status
-                                  : TL_FAIL(status, "command %u%s%s%s: %s", command->index,
-                                            label ? ", on the buffer '" : "", label ? label : "",
-                                            label ? "'" : "", tl_last_error());
+  return tl_run_name_command(run, tl_program_command(program, &program->steps[run->next_step], 0),
+                             0, status);
 }
 
 static tl_status issue_traced_step(tl_run *run, tl_transfer *out_transfer) {
@@ -250,5 +245,5 @@ tl_status tl_run_issue(tl_run *run, tl_transfer *out_transfer) {
   if (tl_run_is_checked(run)) {
     tl_checker_leave(run);
   }
-  return status == TL_OK ? TL_OK : name_step(run, status);
+  return status == TL_OK ? TL_OK : tl_run_name_step(run, status);
 }

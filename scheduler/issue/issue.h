@@ -9,7 +9,10 @@
 // adds one to `next_step`.
 tl_status tl_run_issue(tl_run *run, tl_transfer *out_transfer);
 
-// In place of that: builds the graphs of a run that has a replay, and issues no step.
+// tl_run_name_command() for the step that has failed.
+TL_COLD tl_status tl_run_name_step(const tl_run *run, tl_status status);
+
+// In place of tl_run_issue(): builds the graphs of a run that has a replay, and issues no step.
 tl_status tl_run_prepare(tl_run *run);
 
 #endif  // SCHEDULER_ISSUE_ISSUE_H_

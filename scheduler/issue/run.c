@@ -16,16 +16,48 @@ static void revoke_frees(const tl_use_set *uses, uint32_t count) {
   }
 }
 
+tl_status tl_run_name_command(const tl_run *run, const tl_command *command, uint32_t operand,
+                              tl_status status) {
+  const bool is_memory = command->kind == TL_COMMAND_ALLOC || command->kind == TL_COMMAND_FREE ||
+                         command->kind == TL_COMMAND_RESIZE;
+  const tl_buffer *buffer = is_memory ? tl_use_at(&run->program->uses, command->memory.use)->buffer
+                            : command->access_count
+                                ? tl_run_buffer(run, command, operand, &(uint64_t){0})
+                                : NULL;
+  const char *label = buffer ? buffer->label : NULL;
+  return status == TL_DEVICE_LOST ? status
+                                  : TL_FAIL(status, "command %u%s%s%s: %s", command->index,
+                                            label ? ", on the buffer '" : "", label ? label : "",
+                                            label ? "'" : "", tl_last_error());
+}
+
+// The message has the buffer's label already.
+static TL_COLD tl_status name_use_after_free(const tl_run *run, tl_status status) {
+  const tl_program *program = run->program;
+  for (const tl_command *command = program->commands;
+       command < program->commands + program->command_count; ++command) {
+    for (uint32_t i = 0; i < command->access_count; ++i) {
+      if (tl_run_buffer(run, command, i, &(uint64_t){0})->state == TL_BUFFER_FREED) {
+        return TL_FAIL(status, "command %u: %s", command->index, tl_last_error());
+      }
+    }
+  }
+  return status;
+}
+
 // Admits both use sets or neither. Waiting comes afterwards, since a notification cannot be undone.
 static tl_status admit(tl_run *run, tl_program *program, tl_bindings *bindings, bool may_wait,
                        bool ready[2]) {
   tl_dlist_init(&run->buffers.link);
   tl_dlist_init(&run->bound_buffers.link);
-  TL_TRY(tl_use_set_admit(&program->uses, &ready[0]));
-  tl_status status = bindings ? tl_use_set_admit(&bindings->uses, &ready[1]) : TL_OK;
   run->program = program;
   run->bindings = bindings;
-  if (status == TL_OK) {
+  tl_status status = tl_use_set_admit(&program->uses, &ready[0]);
+  const bool admitted = status == TL_OK;
+  status = admitted && bindings ? tl_use_set_admit(&bindings->uses, &ready[1]) : status;
+  if (status != TL_OK) {
+    status = name_use_after_free(run, status);
+  } else {
     if (!may_wait && !(ready[0] && ready[1])) {
       status = TL_FAIL(TL_INVALID_STATE, "the list names a buffer whose alloc has failed");
     } else if (tl_run_traits(run) & TL_TRAIT_ELASTIC) {
@@ -35,10 +67,10 @@ static tl_status admit(tl_run *run, tl_program *program, tl_bindings *bindings, 
       tl_use_set_end(&bindings->uses, &run->bound_buffers, (tl_fence){0});
     }
   }
-  if (status != TL_OK) {
+  if (status != TL_OK && admitted) {
     tl_use_set_end(&program->uses, &run->buffers, (tl_fence){0});
-    run->program = NULL;
   }
+  run->program = status == TL_OK ? program : NULL;
   return status;
 }
 

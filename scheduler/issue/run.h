@@ -106,6 +106,11 @@ static inline tl_buffer *tl_run_look_through(const tl_run *run, const tl_use *us
 tl_buffer *tl_run_buffer(const tl_run *run, const tl_command *command, uint32_t operand,
                          uint64_t *out_offset);
 
+// Puts a command's index, and the label of its buffer or of one operand's, before this thread's
+// message.
+TL_COLD tl_status tl_run_name_command(const tl_run *run, const tl_command *command,
+                                      uint32_t operand, tl_status status);
+
 // Every tl_traits that one of its buffers may have.
 static inline uint8_t tl_run_traits(const tl_run *run) {
   return run->program->uses.traits | (run->bindings ? run->bindings->uses.traits : 0);

@@ -87,10 +87,19 @@ static tl_status check_alignments(const tl_program *program, tl_buffer *const *b
   return TL_OK;
 }
 
+static tl_status refuse_unbound(const tl_program *program, uint32_t number) {
+  const tl_use *use = tl_use_at(&program->uses, 0);
+  while (!use->is_parameter || use->number != number) {
+    use = tl_use_at(&program->uses, use->position + 1);
+  }
+  return TL_FAIL(TL_INVALID_STATE, "parameter %u of the list has not been bound: %s", number,
+                 tl_buffer_describe(use->buffer).text);
+}
+
 static tl_status fill(tl_bindings *bindings, const tl_program *program, tl_buffer *const *bound) {
   for (uint32_t i = 0; i < program->parameters; ++i) {
     if (!bound[i]) {
-      return TL_FAIL(TL_INVALID_STATE, "parameter %u of the list has not been bound", i);
+      return refuse_unbound(program, i);
     }
     bindings->of[i].offset = bound[i]->view_offset;
     tl_use *use = NULL;

@@ -96,11 +96,15 @@ void tl_job_fail_once(tl_job *job) {
   }
 }
 
+tl_status tl_name_submission(const char *label, tl_status status) {
+  return label && label[0] && status != TL_DEVICE_LOST
+             ? TL_FAIL(status, "the submission '%.*s': %s", TL_LABEL_SIZE - 1, label,
+                       tl_last_error())
+             : status;
+}
+
 void tl_job_fail_with_status(tl_job *job, tl_status status) {
-  if (job->label[0] && status != TL_DEVICE_LOST) {
-    (void)TL_FAIL(status, "the submission '%s': %s", job->label, tl_last_error());
-  }
-  tl_error *error = tl_error_capture(status);
+  tl_error *error = tl_error_capture(tl_name_submission(job->label, status));
   (void)tl_job_set_error(job, error);
   tl_error_release(error);
   tl_job_fail(job);

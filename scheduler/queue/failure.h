@@ -5,6 +5,9 @@
 
 #include "scheduler/queue/job.h"
 
+// Puts a submission's label, if it has one, before this thread's message. It needs no lock.
+TL_COLD tl_status tl_name_submission(const char *label, tl_status status);
+
 // Fails a job that has an error, and on an in-order queue every later one. The second does nothing
 // if that has been done, or if the job is not in its queue yet.
 void tl_job_fail(tl_job *job);

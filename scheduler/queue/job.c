@@ -102,6 +102,7 @@ tl_status tl_job_create(tl_queue *queue, const tl_submission *submission, tl_job
   atomic_init(&job->blockers, 1 + submission->wait_count);
   atomic_init(&job->error, NULL);
   atomic_init(&job->gate.closed, false);
+  atomic_init(&job->borrows, false);
   job->queue = queue;
   job->notify = notify;
   job->state = TL_JOB_NEW;
@@ -227,6 +228,9 @@ bool tl_job_set_error(tl_job *job, tl_error *error) {
 
 void tl_job_break_signals(tl_job *job) {
   tl_transfer_gate_close(&job->gate);
+  if (job->borrows) {
+    tl_lane_observe(job->queue->lane);  // The caller is about to learn that its memory is its own.
+  }
   for (size_t i = 0; i < job->signal_count; ++i) {
     tl_semaphore_break(job->signals[i].semaphore, &job->signals[i].promise, job->error);
   }

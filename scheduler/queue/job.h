@@ -50,8 +50,10 @@ struct tl_job {
   tl_completion completion;
   tl_transfer transfer;
   tl_fence transfer_after;
-  bool transfer_due;       // The watcher has seen `transfer_after` complete.
-  tl_download *downloads;  // Those that are on the stream.
+  bool transfer_due;             // The watcher has seen `transfer_after` complete.
+  atomic_bool borrows;           // It has come to a transfer.
+  atomic_bool transfer_claimed;  // By the thread that carries it out, or by a cancel.
+  tl_download *downloads;        // Those that are on the stream.
   tl_transfer_gate gate;
 
   // Guarded by the queue's lock; `link` by its issued_lock once the job has left `pending`.

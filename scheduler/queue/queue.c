@@ -30,9 +30,21 @@ static void destroy(tl_task *task) {
   tl_device_release(device);
 }
 
+// Its last record could block on a full stream.
+static void destroy_soon(tl_task *task) {
+  const tl_queue *queue = TL_CONTAINER(task, tl_queue, task);
+  tl_lane *lane = queue->lane;
+  if (lane && !lane->wrapped && lane->recorded < queue->last_issued.ticket &&
+      tl_lane_may_fill(lane, 0)) {
+    tl_workers_post(lane->owner->workers, TL_SERIES_STREAM_CALLS, task, destroy);
+  } else {
+    destroy(task);
+  }
+}
+
 void tl_queue_release_deferred(tl_queue *queue) {
   if (queue && tl_unref(&queue->refs)) {
-    tl_defer(&queue->task, destroy);
+    tl_defer(&queue->task, destroy_soon);
   }
 }
 
@@ -52,39 +64,6 @@ void tl_queue_release(tl_queue *queue) {
   }
   tl_queue_release_deferred(queue);
   tl_run_deferred();
-}
-
-static void take_turn(tl_task *runner) {
-  tl_turns *turns = TL_CONTAINER(runner, tl_turns, runner);
-  tl_queue *queue = turns->queue;
-  tl_spin_lock(&turns->lock);
-  tl_task *task = tl_task_pop(&turns->tasks);
-  tl_spin_unlock(&turns->lock);
-  task->run(task);
-  tl_spin_lock(&turns->lock);
-  const bool more = turns->running = turns->tasks.first != NULL;
-  tl_spin_unlock(&turns->lock);
-  if (more) {
-    tl_workers_post(queue->lane->owner->workers, TL_SERIES_ANY_ORDER, runner, take_turn);
-  } else {
-    tl_queue_release_deferred(queue);
-  }
-}
-
-void tl_turns_post(tl_turns *turns, tl_task *task, void (*run)(tl_task *task)) {
-  tl_queue *queue = turns->queue;
-  task->run = run;
-  tl_spin_lock(&turns->lock);
-  tl_task_push(&turns->tasks, task);
-  const bool starts = !turns->running;
-  turns->running = true;
-  if (starts) {
-    tl_ref(&queue->refs);
-  }
-  tl_spin_unlock(&turns->lock);
-  if (starts) {
-    tl_workers_post(queue->lane->owner->workers, TL_SERIES_ANY_ORDER, &turns->runner, take_turn);
-  }
 }
 
 void tl_queue_unlock(tl_queue *queue) {
@@ -185,7 +164,8 @@ tl_status tl_queue_new(tl_device *device, const tl_queue_options *options, tl_qu
   queue->in_order = !(chosen.flags & TL_QUEUE_OUT_OF_ORDER);
   queue->isolated = chosen.flags & TL_QUEUE_ISOLATED;
   queue->listener.notify = on_loss;
-  queue->transfers.queue = queue->wake_ups.queue = queue;
+  queue->transfers = (tl_turns){queue, .series = TL_SERIES_ANY_ORDER};
+  queue->wake_ups = (tl_turns){queue, TL_SERIES_STREAM_CALLS, .awaits_room = queue->isolated};
   tl_copy_label(queue->label, chosen.label);
   pthread_mutex_init(&queue->lock, NULL);
   tl_cond_init(&queue->progress);

@@ -2,18 +2,9 @@
 #ifndef SCHEDULER_QUEUE_QUEUE_H_
 #define SCHEDULER_QUEUE_QUEUE_H_
 
+#include "scheduler/queue/turns.h"
 #include "scheduler/state/device_state.h"
 #include "tideline/queue.h"
-
-// Tasks of one queue that run one at a time, so that a queue which is stuck keeps one thread at
-// most.
-typedef struct tl_turns {
-  tl_queue *queue;
-  tl_task runner;
-  tl_spinlock lock;  // Guards the rest. No other lock is taken under it.
-  tl_task_queue tasks;
-  bool running;
-} tl_turns;
 
 // Shared by reference count: the caller has one reference, and each job has one.
 struct tl_queue {
@@ -43,6 +34,7 @@ struct tl_queue {
   size_t finishers;         // Threads that wait for that.
   tl_dlist pending;         // Jobs that are not yet issued, in order.
   tl_fence last_issued;
+  uint64_t calls_at_record;  // Of an isolated queue: its lane's count when it last made a record.
   tl_task continuation;  // Issues the rest of the ready jobs, after other queues have had theirs.
   bool continues;        // That task is queued.
   tl_error
@@ -67,9 +59,6 @@ tl_status tl_queue_new(tl_device *device, const tl_queue_options *options, tl_qu
 
 // Safe under any lock: destruction is deferred.
 void tl_queue_release_deferred(tl_queue *queue);
-
-// Has one of the library's threads run the task in its turn. Safe under any lock.
-void tl_turns_post(tl_turns *turns, tl_task *task, void (*run)(tl_task *task));
 
 // The queue that listens, or NULL if something else does.
 tl_queue *tl_queue_of_listener(tl_loss_listener *listener);

@@ -16,6 +16,20 @@ static const tl_checker *checker_of(const tl_queue *queue) {
 
 // ---- Issue ----
 
+static bool is_isolated(const tl_queue *queue) {
+  return queue->isolated && !tl_device_is_legacy(queue->device);
+}
+
+// The watcher knows how full a stream is only by its records.
+enum { CALLS_PER_RECORD = 64 };
+
+static void record_if_due(tl_queue *queue, tl_fence end) {
+  if (queue->lane->calls - queue->calls_at_record >= CALLS_PER_RECORD) {
+    queue->calls_at_record = queue->lane->calls;
+    (void)tl_fence_record(end);
+  }
+}
+
 static bool is_unreached(const tl_job_wait *wait) {
   return wait->semaphore->value < wait->waiter.node.key;
 }
@@ -72,6 +86,9 @@ static tl_status publish(tl_job *job) {
   if (tl_profiler_is_on()) {
     tl_tracing_note_issued(job, end);
   }
+  if (queue->isolated) {
+    record_if_due(queue, end);
+  }
   tl_status status = TL_OK;
   const bool needed = needs_completion(job);
   if (!needed || (status = tl_fence_record(end)) != TL_OK) {
@@ -115,7 +132,7 @@ static void resume(tl_job *job, tl_status transferred) {
   if (job->gate.closed) {
     tl_job_fail_pending(job, job->error);
   } else if (transferred != TL_OK) {
-    tl_job_fail_with_status(job, transferred);
+    tl_job_fail_with_status(job, tl_run_name_step(&job->run, transferred));
   } else {
     ++job->run.next_step;
   }
@@ -155,7 +172,8 @@ static void serve_transfer(tl_task *task) {
   if (leave_to_watcher(job)) {
     return;
   }
-  const tl_status status = carry_out_transfer(job);
+  const tl_status status =
+      atomic_exchange(&job->transfer_claimed, true) ? TL_OK : carry_out_transfer(job);
   pthread_mutex_lock(&queue->lock);
   resume(job, status);
   tl_queue_unlock(queue);
@@ -166,7 +184,7 @@ static void serve_transfer(tl_task *task) {
 static void suspend(tl_job *job) {
   tl_ref(&job->refs);
   job->state = TL_JOB_TRANSFERRING;
-  job->transfer_due = false;
+  job->transfer_due = job->transfer_claimed = false;
   tl_turns_post(&job->queue->transfers, &job->transfer_task, serve_transfer);
 }
 
@@ -182,17 +200,20 @@ static tl_status issue_in_scope(tl_job *job) {
     if (!job->transfer.size) {
       break;
     }
+    job->borrows = true;
     job->transfer.gate = &job->gate;
     job->transfer_after = tl_lane_fence(queue->lane);
     bool issued = false;
+    tl_status status = TL_OK;
     if (tl_device_is_legacy(queue->device)) {
       // With the queue still locked, so that no other thread's ready work parks behind it.
-      TL_TRY(carry_out_transfer(job));
+      status = carry_out_transfer(job);
       TL_TRY(tl_error_report(job->error));
       issued = true;
     } else if (job->transfer.download) {
-      TL_TRY(tl_download_issue(&job->transfer, &job->downloads, &issued));
+      status = tl_download_issue(&job->transfer, &job->downloads, &issued);
     }
+    TL_TRY(status == TL_OK ? TL_OK : tl_run_name_step(&job->run, status));
     if (!issued) {
       suspend(job);
       return TL_OK;
@@ -238,15 +259,20 @@ static tl_job *first_if_ready(tl_queue *queue) {
 static void run_continuation(tl_task *task);
 
 // Before a job that could block, this thread first issues what it has released on other queues.
+// A worker also lets an isolated queue wait for room.
 static bool gives_way(tl_queue *queue, const tl_job *next) {
   const tl_program *program = next->run.program;
-  if (queue->continues || !tl_has_deferred() ||
+  const bool hands_over = is_isolated(queue);
+  if (!(tl_has_deferred() || (hands_over && tl_is_worker())) ||
       !tl_lane_may_fill(queue->lane, program ? program->step_count : 0)) {
     return false;
   }
+  if (queue->continues) {
+    return hands_over;
+  }
   queue->continues = true;
   tl_ref(&queue->refs);
-  if (queue->isolated && !tl_device_is_legacy(queue->device)) {
+  if (hands_over) {
     tl_turns_post(&queue->wake_ups, &queue->continuation, run_continuation);
   } else {
     tl_defer(&queue->continuation, run_continuation);
@@ -309,8 +335,9 @@ static void run_overdue(tl_task *task) {
 enum { LOCK_PATIENCE_NS = 20000000 };
 
 static bool locks_soon(tl_queue *queue) {
-  return queue->overdue ? pthread_mutex_trylock(&queue->lock) == 0
-                        : tl_mutex_lock_until(&queue->lock, tl_deadline(LOCK_PATIENCE_NS));
+  return queue->overdue || queue->isolated
+             ? pthread_mutex_trylock(&queue->lock) == 0
+             : tl_mutex_lock_until(&queue->lock, tl_deadline(LOCK_PATIENCE_NS));
 }
 
 static void run_failed(tl_task *task) {
@@ -320,11 +347,15 @@ static void run_failed(tl_task *task) {
     run_overdue(task);
   } else if (job->failure_noted) {
     tl_job_release(job);
-  } else if (!queue->isolated && locks_soon(queue)) {
-    fail_and_unlock(job);
-  } else {
+  } else if (!locks_soon(queue)) {
     tl_job_fail_early(job);
     tl_turns_post(&queue->wake_ups, task, run_overdue);
+  } else if (queue->isolated) {
+    tl_job_fail_once(job);
+    tl_queue_unlock(queue);
+    tl_turns_post(&queue->wake_ups, task, run_overdue);  // For the work that it held back.
+  } else {
+    fail_and_unlock(job);
   }
 }
 
@@ -406,13 +437,19 @@ tl_status tl_queue_schedule(tl_queue *queue, const tl_submission *submission) {
   return TL_OK;
 }
 
+// A job whose first command is a transfer has issued only its waits, until a thread claims that.
+static bool stops_before_its_commands(tl_job *job) {
+  return !job->started || (job->state == TL_JOB_TRANSFERRING && job->run.next_step == 0 &&
+                           !atomic_exchange(&job->transfer_claimed, true));
+}
+
 tl_status tl_queue_cancel_job(tl_queue *queue, tl_point signal) {
   tl_set_message("the submission that signals %" PRIu64 " of the semaphore '%s' was cancelled",
                  signal.value, tl_semaphore_name(signal.semaphore));
   tl_error *error = tl_error_capture_cancellation();
   pthread_mutex_lock(&queue->lock);
   tl_job *job = tl_job_find_pending(queue, signal);
-  const bool cancelled = job && !job->started && tl_job_set_error(job, error);
+  const bool cancelled = job && stops_before_its_commands(job) && tl_job_set_error(job, error);
   if (cancelled) {
     tl_ref(&job->refs);
     tl_job_fail_pending(job, error);

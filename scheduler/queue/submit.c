@@ -2,6 +2,7 @@
 #include "base/arguments.h"
 #include "pool/buffer/resize.h"
 #include "scheduler/queue/captured.h"
+#include "scheduler/queue/failure.h"
 #include "scheduler/queue/schedule.h"
 #include "scheduler/record/list.h"
 #include "tideline/elastic.h"
@@ -50,7 +51,8 @@ tl_status tl_queue_submit(tl_queue *queue, const tl_submission *submission) {
   TL_REQUIRE(submission);
   tl_submission chosen;
   TL_TRY(TL_READ_STRUCT(tl_submission, signal_count, submission, &chosen));
-  return tl_return(submit(queue, &chosen));
+  const tl_status status = submit(queue, &chosen);
+  return tl_return(status == TL_OK ? TL_OK : tl_name_submission(chosen.label, status));
 }
 
 static bool is_unhindered(const tl_queue *queue) {

@@ -241,11 +241,11 @@ TEST_P(EmulatedElastic, ASecondRangeServesARequestThatTheFirstHasNoGapFor) {
 TEST_P(EmulatedElastic, PagesThatAStreamGaveUpBeforeItsCaptureServeOtherQueues) {
   const Pool pool = NewElasticPool(device, 4);
   const Capturable wrapped(device);
-  const Buffer live = Growable(pool, q1, kPage, kPage);
+  const Buffer live = AllocIn(pool, q1, kUnit);
   AllocIn(pool, wrapped, 3 * kPage);
   // This takes the idle pages out of their slab, and leaves them at their addresses.
   Buffer refused;
-  EXPECT_STATUS(tl_queue_alloc(q1, pool, 4 * kPage, refused.out()), TL_OUT_OF_MEMORY);
+  EXPECT_STATUS(tl_queue_alloc(q1, pool, 3 * kPage + 1, refused.out()), TL_OUT_OF_MEMORY);
   wrapped.Capture();
   Execute(q1, NewList().Fill(Seam(AllocIn(pool, q1, 3 * kPage)), 1));
 }

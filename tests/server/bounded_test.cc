@@ -162,7 +162,8 @@ TEST_P(Bounded, SoDoesOneThatCannotFreeBehindABusyDevice) {
   }
 }
 
-void ExpectBoundWhileQueuesTakeTurns(tl_device *device, const std::vector<Queue> &queues) {
+void ExpectBoundWhileQueuesTakeTurns(tl_device *device, const std::vector<Queue> &queues,
+                                     size_t buffers = 1) {
   const std::pair<tl_memory_kind, uint32_t> kinds[] = {
       {TL_MEMORY_DEVICE, 0},
       {TL_MEMORY_HOST_SHARED, 0},
@@ -175,10 +176,15 @@ void ExpectBoundWhileQueuesTakeTurns(tl_device *device, const std::vector<Queue>
       const Pool pool = NewPool(device, 0, nullptr, kind.first, kind.second);
       for (size_t turn = 0; turn < 3 * queues.size(); ++turn) {
         const Queue &queue = queues[turn % queues.size()];
-        const Buffer buffer = AllocIn(pool, queue, (20 + turn * 7 % 20) * kMiB + turn * kUnit);
+        const uint64_t size = (20 + turn * 7 % 20) * kMiB + turn * kUnit;
+        const Buffer buffer = AllocIn(pool, queue, size);
+        std::vector<Buffer> more(buffers - 1);
+        for (Buffer &each : more) {
+          each = AllocIn(pool, queue, size);
+        }
         Execute(queue, List(device).Fill(ViewOf(buffer, 0, 16), 1));
       }
-      return StatsOf(pool).reserved_bytes <= 3 * (40 * kMiB);
+      return StatsOf(pool).reserved_bytes <= 3 * buffers * (40 * kMiB);
     })) << "kind "
         << kind.first << ", flags " << kind.second;
   }
@@ -190,6 +196,7 @@ TEST_P(Bounded, SoDoesOneWhoseQueuesTakeTurns) {
     queues[i] = MakeQueue(device);
   }
   ExpectBoundWhileQueuesTakeTurns(device, queues);
+  ExpectBoundWhileQueuesTakeTurns(device, queues, 5);
   for (size_t i = 0; i < queues.size(); ++i) {
     ASSERT_OK(tl_queue_wrap(device, tl_queue_native_stream(queues[i]), nullptr, wrapped[i].out()));
   }
@@ -393,6 +400,54 @@ TEST_P(Bounded, TransfersSucceedWhenPinningIsRefusedAndPinAgainLater) {
     EXPECT_NE(tl_emulator_fault_fired(), nullptr);
     EXPECT_TRUE(Eventually([&] { return Read(x), Ledger().registered_bytes > 0; }));
   }
+}
+
+TEST_P(Bounded, UploadsThatAListHoldsLeaveRoomForSmallDownloads) {
+  options.pinned_limit = 16 * kMiB;
+  Reopen();
+  const Bytes sent(64 * kKiB);
+  const Buffer x = BufferOf(sent);
+  List hoard = NewList();
+  for (int i = 0; i < 256; ++i) {
+    hoard.Upload(x, sent);
+  }
+  const uint64_t parked = Counters(q1).parked;
+  std::vector<Bytes> seen(100);
+  Hold hold(q1);
+  for (Bytes &each : seen) {
+    Submit(q1, NewList().Download(each, ViewOf(x, 0, kKiB)));
+  }
+  EXPECT_EQ(Counters(q1).parked, parked);
+  hold.Release();
+  Finish(q1);
+}
+
+TEST_P(Bounded, TransfersThatStallWithEveryChunkStopNoOther) {
+  options.pinned_limit = kMiB;  // Twelve chunks, of which a list takes half.
+  Reopen();
+  const Bytes sent = random.Data(kMiB);
+  const Buffer x = Alloc(q1, sent.size());
+  List hoard = NewList();
+  hoard.Upload(ViewOf(x, 0, 6 * (64 * kKiB)), Bytes(6 * (64 * kKiB)));
+  std::vector<Queue> queues(6);
+  std::vector<Bytes> seen(queues.size());
+  std::list<Hold> holds;
+  for (size_t i = 0; i < queues.size(); ++i) {
+    queues[i] = MakeQueue(device);
+    const uint64_t copies = tl_emulator_call_count("cuMemcpyDtoHAsync");
+    Submit(queues[i], NewList().Download(seen[i], Alloc(queues[i], 32 * kMiB)));
+    while (tl_emulator_call_count("cuMemcpyDtoHAsync") == copies) {
+      std::this_thread::yield();
+    }
+    holds.emplace_back(queues[i]);
+  }
+  EXPECT_OK(TrySubmit(q1, NewList().UploadBorrowed(x, sent)));
+  EXPECT_OK(tl_queue_finish(q1, kTimeout));
+  holds.clear();
+  for (const Queue &queue : queues) {
+    Finish(queue);
+  }
+  EXPECT_BYTES(Read(x), sent);
 }
 
 class BesideACapture : public CaptureTest {

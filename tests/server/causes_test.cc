@@ -72,6 +72,46 @@ TEST_P(Findings, AFullDeviceListsThePoolsThatHoldItAsText) {
   EXPECT_EQ(std::string(tl_last_error()).find('\x1b'), std::string::npos);
 }
 
+TEST_P(Findings, AreTextWhateverTheLabels) {
+  const Queue odd = MakeQueue(device, 0, "a\n\x1b[2J");
+  const Buffer x = BufferOf(Filled(16, 0));
+  Hold hold(odd);
+  Submit(odd, NewList().Fill(x, 1));
+  Execute(q1, NewList().Fill(x, 2));
+  hold.Release();
+  Finish(odd);
+  auto finding = Sized<tl_emulator_finding>();
+  ASSERT_OK(tl_emulator_get_finding(0, &finding));
+  EXPECT_HAS(finding.message, "\"a??[2J\"");
+  tl_emulator_clear_findings();
+}
+
+TEST_P(Findings, AFailedTransferNamesItsSubmissionCommandAndBuffer) {
+  for (int path = 0; path < 4; ++path) {
+    Bytes host(path % 2 ? 256 : kMiB);
+    const Buffer x = Alloc(q1, host.size());
+    ASSERT_OK(tl_buffer_set_label(x, "keys"));
+    List list = NewList();
+    path < 2 ? list.Fill(x, 0).UploadBorrowed(x, host) : list.Fill(x, 0).Download(host, x);
+    const tl_submission swap = {sizeof swap, "swap", nullptr, 0, list, nullptr, 0};
+    ASSERT_OK(tl_emulator_fail_call(path < 2 ? "cuMemcpyHtoDAsync" : "cuMemcpyDtoHAsync", 1, 0));
+    ASSERT_OK(tl_queue_submit(q1, &swap));
+    EXPECT_ERROR(tl_queue_finish(q1, kTimeout), TL_DRIVER_ERROR,
+                 "the submission 'swap': command 1, on the buffer 'keys'");
+    EXPECT_STATUS(tl_queue_take_error(q1), TL_DRIVER_ERROR);
+  }
+}
+
+TEST_P(Findings, AWakeOnAFullDeviceListsThePoolsThatHoldIt) {
+  machine.memory_bytes = 256 * kMiB;
+  Reopen();
+  const Pool sleeper = NewElasticPool(device), hog = NewPool(device, 0, "hog");
+  const Buffer kept = AllocIn(sleeper, q1, 128 * kMiB);
+  ASSERT_OK(tl_pool_sleep(sleeper, TL_SLEEP_DISCARD));
+  const Buffer most = AllocIn(hog, q1, 200 * kMiB);
+  EXPECT_ERROR(tl_pool_wake(sleeper), TL_OUT_OF_MEMORY, "'hog'");
+}
+
 TEST_P(Findings, AnImageThatDoesNotLoadLeavesItsWorkToTheNextFamily) {
   constexpr int kNoBinaryForGpu = 209;
   for (const auto &[image, reason] :
@@ -107,6 +147,27 @@ TEST_P(Causes, TheDumpFollowsAParameterToItsAlloc) {
   EXPECT_HAS(Dump(), "kv cache");
   Submit(q2, never);
   Finish(q1);
+}
+
+TEST_P(Causes, ARefusedSubmissionNamesItselfItsCommandAndItsBuffer) {
+  const Pool pool = NewElasticPool(device);
+  const Buffer x = AllocIn(pool, q1, 16), other = Alloc(q1, 16);
+  Buffer parameter;
+  List list = NewList(), unbound = NewList();
+  ASSERT_OK(tl_list_parameter(unbound, 16, parameter.out()));
+  ASSERT_OK(tl_buffer_set_label(x, "keys"));
+  ASSERT_OK(tl_buffer_set_label(parameter, "input"));
+  tl_submission step = {sizeof step, "step", nullptr, 0, list.Fill(other, 0).Copy(other, x),
+                        nullptr,     0};
+  ASSERT_OK(tl_pool_sleep(pool, TL_SLEEP_DISCARD));
+  EXPECT_ERROR(tl_queue_submit(q1, &step), TL_INVALID_STATE, "'step': command 1", "'keys'",
+               "asleep");
+  ASSERT_OK(tl_pool_wake(pool));
+  Free(q1, x);
+  EXPECT_ERROR(tl_queue_submit(q1, &step), TL_INVALID_STATE, "'step': command 1", "'keys'",
+               "freed");
+  step.list = unbound.Fill(parameter, 0);
+  EXPECT_ERROR(tl_queue_submit(q1, &step), TL_INVALID_STATE, "'step'", "'input'", "not been bound");
 }
 
 TEST_P(Causes, ALabelThatIsNotTextIsShownAsText) {

@@ -1,6 +1,7 @@
 // A call takes about as many steps among ten times as many objects. A step is a lock, a move in a
 // tree or a heap, or a poll, on the calling thread.
 #include <functional>
+#include <list>
 
 #include "tests/support/elastic.h"
 
@@ -137,6 +138,29 @@ TEST_P(FlatCosts, ACancelInTheMiddleOfOneSemaphoresSignals) {
     EXPECT_STATUS(tl_queue_cancel(q2, {done, 1}), TL_INVALID_STATE);
     Signal(gate, 1);
     Finish(q1);
+    return counted;
+  });
+}
+
+TEST_P(FlatCosts, AQueryAmongTheSignalsOfManyQueues) {
+  ExpectFlat(200, [&](size_t count) {
+    const Semaphore done = MakeSemaphore(device);
+    std::vector<Queue> queues(20);
+    std::list<Hold> holds;
+    for (Queue &queue : queues) {
+      queue = MakeQueue(device);
+      holds.emplace_back(queue);
+    }
+    // The values fall, so that the oldest signal of each queue is its highest.
+    for (size_t i = 0; i < count; ++i) {
+      Submit(queues[i % queues.size()], nullptr, {}, {{done, count - i}});
+    }
+    const uint64_t counted = StepsOf([&] { EXPECT_EQ(Value(done), 0U); });
+    holds.pop_back();
+    Wait(done, count - (queues.size() - 1));
+    EXPECT_STATUS(tl_semaphore_wait(done, count - (queues.size() - 2), 0), TL_TIMEOUT);
+    holds.clear();
+    Wait(done, count);
     return counted;
   });
 }

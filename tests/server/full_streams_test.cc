@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <filesystem>
 #include <future>
+#include <list>
 #include <thread>
 
 #include "tests/support/elastic.h"
@@ -197,6 +199,63 @@ TEST_P(FullStreams, NoneHoldsUpAQueryThatFindsAnotherGpusSignalReached) {
     }
   }
   Wait(t, 1);
+}
+
+TEST_P(FullStreams, NoneHoldsUpAFinishPastItsTimeoutOrARelease) {
+  Queue queue = MakeQueue(device);
+  List filler = NewList();
+  Execute(queue, filler.Fill(Alloc(queue, 16), 0));
+  Finish(q1);
+  const Hold hold(queue);
+  while (Ledger().queued_operations < 16384) {
+    Submit(queue, filler);
+  }
+  EXPECT_STATUS(tl_queue_finish(queue, kMillisecond), TL_TIMEOUT);
+  queue.reset();
+}
+
+TEST_P(FullStreams, IsolatedQueuesThatHaveFallenBehindKeepNoThreads) {
+  const auto threads = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+  };
+  std::vector<Queue> queues(12);
+  std::list<Hold> holds;
+  for (Queue &queue : queues) {
+    queue = MakeQueue(device, TL_QUEUE_ISOLATED);
+    List filler = NewList();
+    filler.Fill(Alloc(queue, 16), 0);
+    holds.emplace_back(queue);
+    for (int i = 0; i < 300; ++i) {
+      Submit(queue, filler);
+    }
+    Submit(queue, LongList(queue), {{s, 1}});
+  }
+  const ptrdiff_t before = threads();
+  Signal(s, 1);
+  const Bytes sent = random.Data(kMiB);
+  const Buffer x = Alloc(q1, sent.size());
+  Execute(q1, NewList().UploadBorrowed(x, sent));
+  EXPECT_STATUS(tl_emulator_await_blocked(1, 50 * kMillisecond), TL_TIMEOUT);
+  EXPECT_LE(threads(), before + 6);
+  holds.clear();
+  for (const Queue &queue : queues) {
+    Finish(queue);
+  }
+}
+
+TEST_P(FullStreams, AHopelessRequestIsRefusedWithoutWaitingForOne) {
+  for (const Pool &pool : {NewPool(device, 16 * kPage), NewElasticPool(device, 16),
+                           NewPool(device, 16 * kPage, nullptr, TL_MEMORY_PINNED_HOST)}) {
+    const Buffer live = AllocIn(pool, q1, 12 * kPage);
+    Buffer pending = AllocIn(pool, q1, kUnit);
+    Finish(q1);
+    AllocIn(pool, q2, kUnit);
+    ASSERT_OK(tl_buffer_declare_use(pending, q2));
+    const Flood flood(device, q2);
+    pending.reset();
+    EXPECT_STATUS(tl_queue_alloc_now(q1, pool, 8 * kPage, Buffer().out()), TL_OUT_OF_MEMORY);
+    Execute(q1, NewList().Slow());
+  }
 }
 
 TL_SUITE(IsolatedQueues, kEveryMode);

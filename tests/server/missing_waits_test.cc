@@ -101,6 +101,31 @@ TEST_P(MissingWaits, NorByWhatTheCallerLearnsWhileTheConsumerIsParked) {
   EXPECT_EQ(TakeFindings(), 1U);
 }
 
+TEST_P(MissingWaits, AreFoundOnTheHostsSideOfATransferToo) {
+  for (int path = 0; path < 8; ++path) {
+    const uint64_t size = path % 2 ? 256 : kMiB;
+    const bool pinned = path / 2 % 2, waits = path >= 4;
+    const Pool pool = NewPool(device, 0, nullptr, TL_MEMORY_PINNED_HOST);
+    const Buffer x = Alloc(q1, size), y = Alloc(q2, size), mapped = AllocIn(pool, q1, size);
+    Bytes pageable(size);
+    void *host = pageable.data();
+    ASSERT_OK(pinned ? tl_buffer_map(mapped, &host) : TL_OK);
+    const List out = NewList(), in = NewList();
+    ASSERT_OK(pinned ? tl_list_copy(out, mapped, 0, x, 0, size)
+                     : tl_list_download(out, host, x, 0, size));
+    ASSERT_OK(tl_list_upload_borrowed(in, y, 0, host, size));
+    const Semaphore written = MakeSemaphore(device);
+    // Held, so that the two copies never really overlap.
+    Hold hold(q2);
+    Submit(q1, out, {}, {{written, 1}});
+    Submit(q2, in, {{written, waits}});
+    Finish(q1);
+    hold.Release();
+    Finish(q2);
+    EXPECT_EQ(TakeFindings(), !waits) << path;
+  }
+}
+
 TEST_P(MissingWaits, EveryWayOfAskingForTheOrderCounts) {
   const Queue third = MakeQueue(device);
   uint64_t step = 0;

@@ -95,6 +95,21 @@ TEST_P(Admission, ABudgetCanChangeAndPeaksCanBeReset) {
 
 TL_SUITE(Cancelling, kEveryMode);
 
+TEST_P(Cancelling, StopsATransferThatHasNotBegun) {
+  if (mode().gpu || mode().legacy_sync) {
+    GTEST_SKIP() << "it holds an emulated stream back";
+  }
+  const Bytes sent = Filled(kMiB, 2);
+  const Buffer x = BufferOf(Filled(kMiB, 1));
+  Hold hold(q2);
+  Submit(q2, nullptr, {}, {{s, 1}});
+  Submit(q1, NewList().UploadBorrowed(x, sent), {{s, 1}}, {{t, 1}});
+  EXPECT_OK(tl_queue_cancel(q1, {t, 1}));
+  EXPECT_STATUS(tl_semaphore_wait(t, 1, 0), TL_CANCELLED);
+  hold.Release();
+  EXPECT_BYTES(Read(x), Filled(kMiB, 1));
+}
+
 TEST_P(Cancelling, FailsOnlyItsOwnSignalsAndAllocsOnAnInOrderQueue) {
   const Buffer x = BufferOf(Filled(16, 1));
   const Semaphore gate = MakeSemaphore(device), follower = MakeSemaphore(device);
