@@ -4,7 +4,6 @@
 #include "base/clock.h"
 #include "base/inline.h"
 #include "base/math.h"
-#include "base/profiler.h"
 #include "semaphores/capture.h"
 #include "semaphores/lanes.h"
 
@@ -14,6 +13,9 @@ enum { POLL_INTERVAL = 128, FIRST_RING_SIZE = 64 };
 
 // With fewer calls than this in flight, the driver's queue has room, and a record cannot block.
 enum { SAFE_BACKLOG = 256 };
+
+// A stream with no more records than this in flight is not backed up, however long its lists are.
+enum { RECORDS_AHEAD = 2 };
 
 enum { SOON_NS = 300000 };
 
@@ -38,6 +40,7 @@ tl_status tl_lane_create(tl_lanes *owner, uint32_t index, int priority, tl_lane 
     return status;
   }
   lane->stream = lane->own_stream;
+  lane->for_polls.lane = lane->for_waits.lane = lane;
   lane->owner = owner;
   lane->context = owner->context;
   lane->index = index;
@@ -250,21 +253,23 @@ tl_status tl_fence_record(tl_fence fence) {
 }
 
 // True if the caller is the one to have record_wanted() run.
-static bool claim_record(tl_lane *lane) {
-  const bool claimed =
-      atomic_compare_exchange_strong(&lane->wanted, &(uint64_t){0}, tl_lane_fence(lane).ticket);
+static bool claim(tl_recorder *recorder) {
+  const uint64_t ticket = tl_lane_fence(recorder->lane).ticket;
+  const bool claimed = atomic_compare_exchange_strong(&recorder->wanted, &(uint64_t){0}, ticket);
   if (claimed) {
-    tl_lanes_retain(lane->owner);
+    tl_lanes_retain(recorder->lane->owner);
   }
   return claimed;
 }
 
-static void record_wanted(tl_task *task) {
-  tl_lane *lane = TL_CONTAINER(task, tl_lane, record_task);
-  (void)tl_fence_record((tl_fence){lane, lane->wanted});
-  lane->wanted = 0;
-  tl_lanes_release(lane->owner);
+static void record_wanted(tl_errand *errand) {
+  tl_recorder *recorder = TL_CONTAINER(errand, tl_recorder, errand);
+  (void)tl_fence_record((tl_fence){recorder->lane, recorder->wanted});
+  recorder->wanted = 0;
+  tl_lanes_release(recorder->lane->owner);
 }
+
+static void record_for_polls(tl_task *task) { record_wanted(TL_CONTAINER(task, tl_errand, task)); }
 
 // Nobody counts the calls on a wrapped stream.
 bool tl_lane_may_fill(const tl_lane *lane, uint64_t calls) {
@@ -273,7 +278,7 @@ bool tl_lane_may_fill(const tl_lane *lane, uint64_t calls) {
 }
 
 bool tl_lane_is_backed_up(tl_lane *lane) {
-  while (tl_lane_may_fill(lane, 0) && lane->completed < lane->recorded) {
+  while (tl_lane_may_fill(lane, 0) && lane->completed + RECORDS_AHEAD < lane->recorded) {
     if (!ask_driver((tl_fence){lane, tl_min(lane->completed + 1, lane->recorded)})) {
       return !lane->context->lost;
     }
@@ -287,7 +292,7 @@ bool tl_lane_seems_idle(tl_lane *lane) {
 }
 
 bool tl_lane_proves_idle(tl_lane *lane) {
-  return lane->capturable && !lane->wanted && !tl_lane_is_captured(lane) &&
+  return lane->capturable && !lane->for_polls.wanted && !tl_lane_is_captured(lane) &&
          ask_driver((tl_fence){lane, lane->recorded}) &&
          tl_fence_completes_soon(tl_lane_fence(lane));
 }
@@ -303,11 +308,33 @@ bool tl_fence_try_record(tl_fence fence) {
   if (!tl_lane_may_fill(lane, 0) && tl_spin_try_acquire(&lane->record_lock)) {
     return record_through(fence) == TL_OK;
   }
-  if (claim_record(lane)) {
-    tl_workers_post(lane->owner->workers, TL_SERIES_STREAM_CALLS, &lane->record_task,
-                    record_wanted);
+  if (claim(&lane->for_polls)) {
+    tl_workers_post(lane->owner->workers, TL_SERIES_STREAM_CALLS, &lane->for_polls.errand.task,
+                    record_for_polls);
   }
   return false;
+}
+
+bool tl_fence_await_record(tl_fence fence, uint64_t deadline) {
+  tl_lane *lane = fence.lane;
+  // Nobody counts a wrapped stream's calls, so its records are always made directly.
+  if (lane->wrapped || !tl_lane_may_fill(lane, 0)) {
+    return true;
+  }
+  const uint64_t start = tl_now_ns();
+  const tl_spinner spinner = tl_spinner_start(deadline);
+  tl_recorder *recorder = &lane->for_waits;
+  for (bool asked = false; lane->recorded < fence.ticket && (recorder->wanted || !asked);) {
+    if (!asked && claim(recorder)) {
+      asked = true;
+      if (!tl_workers_start(lane->owner->workers, &recorder->errand, record_wanted)) {
+        record_wanted(&recorder->errand);
+      }
+    } else if (!tl_spinner_again(&spinner) && !tl_nap(start, deadline)) {
+      return false;
+    }
+  }
+  return true;
 }
 
 bool tl_fence_poll(tl_fence fence) {
@@ -441,148 +468,6 @@ tl_status tl_lane_renew_stream(tl_lane *lane, int priority) {
 void tl_lane_shed_stream(tl_lane *lane, CUstream idle_stream) {
   (void)replace_stream(lane, idle_stream, NULL);
   destroy_spare_events(lane);
-}
-
-static bool is_due(const tl_lane *lane, uint64_t ticket) {
-  return lane->completed >= ticket || lane->context->lost;
-}
-
-bool tl_lane_add_completion(tl_lane *lane, tl_completion *completion) {
-  tl_spin_lock(&lane->lock);
-  const bool queued = !is_due(lane, completion->ticket);
-  if (queued) {
-    completion->next = NULL;
-    *(lane->first_completion ? &lane->last_completion->next : &lane->first_completion) = completion;
-    lane->last_completion = completion;
-  }
-  tl_spin_unlock(&lane->lock);
-  return queued;
-}
-
-void tl_lane_retire(tl_lane *lane) {
-  tl_spin_lock(&lane->lock);
-  tl_completion *due = lane->first_completion;
-  size_t count = 0;
-  while (lane->first_completion && is_due(lane, lane->first_completion->ticket)) {
-    lane->first_completion = lane->first_completion->next;
-    ++count;
-  }
-  tl_spin_unlock(&lane->lock);
-  for (; count > 0; --count) {
-    tl_completion *next = due->next;
-    due->run(due);
-    due = next;
-  }
-}
-
-// If the stream has hung, no later event will cause the trace to be written.
-static void flush_trace(void) {
-  if (tl_profiler_is_on()) {
-    tl_profiler_flush_if_due();
-  }
-}
-
-// Polls the oldest ticket, never the watched one: a wait for an earlier one may come later.
-static void watch(tl_errand *errand) {
-  tl_lane *lane = TL_CONTAINER(errand, tl_lane, watch_errand);
-  const uint64_t oldest = lane->completed + 1;
-  const bool moved = oldest <= lane->recorded && ask_driver((tl_fence){lane, oldest});
-  tl_spin_lock(&lane->lock);
-  const bool more = lane->watching = !is_due(lane, lane->watched);
-  tl_spin_unlock(&lane->lock);
-  tl_lane_retire(lane);
-  flush_trace();
-  if (more) {
-    (void)tl_workers_poll(lane->owner->workers, errand, watch, moved);
-  } else {
-    tl_lanes_release(lane->owner);
-  }
-}
-
-bool tl_fence_watch(tl_fence fence) {
-  tl_lane *lane = fence.lane;
-  tl_spin_lock(&lane->lock);
-  const bool starts = fence.ticket > lane->watched && !lane->watching;
-  lane->watching |= starts;
-  lane->watched = tl_max(lane->watched, fence.ticket);
-  tl_spin_unlock(&lane->lock);
-  return !starts ||
-         tl_workers_poll(tl_lanes_retain(lane->owner)->workers, &lane->watch_errand, watch, true);
-}
-
-void tl_fence_watch_while_open(tl_fence fence) {
-  if (!tl_workers_are_stopped(fence.lane->owner->workers)) {
-    (void)tl_fence_watch(fence);
-  }
-}
-
-// The wait of last resort, when no event can be recorded.
-static tl_status synchronize_stream(tl_lane *lane) {
-  tl_context *context = lane->context;
-  TL_TRY(tl_context_check(context));
-  tl_scope scope;
-  tl_context_enter_to_clean_up(context, &scope);
-  const CUresult result = context->driver->stream_synchronize(tl_lane_lock_stream(lane));
-  tl_lane_unlock_stream(lane);
-  tl_context_leave(&scope);
-  return result == CUDA_SUCCESS
-             ? TL_OK
-             : tl_context_lose(context, result, tl_driver_names.stream_synchronize);
-}
-
-// A record on a full stream would block past the deadline, so another thread makes it. False if
-// that thread is still at it. Nobody counts a wrapped stream's calls, so there it is always direct.
-static bool records_in_time(tl_fence fence, uint64_t deadline) {
-  tl_lane *lane = fence.lane;
-  if (lane->wrapped || !tl_lane_may_fill(lane, 0)) {
-    return true;
-  }
-  const uint64_t start = tl_now_ns();
-  const tl_spinner spinner = tl_spinner_start(deadline);
-  for (bool asked = false; lane->recorded < fence.ticket && (lane->wanted || !asked);) {
-    if (!asked && claim_record(lane)) {
-      asked = true;
-      if (!tl_workers_try_post(lane->owner->workers, TL_SERIES_STREAM_CALLS, &lane->record_task,
-                               record_wanted)) {
-        record_wanted(&lane->record_task);
-      }
-    } else if (!tl_spinner_again(&spinner) && !tl_nap(start, deadline)) {
-      return false;
-    }
-  }
-  return true;
-}
-
-static tl_status time_out(void) {
-  return TL_FAIL(TL_TIMEOUT, "timed out while the queue's work was still running");
-}
-
-tl_status tl_fence_wait(tl_fence fence, uint64_t deadline) {
-  if (tl_fence_seen(fence)) {
-    return TL_OK;
-  }
-  if (deadline != TL_FOREVER && !records_in_time(fence, deadline)) {
-    return time_out();
-  }
-  tl_status recorded = TL_OK;
-  while ((recorded = tl_fence_record(fence)) == TL_INVALID_STATE && deadline == TL_FOREVER) {
-    tl_lane_await_end_of_capture(fence.lane);
-  }
-  if (recorded != TL_OK) {
-    return deadline == TL_FOREVER ? synchronize_stream(fence.lane) : recorded;
-  }
-  const tl_spinner spinner = tl_spinner_start(deadline);
-  while (!ask_driver(fence)) {
-    TL_TRY(tl_context_check(fence.lane->context));
-    if (tl_spinner_again(&spinner)) {
-      continue;
-    }
-    flush_trace();
-    if (!tl_nap(spinner.start, deadline)) {
-      return time_out();
-    }
-  }
-  return TL_OK;
 }
 
 tl_status tl_lane_synchronize(tl_lane *lane) {

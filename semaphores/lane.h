@@ -25,6 +25,13 @@ typedef struct tl_completion {
   void (*run)(struct tl_completion *completion);
 } tl_completion;
 
+// A record that another thread makes, since a full stream would block it.
+typedef struct tl_recorder {
+  struct tl_lane *lane;
+  _Atomic uint64_t wanted;  // The ticket, or 0 while nobody is at it.
+  tl_errand errand;
+} tl_recorder;
+
 typedef struct tl_lane {
   tl_lanes *owner;
   tl_context *context;
@@ -49,8 +56,7 @@ typedef struct tl_lane {
 
   // About how many calls its queue has made on the stream, and how many of those have completed.
   _Atomic uint64_t calls, completed_calls;
-  _Atomic uint64_t wanted;  // A ticket that another thread is recording, or 0.
-  tl_task record_task;
+  tl_recorder for_polls, for_waits;  // The first shares its threads with other lanes.
 
   // completed <= recorded <= reserved. A ticket is reserved just before its record is made.
   _Atomic uint64_t reserved, recorded, completed;
@@ -133,7 +139,7 @@ static inline bool tl_lane_is_after(const tl_lane *lane, tl_fence fence) {
 // Whether this many more calls on the stream could block. Makes no driver call.
 bool tl_lane_may_fill(const tl_lane *lane, uint64_t calls);
 
-// Whether it may be full, with recorded work still to complete. It never blocks.
+// Whether it may be full, with more than a few records still to complete. It never blocks.
 bool tl_lane_is_backed_up(tl_lane *lane);
 
 // Whether all the work that its queue counted has completed, and false for a wrapped stream. It
@@ -151,6 +157,10 @@ tl_status tl_fence_record(tl_fence fence);
 // The same without blocking: true if it has been made. Where the stream may be full, another thread
 // makes it soon.
 bool tl_fence_try_record(tl_fence fence);
+
+// Where the stream may be full, has another thread try to make it, and gives false if that thread
+// is still at it by the deadline. Otherwise tl_fence_record() can follow.
+bool tl_fence_await_record(tl_fence fence, uint64_t deadline);
 
 // Asks the driver whether the fence has completed, trying to record it first. It never blocks.
 bool tl_fence_poll(tl_fence fence);

@@ -81,20 +81,25 @@ static tl_promise_source *source_at(const tl_dlist *link) {
 }
 
 static tl_promise_source *source_for(tl_promises *promises, const tl_lane *lane) {
-  TL_DLIST_EACH(link, &promises->sources) {
-    if (source_at(link)->last.lane == lane) {
-      return source_at(link);
+  tl_promise_source *source = NULL;
+  for (tl_promise_source *each = promises->few; each < promises->few + TL_INLINE_SOURCES; ++each) {
+    if (each->count && each->last.lane == lane) {
+      return each;
     }
+    source = source || each->count ? source : each;
   }
-  tl_promise_source *source = promises->few;
-  while (source < promises->few + TL_INLINE_SOURCES && source->count) {
-    ++source;
+  tl_tree_node *node = tl_tree_first_from(&promises->more, (uintptr_t)lane);
+  if (node && node->key == (uintptr_t)lane) {
+    return TL_CONTAINER(node, tl_promise_source, node);
   }
-  const bool allocated = source == promises->few + TL_INLINE_SOURCES;
+  const bool allocated = !source;
   if (allocated && !(source = tl_malloc(sizeof *source))) {
     return &promises->irregular;
   }
-  *source = (tl_promise_source){.rises = true, .allocated = allocated};
+  *source = (tl_promise_source){.node.key = (uintptr_t)lane, .rises = true, .allocated = allocated};
+  if (allocated) {
+    tl_tree_insert(&promises->more, &source->node);
+  }
   tl_dlist_init(&source->unseen);
   tl_dlist_append(&promises->sources, &source->link);
   return source;
@@ -119,6 +124,7 @@ void tl_promises_remove(tl_promises *promises, tl_promise *promise) {
   if (--source->count == 0 && source != &promises->irregular) {
     tl_dlist_bypass(&source->link);
     if (source->allocated) {
+      tl_tree_remove(&promises->more, &source->node);
       tl_free(source);
     }
   }

@@ -27,16 +27,18 @@ typedef struct tl_promise_source {
   uint64_t highest;
   bool rises;  // Their values rise with their tickets.
   bool allocated;
+  tl_tree_node node;  // If it is.
 } tl_promise_source;
 
-enum { TL_INLINE_SOURCES = 8 };
+enum { TL_INLINE_SOURCES = 4 };
 
 typedef struct tl_promises {
-  tl_dlist all;                              // By value.
-  tl_dlist *finger;                          // Where the latest search ended.
-  tl_tree index;                             // Some of those that long searches have passed.
-  tl_dlist sources;                          // Those that have any.
-  tl_promise_source few[TL_INLINE_SOURCES];  // Further ones are allocated.
+  tl_dlist all;      // By value.
+  tl_dlist *finger;  // Where the latest search ended.
+  tl_tree index;     // Some of those that long searches have passed.
+  tl_dlist sources;  // Those that have any.
+  tl_promise_source few[TL_INLINE_SOURCES];
+  tl_tree more;                 // Those that are allocated, by lane.
   tl_promise_source irregular;  // For any lane, when there is no host memory for a source.
 } tl_promises;
 

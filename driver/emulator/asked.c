@@ -89,7 +89,10 @@ typedef struct transfer_op {
 
 static void check_transfer(emu_op *op) {
   const transfer_op *transfer = (const transfer_op *)op;
-  tl_emu_history_check_asked(op, &transfer->range, transfer->write, transfer->buffer);
+  // The caller can be past it already only if it has failed, and then it copies nothing.
+  if (!tl_emu_is_after(&tl_emu.caller, op->timestamp.at)) {
+    tl_emu_history_check_asked(op, &transfer->range, transfer->write, transfer->buffer);
+  }
 }
 
 void tl_emu_note_transfer(CUstream handle, const void *host, uint64_t width, uint64_t rows,

@@ -61,7 +61,7 @@ TL_API tl_status tl_list_upload_borrowed(tl_list *list, tl_buffer *target, uint6
 
 // Borrows `target` in the same way. It holds the bytes when a signal of the submission is reached.
 // A download of at most 64 KiB, or into one run of pinned memory, holds no later work back, while
-// the small ones in flight fit a sixteenth of the device's `pinned_limit`. The GPU writes a pinned
+// the small ones in flight fit about a sixteenth of `pinned_limit`. The GPU writes a pinned
 // target itself, so if the submission fails, only tl_queue_finish() ends that borrow. A wrapped
 // queue refuses every download; copy into a pinned pool there.
 TL_API tl_status tl_list_download(tl_list *list, void *target, tl_buffer *source, uint64_t offset,

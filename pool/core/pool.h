@@ -53,7 +53,7 @@ struct tl_pool {
   tl_miss misses[TL_MISSES_KEPT];  // The latest sizes, in a ring.
   uint64_t new_sizes;              // That have entered it.
   const tl_heap *last_to_miss;
-  uint64_t turn;  // How often that has changed.
+  uint64_t live_at_last_miss, turn;
   uint64_t misses_met;
   uint16_t new_misses;  // A bit for each of the latest misses, set if its size was not in the ring.
   uint32_t in_transit;  // Threads that have memory which is counted and in no heap, with the lock

@@ -121,11 +121,7 @@ static tl_status check_possible(tl_pool *pool, uint64_t size) {
 static bool is_hopeless(tl_pool *pool, uint64_t size) {
   const uint64_t most_live =
       tl_min(pool->budget ? pool->budget : UINT64_MAX, memory_bytes(pool)) - size;
-  if (pool->slab_bytes <= most_live) {
-    return false;
-  }
-  tl_pool_survey(pool);
-  return pool->totals.bytes.live > most_live;
+  return pool->slab_bytes > most_live && tl_pool_surely_live(pool) > most_live;
 }
 
 // A rung looks for a free block, and then tries to grow. True if that settles the request.
@@ -186,10 +182,14 @@ static void record_gifts(tl_pool *pool) {
   }
 }
 
-// A queue that asks for one size many times before another has missed counts once.
+// A size counts once in a turn, which lasts while one queue misses and its live bytes rise.
 static void note_miss(const tl_request *request) {
   tl_pool *pool = request->heap->pool;
-  pool->turn += pool->last_to_miss != request->heap;
+  tl_heap_lock(request->heap);
+  const uint64_t live = request->heap->bytes.live;
+  tl_heap_unlock(request->heap);
+  pool->turn += pool->last_to_miss != request->heap || live <= pool->live_at_last_miss;
+  pool->live_at_last_miss = live;
   pool->last_to_miss = request->heap;
   tl_miss *known = NULL;
   for (tl_miss *miss = pool->misses; miss < pool->misses + TL_MISSES_KEPT; ++miss) {

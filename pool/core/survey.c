@@ -63,6 +63,22 @@ void tl_pool_survey(tl_pool *pool) {
   TL_EACH_HEAP(heap, pool, TL_HEAPS_ACTIVE) { (void)visit(pool, heap, true); }
 }
 
+// Only the holder of the pool's lock ever has several heaps locked. A heap that wakes meanwhile is
+// not among them.
+uint64_t tl_pool_surely_live(tl_pool *pool) {
+  tl_heap *locked[TL_MAX_LANES];
+  size_t count = 0, active = 0;
+  TL_EACH_HEAP(heap, pool, TL_HEAPS_ACTIVE) {
+    tl_heap_lock(locked[count++] = heap);
+    count_heap(pool, heap);
+  }
+  TL_EACH_HEAP(heap, pool, TL_HEAPS_ACTIVE) { ++active; }
+  for (size_t i = 0; i < count; ++i) {
+    tl_heap_unlock(locked[i]);
+  }
+  return active == count ? pool->totals.bytes.live : 0;
+}
+
 bool tl_pool_heap_seems_idle(const tl_heap *heap) {
   return heap->lane->wrapped ? tl_pool_sizes_change(heap->pool) && tl_lane_proves_idle(heap->lane)
                              : tl_lane_seems_idle(heap->lane);

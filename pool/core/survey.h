@@ -20,6 +20,9 @@ tl_heap *tl_pool_next_heap(const tl_pool *pool, const tl_heap *previous, tl_heap
 // Frees the pending blocks that can be, and brings the pool's `totals` up to date.
 void tl_pool_survey(tl_pool *pool);
 
+// The bytes that were live at one moment, or 0 if that cannot be told now.
+uint64_t tl_pool_surely_live(tl_pool *pool);
+
 // A wrapped stream can seem idle only while the pool's sizes change, since asking it is dear.
 bool tl_pool_heap_seems_idle(const tl_heap *heap);
 

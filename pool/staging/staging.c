@@ -12,7 +12,7 @@
 enum { SWEEP_INTERVAL = 32, LEAST_CHUNKS = 16 };
 
 // A transfer that has waited this long for a chunk takes pageable memory instead.
-enum { CHUNK_PATIENCE_NS = 100000000 };
+enum { CHUNK_PATIENCE_NS = 100000000, CHUNK_LOOK_NS = 1000000 };
 
 // Given back, with uses that may not have completed. Oldest first.
 typedef struct pending_pieces {
@@ -149,7 +149,9 @@ static tl_piece *alloc_small(tl_staging *staging, size_t size, bool for_download
   if (staging->until_sweep-- == 0) {
     sweep_small(staging);
   }
-  if (!for_download && staging->small_bytes + size > staging->arena_limit / 4 * 3) {
+  // At most, jemalloc adds a quarter for its size class, and a page to a large block.
+  const size_t taken = size + size / 4 + (size > 8 * TL_KIB ? 4 * TL_KIB : 0);
+  if (!for_download && staging->small_bytes + taken > staging->arena_limit / 4 * 3) {
     return NULL;
   }
   tl_piece *piece = new_record(staging, false);
@@ -157,7 +159,7 @@ static tl_piece *alloc_small(tl_staging *staging, size_t size, bool for_download
     push(&staging->spare, piece);
     piece = NULL;
   } else if (piece) {
-    staging->small_bytes += piece->size = size;
+    staging->small_bytes += piece->size = taken;
   }
   note_peak(staging);
   return piece;
@@ -187,15 +189,18 @@ static tl_status alloc_chunk(tl_staging *staging, tl_piece **out_piece) {
   return TL_OK;
 }
 
-// Blocks, with the lock dropped, until some chunk may have become free, or gives TL_TIMEOUT.
-static tl_status await_chunk(tl_staging *staging, uint64_t deadline) {
+// Blocks, with the lock dropped, until some chunk may have become free. It watches only one, so it
+// returns soon in any case.
+static tl_status await_chunk(tl_staging *staging) {
+  const uint64_t deadline = tl_deadline(CHUNK_LOOK_NS);
   tl_piece **link = &staging->pending_chunks.first;
   // A list's chunk may be behind any amount of work, and a transfer's mostly behind its own copy.
   while (*link && (*link)->held) {
     link = &(*link)->next;
   }
   if (!*link) {
-    return tl_cond_wait_until(&staging->given, &staging->lock, deadline) ? TL_OK : TL_TIMEOUT;
+    (void)tl_cond_wait_until(&staging->given, &staging->lock, deadline);
+    return TL_OK;
   }
   const tl_fences *uses = &(*link)->uses;
   tl_fence unseen = {0};
@@ -205,7 +210,7 @@ static tl_status await_chunk(tl_staging *staging, uint64_t deadline) {
   tl_mutex_unlock(&staging->lock);
   const tl_status status = tl_fence_wait(unseen, deadline);
   tl_mutex_lock(&staging->lock);
-  return status;
+  return status == TL_TIMEOUT ? TL_OK : status;
 }
 
 static tl_status alloc_pageable(size_t size, tl_piece **out_piece) {
@@ -227,8 +232,8 @@ tl_status tl_staging_alloc(tl_staging *staging, size_t size, tl_piece **out_piec
     status = alloc_chunk(staging, out_piece);
     if (!*out_piece && status == TL_OK) {
       deadline = deadline ? deadline : tl_deadline(CHUNK_PATIENCE_NS);
-      status = staging->starved ? TL_TIMEOUT : await_chunk(staging, deadline);
-      staging->starved |= status == TL_TIMEOUT;
+      staging->starved |= tl_now_ns() >= deadline;
+      status = staging->starved ? TL_TIMEOUT : await_chunk(staging);
     }
   }
   tl_mutex_unlock(&staging->lock);

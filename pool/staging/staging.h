@@ -19,7 +19,7 @@ typedef struct tl_staging tl_staging;
 typedef struct tl_piece {
   struct tl_piece *next;  // Its holder's.
   void *memory;
-  size_t size;  // Of a block of the arena.
+  size_t size;  // About what it takes of the arena.
   bool is_chunk;
   bool pageable;  // The driver is done with it when a copy's call returns.
   bool held;      // By a list, until its last upload has completed.

@@ -165,6 +165,7 @@ tl_status tl_queue_new(tl_device *device, const tl_queue_options *options, tl_qu
   queue->isolated = chosen.flags & TL_QUEUE_ISOLATED;
   queue->listener.notify = on_loss;
   queue->transfers = (tl_turns){queue, .series = TL_SERIES_ANY_ORDER};
+  queue->failures = (tl_turns){queue, .series = TL_SERIES_STREAM_CALLS};
   queue->wake_ups = (tl_turns){queue, TL_SERIES_STREAM_CALLS, .awaits_room = queue->isolated};
   tl_copy_label(queue->label, chosen.label);
   pthread_mutex_init(&queue->lock, NULL);

@@ -20,7 +20,8 @@ struct tl_queue {
   tl_loss_listener listener;
   tl_task task;        // For the loss of the device, then for destruction.
   tl_turns transfers;  // Of suspended jobs.
-  tl_turns wake_ups;   // Of jobs that are ready or have failed, where the finder may not block.
+  tl_turns wake_ups,
+      failures;  // Of jobs that are ready or have failed, if the finder may not block.
 
   // Nothing holds direct calls back, so they need not take `lock`.
   atomic_bool open_to_direct_calls;
@@ -35,8 +36,8 @@ struct tl_queue {
   tl_dlist pending;         // Jobs that are not yet issued, in order.
   tl_fence last_issued;
   uint64_t calls_at_record;  // Of an isolated queue: its lane's count when it last made a record.
-  tl_task continuation;  // Issues the rest of the ready jobs, after other queues have had theirs.
-  bool continues;        // That task is queued.
+  tl_task continuation;      // Issues the rest of an isolated queue's ready jobs.
+  bool continues;            // That task is queued.
   tl_error
       *_Atomic error;  // Set with `issued_lock` held, and cleared with both, so either keeps it.
   tl_error *_Atomic closed;  // What cancels its jobs, once the device has been closed.

@@ -129,8 +129,10 @@ static tl_status carry_out_transfer(const tl_job *job) {
 // The queue is locked.
 static void resume(tl_job *job, tl_status transferred) {
   job->state = TL_JOB_PARKED;
-  if (job->gate.closed) {
+  if (job->gate.closed && job->failure_noted) {
     tl_job_fail_pending(job, job->error);
+  } else if (job->gate.closed) {
+    tl_job_fail(job);
   } else if (transferred != TL_OK) {
     tl_job_fail_with_status(job, tl_run_name_step(&job->run, transferred));
   } else {
@@ -151,7 +153,8 @@ enum { BRIEF_WAIT_NS = 200000 };
 
 static bool leave_to_watcher(tl_job *job) {
   tl_queue *queue = job->queue;
-  if (job->transfer_due ||
+  // The record can block, so it is made before the queue is locked.
+  if (job->transfer_due || tl_fence_record(job->transfer_after) != TL_OK ||
       tl_fence_wait(job->transfer_after, tl_deadline(BRIEF_WAIT_NS)) != TL_TIMEOUT) {
     return false;
   }
@@ -184,7 +187,8 @@ static void serve_transfer(tl_task *task) {
 static void suspend(tl_job *job) {
   tl_ref(&job->refs);
   job->state = TL_JOB_TRANSFERRING;
-  job->transfer_due = job->transfer_claimed = false;
+  job->transfer_due = false;
+  job->transfer_claimed = false;
   tl_turns_post(&job->queue->transfers, &job->transfer_task, serve_transfer);
 }
 
@@ -258,24 +262,18 @@ static tl_job *first_if_ready(tl_queue *queue) {
 
 static void run_continuation(tl_task *task);
 
-// Before a job that could block, this thread first issues what it has released on other queues.
-// A worker also lets an isolated queue wait for room.
+// An isolated queue puts a job that could block off to a later turn, so that this thread first
+// issues what it has released on other queues, and so that a worker does not wait for room.
 static bool gives_way(tl_queue *queue, const tl_job *next) {
   const tl_program *program = next->run.program;
-  const bool hands_over = is_isolated(queue);
-  if (!(tl_has_deferred() || (hands_over && tl_is_worker())) ||
+  if (!is_isolated(queue) || !(tl_has_deferred() || tl_is_worker()) ||
       !tl_lane_may_fill(queue->lane, program ? program->step_count : 0)) {
     return false;
   }
-  if (queue->continues) {
-    return hands_over;
-  }
-  queue->continues = true;
-  tl_ref(&queue->refs);
-  if (hands_over) {
+  if (!queue->continues) {
+    queue->continues = true;
+    tl_ref(&queue->refs);
     tl_turns_post(&queue->wake_ups, &queue->continuation, run_continuation);
-  } else {
-    tl_defer(&queue->continuation, run_continuation);
   }
   return true;
 }
@@ -316,13 +314,28 @@ static void run_continuation(tl_task *task) {
 
 // ---- Submission, and what unparks it ----
 
+static void issue_and_unlock(tl_job *job) {
+  issue_ready(job->queue, job);
+  unlock_and_retire(job->queue);
+  tl_job_release(job);
+}
+
+static void run_held_back(tl_task *task) {
+  tl_job *job = TL_CONTAINER(task, tl_job, failed_task);
+  pthread_mutex_lock(&job->queue->lock);
+  issue_and_unlock(job);
+}
+
 static void fail_and_unlock(tl_job *job) {
   tl_queue *queue = job->queue;
   tl_queue_fail_overdue(queue);
   tl_job_fail_once(job);
-  issue_ready(queue, job);
-  unlock_and_retire(queue);
-  tl_job_release(job);
+  if (is_isolated(queue) && !tl_dlist_empty(&queue->pending)) {
+    tl_queue_unlock(queue);
+    tl_turns_post(&queue->wake_ups, &job->failed_task, run_held_back);
+  } else {
+    issue_and_unlock(job);
+  }
 }
 
 static void run_overdue(tl_task *task) {
@@ -347,32 +360,24 @@ static void run_failed(tl_task *task) {
     run_overdue(task);
   } else if (job->failure_noted) {
     tl_job_release(job);
-  } else if (!locks_soon(queue)) {
-    tl_job_fail_early(job);
-    tl_turns_post(&queue->wake_ups, task, run_overdue);
-  } else if (queue->isolated) {
-    tl_job_fail_once(job);
-    tl_queue_unlock(queue);
-    tl_turns_post(&queue->wake_ups, task, run_overdue);  // For the work that it held back.
-  } else {
+  } else if (locks_soon(queue)) {
     fail_and_unlock(job);
+  } else {
+    tl_job_fail_early(job);
+    tl_turns_post(&queue->failures, task, run_overdue);
   }
 }
 
 static void run_ready(tl_task *task) {
   tl_job *job = TL_CONTAINER(task, tl_job, ready_task);
-  tl_queue *queue = job->queue;
-  pthread_mutex_lock(&queue->lock);
-  issue_ready(queue, job);
-  unlock_and_retire(queue);
-  tl_job_release(job);
+  pthread_mutex_lock(&job->queue->lock);
+  issue_and_unlock(job);
 }
 
 // The watcher never blocks, so it hands every task over.
-static void defer(tl_job *job, tl_task *task, void (*run)(tl_task *task), bool hands_over) {
-  tl_ref(&job->refs);
-  if (tl_is_watcher() || (hands_over && !tl_device_is_legacy(job->queue->device))) {
-    tl_turns_post(&job->queue->wake_ups, task, run);
+static void defer(tl_turns *turns, tl_task *task, void (*run)(tl_task *task), bool hands_over) {
+  if (tl_is_watcher() || (hands_over && !tl_device_is_legacy(turns->queue->device))) {
+    tl_turns_post(turns, task, run);
   } else {
     tl_defer(task, run);
   }
@@ -383,15 +388,17 @@ static void defer(tl_job *job, tl_task *task, void (*run)(tl_task *task), bool h
 static void notify(tl_job *job, tl_error *error, bool found) {
   if (error) {
     if (tl_job_set_error(job, error)) {
-      defer(job, &job->failed_task, run_failed, false);
+      tl_ref(&job->refs);
+      defer(&job->queue->failures, &job->failed_task, run_failed, false);
     }
     return;
   }
   const size_t blockers = atomic_fetch_sub(&job->blockers, 1);
   assert(blockers > 0);
   if (blockers == 1) {
+    tl_ref(&job->refs);
     // A thread issues the work that it has made ready, but not what it has only found so.
-    defer(job, &job->ready_task, run_ready, found || job->queue->isolated);
+    defer(&job->queue->wake_ups, &job->ready_task, run_ready, found || job->queue->isolated);
   }
 }
 
@@ -453,6 +460,7 @@ tl_status tl_queue_cancel_job(tl_queue *queue, tl_point signal) {
   if (cancelled) {
     tl_ref(&job->refs);
     tl_job_fail_pending(job, error);
+    tl_run_end(&job->run, error);  // A transfer's thread returns the job only after its waits.
     issue_ready(queue, job);
     tl_job_release(job);
   }

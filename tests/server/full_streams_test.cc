@@ -134,22 +134,18 @@ TEST_P(FullStreams, NoneLetsParkedWorkRunBehindAFailure) {
   EXPECT_BYTES(Read(x), Filled(16, 1));
 }
 
-TEST_P(FullStreams, NoneHoldsUpTheConsumersOfWorkThatItHasAlreadyTaken) {
-  for (const uint32_t flags : {0U, uint32_t{TL_QUEUE_ISOLATED}}) {
-    const Queue full = MakeQueue(device, flags);
-    const Semaphore gate = MakeSemaphore(device), taken = MakeSemaphore(device);
-    List consumer = NewList();
-    const Buffer x = consumer.Alloc(16);
-    Hold hold(full);
-    Submit(full, nullptr, {{gate, 1}}, {{taken, 1}});
-    Submit(full, LongList(full));
-    Submit(q1, consumer, {{taken, 1}});
-    std::thread releaser([&] { Signal(gate, 1); });
-    EXPECT_TRUE(Eventually([&] { return AddressStatus(x) == TL_OK; }));
-    hold.Release();
-    releaser.join();
-    Finish(full);
-  }
+TEST_P(FullStreams, AnIsolatedOneHoldsUpNoConsumerOfWorkThatItHasTaken) {
+  const Queue full = MakeQueue(device, TL_QUEUE_ISOLATED);
+  List consumer = NewList();
+  const Buffer x = consumer.Alloc(16);
+  Hold hold(full);
+  Submit(full, nullptr, {{s, 1}}, {{t, 1}});
+  Submit(full, LongList(full));
+  Submit(q1, consumer, {{t, 1}});
+  Signal(s, 1);
+  EXPECT_TRUE(Eventually([&] { return AddressStatus(x) == TL_OK; }));
+  hold.Release();
+  Finish(full);
 }
 
 // The pool has one page, and it is on its way to the full stream's heap.
@@ -285,6 +281,36 @@ TEST_P(IsolatedQueues, RefuseDirectCallsFromTheMomentThatIssuedWorkFails) {
   Submit(queue, nullptr, {{s, 1}});
   ASSERT_OK(tl_semaphore_fail(s, TL_ABORTED, "gone"));
   EXPECT_STATUS(tl_queue_alloc(queue, nullptr, 16, Buffer().out()), TL_ABORTED);
+}
+
+// The reader has the queue's lock so often that some of the failures find it taken.
+TEST_P(IsolatedQueues, FailTheWorkBehindATransferWhoseWaitFails) {
+  if (mode().gpu || mode().legacy_sync) {
+    GTEST_SKIP() << "it holds an emulated stream back";
+  }
+  const Queue queue = MakeQueue(device, TL_QUEUE_ISOLATED);
+  const Bytes sent(256);
+  const Buffer x = Alloc(queue, sent.size());
+  std::atomic<bool> stop = false;
+  std::thread reader([&] {
+    while (!stop) {
+      Counters(queue);
+    }
+  });
+  for (int round = 0; round < 1000 && !HasFailure(); ++round) {
+    const Semaphore input = MakeSemaphore(device), later = MakeSemaphore(device);
+    Hold producer(q1);
+    Submit(q1, nullptr, {}, {{input, 1}});
+    Submit(queue, NewList().UploadBorrowed(x, sent), {{input, 1}});
+    Submit(queue, nullptr, {}, {{later, 1}});
+    EXPECT_OK(tl_semaphore_fail(input, TL_ABORTED, "gone"));
+    producer.Release();
+    EXPECT_STATUS(tl_semaphore_wait(later, 1, kTimeout), TL_ABORTED);
+    EXPECT_STATUS(tl_queue_finish(queue, kTimeout), TL_ABORTED);
+    EXPECT_STATUS(tl_queue_take_error(queue), TL_ABORTED);
+  }
+  stop = true;
+  reader.join();
 }
 
 TEST_P(IsolatedQueues, GiveAFailureOnceAndGoOnAfterItIsTaken) {

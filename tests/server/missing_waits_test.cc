@@ -45,9 +45,16 @@ class MissingWaits : public DeviceTest {
                           : write.UploadBorrowed(x, sent);
       path < kPaths / 2 ? read.Copy(y, x) : read.Download(seen, x);
       Submit(q1, write, {}, {{written, 1}});
+      // This alloc is issued after the write, and tells nothing of its completion.
+      const Buffer marker = Alloc(q1, 0);
+      EXPECT_TRUE(Eventually([&] { return AddressStatus(marker) == TL_OK; }));
       between(written);
-      Execute(q2, read);
+      // The two never run at once, so only the order is missing.
+      Hold hold(q2);
+      Submit(q2, read);
       Finish(q1);
+      hold.Release();
+      Finish(q2);
       findings += TakeFindings();
     }
     return findings;

@@ -99,13 +99,19 @@ TEST_P(Cancelling, StopsATransferThatHasNotBegun) {
   if (mode().gpu || mode().legacy_sync) {
     GTEST_SKIP() << "it holds an emulated stream back";
   }
-  const Bytes sent = Filled(kMiB, 2);
+  Bytes sent = Filled(kMiB, 2);
   const Buffer x = BufferOf(Filled(kMiB, 1));
+  List request = NewList();
+  const Buffer own = request.UploadBorrowed(x, sent).Alloc(16);
   Hold hold(q2);
   Submit(q2, nullptr, {}, {{s, 1}});
-  Submit(q1, NewList().UploadBorrowed(x, sent), {{s, 1}}, {{t, 1}});
+  Submit(q1, request, {{s, 1}}, {{t, 1}});
   EXPECT_OK(tl_queue_cancel(q1, {t, 1}));
   EXPECT_STATUS(tl_semaphore_wait(t, 1, 0), TL_CANCELLED);
+  EXPECT_EQ(AddressStatus(own), TL_CANCELLED);
+  // The host's memory is the caller's again.
+  const Queue third = MakeQueue(device);
+  Execute(third, NewList().Download(sent, Alloc(third, kMiB)));
   hold.Release();
   EXPECT_BYTES(Read(x), Filled(kMiB, 1));
 }
