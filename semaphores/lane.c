@@ -426,6 +426,7 @@ tl_status tl_lane_wrap(tl_lane *lane, CUstream stream) {
     tl_lane *lender = lane->owner->all[i];
     if (lender->stream == stream && !lender->wrapped) {
       lender->capturable = true;
+      (void)tl_fence_record((tl_fence){lender, lender->first_ticket});  // While that is possible.
     }
   }
   if (!tl_stream_is_captured(lane->context, stream)) {

@@ -48,6 +48,10 @@ typedef struct tl_lane {
   uint32_t index;  // In its owner.
   int priority;
 
+  // How many queues have had it; and the ticket of all that came before the latest, or 0 for a
+  // moment.
+  _Atomic uint64_t tenure, first_ticket;
+
   // Guarded by the owner's lock.
   bool released;     // By its queue, and not yet idle.
   bool awaits_idle;  // `on_idle` is queued.

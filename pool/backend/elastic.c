@@ -49,14 +49,16 @@ void tl_elastic_sweep(tl_pool *pool) {
 
 static void spare_from_heap(tl_heap *heap, const tl_lane *user, size_t wanted) {
   tl_pages *pages = &heap->pool->elastic->pages;
-  if (pages->spare >= wanted || tl_lane_is_captured(heap->lane)) {
+  if (pages->spare >= wanted) {
     return;
   }
   const size_t before = pages->spare;
   tl_heap_lock(heap);
   tl_heap_collect(heap);
-  const tl_fences uses = {.count = 1, .few = {tl_lane_fence(heap->lane)}};
-  for (tl_span idle; pages->spare < wanted && heap->bytes.cached >= pages->page_bytes &&
+  const tl_fences uses = {.count = 1, .few = {tl_heap_fence(heap)}};
+  const bool reachable = !tl_fence_is_behind_capture(uses.few[0]);
+  for (tl_span idle; reachable && pages->spare < wanted &&
+                     heap->bytes.cached >= pages->page_bytes &&
                      tl_heap_cut_pages(heap, pages->page_bytes, wanted - pages->spare,
                                        &idle.address, &idle.size);) {
     tl_pages_free(pages, idle, &uses, false);

@@ -156,7 +156,6 @@ static void borrow(tl_request *request, tl_heap *heap) {
   tl_heap_unlock(heap);
   if (block && (heap->host_visible || has_drained(heap))) {
     request->block = block;
-    request->block_is_unused = true;
   } else if (block) {
     tl_heap_lock(heap);
     tl_heap_free(heap, block, NULL);

@@ -265,7 +265,8 @@ tl_status tl_buffer_free(tl_buffer *buffer, const tl_free_site *site) {
   }
   set_state(buffer, TL_BUFFER_FREED);
   // Only in device memory from a pool does the heap's invariant cover its own lane.
-  if (buffer->block && ((buffer->traits & ~TL_TRAIT_ELASTIC) || buffer->heap->lane != site->lane)) {
+  if (buffer->block && ((buffer->traits & ~TL_TRAIT_ELASTIC) || buffer->heap->lane != site->lane ||
+                        tl_heap_is_inherited(buffer->heap))) {
     tl_fences_add(&buffer->uses, tl_lane_fence(site->lane));
   }
   TL_DLIST_EACH(link, &buffer->references) { tl_use_freed(TL_CONTAINER(link, tl_use, link), site); }

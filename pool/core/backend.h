@@ -21,7 +21,7 @@ typedef struct tl_request {
   tl_status (*grow)(struct tl_request *request, tl_effort effort);
   bool wants_block;  // A free block of any heap will do. Otherwise only `grow` can meet it.
   tl_block *block;
-  bool block_is_unused;  // Its uses have all completed, so nobody waits for its lane.
+  tl_fence after;  // What the block's earlier uses come before.
 } tl_request;
 
 // A block outside the slabs, with the bytes that its user sees and the bytes of memory under it.

@@ -144,6 +144,9 @@ tl_status tl_pool_heap(tl_pool *pool, tl_lane *lane, tl_heap **out_heap) {
     pool->first_heap = heap;
     pool->heaps[lane->index] = heap;
   }
+  tl_heap_lock(heap);
+  tl_heap_adopt(heap);
+  tl_heap_unlock(heap);
   *out_heap = heap;
   return TL_OK;
 }
@@ -158,8 +161,8 @@ static TL_NEVER_INLINE tl_status alloc_after_miss(tl_pool *pool, tl_lane *lane, 
   status = status == TL_OK ? tl_pool_reclaim(&request) : status;
   tl_pool_leave(pool, &scope);
   *out_block = request.block;
-  if (status == TL_OK && !(pool->traits & TL_TRAIT_HOST_VISIBLE) && !request.block_is_unused &&
-      (status = tl_lane_stream_wait(lane, tl_lane_fence(tl_heap_of(*out_block)->lane))) != TL_OK) {
+  if (status == TL_OK && !(pool->traits & TL_TRAIT_HOST_VISIBLE) &&
+      (status = tl_lane_stream_wait(lane, request.after)) != TL_OK) {
     tl_pool_free_block(*out_block, NULL);
   }
   return status;
@@ -173,6 +176,7 @@ tl_status tl_pool_alloc_block(tl_pool *pool, tl_lane *lane, uint64_t size, const
   tl_block *block = NULL;
   if (heap && possible) {
     tl_heap_lock(heap);
+    tl_heap_adopt(heap);
     block = heap->asleep ? NULL
                          : tl_heap_alloc(heap, tl_size_class_of(rounded), rounded, TL_SEARCH_QUICK);
     tl_heap_unlock(heap);

@@ -27,6 +27,9 @@ static tl_status collect(tl_heap *heap, tl_collect how) {
   if (how == TL_COLLECT_FINISHED || !(heap->pending || heap->blocker_count)) {
     return TL_OK;
   }
+  if (!tl_lane_is_captured(heap->lane)) {
+    tl_heap_adopt(heap);  // Its lane is about to wait for them.
+  }
   tl_fences uses = {0};
   tl_heap_add_pending_uses(heap, how == TL_COLLECT_WHOLE_SLABS, &uses);
   tl_heap_unlock(heap);
@@ -58,6 +61,10 @@ static tl_status search_heap(tl_heap *heap, tl_request *request, tl_search how) 
   const uint64_t size = request->size;
   const bool quick = how == TL_SEARCH_QUICK;
   tl_heap_lock(heap);
+  if (heap != request->heap && tl_fence_is_behind_capture(tl_heap_fence(heap))) {
+    tl_heap_unlock(heap);
+    return TL_OK;
+  }
   const uint64_t allowance = !quick               ? 0
                              : heap->host_visible ? UINT64_MAX
                                                   : tl_max(PENDING_ALLOWANCE, heap->bytes.live);
@@ -72,6 +79,7 @@ static tl_status search_heap(tl_heap *heap, tl_request *request, tl_search how) 
        !block && !heap->asleep && how == TL_SEARCH_ANYWHERE && other < TL_SIZE_CLASSES; ++other) {
     block = tl_heap_alloc(heap, (tl_size_class)other, size, how);
   }
+  request->after = block ? tl_heap_fence(heap) : (tl_fence){0};
   tl_heap_unlock(heap);
   request->block = block;
   return block ? TL_OK : status;
@@ -86,9 +94,7 @@ static tl_status search(tl_request *request, tl_search how) {
   TL_TRY(search_heap(request->heap, request, how));
   for (tl_heap *heap = pool->first_heap; heap && !request->block && how != TL_SEARCH_QUICK;
        heap = heap->next) {
-    TL_TRY(heap == request->heap || tl_lane_is_captured(heap->lane)
-               ? TL_OK
-               : search_heap(heap, request, how));
+    TL_TRY(heap == request->heap ? TL_OK : search_heap(heap, request, how));
   }
   return TL_OK;
 }

@@ -38,6 +38,17 @@ void tl_heap_rest(tl_heap *heap) {
   heap->active[heap->index / 64] &= ~(UINT64_C(1) << heap->index % 64);
 }
 
+tl_fence tl_heap_fence(const tl_heap *heap) {
+  const uint64_t ticket = tl_heap_is_inherited(heap) ? heap->lane->first_ticket : 0;
+  return ticket ? (tl_fence){heap->lane, ticket} : tl_lane_fence(heap->lane);
+}
+
+// Whether the invariant allows a use that the lane is after to be still running. It is asked after
+// that, since the lane may change hands at any moment.
+static bool trusts_lane(const tl_heap *heap) {
+  return !heap->host_visible && !tl_heap_is_inherited(heap);
+}
+
 #define MOVE_BYTES(heap, from, to, size)                     \
   ((heap)->bytes.from -= (size), (heap)->bytes.to += (size), \
    (heap)->peak.to = tl_max((heap)->peak.to, (heap)->bytes.to))
@@ -146,7 +157,7 @@ static void make_free(tl_heap *heap, tl_block *block, bool may_cache) {
 void tl_heap_free(tl_heap *heap, tl_block *block, tl_fences *uses) {
   assert(heap->allocated_blocks > 0 && !block->free);
   --heap->allocated_blocks;
-  if (uses && uses->count && (heap->host_visible || !tl_fences_precede(uses, heap->lane))) {
+  if (uses && uses->count && !(tl_fences_precede(uses, heap->lane) && trusts_lane(heap))) {
     tl_heap_hold_back(heap, block);
     block->uses = *uses;
     *uses = (tl_fences){0};
@@ -208,12 +219,11 @@ void tl_heap_resize(tl_heap *heap, tl_block *block, uint64_t size) {
   block->size = size;
 }
 
-// In device memory, the invariant allows the uses that the lane is after to be still running.
 static const tl_fence *first_unfinished(const tl_heap *heap, const tl_fence *fences, uint32_t count,
                                         tl_fence *busy) {
   // On a lost device nothing runs any more.
   for (const tl_fence *fence = fences; fence < fences + count; ++fence) {
-    if ((heap->host_visible || !tl_lane_is_after(heap->lane, *fence)) &&
+    if (!(tl_lane_is_after(heap->lane, *fence) && trusts_lane(heap)) &&
         !tl_fence_poll_once(*fence, busy) && !heap->lane->context->lost) {
       return fence;
     }

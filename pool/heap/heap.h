@@ -5,6 +5,9 @@
 //
 // The host may write a new buffer at once. So where it can see the memory, every use of a free
 // block has completed.
+//
+// A heap is *inherited* while the queue that has its lane has never allocated from it. Every use of
+// a free block has then completed or came before that queue, so its backlog or capture holds none.
 #ifndef POOL_HEAP_HEAP_H_
 #define POOL_HEAP_HEAP_H_
 
@@ -62,6 +65,7 @@ struct tl_heap {
   bool orphaned;  // The pool has been released, and each allocated block holds a reference to it.
   bool resting;   // Its bit in `active` is clear. See pool/core/survey.h.
   bool asleep;    // Its pool is, so it gives out no block.
+  _Atomic uint64_t tenure;  // Its lane's, when that last allocated from it.
   uint64_t allocated_blocks;
   tl_accounts bytes, peak;
   uint64_t earlier_peak_live;  // From before the peaks were last reset.
@@ -101,7 +105,18 @@ static inline void tl_heap_lock(tl_heap *heap) {
 
 static inline void tl_heap_unlock(tl_heap *heap) { tl_spin_unlock(&heap->lock); }
 
+static inline bool tl_heap_is_inherited(const tl_heap *heap) {
+  return heap->tenure != heap->lane->tenure;
+}
+
 // The calls below are made with the heap locked.
+
+static inline void tl_heap_adopt(tl_heap *heap) {
+  atomic_store_explicit(&heap->tenure, heap->lane->tenure, memory_order_relaxed);
+}
+
+// A fence that every use of its free blocks comes before.
+tl_fence tl_heap_fence(const tl_heap *heap);
 
 void tl_heap_rest(tl_heap *heap);
 

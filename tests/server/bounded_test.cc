@@ -456,6 +456,31 @@ class BesideACapture : public CaptureTest {
 };
 TL_INSTANTIATE(BesideACapture, kOnEmulator);
 
+// The new queue gets the released one's lane, and with it a heap that has the pool's only page.
+TEST_P(BesideACapture, MemoryThatAnEarlierQueueOfItsLaneLeftStaysInReach) {
+  for (const bool lends : {false, true}) {
+    const Pool pool = NewElasticPool(device, 1);
+    Queue queue = MakeQueue(device), heir;
+    Buffer kept = AllocIn(pool, queue, 16);
+    Execute(queue, NewList().Fill(kept, 1));
+    queue.reset();
+    void *const own = stream;
+    if (lends) {
+      queue = MakeQueue(device);
+      stream = tl_queue_native_stream(queue);
+    }
+    ASSERT_OK(tl_queue_wrap(device, stream, nullptr, heir.out()));
+    Capture([&] {
+      for (uint8_t round = 0; round < 3; ++round) {
+        const Buffer x = AllocIn(pool, q1, 16);
+        Submit(q1, NewList().Fill(x, round));
+        EXPECT_BYTES(Read(x), Filled(16, round));
+      }
+    });
+    stream = own;
+  }
+}
+
 TEST_P(BesideACapture, AFullDeviceRefusesAnAllocAndDoesNotHang) {
   Pool pool = NewPool(device);
   AllocIn(pool, wrapped, 100 * kMiB);
