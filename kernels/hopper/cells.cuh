@@ -11,14 +11,13 @@ namespace hopper {
 template <bool kFp8>
 class Cells {
  public:
-  // Waits for the first cell.
   TL_INLINE Cells(const Block &block, Stages &stages, uint32_t consumer, uint32_t k_tiles)
       : plan_(block.plan),
         form_(block.extras().packed),
         stages_(stages),
         consumer_(consumer),
         left_(k_tiles) {
-    enter_stage(stages.open());
+    enter_stage();
   }
 
   // Of the consumer's first slice, in shared memory. With `kFp8`, the codes are given as the low
@@ -31,8 +30,16 @@ class Cells {
 
   TL_INLINE bool starts_stage() const { return left_in_stage_ == plan_.depth; }
 
-  // After the last cell it stays there, and gives false. It may release the stage that it leaves.
-  // The caller does so in any case, before it steps again.
+  // The cell may not have arrived, as at first. Memory then sets the pace, so the caller lets its
+  // wgmmas end and releases their stage before it waits.
+  TL_INLINE bool is_late() const { return late_; }
+  TL_INLINE void await() {
+    stages_.open();
+    late_ = false;
+  }
+
+  // After the last cell it stays there, and gives false. The caller releases the stage that it
+  // leaves, before it steps again.
   TL_INLINE bool step() {
     left_ -= kKTiles;
     left_in_stage_ -= kKTiles;
@@ -41,7 +48,8 @@ class Cells {
     } else {
       stages_.close();
       if (left_) {
-        enter_stage(stages_.open_ahead());
+        late_ = !stages_.has_arrived();
+        enter_stage();
       }
     }
     return left_;
@@ -56,7 +64,8 @@ class Cells {
     n_side_ = n_side;
   }
 
-  TL_INLINE void enter_stage(uint32_t stage) {
+  TL_INLINE void enter_stage() {
+    const uint32_t stage = stages_.next();
     left_in_stage_ = plan_.depth;
     enter(stage + plan_.m_offset + consumer_ * plan_.slice_bytes,
           descriptor_address(stage) + descriptor_at<false>(0));
@@ -68,6 +77,7 @@ class Cells {
   uint32_t consumer_;
   uint32_t left_, left_in_stage_;  // Both count k-tiles.
   uint32_t scales_, codes_, n_side_;
+  bool late_ = true;
 };
 
 }  // namespace hopper

@@ -29,6 +29,9 @@ class Fp8Mainloop {
     do {
       __syncwarp();
       stages_.release();
+      if (cells.is_late()) {
+        cells.await();
+      }
       row_scales = Block::stages() + plan_.scales_offset + threadIdx.x % 4 * 8 + place_;
 #pragma unroll
       for (int slice = 0; slice < kSlices; slice++) {
@@ -40,6 +43,9 @@ class Fp8Mainloop {
           more = cells.step();
         }
         wgmma_wait<0>();
+        if (slice + 1 == kSlices && cells.is_late()) {
+          stages_.release();
+        }
         pin<kWidth / 2>(sums);
         promote(acc + slice * kEach, sums, scales, row_scales);
       }

@@ -22,15 +22,11 @@ class Stages {
     return ring_.memory;
   }
 
-  // The same while wgmmas still read the stage before, and short of show_gathered_rows(). If it has
-  // to wait, memory sets the pace, so it first lets them end and releases that stage.
-  TL_INLINE uint32_t open_ahead() {
-    if (!__all_sync(~0U, phase_has_ended(ring_.full(), ring_.lap))) {
-      wgmma_wait<0>();
-      release();
-      wait_for_phase(ring_.full(), ring_.lap);
-    }
-    return ring_.memory;
+  // The address of the next stage, and whether open() would return at once. The warps of a consumer
+  // may get different answers, so no wgmma instruction, not even a wait, may depend on that.
+  TL_INLINE uint32_t next() const { return ring_.memory; }
+  TL_INLINE bool has_arrived() const {
+    return __all_sync(~0U, phase_has_ended(ring_.full(), ring_.lap));
   }
 
   // wgmma sees what cp.async has copied only after this.

@@ -129,7 +129,7 @@ class PackedMainloop {
     Format decoders[] = {Format(form_, slice_at(work, 0)),
                          Format(form_, slice_at(work, kSlices - 1))};
     const uint32_t second_slice = plan_.consumers * plan_.slice_bytes;
-    uint32_t weights[2][16];
+    uint32_t weights[2][16] = {};
     zero_sums<0, kWidth / 2, kSlices>(acc);
     Cells<false> cells(block_, stages_, consumer_, work.k_tiles);
     const auto decode = [&](int turn) {
@@ -138,10 +138,13 @@ class PackedMainloop {
                                       weights[turn % 2]);
       pin_words(weights[turn % 2]);
     };
-    decode(0);
     bool more = true;
 #pragma unroll 1
     do {
+      if (cells.is_late()) {
+        cells.await();
+        decode(0);
+      }
 #pragma unroll
       for (int turn = 0; turn < kTurns; turn++) {
         const uint32_t n_side = cells.n_side() + turn / kSlices * (plan_.n_step / 16);
@@ -157,7 +160,9 @@ class PackedMainloop {
           more = cells.step();
         }
         wgmma_wait<1>();
-        decode((turn + 1) % kTurns);
+        if (turn + 1 < kTurns || !cells.is_late()) {
+          decode((turn + 1) % kTurns);
+        }
       }
       // Without a branch here, ptxas would move the wait in front of the decoding.
       if (cells.starts_stage()) {
