@@ -14,7 +14,7 @@ typedef struct tl_promise {
   uint64_t value;
   tl_fence fence;
   bool indexed;
-  tl_tree_node node;
+  tl_tree_node node;  // Its owner's, until it is in flight.
 } tl_promise;
 
 // The promises of one lane, in the order of their tickets, so that a poll stops at the first that

@@ -10,8 +10,8 @@ typedef enum tl_queue_flags {
   TL_QUEUE_OUT_OF_ORDER = 1 << 0,
   // One of the library's threads issues its parked work, instead of the call that releases it, so
   // no other queue's call and no signal waits while its stream is full. The work counts as parked
-  // until then. Work that names a buffer just allocated on it still waits. Legacy sync ignores
-  // this.
+  // until then. Work that names a buffer just allocated on it can still wait, and legacy sync
+  // ignores the flag.
   TL_QUEUE_ISOLATED = 1 << 1,
 } tl_queue_flags;
 

@@ -144,9 +144,11 @@ tl_status tl_pool_heap(tl_pool *pool, tl_lane *lane, tl_heap **out_heap) {
     pool->first_heap = heap;
     pool->heaps[lane->index] = heap;
   }
-  tl_heap_lock(heap);
-  tl_heap_adopt(heap);
-  tl_heap_unlock(heap);
+  if (tl_heap_is_inherited(heap)) {
+    tl_heap_lock(heap);
+    tl_heap_adopt(heap);
+    tl_heap_unlock(heap);
+  }
   *out_heap = heap;
   return TL_OK;
 }

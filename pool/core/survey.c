@@ -4,7 +4,7 @@
 enum { WORTH_ASKING_SHARE = 16 };
 
 tl_heap *tl_pool_next_heap(const tl_pool *pool, const tl_heap *previous, tl_heap_choice choice) {
-  for (uint32_t end = previous ? previous->index : TL_MAX_LANES; end > 0;
+  for (uint32_t end = previous ? previous->index : pool->lanes->count; end > 0;
        end = (end - 1) / 64 * 64) {
     const uint32_t word = (end - 1) / 64;
     const uint64_t chosen =

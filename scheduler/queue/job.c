@@ -152,9 +152,9 @@ static void make_findable(tl_job *job) {
   job->findable = true;
   for (tl_job_signal *each = job->signals; each < job->signals + job->signal_count; ++each) {
     each->job = job;
-    each->node = (tl_tree_node){.key = each->promise.value};
+    each->promise.node = (tl_tree_node){.key = each->promise.value};
     tl_spin_lock(&each->semaphore->lock);
-    tl_tree_insert(&each->semaphore->pending_signals, &each->node);
+    tl_tree_insert(&each->semaphore->pending_signals, &each->promise.node);
     tl_spin_unlock(&each->semaphore->lock);
   }
 }
@@ -162,7 +162,7 @@ static void make_findable(tl_job *job) {
 static void hide(tl_job *job) {
   for (size_t i = 0; i < job->signal_count; ++i) {
     tl_spin_lock(&job->signals[i].semaphore->lock);
-    tl_tree_remove(&job->signals[i].semaphore->pending_signals, &job->signals[i].node);
+    tl_tree_remove(&job->signals[i].semaphore->pending_signals, &job->signals[i].promise.node);
     tl_spin_unlock(&job->signals[i].semaphore->lock);
   }
 }
@@ -177,7 +177,7 @@ tl_job *tl_job_find_pending(tl_queue *queue, tl_point signal) {
   for (const tl_tree_node *node =
            tl_tree_first_from(&signal.semaphore->pending_signals, signal.value);
        !found && node && node->key == signal.value; node = tl_tree_next(node, 0)) {
-    tl_job *job = TL_CONTAINER(node, tl_job_signal, node)->job;
+    tl_job *job = TL_CONTAINER(node, tl_job_signal, promise.node)->job;
     found = job->queue == queue ? job : NULL;
   }
   tl_spin_unlock(&signal.semaphore->lock);

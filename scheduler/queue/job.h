@@ -16,8 +16,7 @@ typedef struct tl_job_wait {
 typedef struct tl_job_signal {
   tl_promise promise;
   tl_semaphore *semaphore;  // Retained.
-  tl_job *job;              // These two are set while the job is findable.
-  tl_tree_node node;        // In its semaphore's `pending_signals`.
+  tl_job *job;  // Set while the job is findable. The promise's node is then in `pending_signals`.
 } tl_job_signal;
 
 typedef enum tl_job_state {
