@@ -62,6 +62,7 @@ typedef struct tl_pool_stats {
 // lives as long as the device.
 TL_API tl_pool *tl_device_pool(tl_device *device);
 
+// While dozens of released pools still wait for their queues, it waits briefly for one to go.
 TL_API tl_status tl_pool_create(tl_device *device, const tl_pool_options *options,
                                 tl_pool **out_pool);
 TL_API void tl_pool_retain(tl_pool *pool);

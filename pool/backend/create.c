@@ -32,6 +32,7 @@ tl_status tl_pool_new(tl_pool_set *pool_set, const tl_pool_options *options, tl_
   TL_TRY(check_options(&context->caps, &chosen));
   TL_TRY(tl_context_check(context));
   tl_workers_throttle(pool_set->lanes->workers);
+  tl_pool_set_throttle(pool_set);
   tl_pool *pool = tl_calloc(1, sizeof *pool);
   if (!pool) {
     return TL_NO_HOST_MEMORY("a pool");

@@ -53,6 +53,7 @@ static void destroy(tl_task *task) {
     pool->first_heap = heap->next;
     tl_heap_destroy(heap);
   }
+  --pool->pool_set->ending;
   tl_pool_set_release(pool->pool_set);
   pthread_mutex_destroy(&pool->trace.lock);
   pthread_cond_destroy(&pool->arrived);
@@ -79,6 +80,7 @@ static void post_destroy(tl_task *task) {
 static void on_last_reference(tl_task *task) {
   tl_pool *pool = TL_CONTAINER(task, tl_pool, end.task);
   if (pool->orphaned) {
+    ++pool->pool_set->ending;
     tl_workers_post(pool->lanes->workers, TL_SERIES_CLEAN_UPS, task, post_destroy);
     return;
   }

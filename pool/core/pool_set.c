@@ -3,7 +3,10 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "pool/core/pool.h"
+
+enum { MOST_ENDING = 32, THROTTLE_NS = 50000000 };
 
 tl_status tl_pool_set_create(tl_lanes *lanes, bool use_driver_pools, tl_pool_set **out_pool_set) {
   tl_pool_set *pool_set = tl_calloc(1, sizeof *pool_set);
@@ -58,6 +61,18 @@ void tl_pool_set_remove(tl_pool *pool) {
   lock_without_visitors(pool);
   tl_dlist_remove(&pool->link);
   pthread_mutex_unlock(&pool->pool_set->lock);
+}
+
+void tl_pool_set_throttle(tl_pool_set *pool_set) {
+  const size_t stuck = tl_min(pool_set->stuck, pool_set->ending);
+  pool_set->stuck = stuck;
+  for (uint64_t start = 0; pool_set->ending > stuck + MOST_ENDING && !tl_is_worker();) {
+    start = start ? start : tl_now_ns();
+    if (!tl_nap(start, start + THROTTLE_NS)) {
+      pool_set->stuck = pool_set->ending;
+      return;
+    }
+  }
 }
 
 tl_pool *tl_pool_set_next(tl_pool_set *pool_set, tl_pool *previous) {

@@ -13,6 +13,9 @@ typedef struct tl_pool_set {
   const tl_pool *own_pool;  // The device's, which has the library's tables. Only ever compared.
   _Atomic uint64_t managed_bytes;  // In the slabs of all of its pools.
 
+  // Released pools that wait for their queues; and how many of those a throttle has given up on.
+  atomic_size_t ending, stuck;
+
   // Held for the whole of a sleep or a wake. See sleep.h for the rest.
   pthread_mutex_t sleeping;
   atomic_int sleepers;
@@ -31,6 +34,10 @@ void tl_pool_set_release(tl_pool_set *pool_set);
 // Removing waits for the pool's visitors.
 void tl_pool_set_add(tl_pool *pool);
 void tl_pool_set_remove(tl_pool *pool);
+
+// Keeps a caller from releasing pools faster than their queues let them go: waits briefly while
+// many are ending. Those behind a queue that stays busy are waited for only once.
+void tl_pool_set_throttle(tl_pool_set *pool_set);
 
 // For a pool that has no reference and whose every use has completed. It waits for the visitors.
 void tl_pool_set_move_heaps(tl_pool *pool, tl_lane *lane);

@@ -139,6 +139,22 @@ TEST_P(Bounded, ReleasedPoolsHoldLittle) {
   EXPECT_TRUE(Eventually([] { return Ledger().reserved_bytes == 0; }));
 }
 
+TEST_P(Bounded, NorDoTheyPileUpBehindASlowQueueOrWaitForOneThatStands) {
+  const auto most_pools = [&] {
+    uint64_t most = 0;
+    for (int i = 0; i < 150; ++i) {
+      Submit(q1, NewList().Slow());
+      AllocIn(NewElasticPool(device), q1, 16);
+      most = std::max<uint64_t>(most, Ledger().reservations);
+    }
+    return most;
+  };
+  // On a busy host the stream may stand for long enough to be given up on.
+  EXPECT_TRUE(Eventually([&] { return Finish(q1), most_pools() <= 70; }));
+  const Hold hold(q1);
+  EXPECT_GE(most_pools(), 150U);
+}
+
 TEST_P(Bounded, APoolWhoseSizesKeepChangingHoldsAboutTwiceItsPeak) {
   for (const tl_memory_kind kind :
        {TL_MEMORY_DEVICE, TL_MEMORY_HOST_SHARED, TL_MEMORY_PINNED_HOST}) {
