@@ -99,7 +99,7 @@ tl_peaks tl_pool_peaks(tl_pool *pool, tl_heap *heap, uint64_t more) {
   count_heap(pool, heap);
   tl_heap_unlock(heap);
   const uint64_t own_peak = tl_max(heap->counted.most_live, heap->counted.bytes.live + more);
-  uint64_t beyond_live = own_peak - heap->counted.bytes.live, unasked = 0;
+  uint64_t beyond_live = own_peak - heap->counted.bytes.live, on_wrapped = 0;
   TL_EACH_HEAP(each, pool, TL_HEAPS_ACTIVE) {
     if (each == heap || visit(pool, each, false)) {
       continue;
@@ -107,15 +107,14 @@ tl_peaks tl_pool_peaks(tl_pool *pool, tl_heap *heap, uint64_t more) {
     const uint64_t freed = each->counted.most_live - each->counted.bytes.live;
     if (!each->lane->wrapped) {
       beyond_live += freed;
-    } else if (tl_pool_sizes_change(pool)) {
-      beyond_live += in_flight_on_wrapped(each);
     } else {
-      unasked += freed;
+      on_wrapped += tl_pool_sizes_change(pool) ? in_flight_on_wrapped(each) : freed;
     }
   }
   const uint64_t together = pool->totals.bytes.live + beyond_live;
   const uint64_t apart = pool->totals.most_live + own_peak - heap->counted.most_live;
-  // The heaps' peaks can be forgotten.
+  // The heaps' peaks can be forgotten. A wrapped stream's part is not kept, since on a busy host an
+  // idle one can seem to be at work.
   pool->most_live = tl_min(tl_max(pool->most_live, together), apart);
-  return (tl_peaks){apart, tl_max(pool->most_live, together + unasked)};
+  return (tl_peaks){apart, tl_max(pool->most_live, together + on_wrapped)};
 }
