@@ -144,7 +144,8 @@ TEST_P(Bounded, NorDoTheyPileUpBehindASlowQueueOrWaitForOneThatStands) {
     uint64_t most = 0;
     for (int i = 0; i < 150; ++i) {
       Submit(q1, NewList().Slow());
-      AllocIn(NewElasticPool(device), q1, 16);
+      // With no budget each reserves so many addresses that ThreadSanitizer's would run out.
+      AllocIn(NewElasticPool(device, 1), q1, 16);
       most = std::max<uint64_t>(most, Ledger().reservations);
     }
     return most;
