@@ -10,8 +10,8 @@
 enum { MOST_SPARE_JOBS = 4096 };
 
 void tl_job_destroy(tl_job *job) {
-  tl_free(job->waits);
-  tl_free(job->signals);
+  tl_free(job->many_waits);
+  tl_free(job->many_signals);
   tl_run_destroy(&job->run);
   tl_free(job);
 }
@@ -43,8 +43,16 @@ static tl_job *reuse_or_allocate(tl_queue *queue) {
 
 // Everything that can refuse a submission.
 static tl_status begin(tl_job *job, const tl_submission *submission) {
-  TL_TRY(TL_RESERVE_EXACTLY(job->waits, job->wait_capacity, submission->wait_count));
-  TL_TRY(TL_RESERVE_EXACTLY(job->signals, job->signal_capacity, submission->signal_count));
+  job->waits = &job->only_wait;
+  job->signals = &job->only_signal;
+  if (submission->wait_count > 1) {
+    TL_TRY(TL_RESERVE_EXACTLY(job->many_waits, job->wait_capacity, submission->wait_count));
+    job->waits = job->many_waits;
+  }
+  if (submission->signal_count > 1) {
+    TL_TRY(TL_RESERVE_EXACTLY(job->many_signals, job->signal_capacity, submission->signal_count));
+    job->signals = job->many_signals;
+  }
   if (!submission->list) {
     return TL_OK;
   }

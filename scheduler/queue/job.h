@@ -38,6 +38,10 @@ struct tl_job {
   tl_job_wait *waits;
   tl_job_signal *signals;
   size_t wait_count, signal_count;
+  // Where those are. Separate blocks would scatter a long backlog over the heap, and miss the
+  // cache.
+  tl_job_wait only_wait, *many_waits;
+  tl_job_signal only_signal, *many_signals;
   size_t wait_capacity, signal_capacity;
 
   // It can be issued at zero. There is 1 for each unmet wait, 1 for each use set with a buffer

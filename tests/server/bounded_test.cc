@@ -363,6 +363,17 @@ TEST_P(Bounded, ASignalAllocatesNoMoreAmongTenTimesAsMany) {
   EXPECT_TRUE(Eventually([&] { return calls == 1100; }));
 }
 
+TEST_P(Bounded, AParkedSubmissionWithOneWaitAndOneSignalIsOneAllocation) {
+  shim_watch_allocations(0);
+  for (uint64_t value = 1; value <= 100; ++value) {
+    Submit(q1, nullptr, {{s, value}}, {{s, value + 1}});
+  }
+  shim_unwatch_allocations();
+  EXPECT_LE(shim_allocation_count(), 100U);
+  Signal(s, 1);
+  EXPECT_OK(tl_semaphore_wait(s, 101, kTimeout));
+}
+
 TEST_P(Bounded, AFullStreamStopsNoOtherQueuesAlloc) {
   Buffer shared = BufferOf(Filled(16, 0));
   List filler = NewList();
