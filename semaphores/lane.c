@@ -291,6 +291,10 @@ bool tl_lane_seems_idle(tl_lane *lane) {
          lane->calls == lane->completed_calls;
 }
 
+bool tl_lane_is_at_work(tl_lane *lane) {
+  return lane->wrapped || (lane->calls != lane->completed_calls && !tl_lane_seems_idle(lane));
+}
+
 bool tl_lane_proves_idle(tl_lane *lane) {
   return lane->capturable && !lane->for_polls.wanted && !tl_lane_is_captured(lane) &&
          ask_driver((tl_fence){lane, lane->recorded}) &&

@@ -151,6 +151,10 @@ bool tl_lane_is_backed_up(tl_lane *lane);
 // its word.
 bool tl_lane_seems_idle(tl_lane *lane);
 
+// Whether work that its queue counted is still running, and true for a wrapped stream. An event
+// that is pending behind no such work, as one that asked about the stream may be, does not count.
+bool tl_lane_is_at_work(tl_lane *lane);
+
 // The dearer question for a wrapped stream: whether an event that is recorded now completes soon.
 // It records none behind one that is still pending, or on the legacy stream.
 bool tl_lane_proves_idle(tl_lane *lane);

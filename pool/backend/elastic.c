@@ -103,7 +103,7 @@ tl_status tl_elastic_back(tl_heap *heap, tl_span span, tl_effort effort, tl_lane
           ? 0
           : tl_min(most - tl_min(most, held), effort == TL_REUSE_IDLE ? room : count);
   // What it took before its sizes were seen to change goes back.
-  const size_t excess = tl_pool_sizes_change(pool) ? held - tl_min(held, bound) : 0;
+  const size_t excess = pool->misses.sizes_change ? held - tl_min(held, bound) : 0;
   if (wanted_new < count) {
     spare_idle_pages(pool, lane, count - wanted_new + excess);
   }

@@ -95,14 +95,8 @@ static tl_status trim(tl_pool *pool, uint64_t keep_bytes) {
 
 // ---- Keeping within twice the peak, when sizes or queues keep changing ----
 
-typedef struct shedding {
-  tl_task task;
-  tl_pool *pool;  // Retained.
-} shedding;
-
 static void run_shedding(tl_task *task) {
-  shedding *work = TL_CONTAINER(task, shedding, task);
-  tl_pool *pool = work->pool;
+  tl_pool *pool = TL_CONTAINER(task, tl_source, shed_task)->pool;
   tl_scope scope;
   tl_context_enter_to_clean_up(pool->lanes->context, &scope);
   tl_mutex_lock(&pool->lock);
@@ -120,27 +114,22 @@ static void run_shedding(tl_task *task) {
   pthread_cond_broadcast(&pool->arrived);
   tl_mutex_unlock(&pool->lock);
   tl_context_leave(&scope);
-  tl_free(work);
   tl_pool_release_deferred(pool);
 }
 
 // Frees idle slabs where that stalls behind every queue, and otherwise trims the driver's pool,
 // which waits for queues too. So another thread does it, and this one waits only briefly.
 static void shed(tl_pool *pool, uint64_t keep_bytes) {
-  pool->source->keep_bytes = keep_bytes;
-  shedding *work = pool->source->shedding ? NULL : tl_malloc(sizeof *work);
-  if (!work) {
-    return;
-  }
-  *work = (shedding){.pool = pool};
-  if (!tl_workers_try_post(pool->lanes->workers, TL_SERIES_STALLS, &work->task, run_shedding)) {
-    tl_free(work);
+  tl_source *source = pool->source;
+  source->keep_bytes = keep_bytes;
+  if (source->shedding || !tl_workers_try_post(pool->lanes->workers, TL_SERIES_STALLS,
+                                               &source->shed_task, run_shedding)) {
     return;
   }
   tl_pool_retain(pool);  // In time, since the task needs the pool's lock.
-  pool->source->shedding = true;
+  source->shedding = true;
   const uint64_t deadline = tl_deadline(SHED_WAIT_NS);
-  while (pool->source->shedding && tl_cond_wait_until(&pool->arrived, &pool->lock, deadline)) {
+  while (source->shedding && tl_cond_wait_until(&pool->arrived, &pool->lock, deadline)) {
   }
 }
 
@@ -196,43 +185,48 @@ static bool reserves_far_more(tl_pool *pool, uint64_t limit) {
          bytes > limit + tl_max(limit / 8, DRIVER_POOL_STEP);
 }
 
-// Before the pool grows by `slab_size`. Gives the size to grow by, unless it gives the request a
-// block instead.
-static uint64_t keep_within_bound(tl_request *request, uint64_t slab_size) {
+// For a source whose frees stall. While one does, nothing can be freed. So any slab is cut, and new
+// ones double in size, which keeps their sum in proportion to the peak.
+static uint64_t shed_or_make_do(tl_request *request, uint64_t slab_size, uint64_t limit,
+                                uint64_t keep_bytes) {
   tl_heap *heap = request->heap;
-  tl_pool *pool = heap->pool;
-  const tl_peaks peaks = tl_pool_peaks(pool, heap, request->size);
-  const uint64_t limit = tl_pool_most_kept(pool, peaks) + 2 * pool->source->awaited_bytes;
-  if (pool->slab_bytes + slab_size <= limit) {
-    return slab_size;
-  }
-  const uint64_t keep_bytes = limit - tl_min(limit, slab_size);
-  if (tl_pool_sizes_change(pool)) {
-    take_from_idle_queues(request, keep_bytes);
-    if (pool->slab_bytes > keep_bytes) {
-      slab_size =
-          tl_min(slab_size, tl_round_up(request->size, PAGE));  // Too little is left to share.
-    }
-  }
-  if (pool->returns_slabs) {
-    if (pool->slab_bytes <= keep_bytes && reserves_far_more(pool, limit)) {
-      shed(pool, limit);
-    }
-    return slab_size;
-  }
-  // While the device stalls nothing can be freed. So any slab is cut, and new ones double in size,
-  // which keeps their sum in proportion to the peak.
-  const bool stalled = pool->source->shedding;
+  const bool stalled = heap->pool->source->shedding;
   if (stalled && !request->block) {
     tl_heap_lock(heap);
     request->block =
         tl_heap_alloc(heap, tl_size_class_of(request->size), request->size, TL_SEARCH_ANYWHERE);
     tl_heap_unlock(heap);
   }
-  if (!request->block || pool->slab_bytes > limit) {
-    shed(pool, request->block ? limit : keep_bytes);
+  if (!request->block || heap->pool->slab_bytes > limit) {
+    shed(heap->pool, request->block ? limit : keep_bytes);
   }
   return stalled ? 2 * slab_size : slab_size;
+}
+
+// Before the pool grows by `slab_size`. Gives the size to grow by, unless it gives the request a
+// block instead.
+static uint64_t keep_within_bound(tl_request *request, uint64_t slab_size) {
+  tl_pool *pool = request->heap->pool;
+  const tl_peaks peaks = tl_pool_peaks(pool, request->heap, request->size);
+  const uint64_t limit = tl_pool_most_kept(pool, peaks) + 2 * pool->source->awaited_bytes;
+  if (pool->slab_bytes + slab_size <= limit) {
+    return slab_size;
+  }
+  const uint64_t keep_bytes = limit - tl_min(limit, slab_size);
+  if (pool->misses.sizes_change) {
+    take_from_idle_queues(request, keep_bytes);
+    if (pool->slab_bytes > keep_bytes) {
+      slab_size =
+          tl_min(slab_size, tl_round_up(request->size, PAGE));  // Too little is left to share.
+    }
+  }
+  if (!pool->returns_slabs) {
+    return shed_or_make_do(request, slab_size, limit, keep_bytes);
+  }
+  if (pool->slab_bytes <= keep_bytes && reserves_far_more(pool, limit)) {
+    shed(pool, limit);
+  }
+  return slab_size;
 }
 
 // ---- Growing ----
@@ -358,6 +352,7 @@ tl_status tl_slabs_open(tl_pool *pool, bool oversubscribes) {
   pool->backend = &backend;
   pool->least_gift = PAGE;
   pool->source = source;
+  source->pool = pool;
   pool->returns_slabs = source->ops->stream_ordered;
   pool->medium_class = TL_MEDIUM;
   return TL_OK;

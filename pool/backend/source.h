@@ -33,6 +33,9 @@ struct tl_source {
   _Atomic uint64_t *managed_bytes;  // Of all the device's pools.
   bool oversubscribes;
 
+  tl_pool *pool;      // Its owner, which sets this.
+  tl_task shed_task;  // It retains the pool.
+
   // Guarded by the pool's lock.
   bool shedding;           // Another thread is freeing idle slabs.
   uint64_t keep_bytes;     // What that leaves.

@@ -4,16 +4,11 @@
 
 #include "pool/core/backend.h"
 #include "pool/core/kind.h"
+#include "pool/core/misses.h"
 #include "pool/core/pool_set.h"
 #include "pool/core/trace.h"
 #include "semaphores/capture.h"
 #include "semaphores/clean_up.h"
-
-enum { TL_MISSES_KEPT = 16, TL_MOST_NEW_WHILE_STEADY = 4 };
-
-typedef struct tl_miss {
-  uint64_t size, turn;
-} tl_miss;
 
 // Shared by reference count. Live blocks keep it alive too, without touching the count.
 struct tl_pool {
@@ -49,13 +44,9 @@ struct tl_pool {
   tl_heap *first_heap;
   _Atomic uint64_t slab_bytes;  // May be read without the lock.
   uint64_t peak_slab_bytes;
-  uint64_t most_live;              // At once, as far as its misses have shown.
-  tl_miss misses[TL_MISSES_KEPT];  // The latest sizes, in a ring.
-  uint64_t new_sizes;              // That have entered it.
-  const tl_heap *last_to_miss;
-  uint64_t live_at_last_miss, turn;
+  uint64_t most_live;  // At once, as far as its misses have shown.
+  tl_misses misses;
   uint64_t misses_met;
-  uint16_t new_misses;  // A bit for each of the latest misses, set if its size was not in the ring.
   uint32_t in_transit;  // Threads that have memory which is counted and in no heap, with the lock
                         // dropped.
   bool asleep;          // Its memory is gone, or about to go, so it allocates nothing.

@@ -37,6 +37,7 @@ void tl_pool_set_remove(tl_pool *pool);
 
 // Keeps a caller from releasing pools faster than their queues let them go: waits briefly while
 // many are ending. Those behind a queue that stays busy are waited for only once.
+// tl_workers_throttle() leaves such clean-ups out, so that no import waits for a busy queue.
 void tl_pool_set_throttle(tl_pool_set *pool_set);
 
 // For a pool that has no reference and whose every use has completed. It waits for the visitors.

@@ -24,7 +24,7 @@ static tl_status wait_for(const tl_heap *heap, tl_fence use, tl_collect how) {
 // The heap is locked too.
 static tl_status collect(tl_heap *heap, tl_collect how) {
   tl_heap_collect(heap);
-  if (how == TL_COLLECT_FINISHED || !(heap->pending || heap->blocker_count)) {
+  if (how == TL_COLLECT_FINISHED || !tl_heap_has_pending(heap)) {
     return TL_OK;
   }
   if (!tl_lane_is_captured(heap->lane)) {
@@ -188,30 +188,14 @@ static void record_gifts(tl_pool *pool) {
   }
 }
 
-// A size counts once in a turn, which lasts while one queue misses and its live bytes rise.
-static void note_miss(const tl_request *request) {
-  tl_pool *pool = request->heap->pool;
-  tl_heap_lock(request->heap);
-  const uint64_t live = request->heap->bytes.live;
-  tl_heap_unlock(request->heap);
-  pool->turn += pool->last_to_miss != request->heap || live <= pool->live_at_last_miss;
-  pool->live_at_last_miss = live;
-  pool->last_to_miss = request->heap;
-  tl_miss *known = NULL;
-  for (tl_miss *miss = pool->misses; miss < pool->misses + TL_MISSES_KEPT; ++miss) {
-    known = miss->size == request->size ? miss : known;
-  }
-  if (!known || known->turn != pool->turn) {
-    pool->new_misses = (uint16_t)(pool->new_misses << 1 | !known);
-  }
-  *(known ? known : &pool->misses[pool->new_sizes++ % TL_MISSES_KEPT]) =
-      (tl_miss){request->size, pool->turn};
-}
-
 tl_status tl_pool_reclaim(tl_request *request) {
-  note_miss(request);
+  tl_pool *pool = request->heap->pool;
+  tl_misses_note(&pool->misses, request->heap, request->size);
   const tl_status status = climb(request);
-  request->heap->pool->misses_met += status == TL_OK;
-  record_gifts(request->heap->pool);
+  pool->misses_met += status == TL_OK;
+  if (request->block) {
+    tl_misses_note_block(&pool->misses, request->heap, request->block);
+  }
+  record_gifts(pool);
   return status;
 }

@@ -41,7 +41,7 @@ static bool visit(tl_pool *pool, tl_heap *heap, bool collects) {
   }
   count_heap(pool, heap);
   const bool settled =
-      !heap->pending && !heap->blocker_count && tl_dlist_empty(&heap->shrunk) && !heap->gave_memory;
+      !tl_heap_has_pending(heap) && tl_dlist_empty(&heap->shrunk) && !heap->gave_memory;
   if (settled) {
     tl_heap_rest(heap);
   }
@@ -51,9 +51,9 @@ static bool visit(tl_pool *pool, tl_heap *heap, bool collects) {
   *donors = heap->counted.bytes.cached >= pool->least_gift ? *donors | bit : *donors & ~bit;
   // It is asked last, so that any later use of the heap wakes it.
   const bool idle =
-      heap->counted.most_live == heap->counted.bytes.live || tl_lane_seems_idle(heap->lane);
+      heap->counted.most_live == heap->counted.bytes.live || !tl_lane_is_at_work(heap->lane);
   if (settled && !idle) {
-    tl_heap_lock(heap);
+    tl_heap_lock(heap);  // That wakes it.
     tl_heap_unlock(heap);
   }
   return idle;
@@ -80,7 +80,7 @@ uint64_t tl_pool_surely_live(tl_pool *pool) {
 }
 
 bool tl_pool_heap_seems_idle(const tl_heap *heap) {
-  return heap->lane->wrapped ? tl_pool_sizes_change(heap->pool) && tl_lane_proves_idle(heap->lane)
+  return heap->lane->wrapped ? heap->pool->misses.sizes_change && tl_lane_proves_idle(heap->lane)
                              : tl_lane_seems_idle(heap->lane);
 }
 
@@ -99,7 +99,8 @@ tl_peaks tl_pool_peaks(tl_pool *pool, tl_heap *heap, uint64_t more) {
   count_heap(pool, heap);
   tl_heap_unlock(heap);
   const uint64_t own_peak = tl_max(heap->counted.most_live, heap->counted.bytes.live + more);
-  uint64_t beyond_live = own_peak - heap->counted.bytes.live, on_wrapped = 0;
+  // Its own earlier peak is not added, since what is live in the others may have come after that.
+  uint64_t beyond_live = more, on_wrapped = 0;
   TL_EACH_HEAP(each, pool, TL_HEAPS_ACTIVE) {
     if (each == heap || visit(pool, each, false)) {
       continue;
@@ -108,7 +109,7 @@ tl_peaks tl_pool_peaks(tl_pool *pool, tl_heap *heap, uint64_t more) {
     if (!each->lane->wrapped) {
       beyond_live += freed;
     } else {
-      on_wrapped += tl_pool_sizes_change(pool) ? in_flight_on_wrapped(each) : freed;
+      on_wrapped += pool->misses.sizes_change ? in_flight_on_wrapped(each) : freed;
     }
   }
   const uint64_t together = pool->totals.bytes.live + beyond_live;

@@ -29,21 +29,16 @@ bool tl_pool_heap_seems_idle(const tl_heap *heap);
 // The most that the pool has had live, if `heap` had `more` bytes live now.
 typedef struct tl_peaks {
   uint64_t apart;  // The sum of the heaps' own peaks.
-  // About the most at once. Only a miss adds up the heaps, so one whose lane is at work counts with
-  // its own peak.
+  // About the most at once. Only a miss adds up the heaps, so another whose lane is at work counts
+  // with its own peak.
   uint64_t together;
 } tl_peaks;
 
 tl_peaks tl_pool_peaks(tl_pool *pool, tl_heap *heap, uint64_t more);
 
-// While they do not, each queue keeps its own memory, so that all become warm.
-static inline bool tl_pool_sizes_change(const tl_pool *pool) {
-  return __builtin_popcount(pool->new_misses) > TL_MOST_NEW_WHILE_STEADY;
-}
-
 // What the pool may hold before a miss turns to idle memory.
 static inline uint64_t tl_pool_most_kept(const tl_pool *pool, tl_peaks peaks) {
-  return tl_max(2 * (tl_pool_sizes_change(pool) ? peaks.together : peaks.apart), 32 * TL_MIB);
+  return tl_max(2 * (pool->misses.sizes_change ? peaks.together : peaks.apart), 32 * TL_MIB);
 }
 
 #endif  // POOL_CORE_SURVEY_H_

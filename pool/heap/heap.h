@@ -120,6 +120,11 @@ tl_fence tl_heap_fence(const tl_heap *heap);
 
 void tl_heap_rest(tl_heap *heap);
 
+// Blocks that parked work holds back are not among these.
+static inline bool tl_heap_has_pending(const tl_heap *heap) {
+  return heap->pending || heap->blocker_count;
+}
+
 static inline uint64_t tl_heap_slab_bytes(const tl_heap *heap) {
   return heap->bytes.live + heap->bytes.pending + heap->bytes.cached;
 }

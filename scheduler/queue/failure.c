@@ -122,9 +122,9 @@ void tl_job_fail_early(tl_job *job) {
     leave_error(job);
     if (fails_later_jobs(job)) {
       queue->open_to_direct_calls = false;
-    }
-    if (job->listed && fails_later_jobs(job)) {
-      fail_issued_after(job);
+      if (job->listed) {
+        fail_issued_after(job);
+      }
     }
   }
   tl_spin_unlock(&queue->issued_lock);

@@ -225,6 +225,47 @@ TEST_P(Bounded, SoDoesOneWhoseQueuesTakeTurns) {
   ExpectBoundWhileQueuesTakeTurns(device, wrapped);
 }
 
+// Queues borrow each other's pinned blocks, and each burst repeats its size.
+TEST_P(Bounded, SoDoesANewOneWhoseQueuesTakeTurnsWithBurstsOfOneSize) {
+  std::vector<Queue> queues(6);
+  for (Queue &queue : queues) {
+    queue = MakeQueue(device);
+  }
+  // A host so busy that a free seems stalled gets further tries.
+  EXPECT_TRUE(Eventually([&] {
+    const Pool pool = NewPool(device, 0, nullptr, TL_MEMORY_PINNED_HOST);
+    for (size_t turn = 0; turn < 3 * queues.size(); ++turn) {
+      const uint64_t size = (kMiB / 2 << turn % 4) - turn * kUnit;
+      std::vector<Buffer> burst(32 * kMiB / size);
+      for (Buffer &buffer : burst) {
+        buffer = AllocIn(pool, queues[turn % queues.size()], size);
+      }
+    }
+    return StatsOf(pool).peak_slab_bytes <= 3 * (32 * kMiB);
+  }));
+}
+
+// A miss records an event on each queue whose memory it wants, and a held stream passes none.
+TEST_P(Bounded, IdleQueuesThatWereSlowToAnswerDoNotRaiseAPoolsBound) {
+  const Pool pool = NewPool(device);
+  std::vector<Queue> queues(4);
+  std::list<Hold> holds;
+  for (Queue &queue : queues) {
+    queue = MakeQueue(device);
+    AllocIn(pool, queue, 32 * kMiB);
+    holds.emplace_back(queue);
+  }
+  uint64_t size = 16 * kMiB;
+  while (size < 30 * kMiB) {
+    AllocIn(pool, q2, size += 2 * kMiB);
+  }
+  holds.clear();
+  EXPECT_TRUE(Eventually([&] {
+    AllocIn(pool, q2, size += kUnit);
+    return StatsOf(pool).slab_bytes <= 3 * (32 * kMiB);
+  }));
+}
+
 TEST_P(Bounded, ButQueuesThatTakeTurnsWithTheSameSizesBecomeWarm) {
   std::vector<Queue> queues(8);
   for (Queue &queue : queues) {
