@@ -21,8 +21,8 @@ typedef enum tl_pool_flags {
   TL_POOL_SEPARATE_MEDIUM = 1 << 3,
   // For an elastic pool that shares its device: above about 1.03 times its peak live bytes, it
   // moves idle pages before it takes new ones. No alloc fails for that, or waits for other work.
-  // Each busy queue counts with its own peak, as a wrapped stream does while sizes repeat. A trim
-  // together with tl_pool_reset_peaks() forgets the peak.
+  // Each queue whose submissions are running counts with its own peak, as a wrapped stream does
+  // while sizes repeat. A trim together with tl_pool_reset_peaks() forgets the peak.
   TL_POOL_SOFT_LIMIT = 1 << 4,
 } tl_pool_flags;
 

@@ -129,7 +129,14 @@ typedef struct place {
   tl_block *sides[2];  // Either may be NULL.
 } place;
 
-static void consider(const tl_elastic *elastic, place candidate, place *best) {
+// A spare stays where it is if a new span covers it, and the span's lane then waits for its uses.
+// So the places below avoid those that `eager` would wait for, unless it is NULL.
+static const tl_page *in_the_way(const tl_elastic *elastic, const tl_lane *eager, tl_span span) {
+  return eager ? tl_pages_busy_spare(&elastic->pages, span, eager) : NULL;
+}
+
+static void consider(const tl_elastic *elastic, const tl_lane *eager, place candidate,
+                     place *best) {
   const tl_span span = candidate.span;
   if (!span.size || (best->span.size && span.size >= best->span.size)) {
     return;
@@ -138,7 +145,7 @@ static void consider(const tl_elastic *elastic, place candidate, place *best) {
     const tl_span range = elastic->ranges[i];
     if (span.address >= range.address && span.address < tl_span_end(range) &&
         span.size <= tl_span_end(range) - span.address &&
-        !tl_pages_first(&elastic->pages.taken, span)) {
+        !tl_pages_first(&elastic->pages.taken, span) && !in_the_way(elastic, eager, span)) {
       *best = candidate;
     }
   }
@@ -147,7 +154,8 @@ static void consider(const tl_elastic *elastic, place candidate, place *best) {
 static tl_block *if_free(tl_block *block) { return block && block->free ? block : NULL; }
 static uint64_t size_of(const tl_block *block) { return block ? block->size : 0; }
 
-static void consider_slab(const tl_elastic *elastic, tl_block *first, uint64_t size, place *best) {
+static void consider_slab(const tl_elastic *elastic, const tl_lane *eager, tl_block *first,
+                          uint64_t size, place *best) {
   const uint64_t page = elastic->pages.page_bytes;
   tl_block *head = if_free(first);
   tl_block *tail = if_free(first->other_end);
@@ -155,38 +163,58 @@ static void consider_slab(const tl_elastic *elastic, tl_block *first, uint64_t s
   const uint64_t end = first->other_end->address + first->other_end->size;
   const uint64_t above = tl_round_up(size - tl_min(size, size_of(tail)), page);
   const uint64_t below = tl_round_up(size - tl_min(size, size_of(head)), page);
-  consider(elastic, (place){{end, above}, {tail}}, best);
-  consider(elastic, (place){{first->address - below, below}, {head}}, best);
+  consider(elastic, eager, (place){{end, above}, {tail}}, best);
+  consider(elastic, eager, (place){{first->address - below, below}, {head}}, best);
   if (next && size_of(tail) + (next->address - end) + size_of(if_free(next)) >= size) {
-    consider(elastic, (place){{end, next->address - end}, {tail, if_free(next)}}, best);
+    consider(elastic, eager, (place){{end, next->address - end}, {tail, if_free(next)}}, best);
   }
 }
 
 // The fewest pages, and then the lowest, at an end of a slab or between two. Empty if there is
 // none. Of many slabs it tries the lowest, and those that end in the largest free blocks.
-static place place_beside(const tl_elastic *elastic, const tl_tlsf *tlsf, uint64_t size) {
+static place place_beside(const tl_elastic *elastic, const tl_lane *eager, const tl_tlsf *tlsf,
+                          uint64_t size) {
   place best = {{0}, {NULL}};
   tl_block *first = NULL;
   for (int i = 0; (first = tl_tlsf_next_slab(tlsf, first)) && i < PLACES_TRIED; ++i) {
-    consider_slab(elastic, first, size, &best);
+    consider_slab(elastic, eager, first, size, &best);
   }
   tl_block *idle = NULL;
   for (int i = 0; first && i < PLACES_TRIED && (idle = tl_tlsf_next_free(tlsf, idle)); ++i) {
     if (!idle->before || !idle->after) {
-      consider_slab(elastic, idle->before ? idle->other_end : idle, size, &best);
+      consider_slab(elastic, eager, idle->before ? idle->other_end : idle, size, &best);
     }
   }
   return best;
 }
 
+static tl_span middle_of(tl_span gap, uint64_t size, uint64_t page) {
+  return (tl_span){gap.address + (gap.size - size) / page / 2 * page, size};
+}
+
+// Narrows the gap until nothing is in the way of its middle, or it is too small.
+static tl_span clear_part(const tl_elastic *elastic, const tl_lane *eager, tl_span gap,
+                          uint64_t size) {
+  const uint64_t page = elastic->pages.page_bytes;
+  for (const tl_page *spare = NULL;
+       gap.size >= size && (spare = in_the_way(elastic, eager, middle_of(gap, size, page)));) {
+    const uint64_t below = tl_page_address(spare) - gap.address, above = gap.size - below - page;
+    gap = below >= above ? (tl_span){gap.address, below}
+                         : (tl_span){tl_page_address(spare) + page, above};
+  }
+  return gap;
+}
+
 // In the middle of the widest gap, so that it and its neighbours can all grow.
-static tl_status place_apart(tl_pool *pool, uint64_t size, tl_span *out_span) {
+static tl_status place_apart(tl_pool *pool, const tl_lane *eager, uint64_t size,
+                             tl_span *out_span) {
   tl_elastic *elastic = pool->elastic;
   const uint64_t page = elastic->pages.page_bytes;
   size = tl_round_up(size, page);
   tl_span gap = {0};
   for (size_t i = 0; i < elastic->range_count && gap.size < size; ++i) {
-    gap = tl_pages_widest_gap(&elastic->pages, elastic->ranges[i]);
+    gap =
+        clear_part(elastic, eager, tl_pages_widest_gap(&elastic->pages, elastic->ranges[i]), size);
   }
   if (gap.size < size) {
     const uint64_t memory = pool->lanes->context->caps.memory_bytes;
@@ -198,7 +226,7 @@ static tl_status place_apart(tl_pool *pool, uint64_t size, tl_span *out_span) {
                             &elastic->ranges[elastic->range_count]));
     gap = elastic->ranges[elastic->range_count++];
   }
-  *out_span = (tl_span){gap.address + (gap.size - size) / page / 2 * page, size};
+  *out_span = middle_of(gap, size, page);
   return TL_OK;
 }
 
@@ -208,11 +236,15 @@ static tl_status grow_at(tl_heap *heap, uint64_t size, tl_effort effort, bool ap
   tl_pool *pool = heap->pool;
   const tl_size_class own = tl_size_class_of(size);
   const tl_size_class size_class = own == TL_MEDIUM ? heap->medium_class : own;
+  const bool may_take_new =
+      effort == TL_WITHIN_ROOM &&
+      tl_ceil_div(size, pool->elastic->pages.page_bytes) <= room_in_pages(pool);
+  const tl_lane *eager = may_take_new ? heap->lane : NULL;
   tl_heap_lock(heap);
   *out_block = tl_heap_alloc(heap, size_class, size, TL_SEARCH_THOROUGH);
   place chosen = {{0}, {NULL}};
   if (!*out_block && !apart) {
-    chosen = place_beside(pool->elastic, &heap->tlsfs[size_class].tlsf, size);
+    chosen = place_beside(pool->elastic, eager, &heap->tlsfs[size_class].tlsf, size);
   }
   for (size_t i = 0; i < TL_COUNT_OF(chosen.sides); ++i) {
     tl_tlsf_alloc_exact(chosen.sides[i]);
@@ -221,7 +253,7 @@ static tl_status grow_at(tl_heap *heap, uint64_t size, tl_effort effort, bool ap
   if (*out_block) {
     return TL_OK;
   }
-  tl_status status = chosen.span.size ? TL_OK : place_apart(pool, size, &chosen.span);
+  tl_status status = chosen.span.size ? TL_OK : place_apart(pool, eager, size, &chosen.span);
   tl_fences earlier_uses = {0};
   if (status == TL_OK) {
     status = tl_elastic_back(heap, chosen.span, effort, heap->lane, &earlier_uses);

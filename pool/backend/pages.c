@@ -149,6 +149,16 @@ void tl_pages_destroy(tl_pages *pages) {
 
 // ---- Backing a span ----
 
+const tl_page *tl_pages_busy_spare(const tl_pages *pages, tl_span span, const tl_lane *lane) {
+  tl_fence busy = {0};
+  TL_EACH_PAGE(spare, &pages->spares, span) {
+    if (!tl_fences_precede(&spare->uses, lane) && !tl_fences_poll(&spare->uses, &busy)) {
+      return spare;
+    }
+  }
+  return NULL;
+}
+
 // One page of the span, until it enters the table.
 typedef struct slot {
   tl_page *page;

@@ -15,9 +15,13 @@
 tl_status tl_pages_reserve(tl_pages *pages, uint64_t size, tl_span *out_range);
 void tl_pages_unreserve(tl_pages *pages, tl_span range);
 
+// The span's first spare that `lane` would have to wait for, or NULL.
+const tl_page *tl_pages_busy_spare(const tl_pages *pages, tl_span span, const tl_lane *lane);
+
 // Makes every page of a span that has no used or stale one used, or changes nothing. It creates at
-// most `most_new`, and only after that takes a spare that `lane` would have to wait for. The caller
-// orders its work after the uses that are added to `earlier_uses`.
+// most `most_new`, and only after that moves a spare that `lane` would have to wait for. Those in
+// the span stay, whatever their uses. The caller orders its work after the uses that are added to
+// `earlier_uses`.
 tl_status tl_pages_back(tl_pages *pages, tl_span span, size_t most_new, tl_lane *lane,
                         tl_fences *earlier_uses);
 

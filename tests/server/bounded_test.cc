@@ -139,11 +139,13 @@ TEST_P(Bounded, ReleasedPoolsHoldLittle) {
   EXPECT_TRUE(Eventually([] { return Ledger().reserved_bytes == 0; }));
 }
 
-TEST_P(Bounded, NorDoTheyPileUpBehindASlowQueueOrWaitForOneThatStands) {
+TEST_P(Bounded, NorDoTheyPileUpBehindShortStepsOrWaitForAQueueThatStands) {
+  List step = NewList();
+  ASSERT_OK(tl_list_delay(step, kMillisecond / 2));
   const auto most_pools = [&] {
     uint64_t most = 0;
     for (int i = 0; i < 150; ++i) {
-      Submit(q1, NewList().Slow());
+      Submit(q1, step);
       // With no budget each reserves so many addresses that ThreadSanitizer's would run out.
       AllocIn(NewElasticPool(device, 1), q1, 16);
       most = std::max<uint64_t>(most, Ledger().reservations);
@@ -297,6 +299,22 @@ TEST_P(Bounded, NoQueueWaitsForTheIdleMemoryOfOneThatIsBusyOrOnlySeemsIdle) {
       }
       EXPECT_GE(StatsOf(pool).slab_bytes, (64 + 58) * kMiB);
     }
+  }
+}
+
+// The first queue's pages become spare where they lie, which is where later slabs would be placed.
+TEST_P(Bounded, NorIsASlabPlacedOverPagesThatSuchAQueueMayStillUse) {
+  const Queue queues[] = {MakeQueue(device), MakeQueue(device), MakeQueue(device)};
+  for (uint64_t pages = 3; pages < 14; ++pages) {
+    const Pool pool = NewElasticPool(device, 0, TL_POOL_SOFT_LIMIT);
+    AllocIn(pool, q1, 5 * kPage);
+    Finish(q1);
+    const Hold hold(q1);
+    const uint64_t waits = tl_emulator_call_count("cuStreamWaitEvent");
+    const Buffer buffers[] = {AllocIn(pool, queues[0], pages * kPage - kPage / 2),
+                              AllocIn(pool, queues[1], (pages + 1) * kPage),
+                              AllocIn(pool, queues[2], kUnit), AllocIn(pool, queues[2], 9 * kPage)};
+    EXPECT_EQ(tl_emulator_call_count("cuStreamWaitEvent"), waits) << pages;
   }
 }
 
@@ -510,9 +528,7 @@ TEST_P(Bounded, TransfersThatStallWithEveryChunkStopNoOther) {
     queues[i] = MakeQueue(device);
     const uint64_t copies = tl_emulator_call_count("cuMemcpyDtoHAsync");
     Submit(queues[i], NewList().Download(seen[i], Alloc(queues[i], 32 * kMiB)));
-    while (tl_emulator_call_count("cuMemcpyDtoHAsync") == copies) {
-      std::this_thread::yield();
-    }
+    ASSERT_TRUE(Eventually([&] { return tl_emulator_call_count("cuMemcpyDtoHAsync") > copies; }));
     holds.emplace_back(queues[i]);
   }
   EXPECT_OK(TrySubmit(q1, NewList().UploadBorrowed(x, sent)));
