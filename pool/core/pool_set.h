@@ -35,9 +35,9 @@ void tl_pool_set_release(tl_pool_set *pool_set);
 void tl_pool_set_add(tl_pool *pool);
 void tl_pool_set_remove(tl_pool *pool);
 
-// Keeps a caller from releasing pools faster than their queues let them go: waits briefly while
-// many are ending. Those behind a queue that stays busy are waited for only once.
-// tl_workers_throttle() leaves such clean-ups out, so that no import waits for a busy queue.
+// Waits briefly while many pools are ending. If none goes in that time, those are not waited for
+// again, so behind long work there can be as many as that work uses. tl_workers_throttle() leaves
+// such clean-ups out, so that no import waits for a busy queue.
 void tl_pool_set_throttle(tl_pool_set *pool_set);
 
 // For a pool that has no reference and whose every use has completed. It waits for the visitors.

@@ -38,8 +38,8 @@ struct tl_job {
   tl_job_wait *waits;
   tl_job_signal *signals;
   size_t wait_count, signal_count;
-  // Where those are. Separate blocks would scatter a long backlog over the heap, and miss the
-  // cache.
+  // A single wait or signal is kept in the job. Separate blocks would scatter a long backlog over
+  // the heap, and issuing it would miss the cache.
   tl_job_wait only_wait, *many_waits;
   tl_job_signal only_signal, *many_signals;
   size_t wait_capacity, signal_capacity;
