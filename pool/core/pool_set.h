@@ -35,7 +35,7 @@ void tl_pool_set_release(tl_pool_set *pool_set);
 void tl_pool_set_add(tl_pool *pool);
 void tl_pool_set_remove(tl_pool *pool);
 
-// Waits briefly while many pools are ending. If none goes in that time, those are not waited for
+// Waits briefly while many pools are ending. If too few go in that time, those are not waited for
 // again, so behind long work there can be as many as that work uses. tl_workers_throttle() leaves
 // such clean-ups out, so that no import waits for a busy queue.
 void tl_pool_set_throttle(tl_pool_set *pool_set);

@@ -196,6 +196,8 @@ tl_status tl_pool_reclaim(tl_request *request) {
   if (request->block) {
     tl_misses_note_block(&pool->misses, request->heap, request->block);
   }
-  record_gifts(pool);
+  if (pool->traits & TL_TRAIT_ELASTIC) {
+    record_gifts(pool);
+  }
   return status;
 }
