@@ -190,15 +190,10 @@ void ExpectBoundWhileQueuesTakeTurns(tl_device *device, const std::vector<Queue>
       {TL_MEMORY_DEVICE, TL_POOL_ELASTIC},
       {TL_MEMORY_DEVICE, TL_POOL_ELASTIC | TL_POOL_SOFT_LIMIT}};
   for (const auto &kind : kinds) {
-    // On a busy host an idle stream may not pass an event in time, so a pool gets further turns and
-    // tries.
+    // On a busy host an idle stream may not pass an event in time, so a pool gets further tries.
     EXPECT_TRUE(Eventually([&] {
       const Pool pool = NewPool(device, 0, nullptr, kind.first, kind.second);
-      const auto is_within = [&] {
-        return StatsOf(pool).reserved_bytes <= 3 * buffers * (40 * kMiB);
-      };
-      for (size_t turn = 0; turn < 3 * queues.size() || (turn < 30 * queues.size() && !is_within());
-           ++turn) {
+      for (size_t turn = 0; turn < 3 * queues.size(); ++turn) {
         const Queue &queue = queues[turn % queues.size()];
         const uint64_t size = (20 + turn * 7 % 20) * kMiB + turn * kUnit;
         const Buffer buffer = AllocIn(pool, queue, size);
@@ -208,7 +203,7 @@ void ExpectBoundWhileQueuesTakeTurns(tl_device *device, const std::vector<Queue>
         }
         Execute(queue, List(device).Fill(ViewOf(buffer, 0, 16), 1));
       }
-      return is_within();
+      return StatsOf(pool).reserved_bytes <= 3 * buffers * (40 * kMiB);
     })) << "kind "
         << kind.first << ", flags " << kind.second;
   }
