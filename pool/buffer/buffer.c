@@ -142,13 +142,13 @@ tl_status tl_buffer_hold(tl_buffer *buffer, tl_capture *capture) {
 }
 
 static bool may_be_captured(const tl_buffer *buffer) {
-  return buffer->block && buffer->heap && TL_UNLIKELY(buffer->heap->lane->capturable);
+  return buffer->block && buffer->lane && TL_UNLIKELY(buffer->lane->capturable);
 }
 
 // Captured work may use the buffer by its address. If the graph cannot hold it, it is never freed.
 static TL_NEVER_INLINE void hold_if_captured(tl_buffer *buffer) {
   tl_capture *capture = NULL;
-  tl_status status = tl_capture_find(buffer->heap->lane, &capture);
+  tl_status status = tl_capture_find(buffer->lane, &capture);
   status = capture ? hold_locked(buffer, capture) : status;
   buffer->blockers += status != TL_OK && status != TL_INVALID_STATE && status != TL_DEVICE_LOST;
   tl_capture_release(capture);
@@ -180,6 +180,7 @@ static void attach_block(tl_buffer *buffer, tl_block *block, tl_lane *lane) {
   if (block) {
     buffer->block = block;
     buffer->heap = tl_heap_of(block);
+    buffer->lane = lane;
     buffer->address = block->address;
     buffer->alloc_fence = tl_lane_fence(lane);
     // A block from another lane's heap is not covered by that heap's invariant.
@@ -216,6 +217,12 @@ tl_status tl_buffer_bind(tl_buffer *buffer, tl_pool *pool, tl_lane *lane) {
   TL_DLIST_EACH(link, &buffer->references) { tl_use_resolve(TL_CONTAINER(link, tl_use, link)); }
   tl_spin_unlock(&buffer->lock);
   return TL_OK;
+}
+
+void tl_buffer_set_lane(tl_buffer *buffer, tl_lane *lane) {
+  tl_spin_lock(&buffer->lock);
+  buffer->lane = lane;
+  tl_spin_unlock(&buffer->lock);
 }
 
 void tl_buffer_fail_locked(tl_buffer *buffer, tl_error *error) {

@@ -42,6 +42,7 @@ struct tl_buffer {
   // Frees a block that no pool owns, as tl_pool_free_block() does. Otherwise NULL.
   void (*release_block)(tl_block *block, tl_fences *uses);
   tl_heap *heap;         // The block's, unless it is imported.
+  tl_lane *lane;         // Of the queue that allocated the block, which may not be the heap's.
   tl_fence alloc_fence;  // Other lanes wait for this before they use the memory.
   tl_fences
       uses;  // The last uses that no use set stands for. Only a block keeps their lanes alive.
@@ -87,6 +88,9 @@ void tl_buffer_release_deferred(tl_buffer *buffer);
 
 // Issues the alloc of an unbound buffer on `lane`, and wakes the work that is parked on it.
 tl_status tl_buffer_bind(tl_buffer *buffer, tl_pool *pool, tl_lane *lane);
+
+// For a buffer that was bound on the helper lane, in place of this one.
+void tl_buffer_set_lane(tl_buffer *buffer, tl_lane *lane);
 
 // Fails the buffer if it is still unbound, and the work that is parked on it.
 void tl_buffer_fail(tl_buffer *buffer, tl_error *error);

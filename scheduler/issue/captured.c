@@ -21,6 +21,7 @@ tl_status tl_captured_bind(tl_capture *capture, tl_lane *lane, tl_pool *pool, tl
     tl_error_release(error);
     TL_TRY(again);
   }
+  tl_buffer_set_lane(buffer, lane);
   TL_TRY(await_helper(helper));
   return tl_buffer_hold(buffer, capture);
 }

@@ -1,6 +1,8 @@
 // Work inside the caller's CUDA graphs, and a framework's tensors by their addresses.
 #include "tests/server/capture.h"
 
+#include <unistd.h>
+
 #include "tests/shim/sweep/shim.h"
 #include "tests/support/expert_layer.h"
 #include "tests/support/narrow_matmul.h"
@@ -63,6 +65,40 @@ TEST_P(Captures, WhatAGraphNeedsLivesExactlyAsLongAsItDoes) {
     EXPECT_BYTES(Read(result), Floats(32));
     graph.reset();
     EXPECT_TRUE(Eventually([&] { return TrimTo(pool, 0), StatsOf(pool).slab_bytes == 0; }));
+  }
+}
+
+// The block is another queue's, which the budget made it take, or that of an earlier capture.
+TEST_P(Captures, ABufferThatIsReleasedDuringOneStaysWhereverItsMemoryCameFrom) {
+  const Buffer result = Alloc(q1, kMatrix);
+  for (const uint32_t flags : {0U, uint32_t{TL_POOL_ELASTIC}}) {
+    for (const bool borrows : {false, true}) {
+      const Pool pool = NewPool(device, 48 * kMiB, nullptr, TL_MEMORY_DEVICE, flags);
+      Buffer x;
+      if (borrows) {
+        AllocIn(pool, q1, 40 * kMiB);
+        x = AllocIn(pool, wrapped, 39 * kMiB);
+      } else {
+        Capture([&] { x = AllocIn(pool, wrapped, 39 * kMiB); });
+      }
+      Execute(wrapped, NewList().Upload(ViewOf(x, 0, kMatrix), Floats(5)));
+      Write(result, Floats(0));
+      Graph graph = Capture([&] {
+        EXPECT_EQ(shim_copy_on_stream(options.driver, stream, Address(result), Address(x), kMatrix),
+                  0);
+        x.reset();
+      });
+      // An earlier capture's graph lets go of it in its own time.
+      for (int look = 0; look < 20; ++look) {
+        TrimTo(pool, 0);
+        ASSERT_GE(StatsOf(pool).slab_bytes, 39 * kMiB) << flags << ", " << borrows;
+        usleep(1000);
+      }
+      Replay(graph);
+      EXPECT_BYTES(Read(result), Floats(5));
+      graph.reset();
+      EXPECT_TRUE(Eventually([&] { return TrimTo(pool, 0), StatsOf(pool).slab_bytes == 0; }));
+    }
   }
 }
 
