@@ -199,15 +199,24 @@ CUstream tl_lane_lock_stream(tl_lane *lane) {
 
 void tl_lane_unlock_stream(tl_lane *lane) { tl_spin_release(&lane->record_lock); }
 
-// The stream's owner may begin a capture at any moment. A record that lands in one adds nothing to
-// it, but any use of that event would spoil the capture, so the question is asked again afterwards.
-static tl_status record_locked(tl_lane *lane, CUevent event) {
-  TL_TRY(TL_CU(lane->context, event_record, event, lane->stream));
-  return tl_lane_check_capture(lane);
+// A late record is one that is made after the call that wanted it has returned. By then the caller
+// may be capturing even a stream that it has only been lent.
+static tl_status check_recordable(tl_lane *lane, bool late) {
+  TL_TRY(tl_lane_check_capture(lane));
+  return late && lane->lent && tl_stream_is_captured(lane->context, lane->stream)
+             ? TL_FAIL(TL_INVALID_STATE, "the queue's stream is being captured")
+             : TL_OK;
 }
 
-static tl_status record_next(tl_lane *lane) {
-  TL_TRY(tl_lane_check_capture(lane));
+// The stream's owner may begin a capture at any moment. A record that lands in one adds nothing to
+// it, but any use of that event would spoil the capture, so the question is asked again afterwards.
+static tl_status record_locked(tl_lane *lane, CUevent event, bool late) {
+  TL_TRY(TL_CU(lane->context, event_record, event, lane->stream));
+  return check_recordable(lane, late);
+}
+
+static tl_status record_next(tl_lane *lane, bool late) {
+  TL_TRY(check_recordable(lane, late));
   const uint64_t ticket = lane->recorded + 1;
   if (ticket % POLL_INTERVAL == 0) {
     catch_up(lane);
@@ -218,7 +227,7 @@ static tl_status record_next(tl_lane *lane) {
   // must get the next ticket.
   atomic_store(&lane->reserved, ticket);
   event->calls = atomic_load_explicit(&lane->calls, memory_order_relaxed);
-  const tl_status status = record_locked(lane, event->handle);
+  const tl_status status = record_locked(lane, event->handle, late);
   tl_spin_lock(&lane->lock);
   if (status == TL_OK) {
     *slot(lane, ticket) = event;
@@ -231,26 +240,28 @@ static tl_status record_next(tl_lane *lane) {
 }
 
 // Releases `record_lock`.
-static tl_status record_through(tl_fence fence) {
+static tl_status record_through(tl_fence fence, bool late) {
   tl_lane *lane = fence.lane;
   tl_scope scope = {0};
   tl_status status = tl_context_check(lane->context);
   status = status == TL_OK ? tl_context_enter(lane->context, &scope) : status;
   while (status == TL_OK && lane->recorded < fence.ticket) {
-    status = record_next(lane);
+    status = record_next(lane, late);
   }
   tl_spin_release(&lane->record_lock);
   tl_context_leave(&scope);
   return status;
 }
 
-tl_status tl_fence_record(tl_fence fence) {
+static tl_status record(tl_fence fence, bool late) {
   if (!fence.lane || fence.lane->recorded >= fence.ticket) {
     return TL_OK;
   }
   tl_spin_acquire(&fence.lane->record_lock);
-  return record_through(fence);
+  return record_through(fence, late);
 }
+
+tl_status tl_fence_record(tl_fence fence) { return record(fence, false); }
 
 // True if the caller is the one to have record_wanted() run.
 static bool claim(tl_recorder *recorder) {
@@ -264,7 +275,7 @@ static bool claim(tl_recorder *recorder) {
 
 static void record_wanted(tl_errand *errand) {
   tl_recorder *recorder = TL_CONTAINER(errand, tl_recorder, errand);
-  (void)tl_fence_record((tl_fence){recorder->lane, recorder->wanted});
+  (void)record((tl_fence){recorder->lane, recorder->wanted}, true);
   recorder->wanted = 0;
   tl_lanes_release(recorder->lane->owner);
 }
@@ -309,8 +320,8 @@ bool tl_fence_try_record(tl_fence fence) {
   if (tl_lane_may_fill(lane, 0)) {
     (void)ask_driver((tl_fence){lane, lane->recorded});
   }
-  if (!tl_lane_may_fill(lane, 0) && tl_spin_try_acquire(&lane->record_lock)) {
-    return record_through(fence) == TL_OK;
+  if (!lane->lent && !tl_lane_may_fill(lane, 0) && tl_spin_try_acquire(&lane->record_lock)) {
+    return record_through(fence, false) == TL_OK;
   }
   if (claim(&lane->for_polls)) {
     tl_workers_post(lane->owner->workers, TL_SERIES_STREAM_CALLS, &lane->for_polls.errand.task,
@@ -395,7 +406,7 @@ static void set_stream(tl_lane *lane, CUstream stream, bool wrapped) {
 }
 
 static tl_status move_locked(tl_lane *lane, CUstream stream, bool wrapped) {
-  TL_TRY(record_next(lane));
+  TL_TRY(record_next(lane, false));
   const tl_fence end = {lane, lane->recorded};
   tl_event *event = borrow_event(end);
   if (event) {
@@ -486,7 +497,7 @@ tl_status tl_lane_synchronize(tl_lane *lane) {
   if (status == TL_OK) {
     do {
       (void)tl_lane_lock_stream(lane);
-      status = record_locked(lane, event);
+      status = record_locked(lane, event, false);
       tl_lane_unlock_stream(lane);
     } while (status == TL_INVALID_STATE);
     status = status == TL_OK ? TL_CU(context, event_synchronize, event) : status;

@@ -43,6 +43,7 @@ typedef struct tl_lane {
   // A capture may begin on it: it is the caller's, and not the legacy stream; or it is the lane's
   // own, and another queue has wrapped it.
   atomic_bool capturable;
+  atomic_bool lent;  // Its queue has given the stream to the caller, whose calls nobody counts.
   tl_spinlock stream_lock;
   CUstream own_stream;
   uint32_t index;  // In its owner.
@@ -162,8 +163,8 @@ bool tl_lane_proves_idle(tl_lane *lane);
 // Makes the fence's event record, unless it has been made.
 tl_status tl_fence_record(tl_fence fence);
 
-// The same without blocking: true if it has been made. Where the stream may be full, another thread
-// makes it soon.
+// The same without blocking: true if it has been made. Where the stream may be full or is lent,
+// another thread makes it soon.
 bool tl_fence_try_record(tl_fence fence);
 
 // Where the stream may be full, has another thread try to make it, and gives false if that thread

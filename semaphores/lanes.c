@@ -86,6 +86,7 @@ static tl_status acquire_in_scope(tl_lanes *lanes, int priority, tl_lane **out_l
     tl_lanes_recycle(lane);
     return status;
   }
+  lane->lent = false;
   lane->first_ticket = 0;
   ++lane->tenure;
   lane->first_ticket = tl_lane_fence(lane).ticket;

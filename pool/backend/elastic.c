@@ -62,7 +62,7 @@ static void spare_from_heap(tl_heap *heap, const tl_lane *user, size_t wanted) {
                      tl_heap_cut_pages(heap, pages->page_bytes, wanted - pages->spare,
                                        &idle.address, &idle.size);) {
     tl_pages_free(pages, idle, &uses, false);
-    heap->gave_memory = true;
+    heap->gift_ticket = uses.few[0].ticket;
   }
   tl_heap_unlock(heap);
   if (pages->spare > before && user && user != heap->lane && tl_pool_heap_seems_idle(heap)) {
@@ -119,6 +119,25 @@ tl_status tl_elastic_back(tl_heap *heap, tl_span span, tl_effort effort, tl_lane
   }
   count_pages(pool);
   return TL_OK;
+}
+
+// Once a capture has begun, no fence of its stream can be recorded, and the pages behind one would
+// be out of reach. Another queue's stream may be full, so only scarce memory is worth waiting for
+// it.
+void tl_elastic_record_gifts(tl_pool *pool, const tl_lane *taker, tl_effort effort) {
+  TL_EACH_HEAP(heap, pool, TL_HEAPS_ACTIVE) {
+    if (!tl_heap_owes_record(heap) || tl_lane_is_captured(heap->lane)) {
+      continue;
+    }
+    const tl_fence gift = {heap->lane, heap->gift_ticket};
+    if (heap->lane != taker && effort == TL_WITHIN_ROOM) {
+      (void)tl_fence_try_record(gift);
+      continue;
+    }
+    tl_pool_begin_transit(pool);
+    (void)tl_fence_record(gift);
+    tl_pool_end_transit(pool);
+  }
 }
 
 // ---- Placing a slab ----
@@ -286,10 +305,12 @@ static tl_status grow_at(tl_heap *heap, uint64_t size, tl_effort effort, bool ap
 // A slab that stands apart needs nothing of where the idle pages lie.
 static tl_status grow(tl_request *request, tl_effort effort) {
   tl_elastic_sweep(request->heap->pool);
-  const tl_status status = grow_at(request->heap, request->size, effort, false, &request->block);
-  return status == TL_OUT_OF_MEMORY && effort == TL_DEVICE_FULL
-             ? grow_at(request->heap, request->size, effort, true, &request->block)
-             : status;
+  tl_status status = grow_at(request->heap, request->size, effort, false, &request->block);
+  if (status == TL_OUT_OF_MEMORY && effort == TL_DEVICE_FULL) {
+    status = grow_at(request->heap, request->size, effort, true, &request->block);
+  }
+  tl_elastic_record_gifts(request->heap->pool, request->heap->lane, effort);
+  return status;
 }
 
 // ---- Giving pages back ----

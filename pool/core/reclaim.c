@@ -174,20 +174,6 @@ static tl_status climb(tl_request *request) {
   return tl_pool_out_of_memory(pool, request->size);
 }
 
-// Once a capture has begun, no fence of its stream can be recorded, and the memory behind one would
-// be out of reach.
-static void record_gifts(tl_pool *pool) {
-  TL_EACH_HEAP(heap, pool, TL_HEAPS_ACTIVE) {
-    const bool due = heap->gave_memory && heap->lane->capturable;
-    heap->gave_memory = false;
-    if (due && !tl_lane_is_captured(heap->lane)) {
-      tl_pool_begin_transit(pool);
-      (void)tl_fence_record(tl_lane_fence(heap->lane));
-      tl_pool_end_transit(pool);
-    }
-  }
-}
-
 tl_status tl_pool_reclaim(tl_request *request) {
   tl_pool *pool = request->heap->pool;
   tl_misses_note(&pool->misses, request->heap, request->size);
@@ -195,9 +181,6 @@ tl_status tl_pool_reclaim(tl_request *request) {
   pool->misses_met += status == TL_OK;
   if (request->block) {
     tl_misses_note_block(&pool->misses, request->heap, request->block);
-  }
-  if (pool->traits & TL_TRAIT_ELASTIC) {
-    record_gifts(pool);
   }
   return status;
 }

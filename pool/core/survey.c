@@ -41,7 +41,7 @@ static bool visit(tl_pool *pool, tl_heap *heap, bool collects) {
   }
   count_heap(pool, heap);
   const bool settled =
-      !tl_heap_has_pending(heap) && tl_dlist_empty(&heap->shrunk) && !heap->gave_memory;
+      !tl_heap_has_pending(heap) && tl_dlist_empty(&heap->shrunk) && !tl_heap_owes_record(heap);
   if (settled) {
     tl_heap_rest(heap);
   }

@@ -58,7 +58,7 @@ struct tl_heap {
   tl_size_class medium_class;              // TL_LARGE if medium blocks share the large ones' slabs.
   tl_heap *next;                           // In its pool.
   uint64_t returns, synchronised_returns;  // Of slabs, in stream order. Guarded by the pool's lock.
-  bool gave_memory;  // To other heaps, behind a fence that may not be recorded yet. Likewise.
+  uint64_t gift_ticket;  // Of the fence behind which it last gave pages away. Likewise.
 
   // Guards the rest. Other threads take it only to free one of its blocks, or when memory is short.
   tl_spinlock lock;
@@ -107,6 +107,11 @@ static inline void tl_heap_unlock(tl_heap *heap) { tl_spin_unlock(&heap->lock); 
 
 static inline bool tl_heap_is_inherited(const tl_heap *heap) {
   return heap->tenure != heap->lane->tenure;
+}
+
+// Whether a capture could put pages that it gave away out of reach. The pool is locked.
+static inline bool tl_heap_owes_record(const tl_heap *heap) {
+  return heap->lane->capturable && heap->lane->recorded < heap->gift_ticket;
 }
 
 // The calls below are made with the heap locked.

@@ -276,4 +276,10 @@ tl_status tl_queue_get_counters(tl_queue *queue, tl_queue_counters *out_counters
   return TL_WRITE_STRUCT(tl_queue_counters, splits_by_kernel, &counters, out_counters);
 }
 
-void *tl_queue_native_stream(tl_queue *queue) { return queue ? queue->lane->stream : NULL; }
+void *tl_queue_native_stream(tl_queue *queue) {
+  if (!queue) {
+    return NULL;
+  }
+  atomic_store_explicit(&queue->lane->lent, true, memory_order_relaxed);
+  return queue->lane->stream;
+}

@@ -107,6 +107,21 @@ TEST_P(FlatCosts, AMissAndStatisticsAmongIdleQueues) {
   }
 }
 
+TEST_P(FlatCosts, StatisticsAfterATrimAmongIdleQueues) {
+  ExpectFlat(15, [&](size_t count) {
+    const Pool pool = NewElasticPool(device);
+    std::vector<Queue> queues(count);
+    std::vector<Buffer> buffers;
+    for (Queue &queue : queues) {
+      queue = MakeQueue(device);
+      buffers.push_back(AllocIn(pool, queue, kPage));
+    }
+    buffers.clear();
+    EXPECT_EQ(TrimTo(pool, 0), count * kPage);
+    return StepsOf([&] { EXPECT_EQ(StatsOf(pool).slab_bytes, 0U); });
+  });
+}
+
 TEST_P(FlatCosts, CollectingOneBlockAmongPendingOnes) {
   ExpectFlat(200, [&](size_t count) {
     const Pool pool = NewPool(device, 0, nullptr, TL_MEMORY_PINNED_HOST);

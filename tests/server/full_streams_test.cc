@@ -254,6 +254,50 @@ TEST_P(FullStreams, AHopelessRequestIsRefusedWithoutWaitingForOne) {
   }
 }
 
+// Another device's queue stands for the caller, whose launches this device cannot count.
+TEST_P(FullStreams, OneThatTheCallerHasFilledStopsNoOtherQueuesAlloc) {
+  Device caller;
+  ASSERT_OK(tl_device_open(&options, caller.out()));
+  for (const uint32_t flags : {0, +TL_POOL_ELASTIC, TL_POOL_ELASTIC | TL_POOL_SOFT_LIMIT}) {
+    for (const bool wraps : {false, true}) {
+      const Pool pool = NewPool(device, 0, nullptr, TL_MEMORY_DEVICE, flags);
+      const Queue owner = MakeQueue(wraps ? caller : device);
+      Queue wrapper;
+      ASSERT_OK(tl_queue_wrap(wraps ? device : caller, tl_queue_native_stream(owner), nullptr,
+                              wrapper.out()));
+      AllocIn(pool, q1, kUnit);
+      AllocIn(pool, wraps ? wrapper : owner, 64 * kMiB);
+      std::future<void> allocs;
+      const Flood flood(caller, wraps ? owner : wrapper);
+      allocs = std::async(std::launch::async, [&] {
+        std::vector<Buffer> kept;
+        for (uint64_t size = 20 * kMiB; size < 100 * kMiB; size += 7 * kMiB) {
+          const Buffer passing = AllocIn(pool, q1, size);
+          kept.push_back(AllocIn(pool, q1, 2 * kMiB));
+        }
+      });
+      ASSERT_EQ(allocs.wait_for(std::chrono::nanoseconds(kTimeout)), std::future_status::ready)
+          << flags << ", " << wraps;
+    }
+  }
+}
+
+// The record that finds out whether the block is free is made by another thread, and maybe late.
+TEST_P(FullStreams, ALateRecordLeavesACaptureOfANativeStreamAlone) {
+  const Pool pool = NewPool(device);
+  void *const stream = tl_queue_native_stream(q2);
+  Buffer x = AllocIn(pool, q1, kUnit);
+  ASSERT_OK(tl_buffer_declare_use(x, q2));
+  ASSERT_OK(tl_emulator_capture_stream(stream, true));
+  x.reset();
+  for (int look = 0; look < 20; ++look) {
+    EXPECT_EQ(StatsOf(pool).pending_bytes, kUnit);
+    usleep(1000);
+  }
+  ASSERT_OK(tl_emulator_capture_stream(stream, false));
+  EXPECT_TRUE(Eventually([&] { return StatsOf(pool).pending_bytes == 0; }));
+}
+
 TL_SUITE(IsolatedQueues, kEveryMode);
 
 TEST_P(IsolatedQueues, RunParkedWorkInOrder) {
