@@ -158,15 +158,22 @@ tl_cuda_ptx(
     symbol = "stress_mix_image",
 )
 
+tl_library(
+    name = "stress_trend",
+    srcs = ["stress/trend.c"],
+    hdrs = ["stress/trend.h"],
+)
+
 tl_binary(
     name = "stress",
-    srcs = glob([
-        "stress/*.c",
-        "stress/*.h",
-    ]),
+    srcs = glob(
+        ["stress/*.c", "stress/*.h"],
+        exclude = ["stress/trend.*"],
+    ),
     visibility = ["//visibility:public"],
     deps = [
         ":device",
         ":stress_kernel",
+        ":stress_trend",
     ],
 )

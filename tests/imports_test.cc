@@ -3,6 +3,7 @@
 #include <future>
 
 #include "tests/kinds.h"
+#include "tests/shim/cuda_caller.h"
 
 namespace tl::test {
 namespace {
@@ -30,26 +31,27 @@ TEST_P(EmulatedImports, TheCallbackWaitsForEveryQueueAndMayCallTheLibrary) {
     tl_import range;
     std::promise<tl_status> imported_again;
   } watch{device, HostRange(host, 16), {}};
-  tl_import import = watch.range;
-  import.release_data = &watch;
-  import.release = [](void *data) { auto *own = static_cast<Watch *>(data);
-  EXPECT_EQ(static_cast<uint8_t *>(own->range.pointer)[15], 7);
-  Buffer again;
-  const tl_status status = tl_buffer_import(own->device, &own->range, again.out());
-  own->imported_again.set_value(status);
-};
-auto done = watch.imported_again.get_future();
-const Buffer x = Import(import);
-Hold hold(q2);
-Submit(q2, NewList().Fill(x, 7), {{s, 1}});
-Free(q1, x);
-Signal(s, 1);
-Finish(q1);
-EXPECT_EQ(done.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
-hold.Release();
-EXPECT_EQ(done.get(), TL_OK);
-device.reset();
-}  // namespace
+  tl_import range = watch.range;
+  range.release_data = &watch;
+  range.release = [](void *data) {
+    auto *own = static_cast<Watch *>(data);
+    EXPECT_EQ(static_cast<uint8_t *>(own->range.pointer)[15], 7);
+    Buffer again;
+    const tl_status status = tl_buffer_import(own->device, &own->range, again.out());
+    own->imported_again.set_value(status);
+  };
+  auto done = watch.imported_again.get_future();
+  const Buffer x = Import(range);
+  Hold hold(q2);
+  Submit(q2, NewList().Fill(x, 7), {{s, 1}});
+  Free(q1, x);
+  Signal(s, 1);
+  Finish(q1);
+  EXPECT_EQ(done.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
+  hold.Release();
+  EXPECT_EQ(done.get(), TL_OK);
+  device.reset();
+}
 
 TEST_P(Imports, OverlappingImportsAreRefused) {
   const Buffer x = Import(HostRange(host + 16 * kKiB, 16 * kKiB));
@@ -118,6 +120,26 @@ TEST_P(Imports, AReadOnlyImportRefusesWrites) {
   });
 }
 
+TEST_P(Imports, TheCallersReadOnlyPinCannotBeImportedAsWritable) {
+  constexpr int kNotSupported = 801;
+  std::memset(host, 4, 16);
+  ASSERT_EQ(shim_enter_context(options.driver, 0), 0);
+  const int pinned = shim_pin_read_only(options.driver, host, kHostBytes);
+  if (mode().gpu && pinned == kNotSupported) {
+    EXPECT_EQ(shim_leave_context(options.driver, 0), 0);
+    GTEST_SKIP() << "the GPU has no read-only pins";
+  }
+  ASSERT_EQ(pinned, 0);
+  tl_import range = HostRange(host, 16);
+  Buffer x;
+  EXPECT_ERROR(TryImport(range, x), TL_INVALID_ARGUMENT, "read-only", "TL_IMPORT_READ_ONLY");
+  range.flags = TL_IMPORT_READ_ONLY;
+  EXPECT_BYTES(Read(Import(range)), Filled(16, 4));
+  EXPECT_TRUE(Eventually([&] { return releases == 1; }));
+  EXPECT_EQ(shim_unpin(options.driver, host), 0);
+  EXPECT_EQ(shim_leave_context(options.driver, 0), 0);
+}
+
 TEST_P(Imports, MatmulChecksTheRealAddressOfAnImport) {
   std::fill_n(reinterpret_cast<float *>(host + 4), 64, 3.0F);
   const Buffer x = Import(HostRange(host + 1, 259)), c = Alloc(q1, 256);
@@ -146,5 +168,5 @@ TEST_P(EmulatedImports, ClosingReportsImportsAndTheirCallbacksStillRun) {
   EXPECT_EQ(releases, 1);
 }
 
-}  // namespace tl::test
+}  // namespace
 }  // namespace tl::test

@@ -11,9 +11,10 @@
 #include "bench/common/timing.h"
 #include "bench/stress/churn.h"
 #include "bench/stress/serving.h"
+#include "bench/stress/trend.h"
 #include "tideline/emulator.h"
 
-enum { PERIODS = 10, ROUNDS_A_SAMPLE = 16, SERVING_ONE_IN = 16 };
+enum { ROUNDS_A_SAMPLE = 16, SERVING_ONE_IN = 16 };
 enum { THREADS, DESCRIPTORS, RESIDENT, PINNED, DEVICE, RESOURCES };
 
 #define MIB 0x1p20
@@ -69,14 +70,13 @@ static void sample(const stress_rig *rig, const bench_cuda *cuda, double *lowest
   for (size_t i = 0; i < RESOURCES; ++i) lowest[i] = fmin(lowest[i], now[i]);
 }
 
-// A resource keeps rising if it rose in both halves of the run after its first period.
-static void judge(const stress_rig *rig, double lowest[PERIODS][RESOURCES]) {
+static void judge(const stress_rig *rig, double lowest[STRESS_PERIODS][RESOURCES]) {
   for (size_t i = 0; i < RESOURCES; ++i) {
-    const double first = lowest[1][i], middle = lowest[PERIODS / 2][i],
-                 last = lowest[PERIODS - 1][i];
-    if (fmin(middle - first, last - middle) > kResources[i].slack / 2) {
-      stress_fail(rig, "the soak's %s keep rising: %.0f, %.0f and %.0f", kResources[i].name, first,
-                  middle, last);
+    double own[STRESS_PERIODS];
+    for (size_t period = 0; period < STRESS_PERIODS; ++period) own[period] = lowest[period][i];
+    if (stress_keeps_rising(own, kResources[i].slack)) {
+      stress_fail(rig, "the soak's %s keep rising, from %.0f to %.0f", kResources[i].name, own[1],
+                  own[STRESS_PERIODS - 1]);
     }
   }
 }
@@ -92,10 +92,10 @@ void stress_soak(stress_rig *rig, uint64_t seconds, uint64_t rounds, const bench
   bench_report_note(report, "The lowest in each tenth of the run:\n%10s%10s%14s%14s%14s%14s%14s",
                     "rounds", "failed", kResources[0].name, kResources[1].name, kResources[2].name,
                     kResources[3].name, kResources[4].name);
-  double lowest[PERIODS][RESOURCES];
+  double lowest[STRESS_PERIODS][RESOURCES];
   uint64_t random = rig->seed, round = 0, failed = 0;
   const double start = bench_now();
-  for (uint64_t period = 1; period <= PERIODS; ++period) {
+  for (uint64_t period = 1; period <= STRESS_PERIODS; ++period) {
     double *own = lowest[period - 1];
     for (size_t i = 0; i < RESOURCES; ++i) own[i] = INFINITY;
     do {
@@ -105,8 +105,8 @@ void stress_soak(stress_rig *rig, uint64_t seconds, uint64_t rounds, const bench
       if (round % ROUNDS_A_SAMPLE == 0 || isinf(own[0])) sample(rig, &cuda, own);
       stress_count(progress, 1);
       stress_count(&rig->counts.rounds, 1);
-    } while ((!rounds || round * PERIODS < rounds * period) &&
-             (!seconds || (bench_now() - start) * PERIODS < (double)(seconds * period)));
+    } while ((!rounds || round * STRESS_PERIODS < rounds * period) &&
+             (!seconds || (bench_now() - start) * STRESS_PERIODS < (double)(seconds * period)));
     bench_report_note(report, "%10" PRIu64 "%10" PRIu64 "%14.0f%14.0f%14.1f%14.1f%14.1f", round,
                       failed, own[0], own[1], own[2], own[3], own[4]);
   }

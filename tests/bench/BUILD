@@ -35,3 +35,10 @@ tl_test(
     ],
     deps = ["//bench:pool_scripts"],
 )
+
+tl_test(
+    name = "bench_stress_test",
+    size = "small",
+    srcs = ["trend_test.cc"],
+    deps = ["//bench:stress_trend"],
+)

@@ -314,6 +314,17 @@ TEST_F(Machine, AKernelFaultComesInStreamOrder) {
   EXPECT_EQ(pinned[0], 5);
 }
 
+TEST_F(Machine, ACallThatCanBlockUnderASharedLockIsAFinding) {
+  shim_shared_lock(true);
+  Record(a);  // The stream has room for it.
+  ExpectClean();
+  Write(a, memory);
+  ExpectFinding("MISUSE", {"cuLaunchKernel", "holds a lock"});
+  Sync(a);
+  ExpectFinding("MISUSE", {"cuStreamSynchronize", "holds a lock"});
+  shim_shared_lock(false);
+}
+
 TEST_F(Machine, ACallCanLoseTheDevice) {
   OK(tl_emulator_lose_device_at_call(0, "cuStreamSynchronize", 2));
   Sync(a);

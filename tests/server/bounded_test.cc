@@ -54,6 +54,27 @@ TEST_P(Bounded, RequestsInFlightNeedAHandfulOfThreads) {
   EXPECT_TRUE(Eventually([&] { return calls == 300; }));
 }
 
+TEST_P(Bounded, SoDoThoseOfManyDevicesOnSeveralGpus) {
+  ReopenWithSecondGpu();
+  std::vector<Device> devices(12);
+  std::vector<Queue> queues;
+  std::list<Hold> holds;
+  for (Device &each : devices) {
+    options.ordinal = queues.size() % 2;
+    ASSERT_OK(tl_device_open(&options, each.out()));
+    holds.emplace_back(queues.emplace_back(MakeQueue(each)));
+  }
+  const ptrdiff_t before = Entries("/proc/self/task");
+  for (size_t i = 0; i < 300; ++i) {
+    const Semaphore done = MakeSemaphore(devices[i % devices.size()]);
+    ASSERT_OK(tl_semaphore_notify(done, 1, CountCall, &calls));
+    Submit(queues[i % queues.size()], nullptr, {}, {{done, 1}});
+  }
+  EXPECT_LE(Entries("/proc/self/task"), before + 4);
+  holds.clear();
+  EXPECT_TRUE(Eventually([&] { return calls == 300; }));
+}
+
 TEST_P(Bounded, DescriptorsThatTheCallerClosesDoNotPileUp) {
   const ptrdiff_t before = Entries("/proc/self/fd");
   for (int i = 0; i < 3000; ++i) {

@@ -59,3 +59,11 @@ int shim_record_event(tl_driver_kind kind, void *event, void *stream) {
 int shim_follow_event(tl_driver_kind kind, void *stream, void *event) {
   return table(kind)->stream_wait_event(stream, event, 0);
 }
+
+int shim_pin_read_only(tl_driver_kind kind, void *memory, size_t size) {
+  return table(kind)->mem_host_register(memory, size, CU_MEMHOSTREGISTER_READ_ONLY);
+}
+
+int shim_unpin(tl_driver_kind kind, void *memory) {
+  return table(kind)->mem_host_unregister(memory);
+}

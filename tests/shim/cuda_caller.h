@@ -21,5 +21,7 @@ TL_API int shim_create_event(tl_driver_kind kind, void **out_event);
 TL_API int shim_destroy_event(tl_driver_kind kind, void *event);
 TL_API int shim_record_event(tl_driver_kind kind, void *event, void *stream);
 TL_API int shim_follow_event(tl_driver_kind kind, void *stream, void *event);
+TL_API int shim_pin_read_only(tl_driver_kind kind, void *memory, size_t size);
+TL_API int shim_unpin(tl_driver_kind kind, void *memory);
 
 #endif  // TESTS_SHIM_CUDA_CALLER_H_

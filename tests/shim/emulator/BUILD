@@ -7,6 +7,7 @@ tl_library(
     hdrs = ["shim.h"],
     visibility = ["//tests/emulator:__pkg__"],
     deps = [
+        "//base",
         "//driver/emulator",
         "//include:tideline",
         "@cuda//:headers",

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "base/spinlock.h"
 #include "driver/emulator/emulator.h"
 
 shim_entry shim_emulator_entry(const char *symbol) {
@@ -49,4 +50,9 @@ CUresult shim_emulator_attach(CUfunction function, shim_twin twin) {
 
 void shim_emulator_host_access(const void *memory, size_t size, bool write) {
   tl_emulator_driver()->note_host_access(memory, size, write);
+}
+
+void shim_shared_lock(bool locked) {
+  static tl_spinlock lock;
+  (locked ? tl_spin_lock : tl_spin_unlock)(&lock);
 }

@@ -28,4 +28,7 @@ typedef enum shim_twin {
 TL_API CUresult shim_emulator_attach(CUfunction function, shim_twin twin);
 TL_API void shim_emulator_host_access(const void *memory, size_t size, bool write);
 
+// Takes or drops a lock of the kind that several queues need.
+TL_API void shim_shared_lock(bool locked);
+
 #endif  // TESTS_SHIM_EMULATOR_SHIM_H_
