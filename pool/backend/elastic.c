@@ -94,16 +94,18 @@ tl_status tl_elastic_back(tl_heap *heap, tl_span span, tl_effort effort, tl_lane
   const size_t room = tl_min(room_in_pages(pool), count);
   const tl_peaks peaks = tl_pool_peaks(pool, heap, span.size);
   const size_t bound = tl_ceil_div(tl_pool_most_kept(pool, peaks), pages->page_bytes);
-  const size_t soft_limit =
-      tl_ceil_div(peaks.together + peaks.together / SOFT_LIMIT_SHARE, pages->page_bytes);
-  const size_t most = pool->elastic->has_soft_limit ? soft_limit : bound;
+  const uint64_t soft_limit = peaks.together + peaks.together / SOFT_LIMIT_SHARE;
+  const size_t most =
+      pool->elastic->has_soft_limit ? tl_ceil_div(soft_limit, pages->page_bytes) : bound;
   const size_t held = pages->used + pages->spare;
   const size_t wanted_new =
       effort == TL_DEVICE_FULL
           ? 0
           : tl_min(most - tl_min(most, held), effort == TL_REUSE_IDLE ? room : count);
-  // What it took before its sizes were seen to change goes back.
-  const size_t excess = pool->misses.sizes_change ? held - tl_min(held, bound) : 0;
+  // What it took before its sizes were seen to change goes back, and so does what it took while an
+  // idle queue seemed busy. One queue passes a soft limit only for pages that it needs again.
+  const size_t kept = peaks.apart > soft_limit ? tl_min(most, bound) : bound;
+  const size_t excess = pool->misses.sizes_change ? held - tl_min(held, kept) : 0;
   if (wanted_new < count) {
     spare_idle_pages(pool, lane, count - wanted_new + excess);
   }
@@ -115,7 +117,7 @@ tl_status tl_elastic_back(tl_heap *heap, tl_span span, tl_effort effort, tl_lane
   }
   TL_TRY(tl_pages_back(pages, span, room, lane, earlier_uses));
   if (excess) {
-    tl_pages_sweep(pages, bound, false);
+    tl_pages_sweep(pages, kept, false);
   }
   count_pages(pool);
   return TL_OK;

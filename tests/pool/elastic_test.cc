@@ -331,6 +331,23 @@ TEST_P(EmulatedElastic, ASoftLimitForgetsAPeakAfterBothATrimAndAReset) {
   }
 }
 
+TEST_P(EmulatedElastic, ASoftLimitGivesBackWhatWrappedStreamsTookWhileBusy) {
+  const Capturable first(device), second(device);
+  // On a busy host an idle stream may not pass an event in time, so a pool gets further tries.
+  EXPECT_TRUE(Eventually([&] {
+    const Pool pool = NewElasticPool(device, 0, TL_POOL_SOFT_LIMIT);
+    Hold hold(first);
+    AllocIn(pool, first, 30 * kPage);
+    AllocIn(pool, second, 30 * kPage);
+    EXPECT_EQ(StatsOf(pool).reserved_bytes, 60 * kPage);
+    hold.Release();
+    for (uint64_t pages = 31; pages <= 40; ++pages) {
+      AllocIn(pool, pages % 2 ? first : second, pages * kPage);
+    }
+    return StatsOf(pool).reserved_bytes <= 42 * kPage;
+  }));
+}
+
 TEST_P(Elastic, ASoftLimitIsPassedWhenNoPageIsIdle) {
   const Pool pool = NewElasticPool(device, 0, TL_POOL_SOFT_LIMIT);
   std::vector<Buffer> buffers;
