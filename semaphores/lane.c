@@ -19,6 +19,9 @@ enum { RECORDS_AHEAD = 2 };
 
 enum { SOON_NS = 300000 };
 
+// A record that another thread has not made within this is taken to be behind a full stream.
+enum { RECORD_PATIENCE_NS = 50000000 };
+
 // An event is recorded again only when it has no users: the ring is one, and so is each thread that
 // has it in a driver call. Otherwise that thread would bind to the newer record.
 struct tl_event {
@@ -212,7 +215,14 @@ static tl_status check_recordable(tl_lane *lane, bool late) {
 // it, but any use of that event would spoil the capture, so the question is asked again afterwards.
 static tl_status record_locked(tl_lane *lane, CUevent event, bool late) {
   TL_TRY(TL_CU(lane->context, event_record, event, lane->stream));
-  return check_recordable(lane, late);
+  TL_TRY(check_recordable(lane, late));
+  // A whole capture may have come and gone around a late one. Then only the event can tell.
+  const CUresult result = late && (lane->capturable || lane->lent)
+                              ? lane->context->driver->event_query(event)
+                              : CUDA_SUCCESS;
+  return result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY
+             ? TL_OK
+             : TL_FAIL(TL_INVALID_STATE, "an event was recorded during a capture");
 }
 
 static tl_status record_next(tl_lane *lane, bool late) {
@@ -268,6 +278,7 @@ static bool claim(tl_recorder *recorder) {
   const uint64_t ticket = tl_lane_fence(recorder->lane).ticket;
   const bool claimed = atomic_compare_exchange_strong(&recorder->wanted, &(uint64_t){0}, ticket);
   if (claimed) {
+    recorder->since = tl_now_ns();
     tl_lanes_retain(recorder->lane->owner);
   }
   return claimed;
@@ -276,6 +287,7 @@ static bool claim(tl_recorder *recorder) {
 static void record_wanted(tl_errand *errand) {
   tl_recorder *recorder = TL_CONTAINER(errand, tl_recorder, errand);
   (void)record((tl_fence){recorder->lane, recorder->wanted}, true);
+  recorder->since = 0;
   recorder->wanted = 0;
   tl_lanes_release(recorder->lane->owner);
 }
@@ -312,15 +324,41 @@ bool tl_lane_proves_idle(tl_lane *lane) {
          tl_fence_completes_soon(tl_lane_fence(lane));
 }
 
+// `record_lock` is held. The question would spoil a capture, which another thread may be beginning
+// if a queue has wrapped the stream.
+static bool is_empty(tl_lane *lane) {
+  if (lane->capturable) {
+    return false;
+  }
+  tl_scope scope;
+  tl_context_enter_to_clean_up(lane->context, &scope);
+  const bool empty = !tl_stream_is_captured(lane->context, lane->stream) &&
+                     lane->context->driver->stream_query(lane->stream) == CUDA_SUCCESS;
+  tl_context_leave(&scope);
+  return empty;
+}
+
+// Takes `record_lock` if a record cannot block.
+static bool lock_if_room(tl_lane *lane) {
+  if (tl_lane_may_fill(lane, 0)) {
+    (void)ask_driver((tl_fence){lane, lane->recorded});
+  }
+  if (tl_lane_may_fill(lane, 0) || !tl_spin_try_acquire(&lane->record_lock)) {
+    return false;
+  }
+  if (lane->lent && !is_empty(lane)) {
+    tl_spin_release(&lane->record_lock);
+    return false;
+  }
+  return true;
+}
+
 bool tl_fence_try_record(tl_fence fence) {
   tl_lane *lane = fence.lane;
   if (!lane || lane->recorded >= fence.ticket) {
     return true;
   }
-  if (tl_lane_may_fill(lane, 0)) {
-    (void)ask_driver((tl_fence){lane, lane->recorded});
-  }
-  if (!lane->lent && !tl_lane_may_fill(lane, 0) && tl_spin_try_acquire(&lane->record_lock)) {
+  if (lock_if_room(lane)) {
     return record_through(fence, false) == TL_OK;
   }
   if (claim(&lane->for_polls)) {
@@ -330,12 +368,9 @@ bool tl_fence_try_record(tl_fence fence) {
   return false;
 }
 
-bool tl_fence_await_record(tl_fence fence, uint64_t deadline) {
+// Has another thread try to make the record. False if that is still at it by the deadline.
+static bool hand_over(tl_fence fence, uint64_t deadline) {
   tl_lane *lane = fence.lane;
-  // Nobody counts a wrapped stream's calls, so its records are always made directly.
-  if (lane->wrapped || !tl_lane_may_fill(lane, 0)) {
-    return true;
-  }
   const uint64_t start = tl_now_ns();
   const tl_spinner spinner = tl_spinner_start(deadline);
   tl_recorder *recorder = &lane->for_waits;
@@ -350,6 +385,24 @@ bool tl_fence_await_record(tl_fence fence, uint64_t deadline) {
     }
   }
   return true;
+}
+
+bool tl_fence_record_soon(tl_fence fence) {
+  tl_lane *lane = fence.lane;
+  if (lane->recorded >= fence.ticket) {
+    return true;
+  }
+  if (lock_if_room(lane)) {
+    return record_through(fence, false) == TL_OK;
+  }
+  const uint64_t since = lane->for_waits.since;
+  (void)hand_over(fence, (since ? since : tl_now_ns()) + RECORD_PATIENCE_NS);
+  return lane->recorded >= fence.ticket;
+}
+
+bool tl_fence_await_record(tl_fence fence, uint64_t deadline) {
+  // Nobody counts a wrapped stream's calls, so its records are always made directly.
+  return fence.lane->wrapped || !tl_lane_may_fill(fence.lane, 0) || hand_over(fence, deadline);
 }
 
 bool tl_fence_poll(tl_fence fence) {

@@ -29,6 +29,7 @@ typedef struct tl_completion {
 typedef struct tl_recorder {
   struct tl_lane *lane;
   _Atomic uint64_t wanted;  // The ticket, or 0 while nobody is at it.
+  _Atomic uint64_t since;   // When it was asked for, or 0.
   tl_errand errand;
 } tl_recorder;
 
@@ -163,9 +164,13 @@ bool tl_lane_proves_idle(tl_lane *lane);
 // Makes the fence's event record, unless it has been made.
 tl_status tl_fence_record(tl_fence fence);
 
-// The same without blocking: true if it has been made. Where the stream may be full or is lent,
-// another thread makes it soon.
+// The same without blocking: true if it has been made. Where the stream may be full, as a lent one
+// may unless it is empty, another thread makes it soon.
 bool tl_fence_try_record(tl_fence fence);
+
+// The same, but it gives that thread a moment. A stream that stays full costs that once. Call it
+// with no lock held that other queues need.
+bool tl_fence_record_soon(tl_fence fence);
 
 // Where the stream may be full, has another thread try to make it, and gives false if that thread
 // is still at it by the deadline. Otherwise tl_fence_record() can follow.

@@ -56,6 +56,10 @@ void tl_emu_captures_close(emu_device *device) {
   tl_emu_handles_sweep(device, EMU_CAPTURE, destroy);
 }
 
+uint64_t tl_emu_capture_id(const emu_stream *stream) {
+  return stream->captured ? stream->captured->id : 0;
+}
+
 void tl_emu_capture_add(emu_capture *capture, emu_captured_call *call) {
   tl_dlist_append(&capture->calls, &call->link);
 }

@@ -13,6 +13,10 @@ typedef struct emu_captured_call {
   void *owned;  // Another block from malloc, or NULL.
 } emu_captured_call;
 
+// The id of the stream's capture, or 0; and whether any stream is still in that one.
+uint64_t tl_emu_capture_id(const emu_stream *stream);
+bool tl_emu_capture_is_running(uint64_t id);
+
 void tl_emu_capture_add(emu_capture *capture, emu_captured_call *call);
 
 // Ends the stream's capture, if it has one, and destroys the graph.

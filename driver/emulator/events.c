@@ -2,12 +2,13 @@
 #include <stdlib.h>
 
 #include "driver/emulator/asked.h"
+#include "driver/emulator/captures.h"
 
 typedef struct emu_event {
   emu_object object;
   emu_timestamp
-      timestamp;  // Zero until it is recorded, so it counts as complete, as it does on a GPU.
-  bool captured;  // Its latest record was made during a capture.
+      timestamp;     // Zero until it is recorded, so it counts as complete, as it does on a GPU.
+  uint64_t capture;  // The one during which its latest record was made, or 0.
 } emu_event;
 
 CUresult tl_emu_event_create(CUevent *out_event, unsigned flags) {
@@ -45,13 +46,13 @@ CUresult tl_emu_event_destroy(CUevent handle) {
 CUresult tl_emu_event_record(CUevent handle, CUstream stream_handle) {
   EMU_CALL(event_record);
   EMU_RESOLVE(emu_stream, named, stream_handle, EMU_STREAM);
-  const bool captured = named->captured != NULL;
+  const uint64_t capture = tl_emu_capture_id(named);
   emu_stream *stream = NULL;
-  EMU_TRY(captured ? CUDA_SUCCESS : tl_emu_stream_for_work(stream_handle, &stream));
+  EMU_TRY(capture ? CUDA_SUCCESS : tl_emu_stream_for_work(stream_handle, &stream));
   EMU_RESOLVE(emu_event, event, handle, EMU_EVENT);
   EMU_TRY(tl_emu_need_context_of(event->object.device));
-  event->captured = captured;
-  if (captured) {
+  event->capture = capture;
+  if (capture) {
     return CUDA_SUCCESS;  // It adds no node to the graph.
   }
   emu_op *op = tl_emu_op_create(stream, sizeof *op);
@@ -67,7 +68,7 @@ CUresult tl_emu_event_record(CUevent handle, CUstream stream_handle) {
 
 static CUresult check_waitable(const emu_event *event, uint32_t waiter) {
   EMU_TRY(event->object.device->lost);
-  if (event->captured) {
+  if (event->capture) {
     return EMU_REFUSE(CUDA_ERROR_CAPTURED_EVENT, TL_FINDING_MISUSE,
                       "event %p was recorded during a capture", event->object.handle);
   }
@@ -83,6 +84,9 @@ static CUresult check_waitable(const emu_event *event, uint32_t waiter) {
 CUresult tl_emu_event_query(CUevent handle) {
   EMU_CALL(event_query);
   EMU_RESOLVE(emu_event, event, handle, EMU_EVENT);
+  if (event->capture && !tl_emu_capture_is_running(event->capture)) {
+    return CUDA_ERROR_INVALID_VALUE;  // No capture is left to spoil.
+  }
   EMU_TRY(check_waitable(event, EMU_HOST_SLOT));
   if (!tl_emu_is_complete(event->timestamp.at)) {
     return CUDA_ERROR_NOT_READY;

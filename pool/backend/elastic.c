@@ -124,21 +124,19 @@ tl_status tl_elastic_back(tl_heap *heap, tl_span span, tl_effort effort, tl_lane
 }
 
 // Once a capture has begun, no fence of its stream can be recorded, and the pages behind one would
-// be out of reach. Another queue's stream may be full, so only scarce memory is worth waiting for
-// it.
-void tl_elastic_record_gifts(tl_pool *pool, const tl_lane *taker, tl_effort effort) {
+// be out of reach. Another queue's stream may be full, and the taker does not wait for that.
+void tl_elastic_record_gifts(tl_pool *pool, const tl_lane *taker) {
   TL_EACH_HEAP(heap, pool, TL_HEAPS_ACTIVE) {
-    if (!tl_heap_owes_record(heap) || tl_lane_is_captured(heap->lane)) {
-      continue;
+    if (tl_heap_owes_record(heap) && !tl_lane_is_captured(heap->lane)) {
+      const tl_fence gift = {heap->lane, heap->gift_ticket};
+      tl_pool_begin_transit(pool);
+      if (heap->lane == taker) {
+        (void)tl_fence_record(gift);
+      } else {
+        (void)tl_fence_record_soon(gift);
+      }
+      tl_pool_end_transit(pool);
     }
-    const tl_fence gift = {heap->lane, heap->gift_ticket};
-    if (heap->lane != taker && effort == TL_WITHIN_ROOM) {
-      (void)tl_fence_try_record(gift);
-      continue;
-    }
-    tl_pool_begin_transit(pool);
-    (void)tl_fence_record(gift);
-    tl_pool_end_transit(pool);
   }
 }
 
@@ -311,7 +309,7 @@ static tl_status grow(tl_request *request, tl_effort effort) {
   if (status == TL_OUT_OF_MEMORY && effort == TL_DEVICE_FULL) {
     status = grow_at(request->heap, request->size, effort, true, &request->block);
   }
-  tl_elastic_record_gifts(request->heap->pool, request->heap->lane, effort);
+  tl_elastic_record_gifts(request->heap->pool, request->heap->lane);
   return status;
 }
 

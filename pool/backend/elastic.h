@@ -37,7 +37,7 @@ tl_status tl_elastic_back(tl_heap *heap, tl_span span, tl_effort effort, tl_lane
                           tl_fences *earlier_uses);
 
 // Follows it. Records the fences of the pages that heaps have given away, which can block.
-void tl_elastic_record_gifts(tl_pool *pool, const tl_lane *taker, tl_effort effort);
+void tl_elastic_record_gifts(tl_pool *pool, const tl_lane *taker);
 
 // Blocks for the uses of the span's spare and stale pages, but not through a capture.
 void tl_elastic_await(tl_pool *pool, tl_span span);

@@ -252,7 +252,7 @@ static tl_status try_growth(tl_request *request, tl_effort effort) {
   unpin_locked(growable);
   tl_heap_unlock(heap);
   tl_fences_clear(&earlier_uses);
-  tl_elastic_record_gifts(heap->pool, wanted->lane, effort);
+  tl_elastic_record_gifts(heap->pool, wanted->lane);
   return status;
 }
 

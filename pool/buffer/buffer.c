@@ -145,13 +145,22 @@ static bool may_be_captured(const tl_buffer *buffer) {
   return buffer->block && buffer->lane && TL_UNLIKELY(buffer->lane->capturable);
 }
 
-// Captured work may use the buffer by its address. If the graph cannot hold it, it is never freed.
-static TL_NEVER_INLINE void hold_if_captured(tl_buffer *buffer) {
+// False if there may be a graph, and it could not take the hold.
+static bool try_to_hold(tl_buffer *buffer) {
   tl_capture *capture = NULL;
   tl_status status = tl_capture_find(buffer->lane, &capture);
   status = capture ? hold_locked(buffer, capture) : status;
-  buffer->blockers += status != TL_OK && status != TL_INVALID_STATE && status != TL_DEVICE_LOST;
   tl_capture_release(capture);
+  return status == TL_OK || status == TL_INVALID_STATE || status == TL_DEVICE_LOST;
+}
+
+// Captured work may use the buffer by its address. A release cannot be refused, so it tries twice,
+// and after that the buffer is never freed.
+static TL_NEVER_INLINE void hold_if_captured(tl_buffer *buffer) {
+  if (!try_to_hold(buffer)) {
+    const bool held = try_to_hold(buffer);
+    buffer->blockers += !held;
+  }
 }
 
 TL_NEVER_INLINE tl_status tl_buffer_refuse_locked(const tl_buffer *buffer) {

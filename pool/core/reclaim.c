@@ -8,7 +8,7 @@
 #define PENDING_ALLOWANCE (256 * TL_MIB)
 
 static tl_status wait_for(const tl_heap *heap, tl_fence use, tl_collect how) {
-  if (how == TL_COLLECT_WITHOUT_BLOCKING && !tl_fence_try_record(use)) {
+  if (how == TL_COLLECT_WITHOUT_BLOCKING && !tl_fence_record_soon(use)) {
     use.ticket = use.lane->recorded;
   }
   if (tl_fence_is_behind_capture(use)) {

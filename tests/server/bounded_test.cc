@@ -587,6 +587,16 @@ TEST_P(BesideACapture, MemoryThatAnEarlierQueueOfItsLaneLeftStaysInReach) {
   }
 }
 
+TEST_P(BesideACapture, SoDoPagesThatItsStreamGaveAwayJustBefore) {
+  for (int round = 0; round < 50; ++round) {
+    const Pool pool = NewElasticPool(device, 8, TL_POOL_SOFT_LIMIT);
+    const Buffer small = AllocIn(pool, q1, kUnit);
+    AllocIn(pool, wrapped, 4 * kPage);
+    const Buffer taken = AllocIn(pool, q1, 2 * kPage);
+    Capture([&] { AllocIn(pool, wrapped, 3 * kPage); });
+  }
+}
+
 TEST_P(BesideACapture, AFullDeviceRefusesAnAllocAndDoesNotHang) {
   Pool pool = NewPool(device);
   AllocIn(pool, wrapped, 100 * kMiB);

@@ -298,6 +298,44 @@ TEST_P(FullStreams, ALateRecordLeavesACaptureOfANativeStreamAlone) {
   EXPECT_TRUE(Eventually([&] { return StatsOf(pool).pending_bytes == 0; }));
 }
 
+// The captures are so brief that one can begin and end between the two questions of a late record.
+TEST_P(FullStreams, NorDoesOneThatLandsInACaptureEnterTheTimeline) {
+  const Pool pool = NewPool(device);
+  void *const stream = tl_queue_native_stream(q2);
+  Queue wrapped;
+  ASSERT_OK(tl_queue_wrap(device, stream, nullptr, wrapped.out()));
+  for (int round = 0; round < 20000 && !tl_emulator_finding_count(); ++round) {
+    ASSERT_OK(tl_buffer_declare_use(AllocIn(pool, q1, kUnit), wrapped));
+    StatsOf(pool);
+    for (int i = 0; i < 4; ++i) {
+      ASSERT_OK(tl_emulator_capture_stream(stream, i % 2 == 0));
+    }
+  }
+  Execute(wrapped, nullptr);
+  EXPECT_TRUE(Eventually([&] { return StatsOf(pool).pending_bytes == 0; }));
+}
+
+// Neither stream is full, but nobody can tell that without making a record.
+TEST_P(FullStreams, PendingMemoryStaysBoundedBehindAStreamThatTheCallerCouldFill) {
+  Queue wrapped;
+  const Queue lender = MakeQueue(device);
+  ASSERT_OK(tl_queue_wrap(device, tl_queue_native_stream(lender), nullptr, wrapped.out()));
+  for (tl_queue *user : {+q2, +wrapped}) {
+    const Hold hold(user);
+    Submit(user, NewList().Slow());
+    // On a busy host the thread that makes the record may be late, so a pool gets further tries.
+    int tries = 0;
+    for (uint64_t peak = UINT64_MAX; peak > 320 * kMiB;) {
+      ASSERT_LE(++tries, 3) << peak / kMiB;
+      const Pool pool = NewPool(device);
+      for (int i = 0; i < 100; ++i) {
+        ASSERT_OK(tl_buffer_declare_use(AllocIn(pool, q1, 64 * kMiB), user));
+      }
+      peak = StatsOf(pool).peak_slab_bytes;
+    }
+  }
+}
+
 TL_SUITE(IsolatedQueues, kEveryMode);
 
 TEST_P(IsolatedQueues, RunParkedWorkInOrder) {
