@@ -31,7 +31,6 @@
   X(stream_create, cuStreamCreateWithPriority, 5050)                 \
   X(stream_destroy, cuStreamDestroy, 4000)                           \
   X(stream_synchronize, cuStreamSynchronize, 2000)                   \
-  X(stream_query, cuStreamQuery, 2000)                               \
   X(stream_get_context, cuStreamGetCtx, 9020)                        \
   X(stream_is_capturing, cuStreamIsCapturing, 10000)                 \
   X(stream_wait_event, cuStreamWaitEvent, 3020)                      \

@@ -324,41 +324,16 @@ bool tl_lane_proves_idle(tl_lane *lane) {
          tl_fence_completes_soon(tl_lane_fence(lane));
 }
 
-// `record_lock` is held. The question would spoil a capture, which another thread may be beginning
-// if a queue has wrapped the stream.
-static bool is_empty(tl_lane *lane) {
-  if (lane->capturable) {
-    return false;
-  }
-  tl_scope scope;
-  tl_context_enter_to_clean_up(lane->context, &scope);
-  const bool empty = !tl_stream_is_captured(lane->context, lane->stream) &&
-                     lane->context->driver->stream_query(lane->stream) == CUDA_SUCCESS;
-  tl_context_leave(&scope);
-  return empty;
-}
-
-// Takes `record_lock` if a record cannot block.
-static bool lock_if_room(tl_lane *lane) {
-  if (tl_lane_may_fill(lane, 0)) {
-    (void)ask_driver((tl_fence){lane, lane->recorded});
-  }
-  if (tl_lane_may_fill(lane, 0) || !tl_spin_try_acquire(&lane->record_lock)) {
-    return false;
-  }
-  if (lane->lent && !is_empty(lane)) {
-    tl_spin_release(&lane->record_lock);
-    return false;
-  }
-  return true;
-}
-
 bool tl_fence_try_record(tl_fence fence) {
   tl_lane *lane = fence.lane;
   if (!lane || lane->recorded >= fence.ticket) {
     return true;
   }
-  if (lock_if_room(lane)) {
+  if (tl_lane_may_fill(lane, 0)) {
+    (void)ask_driver((tl_fence){lane, lane->recorded});
+  }
+  // Asking whether a lent stream is empty could spoil a capture that the caller is beginning.
+  if (!lane->lent && !tl_lane_may_fill(lane, 0) && tl_spin_try_acquire(&lane->record_lock)) {
     return record_through(fence, false) == TL_OK;
   }
   if (claim(&lane->for_polls)) {
@@ -368,9 +343,34 @@ bool tl_fence_try_record(tl_fence fence) {
   return false;
 }
 
-// Has another thread try to make the record. False if that is still at it by the deadline.
-static bool hand_over(tl_fence fence, uint64_t deadline) {
+// False if the worker has been at its record for too long.
+static bool await_polls_record(tl_lane *lane) {
+  const uint64_t start = tl_now_ns();
+  const tl_spinner spinner = tl_spinner_start(TL_FOREVER);
+  const uint64_t since = lane->for_polls.since, wanted = lane->for_polls.wanted;
+  const uint64_t deadline = (since ? since : start) + RECORD_PATIENCE_NS;
+  while (wanted && lane->for_polls.wanted == wanted) {
+    if (start >= deadline || (!tl_spinner_again(&spinner) && !tl_nap(start, deadline))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool tl_fence_record_soon(tl_fence fence) {
+  // The worker may be at an earlier record the first time.
+  for (int tries = 2; tries && !tl_fence_try_record(fence) && await_polls_record(fence.lane);) {
+    --tries;
+  }
+  return fence.lane->recorded >= fence.ticket;
+}
+
+bool tl_fence_await_record(tl_fence fence, uint64_t deadline) {
   tl_lane *lane = fence.lane;
+  // Nobody counts a wrapped stream's calls, so its records are always made directly.
+  if (lane->wrapped || !tl_lane_may_fill(lane, 0)) {
+    return true;
+  }
   const uint64_t start = tl_now_ns();
   const tl_spinner spinner = tl_spinner_start(deadline);
   tl_recorder *recorder = &lane->for_waits;
@@ -385,24 +385,6 @@ static bool hand_over(tl_fence fence, uint64_t deadline) {
     }
   }
   return true;
-}
-
-bool tl_fence_record_soon(tl_fence fence) {
-  tl_lane *lane = fence.lane;
-  if (lane->recorded >= fence.ticket) {
-    return true;
-  }
-  if (lock_if_room(lane)) {
-    return record_through(fence, false) == TL_OK;
-  }
-  const uint64_t since = lane->for_waits.since;
-  (void)hand_over(fence, (since ? since : tl_now_ns()) + RECORD_PATIENCE_NS);
-  return lane->recorded >= fence.ticket;
-}
-
-bool tl_fence_await_record(tl_fence fence, uint64_t deadline) {
-  // Nobody counts a wrapped stream's calls, so its records are always made directly.
-  return fence.lane->wrapped || !tl_lane_may_fill(fence.lane, 0) || hand_over(fence, deadline);
 }
 
 bool tl_fence_poll(tl_fence fence) {

@@ -164,12 +164,12 @@ bool tl_lane_proves_idle(tl_lane *lane);
 // Makes the fence's event record, unless it has been made.
 tl_status tl_fence_record(tl_fence fence);
 
-// The same without blocking: true if it has been made. Where the stream may be full, as a lent one
-// may unless it is empty, another thread makes it soon.
+// The same without blocking: true if it has been made. Where the stream may be full, or is lent,
+// another thread makes it soon.
 bool tl_fence_try_record(tl_fence fence);
 
-// The same, but it gives that thread a moment. A stream that stays full costs that once. Call it
-// with no lock held that other queues need.
+// The same, but it waits until 50 ms after that thread was asked. So a caller with several fences
+// tries them all first. It holds no lock that other queues need.
 bool tl_fence_record_soon(tl_fence fence);
 
 // Where the stream may be full, has another thread try to make it, and gives false if that thread

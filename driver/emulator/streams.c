@@ -395,16 +395,6 @@ CUresult tl_emu_stream_synchronize(CUstream handle) {
   return tl_emu_synchronize(stream->object.device, &stream->issued);
 }
 
-// Unlike a GPU's, its answer orders nothing: the library asks only whether there is room.
-CUresult tl_emu_stream_query(CUstream handle) {
-  EMU_CALL(stream_query);
-  EMU_RESOLVE(emu_stream, stream, handle, EMU_STREAM);
-  EMU_TRY(tl_emu_need_context_of(stream->object.device));
-  EMU_TRY(leave_capture_alone(stream));
-  EMU_TRY(stream->object.device->lost);
-  return stream->completed == stream->issued.at.tick ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
-}
-
 bool tl_emu_capture_is_running(uint64_t id) {
   for (uint32_t slot = 1; slot < slot_end; slot++) {
     if (tl_emu_capture_id(slots[slot]) == id) {

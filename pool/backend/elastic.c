@@ -127,6 +127,11 @@ tl_status tl_elastic_back(tl_heap *heap, tl_span span, tl_effort effort, tl_lane
 // be out of reach. Another queue's stream may be full, and the taker does not wait for that.
 void tl_elastic_record_gifts(tl_pool *pool, const tl_lane *taker) {
   TL_EACH_HEAP(heap, pool, TL_HEAPS_ACTIVE) {
+    if (tl_heap_owes_record(heap) && heap->lane != taker) {
+      (void)tl_fence_try_record((tl_fence){heap->lane, heap->gift_ticket});
+    }
+  }
+  TL_EACH_HEAP(heap, pool, TL_HEAPS_ACTIVE) {
     if (tl_heap_owes_record(heap) && !tl_lane_is_captured(heap->lane)) {
       const tl_fence gift = {heap->lane, heap->gift_ticket};
       tl_pool_begin_transit(pool);

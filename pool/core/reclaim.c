@@ -34,6 +34,9 @@ static tl_status collect(tl_heap *heap, tl_collect how) {
   tl_heap_add_pending_uses(heap, how == TL_COLLECT_WHOLE_SLABS, &uses);
   tl_heap_unlock(heap);
   tl_mutex_unlock(&heap->pool->lock);
+  for (uint32_t i = 0; i < uses.count && how == TL_COLLECT_WITHOUT_BLOCKING; ++i) {
+    (void)tl_fence_try_record(tl_fences_items(&uses)[i]);
+  }
   tl_status status = TL_OK;
   for (uint32_t i = 0; i < uses.count && status == TL_OK; ++i) {
     status = wait_for(heap, tl_fences_items(&uses)[i], how);

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <filesystem>
 #include <future>
 #include <list>
@@ -300,18 +301,22 @@ TEST_P(FullStreams, ALateRecordLeavesACaptureOfANativeStreamAlone) {
 
 // The captures are so brief that one can begin and end between the two questions of a late record.
 TEST_P(FullStreams, NorDoesOneThatLandsInACaptureEnterTheTimeline) {
+  const auto spin = [](uint64_t nanoseconds) {
+    const auto end = std::chrono::steady_clock::now() + std::chrono::nanoseconds(nanoseconds);
+    while (std::chrono::steady_clock::now() < end) {
+    }
+  };
   const Pool pool = NewPool(device);
   void *const stream = tl_queue_native_stream(q2);
-  Queue wrapped;
-  ASSERT_OK(tl_queue_wrap(device, stream, nullptr, wrapped.out()));
-  for (int round = 0; round < 20000 && !tl_emulator_finding_count(); ++round) {
-    ASSERT_OK(tl_buffer_declare_use(AllocIn(pool, q1, kUnit), wrapped));
+  for (int round = 0; round < 100000 && !HasFailure(); ++round) {
+    EXPECT_OK(tl_buffer_declare_use(AllocIn(pool, q1, kUnit), q2));
     StatsOf(pool);
-    for (int i = 0; i < 4; ++i) {
-      ASSERT_OK(tl_emulator_capture_stream(stream, i % 2 == 0));
-    }
+    spin(random.Below(20000));
+    EXPECT_OK(tl_emulator_capture_stream(stream, true));
+    spin(1000);
+    EXPECT_OK(tl_emulator_capture_stream(stream, false));
   }
-  Execute(wrapped, nullptr);
+  Execute(q2, nullptr);
   EXPECT_TRUE(Eventually([&] { return StatsOf(pool).pending_bytes == 0; }));
 }
 
@@ -319,6 +324,7 @@ TEST_P(FullStreams, NorDoesOneThatLandsInACaptureEnterTheTimeline) {
 TEST_P(FullStreams, PendingMemoryStaysBoundedBehindAStreamThatTheCallerCouldFill) {
   Queue wrapped;
   const Queue lender = MakeQueue(device);
+  ASSERT_NE(tl_queue_native_stream(q2), nullptr);
   ASSERT_OK(tl_queue_wrap(device, tl_queue_native_stream(lender), nullptr, wrapped.out()));
   for (tl_queue *user : {+q2, +wrapped}) {
     const Hold hold(user);

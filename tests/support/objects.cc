@@ -89,9 +89,6 @@ Queue MakeQueue(tl_device *device, uint32_t flags, const char *label) {
   options.label = label;
   Queue queue;
   REQUIRE_OK(tl_queue_create(device, &options, queue.out()));
-  if (label && Info(device).driver == TL_DRIVER_EMULATOR) {
-    REQUIRE_OK(tl_emulator_name_stream(tl_queue_native_stream(queue), label));
-  }
   return queue;
 }
 
