@@ -141,14 +141,16 @@ tl_status tl_buffer_hold(tl_buffer *buffer, tl_capture *capture) {
   return status;
 }
 
+static tl_lane *lane_of(const tl_buffer *buffer) { return buffer->device->all[buffer->lane_index]; }
+
 static bool may_be_captured(const tl_buffer *buffer) {
-  return buffer->block && buffer->lane && TL_UNLIKELY(buffer->lane->capturable);
+  return buffer->block && buffer->heap && TL_UNLIKELY(lane_of(buffer)->capturable);
 }
 
 // False if there may be a graph, and it could not take the hold.
 static bool try_to_hold(tl_buffer *buffer) {
   tl_capture *capture = NULL;
-  tl_status status = tl_capture_find(buffer->lane, &capture);
+  tl_status status = tl_capture_find(lane_of(buffer), &capture);
   status = capture ? hold_locked(buffer, capture) : status;
   tl_capture_release(capture);
   return status == TL_OK || status == TL_INVALID_STATE || status == TL_DEVICE_LOST;
@@ -189,7 +191,7 @@ static void attach_block(tl_buffer *buffer, tl_block *block, tl_lane *lane) {
   if (block) {
     buffer->block = block;
     buffer->heap = tl_heap_of(block);
-    buffer->lane = lane;
+    buffer->lane_index = (uint16_t)lane->index;
     buffer->address = block->address;
     buffer->alloc_fence = tl_lane_fence(lane);
     // A block from another lane's heap is not covered by that heap's invariant.
@@ -230,7 +232,7 @@ tl_status tl_buffer_bind(tl_buffer *buffer, tl_pool *pool, tl_lane *lane) {
 
 void tl_buffer_set_lane(tl_buffer *buffer, tl_lane *lane) {
   tl_spin_lock(&buffer->lock);
-  buffer->lane = lane;
+  buffer->lane_index = (uint16_t)lane->index;
   tl_spin_unlock(&buffer->lock);
 }
 

@@ -20,7 +20,7 @@ typedef enum tl_buffer_state {
 struct tl_buffer {
   tl_refcount refs;  // The caller's references.
   uint64_t size;
-  const tl_lanes *device;  // Only ever compared.
+  const tl_lanes *device;  // Only a block of a pool keeps it alive.
   char *_Atomic label;     // Set once.
 
   // A view is only these: the buffer that it retains, which is no view, and its offset there.
@@ -36,13 +36,13 @@ struct tl_buffer {
   _Atomic uint8_t state;  // tl_buffer_state. Storing BOUND or FAILED publishes the fields for it.
   bool dropped;
   bool free_submitted;  // A free has been submitted, and not yet issued or failed.
+  uint16_t lane_index;  // Of the queue that allocated the block, which may not be the heap's.
   uint32_t blockers;    // Parked work, and callers' graphs, that hold the memory back.
   uint64_t address;
   tl_block *block;  // NULL for zero bytes of a pool.
   // Frees a block that no pool owns, as tl_pool_free_block() does. Otherwise NULL.
   void (*release_block)(tl_block *block, tl_fences *uses);
   tl_heap *heap;         // The block's, unless it is imported.
-  tl_lane *lane;         // Of the queue that allocated the block, which may not be the heap's.
   tl_fence alloc_fence;  // Other lanes wait for this before they use the memory.
   tl_fences
       uses;  // The last uses that no use set stands for. Only a block keeps their lanes alive.
@@ -50,6 +50,9 @@ struct tl_buffer {
   tl_dlist references;  // Of tl_use.
   uint64_t newest_set;  // The highest serial of any use set that has ever had it, or 0.
 };
+
+// jemalloc's next size class is not aligned to cache lines.
+_Static_assert(sizeof(tl_buffer) <= 192, "a buffer takes three cache lines");
 
 // The buffer that has the memory. Everything below but tl_buffer_release_deferred() takes only such
 // a one.

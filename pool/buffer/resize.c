@@ -27,7 +27,7 @@ tl_status tl_buffer_reserve(tl_pool *pool, tl_lane *lane, uint64_t max_size,
   if (growable) {
     buffer->block = &growable->block;
     buffer->heap = tl_heap_of(buffer->block);
-    buffer->lane = lane;
+    buffer->lane_index = (uint16_t)lane->index;
     buffer->address = growable->range.address;
     growable->block.buffer = buffer;
   }
