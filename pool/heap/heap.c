@@ -74,9 +74,10 @@ static void cache_or_free(tl_heap *heap, tl_block *block) {
     return;
   }
   atomic_store_explicit(&block->buffer, NULL, memory_order_relaxed);
-  tl_block **list = &heap->size_cache[block->size / TL_BUFFER_ALIGNMENT];
-  block->next = *list;
-  *list = block;
+  const uint64_t index = block->size / TL_BUFFER_ALIGNMENT;
+  block->next = heap->size_cache[index];
+  heap->size_cache[index] = block;
+  heap->sizes_cached[index / 64] |= UINT64_C(1) << index % 64;
   heap->size_cache_bytes += block->size;
 }
 
@@ -91,9 +92,12 @@ static tl_block *pop_cached(tl_heap *heap, uint64_t index) {
 }
 
 void tl_heap_flush_size_cache(tl_heap *heap) {
-  for (uint64_t index = 0; heap->size_cache_bytes; ++index) {
-    for (tl_block *block = NULL; (block = pop_cached(heap, index));) {
-      tl_tlsf_free(block);
+  for (uint64_t word = 0; heap->size_cache_bytes; ++word) {
+    for (uint64_t *bits = &heap->sizes_cached[word]; *bits; *bits &= *bits - 1) {
+      const uint64_t index = word * 64 + (uint64_t)__builtin_ctzll(*bits);
+      for (tl_block *block = NULL; (block = pop_cached(heap, index));) {
+        tl_tlsf_free(block);
+      }
     }
   }
 }

@@ -28,8 +28,8 @@ enum { TL_CACHED_SIZES = 512 };
 typedef struct tl_heap tl_heap;
 
 typedef struct tl_heap_tlsf {
+  tl_heap *heap;  // Beside the TLSF's bitmaps, which are in the cache.
   tl_tlsf tlsf;
-  tl_heap *heap;
 } tl_heap_tlsf;
 
 // Every byte of a heap's slabs is in one of these.
@@ -76,6 +76,7 @@ struct tl_heap {
   // Sizes repeat, and joining a block only to cut it again is most of the cost of a pair. So some
   // small ones wait whole for a request of their size, and count as cached.
   uint64_t size_cache_bytes;
+  uint64_t sizes_cached[TL_CACHED_SIZES / 64];  // A bit for each list that may have a block.
   tl_block *size_cache[TL_CACHED_SIZES];  // By size, in units of the alignment. Linked by `next`.
   tl_heap_tlsf tlsfs[TL_SIZE_CLASSES];
   tl_blocker *blockers;  // None is empty.
