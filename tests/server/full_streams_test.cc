@@ -4,12 +4,11 @@
 
 #include <atomic>
 #include <chrono>
-#include <filesystem>
 #include <future>
 #include <list>
 #include <thread>
 
-#include "tests/support/elastic.h"
+#include "tests/server/bounded.h"
 
 namespace tl::test {
 namespace {
@@ -212,9 +211,6 @@ TEST_P(FullStreams, NoneHoldsUpAFinishPastItsTimeoutOrARelease) {
 }
 
 TEST_P(FullStreams, IsolatedQueuesThatHaveFallenBehindKeepNoThreads) {
-  const auto threads = [] {
-    return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
-  };
   std::vector<Queue> queues(12);
   std::list<Hold> holds;
   for (Queue &queue : queues) {
@@ -227,13 +223,13 @@ TEST_P(FullStreams, IsolatedQueuesThatHaveFallenBehindKeepNoThreads) {
     }
     Submit(queue, LongList(queue), {{s, 1}});
   }
-  const ptrdiff_t before = threads();
+  const ptrdiff_t before = Entries("/proc/self/task");
   Signal(s, 1);
   const Bytes sent = random.Data(kMiB);
   const Buffer x = Alloc(q1, sent.size());
   Execute(q1, NewList().UploadBorrowed(x, sent));
   EXPECT_STATUS(tl_emulator_await_blocked(1, 50 * kMillisecond), TL_TIMEOUT);
-  EXPECT_LE(threads(), before + 6);
+  EXPECT_LE(Entries("/proc/self/task"), before + 6);
   holds.clear();
   for (const Queue &queue : queues) {
     Finish(queue);
