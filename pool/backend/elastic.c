@@ -124,7 +124,7 @@ tl_status tl_elastic_back(tl_heap *heap, tl_span span, tl_effort effort, tl_lane
 }
 
 // Once a capture has begun, no fence of its stream can be recorded, and the pages behind one would
-// be out of reach. Another queue's stream may be full, and the taker does not wait for that.
+// be out of reach. Another queue's stream may be full, so the taker waits only briefly for it.
 void tl_elastic_record_gifts(tl_pool *pool, const tl_lane *taker) {
   TL_EACH_HEAP(heap, pool, TL_HEAPS_ACTIVE) {
     if (tl_heap_owes_record(heap) && heap->lane != taker) {
