@@ -203,6 +203,10 @@ static uint64_t shed_or_make_do(tl_request *request, uint64_t slab_size, uint64_
   return stalled ? 2 * slab_size : slab_size;
 }
 
+static uint64_t cut_to_need(uint64_t slab_size, uint64_t size, uint64_t most_live) {
+  return tl_round_up(tl_max(tl_min(slab_size, most_live), size), PAGE);
+}
+
 // Before the pool grows by `slab_size`. Gives the size to grow by, unless it gives the request a
 // block instead.
 static uint64_t keep_within_bound(tl_request *request, uint64_t slab_size) {
@@ -219,6 +223,10 @@ static uint64_t keep_within_bound(tl_request *request, uint64_t slab_size) {
       slab_size =
           tl_min(slab_size, tl_round_up(request->size, PAGE));  // Too little is left to share.
     }
+  } else if (pool->first_heap->next) {
+    // Or each queue would pass the bound by a whole shared slab, however little it needs.
+    slab_size =
+        tl_min(slab_size, cut_to_need(slab_size, request->size, request->heap->counted.most_live));
   }
   if (!pool->returns_slabs) {
     return shed_or_make_do(request, slab_size, limit, keep_bytes);
@@ -245,7 +253,7 @@ static uint64_t preferred_slab(const tl_pool *pool, uint64_t size, uint64_t most
   uint64_t slab = pool->traits & TL_TRAIT_HOST_VISIBLE ? PAGE : shared[tl_size_class_of(size)];
   if (!pool->returns_slabs) {
     // A slab far beyond its heap's needs would make the pool shed those of other heaps.
-    slab = tl_round_up(tl_max(tl_min(slab, most_live), size), PAGE);
+    slab = cut_to_need(slab, size, most_live);
   }
   if (pool->budget) {
     slab = tl_min(slab, tl_round_up(pool->budget / BUDGET_SHARES, TL_BUFFER_ALIGNMENT));

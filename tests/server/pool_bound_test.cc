@@ -90,6 +90,40 @@ TEST_P(Resources, SoDoesANewOneWhoseQueuesTakeTurnsWithBurstsOfOneSize) {
   }));
 }
 
+uint64_t SlabsTaken() {
+  return tl_emulator_call_count("cuMemAllocFromPoolAsync") + tl_emulator_call_count("cuMemAlloc");
+}
+
+// The sizes repeat, so each queue keeps its memory.
+TEST_P(Resources, QueuesThatNeedLittleDoNotEachKeepALargeSharedSlab) {
+  for (const uint64_t size : {kMiB + kUnit, 4 * kMiB, 10 * kMiB}) {
+    const Pool pool = NewPool(device);
+    std::vector<Queue> queues(8);
+    for (Queue &queue : queues) {
+      queue = MakeQueue(device);
+      AllocIn(pool, queue, size);
+    }
+    EXPECT_LE(StatsOf(pool).peak_slab_bytes, 32 * kMiB + 2 * queues.size() * size) << size;
+    const uint64_t before = SlabsTaken();
+    for (const Queue &queue : queues) {
+      AllocIn(pool, queue, size);
+    }
+    EXPECT_EQ(SlabsTaken(), before) << size;
+  }
+}
+
+TEST_P(Resources, ButSuchAQueuesSlabsGrowWithItsNeeds) {
+  const Pool pool = NewPool(device);
+  const Buffer first = AllocIn(pool, q1, 2 * kMiB);
+  const uint64_t before = SlabsTaken();
+  std::vector<Buffer> buffers(64);
+  for (Buffer &buffer : buffers) {
+    buffer = AllocIn(pool, q2, 2 * kMiB);
+  }
+  EXPECT_GE(SlabsTaken() - before, 3u);
+  EXPECT_LE(SlabsTaken() - before, 8u);
+}
+
 // A miss records an event on each queue whose memory it wants, and a held stream passes none.
 TEST_P(Resources, IdleQueuesThatWereSlowToAnswerDoNotRaiseAPoolsBound) {
   const Pool pool = NewPool(device);
