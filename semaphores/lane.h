@@ -164,17 +164,13 @@ bool tl_lane_proves_idle(tl_lane *lane);
 // Makes the fence's event record, unless it has been made.
 tl_status tl_fence_record(tl_fence fence);
 
-// The same without blocking: true if it has been made. Where the stream may be full, or is lent,
-// another thread makes it soon.
+// The same, after the call that wanted it may have returned. By then the caller may be capturing
+// even a stream that it has only been lent.
+tl_status tl_fence_record_late(tl_fence fence);
+
+// tl_fence_record() without blocking: true if it has been made. Where the stream may be full, or
+// is lent, another thread makes it soon.
 bool tl_fence_try_record(tl_fence fence);
-
-// The same, but it waits until 50 ms after that thread was asked. So a caller with several fences
-// tries them all first. It holds no lock that other queues need.
-bool tl_fence_record_soon(tl_fence fence);
-
-// Where the stream may be full, has another thread try to make it, and gives false if that thread
-// is still at it by the deadline. Otherwise tl_fence_record() can follow.
-bool tl_fence_await_record(tl_fence fence, uint64_t deadline);
 
 // Asks the driver whether the fence has completed, trying to record it first. It never blocks.
 bool tl_fence_poll(tl_fence fence);

@@ -4,6 +4,7 @@
 #include "base/profiler.h"
 #include "semaphores/capture.h"
 #include "semaphores/lanes.h"
+#include "semaphores/recorder.h"
 
 static bool is_due(const tl_lane *lane, uint64_t ticket) {
   return lane->completed >= ticket || lane->context->lost;

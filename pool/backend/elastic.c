@@ -7,6 +7,7 @@
 #include "pool/backend/sleep.h"
 #include "pool/core/reclaim.h"
 #include "pool/core/survey.h"
+#include "semaphores/recorder.h"
 
 // Larger pages take fewer driver calls, and smaller ones waste less of a budget. A soft limit can
 // be passed, so waste costs less there.

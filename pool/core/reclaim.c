@@ -2,6 +2,7 @@
 
 #include "pool/core/accounts.h"
 #include "pool/core/survey.h"
+#include "semaphores/recorder.h"
 
 // A lane runs ahead of the others by at most this much freed memory, or by its live bytes if those
 // are more. Beyond that it waits for them instead of growing.
