@@ -162,6 +162,7 @@ tl_library(
     name = "stress_trend",
     srcs = ["stress/trend.c"],
     hdrs = ["stress/trend.h"],
+    linkopts = ["-lm"],
 )
 
 tl_binary(
