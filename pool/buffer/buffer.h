@@ -51,8 +51,7 @@ struct tl_buffer {
   uint64_t newest_set;  // The highest serial of any use set that has ever had it, or 0.
 };
 
-// jemalloc's next size class is not aligned to cache lines.
-_Static_assert(sizeof(tl_buffer) <= 192, "a buffer takes three cache lines");
+_Static_assert(sizeof(tl_buffer) <= 192, "a buffer is no larger than three cache lines");
 
 // The buffer that has the memory. Everything below but tl_buffer_release_deferred() takes only such
 // a one.
