@@ -21,7 +21,7 @@ typedef struct series {
   uint64_t taken, taken_when_stuck;  // Counts of tasks.
   uint64_t moved_at;                 // When a task was last taken, or a thread added.
   tl_errand runner, supervisor;
-  bool runner_queued, supervised;
+  bool runner_queued, deferred, supervised;
 } series;
 
 // The one lock guards these too.
@@ -242,7 +242,7 @@ static void run_series(tl_errand *errand) {
 static void run_series_here(tl_task *task) {
   series *own = TL_CONTAINER(task, series, runner.task);
   lock();
-  own->runner_queued = false;
+  own->runner_queued = own->deferred = false;
   drain(own, false);
   end_errand(owner_of(own));
   unlock();
@@ -259,7 +259,9 @@ static void supervise(tl_errand *errand) {
   lock();
   const uint64_t now = tl_now_ns();
   // A long copy looks stuck too, so each further thread takes twice the patience.
-  const uint64_t patience = (uint64_t)STUCK_NS << tl_min(own->runners, MOST_DOUBLINGS) >> 1;
+  const uint64_t patience = own == &owner_of(own)->all[TL_SERIES_RECORDS]
+                                ? STUCK_NS
+                                : (uint64_t)STUCK_NS << tl_min(own->runners, MOST_DOUBLINGS) >> 1;
   if (own->length && !own->runner_queued && now - own->moved_at > patience && find_thread()) {
     add_runner(own);
     own->moved_at = now;
@@ -280,7 +282,7 @@ static void post_locked(tl_workers *workers, tl_series which, tl_task *task, boo
   } else if (own->runners == 0) {
     ++own->runners;
     ++workers->errands;
-    own->runner_queued = true;
+    own->runner_queued = own->deferred = true;
     tl_defer(&own->runner.task, run_series_here);
   } else if (which >= TL_SERIES_ANY_ORDER && !own->supervised) {
     own->supervised = true;
@@ -307,6 +309,13 @@ bool tl_workers_try_post(tl_workers *workers, tl_series series, tl_task *task,
   }
   unlock();
   return posted;
+}
+
+bool tl_workers_series_is_deferred(const tl_workers *workers, tl_series series) {
+  lock();
+  const bool deferred = workers->all[series].deferred;
+  unlock();
+  return deferred;
 }
 
 void tl_workers_note_progress(tl_workers *workers) {

@@ -41,6 +41,7 @@ typedef enum tl_series {
   // These get a further thread whenever all of their threads are stuck.
   TL_SERIES_ANY_ORDER,
   TL_SERIES_STREAM_CALLS,  // Those that a full stream can block.
+  TL_SERIES_RECORDS,       // The same, for events alone. None is long unless it is blocked.
   TL_SERIES_COUNT,
 } tl_series;
 
@@ -52,6 +53,9 @@ void tl_workers_post(tl_workers *workers, tl_series series, tl_task *task,
 // The same, but false, with nothing posted, if this thread would have to run it.
 bool tl_workers_try_post(tl_workers *workers, tl_series series, tl_task *task,
                          void (*run)(tl_task *task));
+
+// Whether the series has no thread, and waits for a caller to take it on as deferred work.
+bool tl_workers_series_is_deferred(const tl_workers *workers, tl_series series);
 
 // A long task says that it still moves. Once a series has many threads, that keeps it from more.
 void tl_workers_note_progress(tl_workers *workers);

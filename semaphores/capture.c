@@ -26,8 +26,8 @@ bool tl_stream_is_captured(tl_context *context, CUstream stream) {
 
 TL_NEVER_INLINE bool tl_lane_is_captured_slowly(tl_lane *lane) {
   tl_spin_lock(&lane->stream_lock);
-  const bool captured =
-      (lane->wrapped || lane->capturable) && tl_stream_is_captured(lane->context, lane->stream);
+  const bool captured = (lane->wrapped || lane->capturable || lane->lent) &&
+                        tl_stream_is_captured(lane->context, lane->stream);
   tl_spin_unlock(&lane->stream_lock);
   return captured;
 }

@@ -21,10 +21,16 @@ static inline bool tl_lane_is_captured(tl_lane *lane) {
          tl_lane_is_captured_slowly(lane);
 }
 
+// The same, but a stream that the caller has only been lent is asked too. It is for the calls that
+// a pool makes on the streams of its heaps, which it can put off.
+static inline bool tl_lane_is_in_any_capture(tl_lane *lane) {
+  return lane->lent ? tl_lane_is_captured_slowly(lane) : tl_lane_is_captured(lane);
+}
+
 // Whether the fence cannot be recorded before a capture has ended. This thread may be the one that
 // has to end it.
 static inline bool tl_fence_is_behind_capture(tl_fence fence) {
-  return fence.lane->recorded < fence.ticket && tl_lane_is_captured(fence.lane);
+  return fence.lane->recorded < fence.ticket && tl_lane_is_in_any_capture(fence.lane);
 }
 
 bool tl_fences_are_behind_capture(const tl_fences *fences);

@@ -116,6 +116,14 @@ static void return_event(tl_fence fence, tl_event *event, bool completed) {
   tl_spin_unlock(&fence.lane->lock);
 }
 
+// It is asked again after an error that may pass. Inside a scope.
+static CUresult query_event(const tl_context *context, CUevent event) {
+  const CUresult result = context->driver->event_query(event);
+  return result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY || tl_result_is_fatal(result)
+             ? result
+             : context->driver->event_query(event);
+}
+
 // True if a recorded fence has completed. An event that gives an error twice will never tell
 // whether its work has finished, so that loses the device.
 static bool ask_driver(tl_fence fence) {
@@ -126,10 +134,7 @@ static bool ask_driver(tl_fence fence) {
   }
   tl_scope scope;
   tl_context_enter_to_clean_up(context, &scope);
-  CUresult result = context->driver->event_query(event->handle);
-  if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY && !tl_result_is_fatal(result)) {
-    result = context->driver->event_query(event->handle);
-  }
+  const CUresult result = query_event(context, event->handle);
   tl_context_leave(&scope);
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) {
     (void)tl_context_lose(context, result, tl_driver_names.event_query);
@@ -202,8 +207,10 @@ void tl_lane_unlock_stream(tl_lane *lane) { tl_spin_release(&lane->record_lock);
 
 // For `late`, see tl_fence_record_late().
 static tl_status check_recordable(tl_lane *lane, bool late) {
-  TL_TRY(tl_lane_check_capture(lane));
-  return late && lane->lent && tl_stream_is_captured(lane->context, lane->stream)
+  if (!late) {
+    return tl_lane_check_capture(lane);
+  }
+  return tl_lane_is_in_any_capture(lane)
              ? TL_FAIL(TL_INVALID_STATE, "the queue's stream is being captured")
              : TL_OK;
 }
@@ -214,9 +221,8 @@ static tl_status record_locked(tl_lane *lane, CUevent event, bool late) {
   TL_TRY(TL_CU(lane->context, event_record, event, lane->stream));
   TL_TRY(check_recordable(lane, late));
   // A whole capture may have come and gone around a late one. Then only the event can tell.
-  const CUresult result = late && (lane->capturable || lane->lent)
-                              ? lane->context->driver->event_query(event)
-                              : CUDA_SUCCESS;
+  const CUresult result =
+      late && (lane->capturable || lane->lent) ? query_event(lane->context, event) : CUDA_SUCCESS;
   return result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY
              ? TL_OK
              : TL_FAIL(TL_INVALID_STATE, "an event was recorded during a capture");
@@ -460,11 +466,9 @@ tl_status tl_lane_synchronize(tl_lane *lane) {
   tl_status status =
       TL_CU(context, event_create, &event, CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC);
   if (status == TL_OK) {
-    do {
-      (void)tl_lane_lock_stream(lane);
-      status = record_locked(lane, event, false);
-      tl_lane_unlock_stream(lane);
-    } while (status == TL_INVALID_STATE);
+    (void)tl_lane_lock_stream(lane);
+    status = record_locked(lane, event, true);
+    tl_lane_unlock_stream(lane);
     status = status == TL_OK ? TL_CU(context, event_synchronize, event) : status;
     TL_CU_UNDO(context, event_destroy, event);
   }

@@ -194,7 +194,8 @@ static inline bool tl_fence_poll_once(tl_fence fence, tl_fence *busy) {
 tl_status tl_fence_wait(tl_fence fence, uint64_t deadline);
 
 // Blocks in one of the driver's own synchronising calls until all that is on the stream now has
-// completed. The driver's pools notice only those: a query that succeeds does not count.
+// completed. The driver's pools notice only those: a query that succeeds does not count. Gives
+// TL_INVALID_STATE, and synchronises nothing, if its record meets a capture.
 tl_status tl_lane_synchronize(tl_lane *lane);
 
 // Orders later work on `lane` after the fence, which is on the same GPU. During a capture of the

@@ -8,7 +8,8 @@
 void tl_lane_post_record(tl_lane *lane);
 
 // tl_fence_try_record(), but it waits until 50 ms after the worker was asked. So a caller with
-// several fences tries them all first. It holds no lock that other queues need.
+// several fences tries them all first. With no thread it records here, so it holds no lock that
+// other queues need.
 bool tl_fence_record_soon(tl_fence fence);
 
 // Where the stream may be full, has another thread try to make the record, and gives false if that

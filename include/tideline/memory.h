@@ -84,7 +84,8 @@ TL_API tl_status tl_pool_get_stats(tl_pool *pool, tl_pool_stats *out_stats);
 TL_API tl_status tl_pool_reset_peaks(tl_pool *pool);
 
 // Gives idle memory back to the device until at most `keep_bytes` are reserved or none is idle.
-// Blocks for issued work that last used that memory. `out_released` may be NULL.
+// Blocks for issued work that last used that memory, and may leave that of a stream that is being
+// captured. `out_released` may be NULL.
 TL_API tl_status tl_pool_trim(tl_pool *pool, uint64_t keep_bytes, uint64_t *out_released);
 
 // Changes the budget, where 0 means no limit. It trims the pool to a lower one, and gives

@@ -115,7 +115,8 @@ TL_API tl_status tl_queue_get_counters(tl_queue *queue, tl_queue_counters *out_c
 
 // The CUstream, borrowed for as long as the caller holds the queue. The library cannot count the
 // caller's launches on it. If those fill it, a call that needs this queue blocks as they do, even
-// with a timeout or TL_QUEUE_ISOLATED. Other queues' allocs go on, unless memory is short.
+// with a timeout or TL_QUEUE_ISOLATED. Other queues' allocs go on, unless memory or threads are
+// short.
 TL_API void *tl_queue_native_stream(tl_queue *queue);
 
 #endif  // TIDELINE_QUEUE_H_

@@ -19,12 +19,26 @@ enum { BUDGET_SHARES = 16, SLABS_AT_ONCE = 32, SHED_WAIT_NS = 20000000 };
 
 // ---- Freeing idle slabs ----
 
+// In transit, except while a capture is in the way: the thread that has to end that may be awaiting
+// the transits.
+static void await_lane(tl_pool *pool, tl_lane *lane) {
+  const tl_fence end = tl_lane_fence(lane);
+  for (const uint64_t start = tl_now_ns(); tl_fence_record_late(end) == TL_INVALID_STATE;) {
+    tl_pool_end_transit(pool);
+    tl_mutex_unlock(&pool->lock);
+    (void)tl_nap(start, TL_FOREVER);
+    tl_mutex_lock(&pool->lock);
+    tl_pool_begin_transit(pool);
+  }
+  (void)tl_fence_wait(end, TL_FOREVER);
+}
+
 // Frees the heap's idle slabs until the pool holds at most `keep_bytes`. True if it had any.
 static bool free_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
   const tl_source_ops *ops = pool->source->ops;
   bool any = false;
   for (size_t count = SLABS_AT_ONCE; count == SLABS_AT_ONCE && pool->slab_bytes > keep_bytes &&
-                                     !tl_lane_is_captured(heap->lane);) {
+                                     !tl_lane_is_in_any_capture(heap->lane);) {
     uint64_t addresses[SLABS_AT_ONCE];
     uint64_t sizes[SLABS_AT_ONCE];
     uint64_t bytes = 0;
@@ -40,7 +54,7 @@ static bool free_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
     }
     tl_pool_begin_transit(pool);
     if (!ops->stream_ordered) {
-      (void)tl_fence_wait(tl_lane_fence(heap->lane), TL_FOREVER);
+      await_lane(pool, heap->lane);
     }
     for (size_t i = 0; i < count; ++i) {
       ops->free(pool->source, heap->lane, addresses[i], sizes[i]);
@@ -72,10 +86,13 @@ static tl_status trim_source(tl_pool *pool, uint64_t keep_bytes) {
   // The driver counts a free only once the host has synchronised with it.
   for (tl_heap *heap = pool->first_heap; heap; heap = heap->next) {
     const uint64_t returns = heap->returns;
-    if (returns > heap->synchronised_returns && !tl_lane_is_captured(heap->lane)) {
+    if (returns > heap->synchronised_returns && !tl_lane_is_in_any_capture(heap->lane)) {
       tl_mutex_unlock(&pool->lock);
       const tl_status status = tl_lane_synchronize(heap->lane);
       tl_mutex_lock(&pool->lock);
+      if (status == TL_INVALID_STATE) {
+        continue;
+      }
       TL_TRY(status);
       heap->synchronised_returns = tl_max(heap->synchronised_returns, returns);
     }

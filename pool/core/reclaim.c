@@ -19,7 +19,7 @@ static tl_status wait_for(const tl_heap *heap, tl_fence use, tl_collect how) {
     (void)tl_fence_wait(use, TL_FOREVER);  // If the device is lost, every block is collected.
     return TL_OK;
   }
-  return tl_lane_is_captured(heap->lane) ? TL_OK : tl_lane_stream_wait(heap->lane, use);
+  return tl_lane_is_in_any_capture(heap->lane) ? TL_OK : tl_lane_stream_wait(heap->lane, use);
 }
 
 // The heap is locked too.
@@ -28,7 +28,7 @@ static tl_status collect(tl_heap *heap, tl_collect how) {
   if (how == TL_COLLECT_FINISHED || !tl_heap_has_pending(heap)) {
     return TL_OK;
   }
-  if (!tl_lane_is_captured(heap->lane)) {
+  if (!tl_lane_is_in_any_capture(heap->lane)) {
     tl_heap_adopt(heap);  // Its lane is about to wait for them.
   }
   tl_fences uses = {0};

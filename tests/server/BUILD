@@ -14,6 +14,7 @@ tl_test(
         "-Wl,--wrap=pthread_create",
         "-Wl,--wrap=sched_yield",
         "-Wl,--wrap=tl_count_lock_slowly",
+        "-Wl,--wrap=tl_fence_record_late",
         "-Wl,--wrap=tl_fences_poll",
         "-Wl,--wrap=tl_min_heap_insert",
         "-Wl,--wrap=tl_tree_first_from",

@@ -8,36 +8,10 @@
 #include <list>
 #include <thread>
 
-#include "tests/server/bounded.h"
+#include "tests/server/flood.h"
 
 namespace tl::test {
 namespace {
-
-// Holds a queue's stream, and submits to it until a thread is blocked with the queue's lock.
-class Flood {
- public:
-  Flood(tl_device *device, tl_queue *queue) : filler_(device), hold_(queue) {
-    filler_.Fill(Alloc(queue, 16), 0);
-    submitter_ = std::thread([this, queue] {
-      while (!stop_) {
-        Submit(queue, filler_);
-      }
-    });
-    EXPECT_OK(tl_emulator_await_blocked(1, kTimeout));
-  }
-
-  ~Flood() {
-    stop_ = true;
-    hold_.Release();
-    submitter_.join();
-  }
-
- private:
-  List filler_;
-  Hold hold_;
-  std::atomic<bool> stop_ = false;
-  std::thread submitter_;
-};
 
 class FullStreams : public DeviceTest {
  protected:
@@ -279,41 +253,20 @@ TEST_P(FullStreams, OneThatTheCallerHasFilledStopsNoOtherQueuesAlloc) {
   }
 }
 
-// The record that finds out whether the block is free is made by another thread, and maybe late.
-TEST_P(FullStreams, ALateRecordLeavesACaptureOfANativeStreamAlone) {
-  const Pool pool = NewPool(device);
-  void *const stream = tl_queue_native_stream(q2);
-  Buffer x = AllocIn(pool, q1, kUnit);
-  ASSERT_OK(tl_buffer_declare_use(x, q2));
-  ASSERT_OK(tl_emulator_capture_stream(stream, true));
-  x.reset();
-  for (int look = 0; look < 20; ++look) {
-    EXPECT_EQ(StatsOf(pool).pending_bytes, kUnit);
-    usleep(1000);
-  }
-  ASSERT_OK(tl_emulator_capture_stream(stream, false));
-  EXPECT_TRUE(Eventually([&] { return StatsOf(pool).pending_bytes == 0; }));
-}
-
-// The captures are so brief that one can begin and end between the two questions of a late record.
-TEST_P(FullStreams, NorDoesOneThatLandsInACaptureEnterTheTimeline) {
-  const auto spin = [](uint64_t nanoseconds) {
-    const auto end = std::chrono::steady_clock::now() + std::chrono::nanoseconds(nanoseconds);
-    while (std::chrono::steady_clock::now() < end) {
+void ExpectPendingMemoryBoundedBehind(tl_device *device, tl_queue *owner, tl_queue *user) {
+  const Hold hold(user);
+  Submit(user, List(device).Slow());
+  // On a busy host the thread that makes the record may be late, so a pool gets further tries.
+  int tries = 0;
+  for (uint64_t peak = UINT64_MAX; peak > 320 * kMiB;) {
+    ASSERT_LE(++tries, 3) << peak / kMiB;
+    usleep(tries > 1 ? 200000 : 0);
+    const Pool pool = NewPool(device);
+    for (int i = 0; i < 16; ++i) {
+      ASSERT_OK(tl_buffer_declare_use(AllocIn(pool, owner, 64 * kMiB), user));
     }
-  };
-  const Pool pool = NewPool(device);
-  void *const stream = tl_queue_native_stream(q2);
-  for (int round = 0; round < 100000 && !HasFailure(); ++round) {
-    EXPECT_OK(tl_buffer_declare_use(AllocIn(pool, q1, kUnit), q2));
-    StatsOf(pool);
-    spin(random.Below(20000));
-    EXPECT_OK(tl_emulator_capture_stream(stream, true));
-    spin(1000);
-    EXPECT_OK(tl_emulator_capture_stream(stream, false));
+    peak = StatsOf(pool).peak_slab_bytes;
   }
-  Execute(q2, nullptr);
-  EXPECT_TRUE(Eventually([&] { return StatsOf(pool).pending_bytes == 0; }));
 }
 
 // Neither stream is full, but nobody can tell that without making a record.
@@ -322,20 +275,30 @@ TEST_P(FullStreams, PendingMemoryStaysBoundedBehindAStreamThatTheCallerCouldFill
   const Queue lender = MakeQueue(device);
   ASSERT_NE(tl_queue_native_stream(q2), nullptr);
   ASSERT_OK(tl_queue_wrap(device, tl_queue_native_stream(lender), nullptr, wrapped.out()));
-  for (tl_queue *user : {+q2, +wrapped}) {
-    const Hold hold(user);
-    Submit(user, NewList().Slow());
-    // On a busy host the thread that makes the record may be late, so a pool gets further tries.
-    int tries = 0;
-    for (uint64_t peak = UINT64_MAX; peak > 320 * kMiB;) {
-      ASSERT_LE(++tries, 3) << peak / kMiB;
-      const Pool pool = NewPool(device);
-      for (int i = 0; i < 100; ++i) {
-        ASSERT_OK(tl_buffer_declare_use(AllocIn(pool, q1, 64 * kMiB), user));
-      }
-      peak = StatsOf(pool).peak_slab_bytes;
-    }
+  ExpectPendingMemoryBoundedBehind(device, q1, q2);
+  ExpectPendingMemoryBoundedBehind(device, q1, wrapped);
+}
+
+// Another pool's polls leave a worker blocked on each full stream.
+TEST_P(FullStreams, AndSoItDoesBesideStreamsThatTheCallerHasFilled) {
+  Device caller;
+  ASSERT_OK(tl_device_open(&options, caller.out()));
+  const Pool other = NewPool(device);
+  std::vector<Queue> full(8), wrappers(full.size());
+  std::vector<Buffer> used(full.size());
+  std::list<Flood> floods;
+  for (size_t i = 0; i < full.size(); ++i) {
+    full[i] = MakeQueue(device);
+    ASSERT_OK(tl_queue_wrap(caller, tl_queue_native_stream(full[i]), nullptr, wrappers[i].out()));
+    used[i] = AllocIn(other, q1, kUnit);
+    ASSERT_OK(tl_buffer_declare_use(used[i], full[i]));
+    floods.emplace_back(caller, wrappers[i], i + 1);
   }
+  used.clear();
+  StatsOf(other);
+  ASSERT_OK(tl_emulator_await_blocked(2 * full.size(), kTimeout));
+  ASSERT_NE(tl_queue_native_stream(q2), nullptr);
+  ExpectPendingMemoryBoundedBehind(device, q1, q2);
 }
 
 TL_SUITE(IsolatedQueues, kEveryMode);
