@@ -253,7 +253,8 @@ TEST_P(FullStreams, OneThatTheCallerHasFilledStopsNoOtherQueuesAlloc) {
   }
 }
 
-void ExpectPendingMemoryBoundedBehind(tl_device *device, tl_queue *owner, tl_queue *user) {
+void ExpectPendingMemoryBoundedBehind(tl_device *device, tl_queue *owner, tl_queue *user,
+                                      int rounds) {
   const Hold hold(user);
   Submit(user, List(device).Slow());
   // On a busy host the thread that makes the record may be late, so a pool gets further tries.
@@ -262,7 +263,7 @@ void ExpectPendingMemoryBoundedBehind(tl_device *device, tl_queue *owner, tl_que
     ASSERT_LE(++tries, 3) << peak / kMiB;
     usleep(tries > 1 ? 200000 : 0);
     const Pool pool = NewPool(device);
-    for (int i = 0; i < 16; ++i) {
+    for (int i = 0; i < rounds; ++i) {
       ASSERT_OK(tl_buffer_declare_use(AllocIn(pool, owner, 64 * kMiB), user));
     }
     peak = StatsOf(pool).peak_slab_bytes;
@@ -275,8 +276,8 @@ TEST_P(FullStreams, PendingMemoryStaysBoundedBehindAStreamThatTheCallerCouldFill
   const Queue lender = MakeQueue(device);
   ASSERT_NE(tl_queue_native_stream(q2), nullptr);
   ASSERT_OK(tl_queue_wrap(device, tl_queue_native_stream(lender), nullptr, wrapped.out()));
-  ExpectPendingMemoryBoundedBehind(device, q1, q2);
-  ExpectPendingMemoryBoundedBehind(device, q1, wrapped);
+  ExpectPendingMemoryBoundedBehind(device, q1, q2, 100);
+  ExpectPendingMemoryBoundedBehind(device, q1, wrapped, 100);
 }
 
 // Another pool's polls leave a worker blocked on each full stream.
@@ -298,7 +299,8 @@ TEST_P(FullStreams, AndSoItDoesBesideStreamsThatTheCallerHasFilled) {
   StatsOf(other);
   ASSERT_OK(tl_emulator_await_blocked(2 * full.size(), kTimeout));
   ASSERT_NE(tl_queue_native_stream(q2), nullptr);
-  ExpectPendingMemoryBoundedBehind(device, q1, q2);
+  // So few that a failure cannot fill the device, whose reclaiming would block on the full streams.
+  ExpectPendingMemoryBoundedBehind(device, q1, q2, 16);
 }
 
 TL_SUITE(IsolatedQueues, kEveryMode);
