@@ -1,6 +1,7 @@
 """An allocator belongs to a process, so each case that enables ours has its own."""
 
 import gc
+import random
 import subprocess
 import sys
 
@@ -55,8 +56,33 @@ def limits_and_statistics():
         tt.MemPool()
 
 
+def two_streams_keep_their_bytes_while_pages_move_between_them():
+    streams, sizes, wrong = [torch.cuda.Stream(), torch.cuda.Stream()], random.Random(1), []
+    for turn in range(100):
+        producer, consumer = streams[turn % 2], streams[1 - turn % 2]
+        with torch.cuda.stream(producer):
+            counts = [sizes.randrange(MIB, 32 * MIB) for _ in range(8)]
+            tensors = [torch.full((n,), turn, dtype=torch.int32, device="cuda") for n in counts]
+        consumer.wait_stream(producer)
+        with torch.cuda.stream(consumer):
+            torch.cuda._sleep(2_000_000)  # The frees come before the reads.
+            while tensors:
+                tensors[-1].record_stream(consumer)
+                wrong.append((tensors.pop() != turn).any())
+    torch.cuda.synchronize()
+    assert not torch.stack(wrong).any()
+    assert torch.cuda.max_memory_reserved() <= 3 * torch.cuda.max_memory_allocated()
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("case", [graphs_share_a_pool_and_give_it_back, limits_and_statistics])
+@pytest.mark.parametrize(
+    "case",
+    [
+        graphs_share_a_pool_and_give_it_back,
+        limits_and_statistics,
+        two_streams_keep_their_bytes_while_pages_move_between_them,
+    ],
+)
 def test_under_our_allocator(case):
     subprocess.run([sys.executable, __file__, case.__name__], check=True, timeout=200)
 
