@@ -42,7 +42,9 @@ bool tl_fences_are_behind_capture(const tl_fences *fences) {
 
 tl_status tl_lanes_check_captures(tl_lanes *lanes) {
   for (uint32_t i = 0; i < lanes->count; ++i) {
-    TL_TRY(tl_lane_check_capture(lanes->all[i]));
+    if (tl_lane_is_in_any_capture(lanes->all[i])) {
+      return TL_FAIL(TL_INVALID_STATE, "a queue's stream is being captured");
+    }
   }
   return TL_OK;
 }
@@ -85,9 +87,11 @@ tl_status tl_capture_wait(tl_lane *lane, tl_fence fence) {
   tl_scope scope;
   tl_status status = tl_context_enter(lane->context, &scope);
   status = status == TL_OK ? ask(lane, &own, &(CUgraph){NULL}) : status;
-  status = status == TL_OK ? ask(fence.lane, &other, &(CUgraph){NULL}) : status;
+  // A stream that is only lent takes no part in our captures.
+  const bool may_share = fence.lane->wrapped || fence.lane->capturable;
+  status = status == TL_OK && may_share ? ask(fence.lane, &other, &(CUgraph){NULL}) : status;
   tl_context_leave(&scope);
-  return status != TL_OK || own == other
+  return status != TL_OK || (may_share && own == other)
              ? status
              : TL_FAIL(TL_INVALID_STATE,
                        "the work follows an alloc on a stream that is in another capture");

@@ -42,7 +42,9 @@ static inline tl_status tl_lane_check_capture(tl_lane *lane) {
                                    : TL_OK;
 }
 
+// Refuses whenever a fence can be behind a capture, so it ends a loop that waits for such a fence.
 tl_status tl_lanes_check_captures(tl_lanes *lanes);
+
 void tl_lane_await_end_of_capture(tl_lane *lane);
 
 // tl_lane_stream_wait() for a lane that is being captured.

@@ -104,9 +104,13 @@ tl_status tl_fence_wait(tl_fence fence, uint64_t deadline) {
   if (deadline != TL_FOREVER && !tl_fence_await_record(fence, deadline)) {
     return time_out();
   }
+  // The caller cannot know when a worker waits, and may be capturing any stream by then.
+  tl_status (*const record)(tl_fence) = tl_is_worker() ? tl_fence_record_late : tl_fence_record;
   tl_status recorded = TL_OK;
-  while ((recorded = tl_fence_record(fence)) == TL_INVALID_STATE && deadline == TL_FOREVER) {
-    tl_lane_await_end_of_capture(fence.lane);
+  for (uint64_t start = 0;
+       (recorded = record(fence)) == TL_INVALID_STATE && deadline == TL_FOREVER;) {
+    start = start ? start : tl_now_ns();
+    (void)tl_nap(start, TL_FOREVER);
   }
   if (recorded != TL_OK) {
     return deadline == TL_FOREVER ? synchronize_stream(fence.lane) : recorded;

@@ -47,8 +47,8 @@ typedef enum tl_sleep_mode {
 //
 // Its buffers keep their addresses, and may be recorded, freed and released. Allocs, resizes and
 // submissions that touch them are refused with TL_INVALID_STATE, and parked work that is issued
-// meanwhile fails with that. So does this call, for a pool that is asleep or during a capture of a
-// wrapped stream.
+// meanwhile fails with that. So does this call, for a pool that is asleep or during a capture of
+// any queue's stream.
 TL_API tl_status tl_pool_sleep(tl_pool *pool, tl_sleep_mode mode);
 
 // Gives every buffer its memory back, at the same address, and blocks until kept contents are in

@@ -21,13 +21,15 @@ enum { BUDGET_SHARES = 16, SLABS_AT_ONCE = 32, SHED_WAIT_NS = 20000000 };
 
 // In transit, except while a capture is in the way: the thread that has to end that may be awaiting
 // the transits.
-static void await_lane(tl_pool *pool, tl_lane *lane) {
-  const tl_fence end = tl_lane_fence(lane);
+static void await_lane(tl_pool *pool, tl_heap *heap) {
+  const tl_fence end = tl_lane_fence(heap->lane);
   for (const uint64_t start = tl_now_ns(); tl_fence_record_late(end) == TL_INVALID_STATE;) {
     tl_pool_end_transit(pool);
+    ++heap->paused_transits;
     tl_mutex_unlock(&pool->lock);
     (void)tl_nap(start, TL_FOREVER);
     tl_mutex_lock(&pool->lock);
+    --heap->paused_transits;
     tl_pool_begin_transit(pool);
   }
   (void)tl_fence_wait(end, TL_FOREVER);
@@ -54,7 +56,7 @@ static bool free_slabs(tl_pool *pool, tl_heap *heap, uint64_t keep_bytes) {
     }
     tl_pool_begin_transit(pool);
     if (!ops->stream_ordered) {
-      await_lane(pool, heap->lane);
+      await_lane(pool, heap);
     }
     for (size_t i = 0; i < count; ++i) {
       ops->free(pool->source, heap->lane, addresses[i], sizes[i]);

@@ -68,7 +68,7 @@ static tl_status await_end_locked(const imported *ending) {
   }
   tl_lanes_release(lanes);
   return captured ? TL_FAIL(TL_INVALID_STATE,
-                            "import: an earlier import of the range cannot end while a wrapped "
+                            "import: an earlier import of the range cannot end while a queue's "
                             "stream is being captured; keep that import until the capture is over")
                   : TL_OK;
 }

@@ -124,10 +124,20 @@ void tl_pool_end_transit(tl_pool *pool) {
   pthread_cond_broadcast(&pool->arrived);
 }
 
-void tl_pool_await_transits(tl_pool *pool) {
-  while (pool->in_transit) {
+static bool has_transits(const tl_pool *pool) {
+  bool any = pool->in_transit;
+  for (tl_heap *heap = pool->first_heap; heap && !any; heap = heap->next) {
+    any = heap->paused_transits && !tl_lane_is_in_any_capture(heap->lane);
+  }
+  return any;
+}
+
+bool tl_pool_await_transits(tl_pool *pool) {
+  bool waited = false;
+  for (; has_transits(pool); waited = true) {
     pthread_cond_wait(&pool->arrived, &pool->lock);
   }
+  return waited;
 }
 
 tl_status tl_pool_heap(tl_pool *pool, tl_lane *lane, tl_heap **out_heap) {

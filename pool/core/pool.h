@@ -82,8 +82,9 @@ void tl_pool_count_slabs(tl_pool *pool, uint64_t slab_bytes);
 void tl_pool_begin_transit(tl_pool *pool);
 void tl_pool_end_transit(tl_pool *pool);
 
-// Blocks, with the lock dropped, until no thread is between those two.
-void tl_pool_await_transits(tl_pool *pool);
+// Blocks, with the lock dropped, until no thread is between those two, or has paused there for a
+// capture that is over. True if it had to.
+bool tl_pool_await_transits(tl_pool *pool);
 
 // TL_INVALID_STATE, with a message that says that the pool is asleep. Needs no lock.
 tl_status tl_pool_refuse_asleep(const tl_pool *pool);

@@ -169,9 +169,7 @@ static tl_status climb(tl_request *request) {
     if (try_rung(request, TL_SEARCH_ANYWHERE, TL_DEVICE_FULL, &status)) {
       return status;
     }
-    const bool waits = pool->in_transit;
-    tl_pool_await_transits(pool);
-    if (!waits && pool->misses_met == misses_met) {
+    if (!tl_pool_await_transits(pool) && pool->misses_met == misses_met) {
       break;
     }
   }

@@ -9,6 +9,12 @@
 
 namespace tl::test {
 
+template <typename... Arguments>
+void Cuda(const char *name, Arguments... arguments) {
+  static void *const cuda = dlopen("libcuda.so.1", RTLD_NOW);
+  EXPECT_EQ(reinterpret_cast<int (*)(Arguments...)>(dlsym(cuda, name))(arguments...), 0) << name;
+}
+
 class CaptureTest : public DeviceTest {
  protected:
   void SetUp() override {
@@ -27,12 +33,6 @@ class CaptureTest : public DeviceTest {
       EXPECT_EQ(shim_leave_context(options.driver, 0), 0);
     }
     DeviceTest::TearDown();
-  }
-
-  template <typename... Arguments>
-  static void Cuda(const char *name, Arguments... arguments) {
-    static void *const cuda = dlopen("libcuda.so.1", RTLD_NOW);
-    EXPECT_EQ(reinterpret_cast<int (*)(Arguments...)>(dlsym(cuda, name))(arguments...), 0) << name;
   }
 
   static void Destroy(void *graph) {

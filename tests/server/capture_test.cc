@@ -254,6 +254,19 @@ TEST_P(Captures, AnImportNeverWaitsForItsOwnThreadsCapture) {
   EXPECT_BYTES(Read(imported), Floats(0));
 }
 
+TEST_P(Captures, WorkBehindAnAllocInTheCaptureOfANativeStreamIsRefused) {
+  if (mode().gpu || mode().legacy_sync) {
+    GTEST_SKIP() << "it needs an alloc that has no record, on an emulated stream";
+  }
+  void *const native = tl_queue_native_stream(q2);
+  const Buffer x = Alloc(q2, kMatrix);
+  ASSERT_OK(tl_emulator_capture_stream(native, true));
+  Capture([&] {
+    EXPECT_ERROR(TrySubmit(wrapped, NewList().Fill(x, 1)), TL_INVALID_STATE, "in another capture");
+  });
+  ASSERT_OK(tl_emulator_capture_stream(native, false));
+}
+
 TEST_P(Captures, AQueuesOwnStreamCanBeWrappedAndCaptured) {
   const Queue owner = MakeQueue(device);
   void *const own = std::exchange(stream, tl_queue_native_stream(owner));

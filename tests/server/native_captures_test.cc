@@ -4,7 +4,7 @@
 #include <atomic>
 #include <chrono>
 
-#include "tests/server/bounded.h"
+#include "tests/server/capture.h"
 
 namespace {
 std::atomic<void *> capture_at_late_record;  // A stream, until its capture has begun.
@@ -29,7 +29,35 @@ extern "C" tl_status __wrap_tl_fence_record_late(Fence fence) {
 namespace tl::test {
 namespace {
 
-TL_SUITE(NativeCaptures, kOnEmulator | kAsync | kWithPools);
+class NativeCaptures : public DeviceTest {
+ protected:
+  // On a GPU, successive captures take the three modes in turn.
+  void Begin(void *stream) {
+    mode().gpu ? Cuda("cuStreamBeginCapture_v2", stream, captures_++ % 3)
+               : REQUIRE_OK(tl_emulator_capture_stream(stream, true));
+  }
+
+  static void End(void *stream) {
+    if (!mode().gpu) {
+      REQUIRE_OK(tl_emulator_capture_stream(stream, false));
+      return;
+    }
+    void *graph = nullptr;
+    size_t nodes = 0;
+    Cuda("cuStreamEndCapture", stream, &graph);
+    Cuda("cuGraphGetNodes", graph, static_cast<void **>(nullptr), &nodes);
+    EXPECT_EQ(nodes, 0u);
+    Cuda("cuGraphDestroy", graph);
+  }
+
+ private:
+  int captures_ = 0;
+};
+TL_INSTANTIATE(NativeCaptures, kAsync | kWithPools);
+
+// These need the emulator to fix their timing.
+typedef NativeCaptures EmulatedNativeCaptures;
+TL_INSTANTIATE(EmulatedNativeCaptures, kOnEmulator | kAsync | kWithPools);
 
 // The record that finds out whether the block is free is made by another thread, and maybe late.
 TEST_P(NativeCaptures, ALateRecordLeavesACaptureOfANativeStreamAlone) {
@@ -37,13 +65,13 @@ TEST_P(NativeCaptures, ALateRecordLeavesACaptureOfANativeStreamAlone) {
   void *const stream = tl_queue_native_stream(q2);
   Buffer x = AllocIn(pool, q1, kUnit);
   ASSERT_OK(tl_buffer_declare_use(x, q2));
-  ASSERT_OK(tl_emulator_capture_stream(stream, true));
+  Begin(stream);
   x.reset();
   for (int look = 0; look < 20; ++look) {
     EXPECT_EQ(StatsOf(pool).pending_bytes, kUnit);
     usleep(1000);
   }
-  ASSERT_OK(tl_emulator_capture_stream(stream, false));
+  End(stream);
   EXPECT_TRUE(Eventually([&] { return StatsOf(pool).pending_bytes == 0; }));
 }
 
@@ -52,14 +80,15 @@ TEST_P(NativeCaptures, SoDoesATrimWhichReleasesThatQueuesMemoryLater) {
   void *const stream = tl_queue_native_stream(q2);
   AllocIn(pool, q2, 40 * kMiB);
   AllocIn(pool, q2, 64 * kMiB);
-  ASSERT_OK(tl_emulator_capture_stream(stream, true));
+  Begin(stream);
   EXPECT_OK(tl_pool_trim(pool, 0, nullptr));
-  ASSERT_OK(tl_emulator_capture_stream(stream, false));
+  End(stream);
   EXPECT_EQ(StatsOf(pool).slab_bytes, 64 * kMiB);
-  // A query that fails once is not taken for a capture.
-  ASSERT_OK(tl_emulator_fail_call("cuEventQuery", 1, 0));
+  if (!mode().gpu) {  // A query that fails once is not taken for a capture.
+    ASSERT_OK(tl_emulator_fail_call("cuEventQuery", 1, 0));
+  }
   EXPECT_OK(tl_pool_trim(pool, 0, nullptr));
-  EXPECT_NE(tl_emulator_fault_fired(), nullptr);
+  EXPECT_TRUE(mode().gpu || tl_emulator_fault_fired());
   EXPECT_EQ(StatsOf(pool).reserved_bytes, 0u);
 }
 
@@ -74,9 +103,9 @@ TEST_P(NativeCaptures, SoDoesATrimOfBlocksThatAnotherQueueUsed) {
       Buffer x = AllocIn(pool, owner, 40 * kMiB);
       ASSERT_OK(tl_buffer_declare_use(x, user));
       x.reset();
-      ASSERT_OK(tl_emulator_capture_stream(stream, true));
+      Begin(stream);
       EXPECT_OK(tl_pool_trim(pool, 0, nullptr));
-      ASSERT_OK(tl_emulator_capture_stream(stream, false));
+      End(stream);
       EXPECT_OK(tl_pool_trim(pool, 0, nullptr));
       EXPECT_EQ(StatsOf(pool).slab_bytes, 0u) << kind << ", " << flags;
     }
@@ -84,7 +113,7 @@ TEST_P(NativeCaptures, SoDoesATrimOfBlocksThatAnotherQueueUsed) {
 }
 
 // Its first free stalls until the capture has begun, and more slabs become idle meanwhile.
-TEST_P(NativeCaptures, SoDoesAWorkerThatIsStillFreeingSlabs) {
+TEST_P(EmulatedNativeCaptures, SoDoesAWorkerThatIsStillFreeingSlabs) {
   const Pool pool = NewPool(device, 0, nullptr, TL_MEMORY_PINNED_HOST);
   void *const stream = tl_queue_native_stream(q2);
   Hold hold(q1);
@@ -94,11 +123,11 @@ TEST_P(NativeCaptures, SoDoesAWorkerThatIsStillFreeingSlabs) {
   }
   ASSERT_OK(tl_emulator_await_blocked(1, kTimeout));
   const uint64_t stalled = StatsOf(pool).slab_bytes;
-  ASSERT_OK(tl_emulator_capture_stream(stream, true));
+  Begin(stream);
   hold.Release();
   EXPECT_TRUE(Eventually([&] { return StatsOf(pool).slab_bytes < stalled; }));
   usleep(20000);
-  ASSERT_OK(tl_emulator_capture_stream(stream, false));
+  End(stream);
   EXPECT_OK(tl_pool_trim(pool, 0, nullptr));
   EXPECT_EQ(StatsOf(pool).slab_bytes, 0u);
 }
@@ -116,16 +145,16 @@ TEST_P(NativeCaptures, NorDoesOneThatLandsInACaptureEnterTheTimeline) {
     EXPECT_OK(tl_buffer_declare_use(AllocIn(pool, q1, kUnit), q2));
     StatsOf(pool);
     spin(random.Below(20000));
-    EXPECT_OK(tl_emulator_capture_stream(stream, true));
+    Begin(stream);
     spin(1000);
-    EXPECT_OK(tl_emulator_capture_stream(stream, false));
+    End(stream);
   }
   Execute(q2, nullptr);
   EXPECT_TRUE(Eventually([&] { return StatsOf(pool).pending_bytes == 0; }));
 }
 
 // The capture begins after the worker has looked for one, and has taken slabs out of their heap.
-TEST_P(NativeCaptures, ATrimDoesNotWaitForAWorkerThatWaitsForTheCapture) {
+TEST_P(EmulatedNativeCaptures, ATrimDoesNotWaitForAWorkerThatWaitsForTheCapture) {
   const Pool pool = NewPool(device, 0, nullptr, TL_MEMORY_PINNED_HOST);
   void *const stream = tl_queue_native_stream(q2);
   capture_at_late_record = stream;
@@ -134,11 +163,106 @@ TEST_P(NativeCaptures, ATrimDoesNotWaitForAWorkerThatWaitsForTheCapture) {
   AllocIn(pool, q2, 44 * kMiB);
   ASSERT_TRUE(Eventually([] { return !capture_at_late_record; }));
   EXPECT_OK(tl_pool_trim(pool, 0, nullptr));
-  ASSERT_OK(tl_emulator_capture_stream(stream, false));
-  EXPECT_TRUE(Eventually([&] {
-    EXPECT_OK(tl_pool_trim(pool, 0, nullptr));
-    return StatsOf(pool).slab_bytes == 0;
-  }));
+  End(stream);
+  EXPECT_OK(tl_pool_trim(pool, 0, nullptr));
+  EXPECT_EQ(StatsOf(pool).slab_bytes, 0u);
+}
+
+// The hostile schedule would delay the alloc for longer than the worker naps.
+class EagerNativeCaptures : public NativeCaptures {
+ protected:
+  EagerNativeCaptures() { machine.schedule = TL_EMULATOR_EAGER; }
+};
+TL_INSTANTIATE(EagerNativeCaptures, kOnEmulator | kAsync | kWithPools);
+
+// The budget has no room for the alloc until the worker has freed its slab.
+TEST_P(EagerNativeCaptures, AnAllocAfterTheCaptureWaitsForThatWorker) {
+  for (int round = 0; round < 5; ++round) {
+    const Pool pool = NewPool(device, 130 * kMiB, nullptr, TL_MEMORY_PINNED_HOST);
+    void *const stream = tl_queue_native_stream(q2);
+    capture_at_late_record = stream;
+    AllocIn(pool, q2, 40 * kMiB);
+    AllocIn(pool, q2, 42 * kMiB);
+    AllocIn(pool, q2, 44 * kMiB);
+    ASSERT_TRUE(Eventually([] { return !capture_at_late_record; }));
+    usleep(100000);  // The worker's naps grow.
+    End(stream);
+    ASSERT_OK(tl_queue_alloc(q1, pool, 120 * kMiB, Buffer().out()));
+    TrimTo(pool, 0);
+  }
+}
+
+// The buffer's addresses still have their old pages, whose last use cannot be recorded. If a worker
+// has recorded it just before the capture, the resize gets as far as the budget.
+TEST_P(NativeCaptures, AResizeThatNeedsItsEndIsRefused) {
+  void *const stream = tl_queue_native_stream(q2);
+  tl_status status = TL_OUT_OF_MEMORY;
+  for (int round = 0; round < 100 && status == TL_OUT_OF_MEMORY; ++round) {
+    const Pool pool = NewElasticPool(device, 4);
+    const Buffer x = Growable(pool, q2, 50 * kPage, 4 * kPage);
+    ASSERT_OK(tl_queue_resize(q2, x, 0));
+    Buffer taker = AllocIn(pool, q2, 2 * kPage);
+    Begin(stream);
+    status = tl_queue_resize(q1, x, 4 * kPage);
+    End(stream);
+    taker.reset();
+    EXPECT_OK(tl_queue_resize(q1, x, 4 * kPage));
+  }
+  EXPECT_STATUS(status, TL_INVALID_STATE);
+}
+
+TEST_P(NativeCaptures, SoAreASleepAndAWake) {
+  const Pool pool = NewElasticPool(device);
+  void *const stream = tl_queue_native_stream(q2);
+  Buffer x = Growable(pool, q2, 50 * kPage, 2 * kPage);
+  Begin(stream);
+  EXPECT_ERROR(tl_pool_sleep(pool, TL_SLEEP_DISCARD), TL_INVALID_STATE, "being captured");
+  End(stream);
+  ASSERT_OK(tl_pool_sleep(pool, TL_SLEEP_DISCARD));
+  x.reset();
+  TrimTo(pool, 50 * kPage);
+  Begin(stream);
+  EXPECT_ERROR(tl_pool_wake(pool), TL_INVALID_STATE, "being captured");
+  End(stream);
+  EXPECT_OK(tl_pool_wake(pool));
+}
+
+TEST_P(NativeCaptures, SoIsAnImportOfARangeThatTheStreamLastUsed) {
+  const Buffer memory = Alloc(q1, kUnit);
+  void *const stream = tl_queue_native_stream(q2);
+  Finish(q1);
+  auto import = Sized<tl_import>();
+  import.kind = TL_MEMORY_IMPORTED_DEVICE;
+  import.pointer = reinterpret_cast<void *>(Address(memory));  // NOLINT(performance-no-int-to-ptr)
+  import.size = kUnit;
+  Buffer imported;
+  ASSERT_OK(tl_buffer_import(device, &import, imported.out()));
+  ASSERT_OK(tl_buffer_declare_use(imported, q2));
+  Begin(stream);
+  imported.reset();
+  EXPECT_ERROR(tl_buffer_import(device, &import, imported.out()), TL_INVALID_STATE,
+               "keep that import");
+  End(stream);
+  EXPECT_OK(tl_buffer_import(device, &import, imported.out()));
+}
+
+// The pool has no heap on the captured queue. The hold only keeps it from ending before the
+// capture.
+TEST_P(EmulatedNativeCaptures, APoolThatEndsMeanwhileWaitsForTheCapture) {
+  Pool pool = NewElasticPool(device);
+  void *const stream = tl_queue_native_stream(q2);
+  Buffer x = Growable(pool, q1, 50 * kPage, 20 * kPage);
+  Finish(q1);
+  ASSERT_OK(tl_queue_resize(q2, x, kPage));
+  x.reset();
+  Hold hold(q1);
+  pool.reset();
+  Begin(stream);
+  hold.Release();
+  usleep(100000);
+  End(stream);
+  EXPECT_TRUE(Eventually([&] { return Ledger().reservations == 0; }));
+  Execute(q2, nullptr);
 }
 
 }  // namespace
