@@ -180,6 +180,22 @@ tl_status tl_capture_find(tl_lane *lane, tl_capture **out_capture) {
   return status;
 }
 
+tl_status tl_capture_join(tl_lane *lane, tl_capture **out_capture) {
+  TL_TRY(tl_capture_find(lane, out_capture));
+  if (*out_capture && lane->joined_capture != (*out_capture)->id) {
+    // A record asks about captures under this lock, so a later one finds this capture.
+    for (uint32_t i = 0; i < lane->owner->count; ++i) {
+      tl_lane *each = lane->owner->all[i];
+      if (each->stream == lane->stream) {
+        tl_spin_acquire(&each->record_lock);
+        tl_spin_release(&each->record_lock);
+      }
+    }
+    lane->joined_capture = (*out_capture)->id;
+  }
+  return TL_OK;
+}
+
 void tl_capture_keep(tl_capture *capture, tl_task *task, void (*run)(tl_task *task)) {
   task->run = run;
   tl_spin_lock(&capture->lock);

@@ -69,6 +69,10 @@ typedef struct tl_capture {
 // joined.
 tl_status tl_capture_find(tl_lane *lane, tl_capture **out_capture);
 
+// The same, for a call on the lane's queue. It also waits for a record that another thread began
+// before the capture did: NVIDIA's driver 580 can crash if the capture ends during that record.
+tl_status tl_capture_join(tl_lane *lane, tl_capture **out_capture);
+
 // Safe under any lock but the lanes' own. Accepts NULL.
 void tl_capture_release(tl_capture *capture);
 

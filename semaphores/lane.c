@@ -46,6 +46,7 @@ tl_status tl_lane_create(tl_lanes *owner, uint32_t index, int priority, tl_lane 
   lane->context = owner->context;
   lane->index = index;
   lane->priority = priority;
+  lane->joined_capture = UINT64_MAX;
   tl_dlist_init(&lane->idle_link);
   *out_lane = lane;
   return TL_OK;

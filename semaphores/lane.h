@@ -49,6 +49,7 @@ typedef struct tl_lane {
   CUstream own_stream;
   uint32_t index;  // In its owner.
   int priority;
+  _Atomic uint64_t joined_capture;  // The id of the last that tl_capture_join() gave for it.
 
   // How many queues have had it; and the ticket of all that came before the latest, or 0 for a
   // moment.

@@ -29,7 +29,7 @@ static tl_status submit(tl_queue *queue, const tl_submission *submission) {
   }
   TL_TRY(tl_queue_check_open(queue));
   tl_capture *capture = NULL;
-  TL_TRY(queue->never_parks ? tl_capture_find(queue->lane, &capture) : TL_OK);
+  TL_TRY(queue->never_parks ? tl_capture_join(queue->lane, &capture) : TL_OK);
   if (capture) {
     const tl_status status = tl_queue_submit_captured(queue, capture, submission);
     tl_capture_release(capture);
@@ -74,7 +74,7 @@ static bool can_alloc_directly(const tl_queue *queue) {
 static tl_status begin_slow_call(tl_queue *queue, tl_capture **out_capture) {
   TL_TRY(tl_queue_check_open(queue));
   TL_TRY(tl_queue_check_no_error(queue));
-  return tl_capture_find(queue->lane, out_capture);
+  return tl_capture_join(queue->lane, out_capture);
 }
 
 // A direct call that has to wait its turn becomes a list of one command.
@@ -221,7 +221,7 @@ tl_status tl_buffer_declare_use(tl_buffer *buffer, tl_queue *queue) {
   tl_buffer *root = tl_buffer_root(buffer);
   TL_TRY(tl_buffer_add_use(root, queue->lane));
   tl_capture *capture = NULL;
-  tl_status status = queue->lane->capturable ? tl_capture_find(queue->lane, &capture) : TL_OK;
+  tl_status status = queue->lane->capturable ? tl_capture_join(queue->lane, &capture) : TL_OK;
   status = capture ? tl_buffer_hold(root, capture) : status;
   tl_capture_release(capture);
   return tl_return(status);

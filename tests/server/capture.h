@@ -4,6 +4,8 @@
 
 #include <dlfcn.h>
 
+#include <chrono>
+
 #include "tests/shim/cuda_caller.h"
 #include "tests/support/elastic.h"
 
@@ -13,6 +15,12 @@ template <typename... Arguments>
 void Cuda(const char *name, Arguments... arguments) {
   static void *const cuda = dlopen("libcuda.so.1", RTLD_NOW);
   EXPECT_EQ(reinterpret_cast<int (*)(Arguments...)>(dlsym(cuda, name))(arguments...), 0) << name;
+}
+
+inline void Spin(uint64_t nanoseconds) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::nanoseconds(nanoseconds);
+  while (std::chrono::steady_clock::now() < end) {
+  }
 }
 
 class CaptureTest : public DeviceTest {

@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <chrono>
 
 #include "tests/server/capture.h"
 
@@ -55,7 +54,7 @@ class NativeCaptures : public DeviceTest {
 };
 TL_INSTANTIATE(NativeCaptures, kAsync | kWithPools);
 
-// These need the emulator to fix their timing.
+// These need the emulator, mostly to fix their timing.
 typedef NativeCaptures EmulatedNativeCaptures;
 TL_INSTANTIATE(EmulatedNativeCaptures, kOnEmulator | kAsync | kWithPools);
 
@@ -133,20 +132,16 @@ TEST_P(EmulatedNativeCaptures, SoDoesAWorkerThatIsStillFreeingSlabs) {
 }
 
 // The captures are so brief that one can begin and end between the two questions of a late record.
-TEST_P(NativeCaptures, NorDoesOneThatLandsInACaptureEnterTheTimeline) {
-  const auto spin = [](uint64_t nanoseconds) {
-    const auto end = std::chrono::steady_clock::now() + std::chrono::nanoseconds(nanoseconds);
-    while (std::chrono::steady_clock::now() < end) {
-    }
-  };
+// That can crash a real driver: see tl_capture_join().
+TEST_P(EmulatedNativeCaptures, NorDoesOneThatLandsInACaptureEnterTheTimeline) {
   const Pool pool = NewPool(device);
   void *const stream = tl_queue_native_stream(q2);
   for (int round = 0; round < 100000 && !HasFailure(); ++round) {
     EXPECT_OK(tl_buffer_declare_use(AllocIn(pool, q1, kUnit), q2));
     StatsOf(pool);
-    spin(random.Below(20000));
+    Spin(random.Below(20000));
     Begin(stream);
-    spin(1000);
+    Spin(1000);
     End(stream);
   }
   Execute(q2, nullptr);
