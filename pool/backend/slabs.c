@@ -242,8 +242,9 @@ static uint64_t keep_within_bound(tl_request *request, uint64_t slab_size) {
       slab_size =
           tl_min(slab_size, tl_round_up(request->size, PAGE));  // Too little is left to share.
     }
-  } else if (pool->first_heap->next) {
-    // Or each queue would pass the bound by a whole shared slab, however little it needs.
+  } else if (pool->first_heap->next && pool->slab_bytes >= DRIVER_POOL_STEP) {
+    // Or each queue would pass the bound by a whole shared slab, however little it needs. The first
+    // stays whole: cut, it would share the driver's first step with small blocks, which pin that.
     slab_size =
         tl_min(slab_size, cut_to_need(slab_size, request->size, request->heap->counted.most_live));
   }
