@@ -14,6 +14,10 @@
 // What its pools grow by.
 #define DRIVER_POOL_STEP (32 * TL_MIB)
 
+// A short run of small slabs has at most these bytes, and this part of its heap's peak live bytes.
+#define SMALL_RUN (16 * TL_MIB)
+enum { SMALL_RUN_SHARES = 16 };
+
 // A slab that is shared by blocks takes at most this part of a budget.
 enum { BUDGET_SHARES = 16, SLABS_AT_ONCE = 32, SHED_WAIT_NS = 20000000 };
 
@@ -317,6 +321,24 @@ static tl_status add_slab(tl_request *request, uint64_t slab_size) {
   return status != TL_OK || request->block ? status : TL_NO_HOST_MEMORY("a pool's records");
 }
 
+// A small slab would split one that has just been freed, and so pin a whole step of the driver's
+// pool. A short run of them does not make the heap free any.
+static bool is_in_short_run(tl_heap *heap, uint64_t size, uint64_t most_live) {
+  const bool in_run = tl_size_class_of(size) == TL_SMALL &&
+                      heap->small_run + PAGE <= tl_min(SMALL_RUN, most_live / SMALL_RUN_SHARES);
+  heap->small_run = in_run ? heap->small_run + PAGE : 0;
+  return in_run;
+}
+
+static tl_status add_preferred_slab(tl_request *request, uint64_t most_live) {
+  tl_pool *pool = request->heap->pool;
+  const uint64_t wanted =
+      keep_within_bound(request, preferred_slab(pool, request->size, most_live));
+  return request->block
+             ? TL_OK
+             : add_slab(request, tl_max(request->size, tl_min(wanted, room_in_budget(pool))));
+}
+
 static tl_status grow(tl_request *request, tl_effort effort) {
   tl_heap *heap = request->heap;
   tl_pool *pool = heap->pool;
@@ -329,14 +351,16 @@ static tl_status grow(tl_request *request, tl_effort effort) {
   const bool near_peak = !tl_heap_has_headroom(heap, request->size);
   const uint64_t most_live = tl_heap_most_live(heap);
   tl_heap_unlock(heap);
-  if (pool->returns_slabs && near_peak) {
+  const bool frees = pool->returns_slabs && near_peak;
+  const bool in_run = is_in_short_run(heap, request->size, most_live);
+  if (frees && !in_run) {
     (void)free_slabs(pool, heap, 0);
   }
-  const uint64_t wanted =
-      keep_within_bound(request, preferred_slab(pool, request->size, most_live));
-  return request->block
-             ? TL_OK
-             : add_slab(request, tl_max(request->size, tl_min(wanted, room_in_budget(pool))));
+  const tl_status status = add_preferred_slab(request, most_live);
+  // Its own idle slabs go before anything is tried that waits for another queue.
+  return status == TL_OUT_OF_MEMORY && frees && in_run && free_slabs(pool, heap, 0)
+             ? add_preferred_slab(request, most_live)
+             : status;
 }
 
 // ---- The backend ----

@@ -59,6 +59,7 @@ struct tl_heap {
   tl_heap *next;                           // In its pool.
   uint64_t returns, synchronised_returns;  // Of slabs, in stream order. Guarded by the pool's lock.
   uint64_t gift_ticket;      // Of the fence behind which it last gave pages away. Likewise.
+  uint64_t small_run;        // Bytes of the small slabs that it has just taken in a row. Likewise.
   uint32_t paused_transits;  // Of its slabs, until a capture of its stream has ended. Likewise.
 
   // Guards the rest. Other threads take it only to free one of its blocks, or when memory is short.

@@ -124,6 +124,44 @@ TEST_P(Resources, ButSuchAQueuesSlabsGrowWithItsNeeds) {
   EXPECT_LE(SlabsTaken() - before, 8u);
 }
 
+TEST_P(Resources, AFewSmallSlabsLeaveIdleOnesAloneButManyReplaceThem) {
+  if (!mode().pools) {
+    GTEST_SKIP() << "slabs from cuMemAlloc are kept up to twice the peak";
+  }
+  const Pool pool = NewPool(device);
+  std::vector<Buffer> buffers(32);
+  for (Buffer &buffer : buffers) {
+    buffer = AllocIn(pool, q1, 16 * kMiB);
+  }
+  const uint64_t peak = StatsOf(pool).slab_bytes;
+  buffers.clear();
+  for (uint64_t live = kMiB; live <= peak; live += kMiB) {
+    buffers.push_back(AllocIn(pool, q1, kMiB));
+    EXPECT_TRUE(live > 8 * kMiB || StatsOf(pool).slab_bytes > peak) << live;
+  }
+  EXPECT_LE(StatsOf(pool).peak_slab_bytes, peak + 16 * kMiB);
+}
+
+TEST_P(Resources, AndInAFullPoolOneDoesSoRatherThanWaitForAnotherQueue) {
+  if (!mode().pools) {
+    GTEST_SKIP() << "freeing a slab from cuMemAlloc waits for every queue";
+  }
+  const Pool pool = NewPool(device, 128 * kMiB);
+  const Buffer others = AllocIn(pool, q2, kUnit);
+  AllocIn(pool, q1, 126 * kMiB);
+  Finish(q1);
+  const Hold hold(q2);
+  Execute(q1, NewList().Fill(AllocIn(pool, q1, kUnit), 0));
+  EXPECT_EQ(StatsOf(pool).slab_bytes, 4 * kMiB);
+}
+
+// A real driver's pool could not give a smaller one back while the small block lives.
+TEST_P(Resources, APoolsFirstSharedSlabIsWhole) {
+  const Pool pool = NewPool(device);
+  const Buffer small = AllocIn(pool, q1, kUnit), medium = AllocIn(pool, q2, 3 * kMiB);
+  EXPECT_EQ(StatsOf(pool).slab_bytes, (mode().pools ? 34 : 6) * kMiB);
+}
+
 // A miss records an event on each queue whose memory it wants, and a held stream passes none.
 TEST_P(Resources, IdleQueuesThatWereSlowToAnswerDoNotRaiseAPoolsBound) {
   const Pool pool = NewPool(device);
