@@ -468,7 +468,8 @@ tl_status tl_lane_synchronize(tl_lane *lane) {
       TL_CU(context, event_create, &event, CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC);
   if (status == TL_OK) {
     (void)tl_lane_lock_stream(lane);
-    status = record_locked(lane, event, true);
+    status = check_recordable(lane, true);
+    status = status == TL_OK ? record_locked(lane, event, true) : status;
     tl_lane_unlock_stream(lane);
     status = status == TL_OK ? TL_CU(context, event_synchronize, event) : status;
     TL_CU_UNDO(context, event_destroy, event);

@@ -54,6 +54,7 @@ TL_API tl_status tl_native_fail(const char *message);
 // and temporaries, stay until the graph and its executables are destroyed, through any free or
 // release. Launches of one graph must not overlap. These calls may block for other queues' earlier
 // allocs. A submission that fails gives its error at once, and may have added a part of its work.
+// Make at least one of these calls in each capture, or a very brief one can crash the driver.
 //
 // TL_INVALID_STATE refuses what a graph cannot hold, and the capture survives: a signal, a wait
 // that is not reached, a staged transfer, a resize, and tl_queue_finish(). Prefetches are skipped.

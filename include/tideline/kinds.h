@@ -111,8 +111,8 @@ typedef struct tl_import {
 //
 // A range that overlaps a live import is refused with TL_INVALID_STATE; take a view instead. An
 // import lives until it is freed, or is released and no list references it. After that, a call for
-// its range blocks until its last use has completed and it has been unpinned. If a capture holds
-// that up for half a second, the call is refused with TL_INVALID_STATE.
+// its range blocks until its last use has completed and it has been unpinned. If that takes half
+// a second while any queue's stream is being captured, the call is refused with TL_INVALID_STATE.
 TL_API tl_status tl_buffer_import(tl_device *device, const tl_import *import,
                                   tl_buffer **out_buffer);
 

@@ -16,6 +16,7 @@ tl_test(
         "-Wl,--wrap=tl_count_lock_slowly",
         "-Wl,--wrap=tl_fence_record_late",
         "-Wl,--wrap=tl_fences_poll",
+        "-Wl,--wrap=tl_lane_await_end_of_capture",
         "-Wl,--wrap=tl_lane_is_captured_slowly",
         "-Wl,--wrap=tl_min_heap_insert",
         "-Wl,--wrap=tl_tree_first_from",

@@ -7,7 +7,8 @@
 
 namespace {
 enum class Stall { kNone, kWanted, kBegun, kOver };
-std::atomic<Stall> stall;  // Of a worker that has just found no capture.
+std::atomic<Stall> stall;                // Of a worker that has just found no capture.
+std::function<void()> after_no_capture;  // Runs when a trim has just found none.
 }  // namespace
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap asks for these names.
@@ -21,6 +22,14 @@ extern "C" bool __wrap_tl_lane_is_captured_slowly(void *lane) {
     stall = Stall::kOver;
   }
   return captured;
+}
+
+extern "C" void __real_tl_lane_await_end_of_capture(void *lane);
+extern "C" void __wrap_tl_lane_await_end_of_capture(void *lane) {
+  __real_tl_lane_await_end_of_capture(lane);
+  if (!tl_is_worker() && after_no_capture) {
+    after_no_capture();
+  }
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
@@ -44,7 +53,7 @@ class LateRecords : public CaptureTest {
     for (const auto &call : calls) {
       stall = Stall::kWanted;
       AskForOne(pool, user);
-      ASSERT_TRUE(Eventually([] { return stall != Stall::kWanted; }));
+      ASSERT_TRUE(Eventually([&] { return StatsOf(pool), stall != Stall::kWanted; }));
       Capture([&] {
         call();
         EXPECT_EQ(stall, Stall::kOver);
@@ -63,6 +72,27 @@ TEST_P(LateRecords, SoDoesOneForTheQueueThatOwnsTheStream) {
   ExpectEveryCallToOutlastOne(q2);
   wrapped.reset();
   stream = own;
+}
+
+// Workers trim too. A record that began after a call in the capture would have nobody to wait for
+// it.
+TEST_P(LateRecords, ATrimLooksForACaptureOnceMoreUnderTheLock) {
+  if (mode().gpu) {
+    GTEST_SKIP() << "it counts the emulator's calls";
+  }
+  const Pool pool = NewPool(device);
+  AllocIn(pool, wrapped, kUnit);
+  uint64_t records = 0;
+  after_no_capture = [&] {
+    if (tl_emulator_call_count("cuMemFreeAsync")) {
+      EXPECT_OK(tl_emulator_capture_stream(stream, true));
+      records = tl_emulator_call_count("cuEventRecord");
+    }
+  };
+  EXPECT_OK(tl_pool_trim(pool, 0, nullptr));
+  after_no_capture = nullptr;
+  EXPECT_EQ(tl_emulator_call_count("cuEventRecord"), records);
+  ASSERT_OK(tl_emulator_capture_stream(stream, false));
 }
 
 TEST_P(LateRecords, BriefCapturesSurviveThem) {

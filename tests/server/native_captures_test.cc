@@ -41,6 +41,7 @@ class NativeCaptures : public DeviceTest {
       REQUIRE_OK(tl_emulator_capture_stream(stream, false));
       return;
     }
+    usleep(5000);  // No call has waited for a worker's record: see tl_capture_join().
     void *graph = nullptr;
     size_t nodes = 0;
     Cuda("cuStreamEndCapture", stream, &graph);
