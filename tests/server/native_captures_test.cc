@@ -7,6 +7,7 @@
 
 namespace {
 std::atomic<void *> capture_at_late_record;  // A stream, until its capture has begun.
+std::atomic<bool> late_records_wait;
 }  // namespace
 
 struct Fence {  // As tl_fence, whose header is not C++.
@@ -17,6 +18,9 @@ struct Fence {  // As tl_fence, whose header is not C++.
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap asks for these names.
 extern "C" tl_status __real_tl_fence_record_late(Fence fence);
 extern "C" tl_status __wrap_tl_fence_record_late(Fence fence) {
+  while (late_records_wait) {
+    usleep(100);
+  }
   if (void *const stream = capture_at_late_record) {
     EXPECT_OK(tl_emulator_capture_stream(stream, true));
     capture_at_late_record = nullptr;
@@ -150,14 +154,18 @@ TEST_P(EmulatedNativeCaptures, NorDoesOneThatLandsInACaptureEnterTheTimeline) {
 }
 
 // The capture begins after the worker has looked for one, and has taken slabs out of their heap.
+bool CaptureBehindAWorkersLook(tl_pool *pool, tl_queue *queue) {
+  capture_at_late_record = tl_queue_native_stream(queue);
+  for (const uint64_t size : {40 * kMiB, 42 * kMiB, 44 * kMiB}) {
+    AllocIn(pool, queue, size);
+  }
+  return Eventually([] { return !capture_at_late_record; });
+}
+
 TEST_P(EmulatedNativeCaptures, ATrimDoesNotWaitForAWorkerThatWaitsForTheCapture) {
   const Pool pool = NewPool(device, 0, nullptr, TL_MEMORY_PINNED_HOST);
   void *const stream = tl_queue_native_stream(q2);
-  capture_at_late_record = stream;
-  AllocIn(pool, q2, 40 * kMiB);
-  AllocIn(pool, q2, 42 * kMiB);
-  AllocIn(pool, q2, 44 * kMiB);
-  ASSERT_TRUE(Eventually([] { return !capture_at_late_record; }));
+  ASSERT_TRUE(CaptureBehindAWorkersLook(pool, q2));
   EXPECT_OK(tl_pool_trim(pool, 0, nullptr));
   End(stream);
   EXPECT_OK(tl_pool_trim(pool, 0, nullptr));
@@ -176,11 +184,7 @@ TEST_P(EagerNativeCaptures, AnAllocAfterTheCaptureWaitsForThatWorker) {
   for (int round = 0; round < 5; ++round) {
     const Pool pool = NewPool(device, 130 * kMiB, nullptr, TL_MEMORY_PINNED_HOST);
     void *const stream = tl_queue_native_stream(q2);
-    capture_at_late_record = stream;
-    AllocIn(pool, q2, 40 * kMiB);
-    AllocIn(pool, q2, 42 * kMiB);
-    AllocIn(pool, q2, 44 * kMiB);
-    ASSERT_TRUE(Eventually([] { return !capture_at_late_record; }));
+    ASSERT_TRUE(CaptureBehindAWorkersLook(pool, q2));
     usleep(100000);  // The worker's naps grow.
     End(stream);
     ASSERT_OK(tl_queue_alloc(q1, pool, 120 * kMiB, Buffer().out()));
@@ -188,23 +192,21 @@ TEST_P(EagerNativeCaptures, AnAllocAfterTheCaptureWaitsForThatWorker) {
   }
 }
 
-// The buffer's addresses still have their old pages, whose last use cannot be recorded. If a worker
-// has recorded it just before the capture, the resize gets as far as the budget.
+// The buffer's addresses still have their old pages, whose last use cannot be recorded.
 TEST_P(NativeCaptures, AResizeThatNeedsItsEndIsRefused) {
+  const Pool pool = NewElasticPool(device, 4);
   void *const stream = tl_queue_native_stream(q2);
-  tl_status status = TL_OUT_OF_MEMORY;
-  for (int round = 0; round < 100 && status == TL_OUT_OF_MEMORY; ++round) {
-    const Pool pool = NewElasticPool(device, 4);
-    const Buffer x = Growable(pool, q2, 50 * kPage, 4 * kPage);
-    ASSERT_OK(tl_queue_resize(q2, x, 0));
-    Buffer taker = AllocIn(pool, q2, 2 * kPage);
-    Begin(stream);
-    status = tl_queue_resize(q1, x, 4 * kPage);
-    End(stream);
-    taker.reset();
-    EXPECT_OK(tl_queue_resize(q1, x, 4 * kPage));
-  }
-  EXPECT_STATUS(status, TL_INVALID_STATE);
+  const Buffer x = Growable(pool, q2, 50 * kPage, 4 * kPage);
+  late_records_wait = true;
+  EXPECT_OK(tl_queue_resize(q2, x, 0));
+  Buffer taker;
+  EXPECT_OK(tl_queue_alloc(q2, pool, 2 * kPage, taker.out()));
+  Begin(stream);
+  late_records_wait = false;
+  EXPECT_ERROR(tl_queue_resize(q1, x, 4 * kPage), TL_INVALID_STATE, "being captured");
+  End(stream);
+  taker.reset();
+  EXPECT_OK(tl_queue_resize(q1, x, 4 * kPage));
 }
 
 TEST_P(NativeCaptures, SoAreASleepAndAWake) {
