@@ -1,20 +1,13 @@
 // The caller's own streams and events.
-#include <dlfcn.h>
-
 #include <atomic>
 #include <thread>
 
 #include "tests/shim/cuda_caller.h"
+#include "tests/support/cuda_calls.h"
 #include "tests/support/pools.h"
 
 namespace tl::test {
 namespace {
-
-template <typename... Arguments>
-int CallCuda(const char *name, Arguments... arguments) {
-  static void *const cuda = dlopen("libcuda.so.1", RTLD_NOW);
-  return reinterpret_cast<int (*)(Arguments...)>(dlsym(cuda, name))(arguments...);
-}
 
 class Foreign : public DeviceTest {
  protected:
@@ -58,12 +51,7 @@ class Foreign : public DeviceTest {
       ASSERT_EQ(CallCuda("cuStreamBeginCapture_v2", stream, 0), 0);
       return;
     }
-    void *graph = nullptr;
-    size_t nodes = 1;
-    ASSERT_EQ(CallCuda("cuStreamEndCapture", stream, &graph), 0);
-    EXPECT_EQ(CallCuda("cuGraphGetNodes", graph, static_cast<void *>(nullptr), &nodes), 0);
-    EXPECT_EQ(nodes, 0U);
-    EXPECT_EQ(CallCuda("cuGraphDestroy", graph), 0);
+    EndEmptyCapture(stream);
   }
 
   void *stream = nullptr, *event = nullptr;

@@ -2,20 +2,13 @@
 #ifndef TESTS_SERVER_CAPTURE_H_
 #define TESTS_SERVER_CAPTURE_H_
 
-#include <dlfcn.h>
-
 #include <chrono>
 
 #include "tests/shim/cuda_caller.h"
+#include "tests/support/cuda_calls.h"
 #include "tests/support/elastic.h"
 
 namespace tl::test {
-
-template <typename... Arguments>
-void Cuda(const char *name, Arguments... arguments) {
-  static void *const cuda = dlopen("libcuda.so.1", RTLD_NOW);
-  EXPECT_EQ(reinterpret_cast<int (*)(Arguments...)>(dlsym(cuda, name))(arguments...), 0) << name;
-}
 
 inline void Spin(uint64_t nanoseconds) {
   const auto end = std::chrono::steady_clock::now() + std::chrono::nanoseconds(nanoseconds);

@@ -46,12 +46,7 @@ class NativeCaptures : public DeviceTest {
       return;
     }
     usleep(5000);  // No call has waited for a worker's record: see tl_capture_join().
-    void *graph = nullptr;
-    size_t nodes = 0;
-    Cuda("cuStreamEndCapture", stream, &graph);
-    Cuda("cuGraphGetNodes", graph, static_cast<void **>(nullptr), &nodes);
-    EXPECT_EQ(nodes, 0u);
-    Cuda("cuGraphDestroy", graph);
+    EndEmptyCapture(stream);
   }
 
  private:

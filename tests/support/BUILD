@@ -10,6 +10,7 @@ tl_test_library(
         "status.cc",
     ],
     hdrs = [
+        "cuda_calls.h",
         "elastic.h",
         "fixture.h",
         "objects.h",
